@@ -62,7 +62,7 @@ def program(name, package):
 def java():
     """Java 17 if it is there: the one version that all these servers run on."""
     found = sorted(Path("/usr/lib/jvm").glob("*-17-*/bin/java"))
-    return found[0] if found else program("java", "default-jre-headless")
+    return found[0] if found else program("java", "default-jdk-headless")
 
 
 def jars(name):
