@@ -1,0 +1,1 @@
+"""Keeps Delta Lake tables equal to the databases that Debezium captures."""

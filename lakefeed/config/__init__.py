@@ -1,0 +1,6 @@
+"""lakefeed.yaml."""
+
+from lakefeed.config.load import load_config, parse_config
+from lakefeed.config.model import Config, Table
+
+__all__ = ["Config", "Table", "load_config", "parse_config"]

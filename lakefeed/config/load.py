@@ -1,0 +1,175 @@
+"""Reads lakefeed.yaml, and says where it is wrong."""
+
+import os
+import re
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, get_args
+from urllib.parse import quote, unquote
+
+import yaml
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from lakefeed.config.model import Config
+from lakefeed.errors import UsageError, keep_secret
+
+_MAX_BYTES = 8 << 20
+_MAX_VALUES = 500_000  # once aliases are expanded
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+_SECRET_KEY = re.compile(r"passw|secret|token|jaas|webhook|key\.pem|hmac|user\.info", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"\w+://[^/:@]*:(.*)@")
+
+Place = tuple[str | int, ...]
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps scalars as typed, so that `00:30`, `0123` and a column named `on` stay what they look like."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: Path) -> Config:
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise UsageError(f"{path} is larger than 8 MiB.", "Move shared settings to `defaults`.")
+        document = yaml.load(path.read_bytes(), _Loader)
+        return parse_config(document, path)
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {path}: {error.strerror}.", "Name the config with --config, or write one with `lakefeed init`."
+        ) from None
+    except yaml.MarkedYAMLError as error:  # its own text would quote the line, secrets and all
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise UsageError(
+            f"{path}, line {line}: {error.problem}.", "Indent with spaces, and quote values that hold : { } or #."
+        ) from None
+    except yaml.YAMLError:
+        raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply.", "Look for an alias that holds itself.") from None
+
+
+def parse_config(document: Any, path: Path) -> Config:
+    if not isinstance(document, dict):
+        raise UsageError(f"{path} holds no settings.", "It needs `lake`, `kafka` and `tables`; try `lakefeed init`.")
+    document = _Expansion(path).expand(document, ())
+    defaults = document.pop("defaults", {})
+    if not isinstance(defaults, dict):
+        raise UsageError(f"{path}: defaults: must be a mapping of table settings.")
+    own = document.get("tables")
+    if isinstance(own, dict):
+        document["tables"] = {name: _with_defaults(name, table or {}, defaults) for name, table in own.items()}
+    try:
+        config = Config.model_validate(document, context={"folder": path.parent})
+    except ValidationError as failure:
+        problems = dict.fromkeys(_describe(error, own, defaults) for error in failure.errors())
+        raise UsageError("\n".join(f"{path}: {problem}" for problem in list(problems)[:10])) from None
+    for table in config.tables.values():
+        if not table.topics and not table.source:
+            raise UsageError(f"{path}: tables.{table.name}: has no `topics`.", "Name its Debezium topics.")
+    return config
+
+
+class _Expansion:
+    """Replaces ${VAR}, leaves out empty sections and notes the secrets."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._values = path, 0
+
+    def expand(self, value: Any, place: Place) -> Any:
+        self._values += 1
+        if self._values > _MAX_VALUES:
+            raise UsageError(f"{self._path} holds more than {_MAX_VALUES:,} values.", "Look for nested aliases.")
+        if isinstance(value, dict):
+            given = {key: item for key, item in value.items() if place or item is not None}
+            return {str(key): self.expand(item, (*place, str(key))) for key, item in given.items()}
+        if isinstance(value, list):
+            return [self.expand(item, (*place, index)) for index, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        text = _VARIABLE.sub(lambda match: self._lookup(match, place), value)
+        if any(_SECRET_KEY.search(str(part)) for part in place[-1:]):
+            keep_secret(text)
+        if password := _URL_PASSWORD.match(text):
+            keep_secret(password[1])
+            keep_secret(unquote(password[1]))
+        return text
+
+    def _lookup(self, match: re.Match[str], place: Place) -> str:
+        escaped, name, fallback = match.groups()
+        if escaped:
+            return match[0][1:]
+        value = os.environ.get(name, fallback)
+        if value is None:
+            raise UsageError(
+                f"{self._path}: {_dotted(place)}: the variable {name} is not set.",
+                f"Export it, or write ${{{name}:-a default}}.",
+            )
+        password = _URL_PASSWORD.match(match.string)
+        # A password may hold @ or /, which would end it early in a URL.
+        return quote(value, safe="") if password and password.start(1) <= match.start() < password.end(1) else value
+
+
+def _with_defaults(name: str, table: Any, defaults: dict[str, Any]) -> Any:
+    if not isinstance(table, dict):
+        return table
+    merged = defaults | table
+    for key in defaults.keys() & table.keys():
+        if isinstance(defaults[key], dict) and isinstance(table[key], dict):
+            merged[key] = defaults[key] | table[key]
+    return {key: _named(value, name) for key, value in merged.items() if value is not None} | {"name": name}
+
+
+def _named(value: Any, name: str) -> Any:
+    if isinstance(value, dict):
+        return {key: _named(item, name) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_named(item, name) for item in value]
+    return value.replace("{table}", name) if isinstance(value, str) else value
+
+
+def _dotted(place: Place) -> str:
+    return ".".join(map(str, place))
+
+
+def _describe(error: ErrorDetails, tables: Any, defaults: dict[str, Any]) -> str:
+    place = error["loc"]
+    shown = place
+    if place[0] == "tables" and len(place) > 2 and place[2] in defaults and place[2] not in (tables[place[1]] or {}):
+        shown = ("defaults", *place[2:])
+    if error["type"] == "missing":
+        return f"{_dotted(shown)}: is missing. Add it."
+    if error["type"] == "extra_forbidden":
+        known = [key for key in _keys_at(place[:-1]) if key != "name"]
+        meant = get_close_matches(str(place[-1]), known, 1)
+        hint = f"Did you mean {meant[0]}?" if meant else f"Known here: {', '.join(known)}."
+        return f"{_dotted(shown)}: unknown key. {hint}"
+    message = re.sub(r" or instance of \w+", "", error["msg"].removeprefix("Value error, "))
+    return f"{_dotted(shown)}: {message}{'' if message.endswith('?') else '.'}"
+
+
+def _keys_at(place: Place) -> list[str]:
+    model: type[BaseModel] = Config
+    for part in place:
+        if field := model.model_fields.get(str(part)):
+            model = _model_in(field.annotation) or model
+    return [field.alias or name for name, field in model.model_fields.items()] + ["defaults"] * (model is Config)
+
+
+def _model_in(annotation: Any) -> type[BaseModel] | None:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(_model_in, get_args(annotation))), None)

@@ -1,0 +1,180 @@
+"""What lakefeed.yaml may hold."""
+
+import re
+from collections.abc import Iterable
+from datetime import time, timedelta
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator
+
+from lakefeed.config.cassandra import CassandraSettings
+from lakefeed.config.monitor import MonitorSettings
+from lakefeed.config.spark import SparkSettings
+from lakefeed.config.targets import Masking, Target, Transform
+from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
+from lakefeed.errors import UsageError
+
+_MIB = 1 << 20
+_MODES = {
+    "decimal.handling.mode": ("precise", "string", "double"),
+    "binary.handling.mode": ("bytes", "base64", "base64-url-safe", "hex"),
+    "bigint.unsigned.handling.mode": ("long", "precise"),
+    "time.precision.mode": (
+        "adaptive",
+        "adaptive_time_microseconds",
+        "connect",
+        "isostring",
+        "microseconds",
+        "nanoseconds",
+    ),
+}
+
+
+class Registry(Section):
+    url: str
+    username: str | None = None
+    password: str | None = Field(None, repr=False)
+    ca_file: LocalPath | None = None
+    cert_file: LocalPath | None = None
+    key_file: LocalPath | None = None
+
+
+class Connect(Section):
+    url: str
+
+
+class IngestSettings(Section):
+    interval: Duration = timedelta(minutes=5)
+    batch_size: Size = Size(64 * _MIB)  # of parsed rows, over all tables
+    fold_limit: PositiveInt = 200_000  # rows in a day, past which folding waits for `compact`
+    max_record_size: Size = Size(64 * _MIB)
+    max_dead_letters: PositiveInt = 100  # in a row, past which the table stops
+
+
+class CompactSettings(Section):
+    interval: Duration = timedelta(hours=1)
+    keep_versions: Duration = timedelta(hours=2)
+
+
+class MergeSettings(Section):
+    at: time = time(0, 15)
+    memory: Size = Size(2048 * _MIB)
+    file_rows: PositiveInt = 500_000
+    temp_dir: LocalPath | None = None
+
+    @field_validator("at", mode="before")
+    @classmethod
+    def _time_of_day(cls, value: object) -> object:
+        return value.zfill(5) if isinstance(value, str) else value
+
+
+class Table(Section):
+    name: str
+    topics: Names = []
+    primary_key: Names = []
+    source: Names = Field([], repr=False)
+    snapshot: Literal["required", "none"] = "required"
+    resnapshot: Literal["auto", "full", "partial"] = "auto"
+    ddl: LocalPath | None = None
+    debezium: Properties = {}
+    renames: dict[str, str | None] = {}  # null: the column was dropped, not renamed
+    types: dict[str, str] = {}
+    backfill: dict[str, str | bool | None] = {}
+    mode: Literal["upsert", "history"] = "upsert"
+    engine: Literal["duckdb", "spark"] = "duckdb"
+    retain: Duration = timedelta(days=7)
+    assume_complete_after: Duration | None = None
+    database: str = "default"
+    targets: list[Target] = []
+    transform: Transform | None = None
+    mask: Masking | None = None
+    cassandra: CassandraSettings = CassandraSettings()
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_path(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.$-]{0,127}", name):
+            raise ValueError("name the table with letters, digits, _, -, $ and . only")
+        return name
+
+    @field_validator("topics")
+    @classmethod
+    def _patterns_compile(cls, topics: list[str]) -> list[str]:
+        for topic in topics:
+            if topic.startswith("^"):
+                try:
+                    re.compile(topic)
+                except re.error as error:
+                    raise ValueError(f"{topic} is not a regular expression: {error}") from None
+            elif not re.fullmatch(r"[A-Za-z0-9._-]+", topic):
+                raise ValueError(f"{topic!r} is not a topic name; start a regular expression with ^")
+        return topics
+
+    @field_validator("source")
+    @classmethod
+    def _known_databases(cls, urls: list[str]) -> list[str]:
+        if not all(re.match(r"(mysql|mariadb|postgres|postgresql|cassandra)://", url) for url in urls):
+            raise ValueError("start it with mysql://, postgresql:// or cassandra://")
+        return urls
+
+    @field_validator("debezium")
+    @classmethod
+    def _known_modes(cls, settings: dict[str, str]) -> dict[str, str]:
+        for key, value in settings.items():
+            if key in _MODES and value.lower() not in _MODES[key]:
+                raise ValueError(f"{key} is one of {', '.join(_MODES[key])}")
+            if key not in _MODES and (meant := get_close_matches(key, _MODES, 1, 0.9)):
+                raise ValueError(f"Debezium has no setting {key}; did you mean {meant[0]}?")
+        return {key: value.lower() if key in _MODES else value for key, value in settings.items()}
+
+    def reads(self, topic: str) -> bool:
+        return any(re.match(t, topic) if t.startswith("^") else t == topic for t in self.topics)
+
+
+class Config(Section):
+    lake: str
+    timezone: str = "UTC"
+    kafka: Properties = Field({}, repr=False)
+    schema_registry: Registry | None = None
+    connect: Connect | None = None
+    metastore: str | None = None
+    ingest: IngestSettings = IngestSettings()
+    compact: CompactSettings = CompactSettings()
+    merge: MergeSettings = MergeSettings()
+    monitor: MonitorSettings = MonitorSettings()
+    spark: SparkSettings = SparkSettings()
+    tables: dict[str, Table]
+
+    @field_validator("lake")
+    @classmethod
+    def _folder_or_bucket(cls, lake: str, info: ValidationInfo) -> str:
+        if re.match(r"s3://[^/]", lake):
+            return lake.rstrip("/")
+        if "://" in lake.removeprefix("file://") or not lake:
+            raise ValueError("give a folder or s3://bucket/prefix")
+        return str(beside_config(Path(lake.removeprefix("file://")), info))
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            ZoneInfo(zone)
+        except (ZoneInfoNotFoundError, ValueError, OSError):
+            raise ValueError("give an IANA zone, such as UTC or Asia/Tokyo") from None
+        return zone
+
+    def table(self, name: str) -> Table:
+        if name not in self.tables:
+            meant = get_close_matches(name, self.tables, 1)
+            raise UsageError(
+                f"The config has no table {name!r}.", f"Did you mean {meant[0]}?" if meant else "Add it under `tables`."
+            )
+        return self.tables[name]
+
+    def select(self, names: Iterable[str] | None) -> list[Table]:
+        """The tables that `--table` names, or all."""
+        chosen = dict.fromkeys(name for given in names or () for name in given.split(","))
+        return [self.table(name) for name in chosen or self.tables]

@@ -1,0 +1,1 @@
+"""Envelopes, schemas, types and order: pure functions of what Debezium sends."""

@@ -1,0 +1,64 @@
+"""The failures that lakefeed explains, and the masking that keeps secrets out of them."""
+
+import re
+
+_secrets: set[str] = set()
+_URL_PASSWORD = re.compile(r"(\w://[^/:@\s]*:)\S*@")
+# A shorter value would match inside ordinary words and garble every message.
+_SHORTEST_SECRET = 4
+
+
+class LakefeedError(Exception):
+    """A failure with a known cause. `fix` says what the operator does about it."""
+
+    exit_status = 1
+
+    def __init__(self, cause: str, fix: str = "") -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = redact(cause), redact(fix)
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.fix}".strip()
+
+
+class UsageError(LakefeedError):
+    """A wrong call or config."""
+
+    exit_status = 2
+
+
+class NotReady(LakefeedError):
+    """The same call will succeed once something else has happened."""
+
+    exit_status = 75
+
+
+class Unavailable(LakefeedError):
+    """An outage of broker, registry, database or storage: worth retrying as it is."""
+
+
+class TableStopped(LakefeedError):
+    """One table cannot go on without its operator."""
+
+
+class Conflict(LakefeedError):
+    """Another writer got there first, so the work must start again from the stored state."""
+
+
+def keep_secret(value: str) -> None:
+    if len(value) >= _SHORTEST_SECRET:
+        _secrets.add(value)
+
+
+def redact(text: str) -> str:
+    for secret in sorted(_secrets, key=len, reverse=True):
+        text = text.replace(secret, "***")
+    return _URL_PASSWORD.sub(r"\1***@", text)
+
+
+def explained(error: BaseException) -> LakefeedError:
+    """Any exception as one line for an operator."""
+    if isinstance(error, LakefeedError):
+        return error
+    detail = " ".join(str(error).split())[:600]
+    return Unavailable(f"{type(error).__name__}: {detail}")

@@ -1,0 +1,1 @@
+"""From Kafka into the raw tables, and the upkeep of the lake."""

@@ -1,0 +1,1 @@
+"""The tables on storage, and their commits."""

@@ -1,0 +1,1 @@
+"""From raw changes to the typed tables that readers see."""
