@@ -1,0 +1,48 @@
+"""From the plain text in which the databases send values to typed Arrow arrays."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakefeed.debezium.types import Column, Type, arrow_schema
+from lakefeed.errors import TableStopped
+
+_ITEMS = msgspec.json.Decoder(list[str | None])
+
+
+def typed_batch(columns: Sequence[Column], texts: Sequence[pa.Array]) -> pa.RecordBatch:
+    arrays = []
+    for column, values in zip(columns, texts, strict=True):
+        try:
+            arrays.append(_typed(values, column.type))
+        except pa.ArrowInvalid:  # its text would quote the value
+            raise TableStopped(
+                f"Column {column.name!r} of the source holds a value that is not a valid {column.type}.",
+                "If the table was altered meanwhile, run the command again; otherwise correct the value.",
+            ) from None
+    return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(list(columns)))
+
+
+def _typed(values: pa.Array, type: Type) -> pa.Array:
+    if type.item:
+        items = [text and _ITEMS.decode(text) for text in values.to_pylist()]
+        lists = pa.array(items, pa.list_(pa.string()))
+        elements = _typed(lists.values, type.item)
+        return pa.ListArray.from_arrays(lists.offsets, elements, type.arrow(), mask=pc.is_null(lists))
+    if type.kind == "binary":
+        return values if values.type == pa.binary() else _unhex(values)
+    values = values.cast(pa.string())
+    if type.kind in ("float", "instant"):  # sent as the double that equals it, and as UTC without a zone
+        values = values.cast(pa.float64() if type.kind == "float" else pa.timestamp("us"))
+    return values.cast(type.arrow())
+
+
+def _unhex(texts: pa.Array) -> pa.Array:
+    validity, offsets, data = texts.buffers()
+    ends = np.frombuffer(offsets, np.int32, texts.offset + len(texts) + 1)
+    raw = bytes.fromhex(data[: ends[-1]].to_pybytes().decode()) if data else b""
+    buffers = [validity, pa.py_buffer(ends // 2), pa.py_buffer(raw)]
+    return pa.Array.from_buffers(pa.binary(), len(texts), buffers, offset=texts.offset)
