@@ -1,0 +1,1 @@
+"""Keeps DynamoDB and CQL tables equal to the tables of the lake."""

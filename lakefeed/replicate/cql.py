@@ -1,0 +1,177 @@
+"""A table of Cassandra, ScyllaDB or Cosmos DB's Cassandra API as a target."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+from cassandra.query import UNSET_VALUE
+
+from lakefeed.config.targets import Cql
+from lakefeed.errors import TableStopped
+from lakefeed.replicate.cql_schema import CqlTable
+from lakefeed.replicate.cql_session import CqlSession
+from lakefeed.replicate.cql_types import Mismatch, canonical, converter, quoted, shown
+from lakefeed.replicate.pace import Pace
+from lakefeed.replicate.store import CLOCK_STEP, EXPIRES, EXPIRIES, WRITE_TIMES, Layout, Row, converted
+from lakefeed.transforms import values
+
+_PROTOCOL = 4
+_MAX_KEY_BYTES = 65_535
+_MAX_TTL = 630_720_000  # 20 years
+_PUT_AFTER_DELETE = 2  # A collection that is not frozen is cleared one microsecond before its write.
+
+
+class Payload(NamedTuple):
+    cells: Sequence[Any]  # the key's first
+    expires: int | None
+    write_times: Sequence[tuple[str, int]] | None
+    expiries: Sequence[tuple[str, int]] | None
+
+
+class CqlStore:
+    def __init__(self, settings: Cql, pace: Pace, workers: int) -> None:
+        self._settings = settings
+        self._session = CqlSession(settings, pace, workers)
+
+    def open(self, layout: Layout, create: bool) -> tuple[str, bool]:
+        table = CqlTable(self._session, self._settings, layout)
+        identity = table.open(create)
+        self._key_size = len(layout.key)
+        self._written = layout.key + [name for name in layout.schema.names if name not in layout.key]
+        self._names = self._written + [name for name in layout.retired if name in table.types]
+        columns, marks = ", ".join(map(quoted, self._names)), ", ".join("?" * len(self._names))
+        by_key = " AND ".join(f"{quoted(name)} = ?" for name in layout.key)
+        self._scan = f"SELECT {columns} FROM {table.name}"
+        prepare = self._session.prepare
+        self._insert = prepare(f"INSERT INTO {table.name} ({columns}) VALUES ({marks}) USING TIMESTAMP ? AND TTL ?")
+        self._delete = prepare(f"DELETE FROM {table.name} USING TIMESTAMP ? WHERE {by_key}")
+        self._select = prepare(f"SELECT {quoted(layout.key[0])} FROM {table.name} WHERE {by_key}")
+        self._types = [column.type for column in self._insert.column_metadata[: len(self._names)]]
+        self._canonical = [canonical(type, _PROTOCOL) for type in self._types]
+        # Cassandra keeps no difference between an empty collection that is not frozen, and none.
+        self._loose = {name for name in self._names if table.types[name].startswith(("list<", "set<", "map<"))}
+        self._converters = []
+        for name, target in zip(self._written, self._types, strict=False):
+            type = layout.schema.field(name).type
+            try:  # A rounded key could be another row's.
+                rounds = self._settings.truncate_timestamps and name not in layout.key
+                self._converters.append(converter(type, target, rounds))
+            except Mismatch:
+                raise TableStopped(
+                    f"{name!r} is {type} in the lake and {table.types[name]} in {table.name}, which cannot hold it.",
+                    "Drop the CQL table so that it is made and filled again, or use a new one.",
+                ) from None
+        return identity
+
+    def keys(self, batch: pa.RecordBatch) -> list[Row]:
+        return self._rows(batch, self._key_size)[0]
+
+    def encode(self, batch: pa.RecordBatch) -> list[Row]:
+        rows, columns = self._rows(batch, len(self._written))
+        nulls = [None] * len(rows)
+        columns += [nulls] * (len(self._names) - len(self._written))
+        times = [
+            values.as_python(batch[n]) if n in batch.schema.names else nulls for n in (EXPIRES, WRITE_TIMES, EXPIRIES)
+        ]
+        for row, cells, *row_times in zip(rows, zip(*columns, strict=True), *times, strict=True):
+            row.payload = Payload(cells, *row_times)
+            if row.payload.write_times:
+                row.clock = max(micros for _, micros in row.payload.write_times)
+        return rows
+
+    def put(self, rows: Sequence[Row], clock: int) -> None:
+        writes = [(row, *write) for row in rows for write in self._writes(row)]
+
+        def request(at: int, attempt: int) -> tuple[Any, Sequence[Any]]:
+            _, cells, carried, expires = writes[at]
+            # A list that is not frozen gets its elements twice from two writes of one timestamp.
+            timestamp = carried or clock + min(_PUT_AFTER_DELETE + attempt, CLOCK_STEP - 1)
+            ttl = UNSET_VALUE if expires is None else min(max(expires - int(time.time()), 1), _MAX_TTL)
+            return self._insert, (*cells, timestamp, ttl)
+
+        for (row, *_), result in zip(writes, self._session.run_all(len(writes), request), strict=True):
+            if isinstance(result, str):
+                row.error = result
+
+    def delete(self, rows: Sequence[Row], clock: int) -> None:
+        # Carried write times lie in the past. A delete at the present time would hide the source's next insert.
+        results = self._session.run_all(
+            len(rows), lambda at, _: (self._delete, (rows[at].clock or clock, *self._key(rows[at].key)))
+        )
+        for row, result in zip(rows, results, strict=True):
+            if isinstance(result, str):
+                row.error = result
+
+    def holds(self, rows: Sequence[Row]) -> list[bool]:
+        results = self._session.run_all(len(rows), lambda at, _: (self._select, self._key(rows[at].key)))
+        return [not isinstance(result, str) and bool(result.current_rows) for result in results]
+
+    def scan(self) -> Iterator[tuple[str, dict[str, bytes]]]:
+        for found in self._session.rows(self._scan):
+            if None not in found[: self._key_size]:  # else a partition that has only static cells
+                cells = self._cells(found)
+                yield ":".join(cells[name].hex() for name in self._names[: self._key_size]), cells
+
+    def cells(self, row: Row) -> dict[str, bytes]:
+        return self._cells(row.payload.cells)
+
+    def describe(self, key: str) -> str:
+        parts = zip(self._types, key.split(":"), strict=False)
+        return shown([type.from_binary(bytes.fromhex(part), _PROTOCOL) for type, part in parts])
+
+    def close(self) -> None:
+        self._session.close()
+
+    def _rows(self, batch: pa.RecordBatch, count: int) -> tuple[list[Row], list[list[Any]]]:
+        rows = [Row(None) for _ in range(batch.num_rows)]
+
+        def convert(at: int) -> list[Any]:
+            return converted(batch, self._written[at], self._converters[at], rows)
+
+        columns = [convert(at) for at in range(self._key_size)]
+        parts = [
+            [None if value is None else type.to_binary(form(value), _PROTOCOL).hex() for value in column]
+            for type, form, column in zip(self._types, self._canonical, columns, strict=False)
+        ]
+        for row, key in zip(rows, zip(*parts, strict=True), strict=True):
+            if None in key or max(map(len, key)) > 2 * _MAX_KEY_BYTES:
+                row.error = row.error or "a key column cannot be null or over 65,535 bytes"
+            else:
+                row.key = ":".join(key)
+        return rows, columns + [convert(at) for at in range(self._key_size, count)]
+
+    def _key(self, text: str | None) -> list[Any]:
+        parts = zip(self._types, self._canonical, (text or "").split(":"), strict=False)
+        return [form(type.from_binary(bytes.fromhex(part), _PROTOCOL)) for type, form, part in parts]
+
+    def _cells(self, row: Sequence[Any]) -> dict[str, bytes]:
+        return {
+            name: type.to_binary(form(value), _PROTOCOL)
+            for name, type, form, value in zip(self._names, self._types, self._canonical, row, strict=True)
+            if value is not None and (name not in self._loose or len(value))
+        }
+
+    def _writes(self, row: Row) -> Iterator[tuple[Sequence[Any], int | None, int | None]]:
+        """A row's cells, in one write for each write time and expiry that they carry."""
+        payload: Payload = row.payload
+        # A null is a tombstone, which is of no use where there was nothing.
+        cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.fresh else payload.cells
+        if not payload.write_times and not payload.expiries:
+            yield cells, None, payload.expires
+            return
+        times, expiries = dict(payload.write_times or ()), dict(payload.expiries or ())
+        groups: dict[tuple[int | None, int | None], list[int]] = defaultdict(list)
+        for at, name in list(enumerate(self._names))[self._key_size :]:
+            if self._settings.cosmos:  # It has one write time and one TTL for a whole row.
+                groups[row.clock, payload.expires].append(at)
+            elif cells[at] is not UNSET_VALUE:
+                # The write of a null renews the row's marker too, which must not outlive the row.
+                expires = payload.expires if cells[at] is None or not expiries else expiries.get(name)
+                groups[times.get(name, row.clock), expires].append(at)
+        for (timestamp, expires), members in (groups or {(row.clock, payload.expires): []}).items():
+            if timestamp and row.deleted_at:  # A row can come back with its old cells, as when a filter lets it in.
+                timestamp = max(timestamp, row.deleted_at + 1)
+            chosen = {*range(self._key_size), *members}
+            yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(cells)], timestamp, expires

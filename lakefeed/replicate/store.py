@@ -1,0 +1,121 @@
+"""What replicate needs of a store, and the rows that it hands over."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from lakefeed.config.targets import Target
+from lakefeed.debezium.types import Column
+from lakefeed.errors import UsageError
+from lakefeed.replicate.pace import Pace
+from lakefeed.transforms.values import Convert, as_python, same
+
+# Columns that a batch may have beside the table's own.
+EXPIRES = "_expires"  # when the row expires, in seconds since 1970
+WRITE_TIMES = "_write_times"  # of a wide-column source: column name -> microseconds since 1970
+EXPIRIES = "_expiries"  # of a wide-column source: column name -> seconds since 1970, for the cells that expire
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The rows that a target gets."""
+
+    schema: pa.Schema
+    partition_key: Sequence[str]
+    sort_key: Sequence[str] = ()
+    declared: Mapping[str, Column] = field(default_factory=dict)  # what Arrow's types leave out
+    retired: Sequence[str] = ()  # columns that were written once, and are no longer
+    has_null_elements: Callable[[str], bool] = lambda name: False
+
+    @property
+    def key(self) -> list[str]:
+        return [*self.partition_key, *self.sort_key]
+
+    def is_numeric_text(self, name: str) -> bool:
+        return name in self.declared and self.declared[name].type.element.kind == "numeric"
+
+    def require(self, setting: str, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.schema.names:
+                raise UsageError(
+                    f"`{setting}` names {name!r}, which the target's rows do not have.",
+                    f"They have: {', '.join(self.schema.names)}.",
+                )
+
+
+@dataclass(slots=True)
+class Row:
+    key: str | None  # the store's own key, as text that its `delete` takes; None if it can have no such key
+    payload: Any = None
+    error: str | None = None  # why the store cannot hold the row
+    fresh: bool = False  # the store is known to have nothing under the key
+    clock: int | None = None  # the latest of the source's write times that was, or is being, written under the key
+    deleted_at: int | None = None  # the write time of the last delete of the key
+    kept: bool = False  # a fresh row was not written, because somebody else wrote one first
+
+
+class Unfit(Exception):
+    """A value that the store cannot hold. The message says why and what to do, and never quotes the value."""
+
+
+def converted(batch: pa.RecordBatch, name: str, convert: Convert, rows: Sequence[Row]) -> list[Any]:
+    """A column's values for a store. One that does not fit becomes null, and its row gets the error."""
+    values = as_python(batch.column(name))
+    if convert is not same:
+        for at, value in enumerate(values):
+            if value is not None:
+                try:
+                    values[at] = convert(value)
+                except (Unfit, ValueError, ArithmeticError) as error:
+                    why = error if isinstance(error, Unfit) else "the value does not fit the target's type"
+                    values[at], rows[at].error = None, rows[at].error or f"{name}: {why}"
+    return values
+
+
+class Store(Protocol):
+    """`put` and `delete` set `error` on the rows that the store refuses, and raise if it cannot be reached.
+
+    Their `clock` is a time in microseconds. That of a later call is the same or at least CLOCK_STEP greater.
+    """
+
+    def open(self, layout: Layout, create: bool) -> tuple[str, bool]:
+        """Returns what tells the table from an earlier one of its name, and whether it was made just now."""
+
+    def keys(self, batch: pa.RecordBatch) -> list[Row]: ...
+
+    def encode(self, batch: pa.RecordBatch) -> list[Row]: ...
+
+    def put(self, rows: Sequence[Row], clock: int) -> None: ...
+
+    def delete(self, rows: Sequence[Row], clock: int) -> None: ...
+
+    def holds(self, rows: Sequence[Row]) -> list[bool]: ...
+
+    def scan(self) -> Iterator[tuple[str, dict[str, bytes]]]:
+        """The key and cells of every stored row. Equal values are equal bytes."""
+
+    def cells(self, row: Row) -> dict[str, bytes]:
+        """What `scan` gives for a row once it is written."""
+
+    def describe(self, key: str) -> str:
+        """A key, for people."""
+
+    def close(self) -> None: ...
+
+
+CLOCK_STEP = 1000
+
+
+def connect(target: Target, pace: Pace) -> Store:
+    if target.dynamodb:
+        from lakefeed.replicate.dynamodb import DynamoStore
+
+        return DynamoStore(target.dynamodb, pace, target.workers or 8, target.overwrite)
+    try:
+        from lakefeed.replicate.cql import CqlStore
+    except ModuleNotFoundError:
+        raise UsageError("A `cql` target needs the Cassandra driver.", "Install lakefeed[cassandra].") from None
+    assert target.cql
+    return CqlStore(target.cql, pace, target.workers or 64)

@@ -1,0 +1,1 @@
+"""Column choice, row filters and hashes: for targets, for merged tables, and at ingest."""

@@ -1,0 +1,97 @@
+"""A transform as DuckDB expressions: the columns that it gives, and the rows that it lets through."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from difflib import get_close_matches
+from typing import NamedTuple
+
+import duckdb
+import pyarrow as pa
+import sqlglot
+from duckdb.func import PythonUDFType
+from sqlglot import exp
+
+from lakefeed.config.targets import Hash, Transform
+from lakefeed.errors import UsageError
+from lakefeed.transforms.hashes import hasher, identity
+from lakefeed.transforms.values import as_python, as_text
+
+_CHANGING = (
+    exp.CurrentDate,
+    exp.CurrentTime,
+    exp.CurrentTimestamp,
+    exp.Localtime,
+    exp.Localtimestamp,
+    exp.Rand,
+    exp.Uuid,
+)
+_CHANGING_NAMES = {"now", "today", "get_current_timestamp", "transaction_timestamp", "current_localtimestamp"}
+
+
+class Output(NamedTuple):
+    name: str
+    source: str
+    hash: Hash | None = None
+
+
+def outputs(transform: Transform, names: Sequence[str], always: Sequence[str] = ()) -> list[Output]:
+    """The columns that `transform` makes of `names`. Those in `always` need not be listed under `columns`."""
+    for name in (*transform.columns, *transform.exclude, *(rule.column for rule in transform.hash)):
+        if name not in names:
+            raise _no_column(name, names)
+    made = []
+    for name in names:
+        rules = [rule for rule in transform.hash if rule.column == name]
+        chosen = not transform.columns or name in transform.columns or name in always
+        if chosen and name not in transform.exclude and all(rule.keep_source for rule in rules):
+            made.append(Output(name, name))
+        made += [Output(rule.name, name, rule) for rule in rules]
+    folded = [output.name.lower() for output in made]
+    if twice := next((name for name in folded if folded.count(name) > 1), None):
+        raise UsageError(f"The transform gives two columns the name {twice!r}.", "Give the hash another `alias`.")
+    if own := next((o.name for o in made if o.name.startswith("_") and o.name != o.source), None):
+        raise UsageError(f"The alias {own!r} starts with _, as lakefeed's own columns do.", "Choose another.")
+    return made
+
+
+def hash_function(db: duckdb.DuckDBPyConnection, rule: Hash) -> str:
+    """The name of an SQL function that gives the hash of a value of any type."""
+    name, digest = "lakefeed_" + identity(rule).replace("-", ""), hasher(rule)
+
+    def hashed(array):  # type: ignore[no-untyped-def]  # DuckDB takes annotations for SQL types.
+        text = as_text(array.type)
+        return pa.array([None if value is None else digest(text(value)) for value in as_python(array)], pa.string())
+
+    with suppress(duckdb.NotImplementedException, duckdb.CatalogException):  # It is there already.
+        db.create_function(name, hashed, None, duckdb.sqltype("VARCHAR"), type=PythonUDFType.ARROW)
+    return name
+
+
+def condition(transform: Transform, names: Sequence[str]) -> str:
+    """SQL over the columns as they are before the transform. It is never null."""
+    if transform.where is None:
+        return "true"
+    try:
+        parsed, *more = sqlglot.parse(transform.where, "duckdb")
+    except (sqlglot.errors.SqlglotError, RecursionError) as error:
+        raise UsageError(f"`where` is not an SQL condition: {str(error).splitlines()[0]}") from None
+    if more or not isinstance(parsed, exp.Condition) or parsed.find(exp.Query, exp.Table, exp.Window, exp.AggFunc):
+        raise UsageError("`where` must be one condition on one row.", "Write it like status <> 'draft'.")
+    if parsed.find(*_CHANGING) or any(call.name.lower() in _CHANGING_NAMES for call in parsed.find_all(exp.Anonymous)):
+        raise UsageError(
+            "`where` depends on the clock or on chance, and a row is tested only when it changes.",
+            "Compare with a fixed time, or give the target a `ttl`.",
+        )
+    known = {name.lower() for name in names}
+    for column in parsed.find_all(exp.Column):
+        if column.parts[0].name.lower() not in known:
+            raise _no_column(column.parts[0].name, names)
+    return f"coalesce(({parsed.sql('duckdb', comments=False)}), false)"
+
+
+def _no_column(name: str, names: Sequence[str]) -> UsageError:
+    meant = get_close_matches(name, names, 1)
+    return UsageError(
+        f"The transform names {name!r}, which is not a column of the table.",
+        f"Did you mean {meant[0]}?" if meant else f"It has: {', '.join(names)}.",
+    )

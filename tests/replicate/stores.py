@@ -1,0 +1,33 @@
+"""Opens a store on its own, without a lake."""
+
+import threading
+from contextlib import closing, contextmanager
+
+from lakefeed.config.targets import Target
+from lakefeed.replicate.pace import Pace
+from lakefeed.replicate.store import Layout, connect
+
+
+@contextmanager
+def opened(settings, batch, key=("id",), **layout):
+    target = Target.model_validate(settings)
+    pace = Pace(target.rate, target.retry_for, threading.Event())
+    schema = batch.drop_columns([name for name in batch.schema.names if name.startswith("_")]).schema
+    with closing(connect(target, pace)) as store:
+        store.open(Layout(schema, key[:1], key[1:], **layout), create=True)
+        store.pace = pace
+        yield store
+
+
+def write(store, batch, clock=1000, **marks):
+    """Returns the rows, each with its error if it has one."""
+    rows = store.encode(batch)
+    for row in rows:
+        for name, value in marks.items():
+            setattr(row, name, value)
+    store.put([row for row in rows if not row.error], clock)
+    return rows
+
+
+def assert_scan_gives(store, rows):
+    assert dict(store.scan()) == {row.key: store.cells(row) for row in rows if not row.error}
