@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, get_args
@@ -42,11 +44,26 @@ class _Loader(yaml.SafeLoader):
 
 
 def load_config(path: Path) -> Config:
-    try:
+    with _explaining(path):
+        return parse_config(read_document(path), path)
+
+
+def read_document(path: Path) -> Any:
+    with _explaining(path):
         if path.stat().st_size > _MAX_BYTES:
             raise UsageError(f"{path} is larger than 8 MiB.", "Move shared settings to `defaults`.")
-        document = yaml.load(path.read_bytes(), _Loader)
-        return parse_config(document, path)
+        return parse_yaml(path.read_bytes(), path)
+
+
+def parse_yaml(data: bytes, path: Path) -> Any:
+    with _explaining(path):
+        return yaml.load(data, _Loader)
+
+
+@contextmanager
+def _explaining(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}.", "Name the config with --config, or write one with `lakefeed init`."
