@@ -35,6 +35,7 @@ _CONSTRAINTS = {
         *("PERIOD FOR", "VECTOR KEY", "VECTOR INDEX", "SYSTEM VERSIONING"),
     ),
 }
+_CASCADES = [f"ON {event} {action}" for event in ("DELETE", "UPDATE") for action in ("CASCADE", "SET NULL")]
 _COMPUTED = "computed()"
 
 
@@ -54,7 +55,7 @@ class DeclaredTable:
     dialect: str
     columns: dict[str, _Declaration] = field(default_factory=dict)
     key: tuple[str, ...] = ()
-    cascades: tuple[str, ...] = ()  # what the foreign keys do to this table's rows: "ON DELETE CASCADE"
+    cascades: dict[str, list[str]] = field(default_factory=dict)  # by foreign key: "ON DELETE CASCADE"
     replica_identity_full: bool = False
 
     def slot(self, name: str) -> str:
@@ -79,8 +80,11 @@ class Schema:
         self.tables: dict[Name, DeclaredTable] = {}
         self._by_last_name: dict[str, dict[Name, None]] = {}
         self._types: dict[str, _Declaration] = {}
-        self._database: Name = ()
-        for statement in statements(sql, dialect):
+        self.apply(sql)
+
+    def apply(self, sql: str, database: str | None = None) -> None:
+        self._database: Name = (database,) if database else ()
+        for statement in statements(sql, self.dialect):
             # People paste several CREATE TABLE without a semicolon between them.
             cuts = [i for i in outermost(statement) if i and starts(statement[i : i + 2], "CREATE TABLE")]
             for start, end in zip([0, *cuts], [*cuts, len(statement)], strict=True):
@@ -143,10 +147,10 @@ class Schema:
             table.key = parent.key if with_key else table.key
 
     def _add(self, table: DeclaredTable, tokens: Tokens) -> None:
-        for event in ("DELETE", "UPDATE"):
-            for action in ("CASCADE", "SET NULL", "SET DEFAULT"):
-                if find(tokens, f"ON {event} {action}") is not None:
-                    table.cascades += (f"ON {event} {action}",)
+        if find(tokens, "REFERENCES") is not None:
+            named = starts(tokens, "CONSTRAINT") and not starts(tokens[1:], "FOREIGN")
+            constraint = tokens[1].value if named else f"{table.name[-1]}_ibfk_{len(table.cascades) + 1}"
+            table.cascades[constraint] = [action for action in _CASCADES if find(tokens, action) is not None]
         primary = find(tokens, "PRIMARY KEY")
         if any(starts(tokens, words) for words in _CONSTRAINTS[self.dialect]):
             if primary is not None:
@@ -178,6 +182,8 @@ class Schema:
                 self._add(table, element)
         elif verb == "REPLICA":
             table.replica_identity_full = starts(rest, "IDENTITY FULL")
+        elif starts(clause, "DROP FOREIGN KEY") or starts(clause, "DROP CONSTRAINT"):
+            table.cascades.pop(clause[-1].value, None)
         elif starts(clause, "DROP PRIMARY KEY"):
             table.key = ()
         elif starts(clause, "RENAME TO") and len(clause) > 2:

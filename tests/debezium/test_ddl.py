@@ -131,7 +131,7 @@ def test_mysqldump(ddl):
         "at": ("datetime", None),
         "twice": ("int32", "computed"),
     }
-    assert read_table(path, ["t"])[0].cascades == ("ON DELETE CASCADE",)
+    assert read_table(path, ["t"])[0].cascades == {"f": ["ON DELETE CASCADE"]}
 
 
 def test_pg_dump(ddl):

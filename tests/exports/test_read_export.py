@@ -97,6 +97,11 @@ def test_every_form_gives_the_same_rows(load, content):
         ("timestamptz", "1880-01-02 09:18:59+09:18:59", {}, datetime(1880, 1, 2, tzinfo=UTC)),
         ("timestamptz", "2024-01-02 09:00:00", {"timezone": "Asia/Tokyo"}, datetime(2024, 1, 2, tzinfo=UTC)),
         ("time", "-838:59:59.5", {}, -3_020_399_500_000),
+        ("interval", "1 year -2 mons +3 days -04:05:06.50", {}, "P1Y-2M3DT-4H-5M-6.5S"),
+        ("interval", "00:00:00", {}, "P0Y0M0DT0H0M0S"),
+        ("timetz", "01:02:03.5+09", {}, "16:02:03.5Z"),
+        ("point", "(1,2)", {}, "0101000000000000000000f03f0000000000000040"),
+        ("json", "[1, 2]", {"dialect": "mysql"}, "[1,2]"),
         ("date[]", "{2024-01-02,NULL}", {}, [date(2024, 1, 2), None]),
     ],
 )
@@ -181,6 +186,14 @@ def test_options_for_columns_and_encoding(load):
     content = "Title\né,1,x\n".encode("utf-16")
     options = {"columns": ("old", "id", "gone"), "ignore_columns": ("gone",), "renames": {"old": "note"}}
     assert load(content, encoding="utf-16", skip_lines=1, **options) == [{"id": 1, "note": "é"}]
+
+
+def test_geometry_and_hstore_read_as_the_stream_spells_them(load):
+    content = 'id,g,h\n1,0xE61000000101,"""a""=>""b\\"""", ""c""=>NULL"\n2,0101000020E6100000AB,\n'
+    assert load(content, table(g="geometry", h="hstore"), null="") == [
+        {"id": 1, "g": "SRID=4326;0101", "h": '{"a":"b\\"","c":null}'},
+        {"id": 2, "g": "SRID=4326;0101000020e6100000ab", "h": None},
+    ]
 
 
 def test_a_header_alone_is_an_empty_table(load):

@@ -12,10 +12,6 @@ from lakefeed.sources.exports.options import BadValue, ExportOptions
 _MARKED_HEX = re.compile(rb"(?:\\x|0x)[0-9a-fA-F]*")
 _MARKED_BASE64 = re.compile(rb"base64:type\d+:")  # MySQL's JSON_OBJECT
 _MAYBE_ENCODED = re.compile(rb"[A-Za-z0-9+/][A-Za-z0-9+/=\r\n]*")
-GEOMETRIES = (
-    *("geometry", "point", "linestring", "polygon"),
-    *("multipoint", "multilinestring", "multipolygon", "geometrycollection"),
-)
 
 
 class BinaryReader:
@@ -60,19 +56,3 @@ class BinaryReader:
         elif self._form == "base64":
             value = base64.b64decode(b"".join(_MARKED_BASE64.sub(b"", value).split()), validate=True)
         return bits_value(int.from_bytes(value), self._type) if self._type.precision else value
-
-
-def geometry_text(cells: pa.Array, column: Column) -> pa.Array:
-    """MySQL exports four bytes of SRID and then WKB. The stream's form is [SRID=n;]hex."""
-
-    def text(value: bytes) -> bytes:
-        if value.startswith(b"0x"):
-            value = bytes.fromhex(value[2:].decode())
-        elif b"\0" not in value:
-            return value
-        srid = int.from_bytes(value[:4], "little")
-        return (f"SRID={srid};" * bool(srid) + value[4:].hex()).encode()
-
-    if column.declared not in GEOMETRIES:
-        return cells
-    return pa.array([value and text(value) for value in cells.to_pylist()], pa.binary())

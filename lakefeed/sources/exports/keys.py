@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,6 +9,9 @@ import pyarrow.parquet as pq
 
 from lakefeed.sources.exports.files import Batch
 from lakefeed.sources.exports.options import ExportError, shown
+from lakefeed.sql import connect
+
+_MEMORY = 512 << 20
 
 
 class KeyCheck:
@@ -40,14 +42,7 @@ class KeyCheck:
             return
         self.close()
         key = ", ".join(self._names)
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "memory_limit": "512MB",
-            "threads": 2,
-            "temp_directory": str(self._folder / "spill"),
-            "preserve_insertion_order": False,
-            "autoinstall_known_extensions": False,
-        }
-        with duckdb.connect(config=settings) as database:
+        with connect(_MEMORY, threads=2, temp_dir=self._folder) as database:
             database.read_parquet(str(self._folder / "keys")).create_view("keys")
             repeats = database.sql(
                 f"SELECT file, line, concat_ws(', ', {key}) FROM keys SEMI JOIN "

@@ -27,6 +27,8 @@ class ExportOptions:
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_comma: bool = False
     binary: Literal["raw", "hex", "base64", "number"] | None = None
+    # From the table's config and definition, not from the command line.
+    dialect: str | None = None
     renames: Mapping[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

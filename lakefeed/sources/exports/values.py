@@ -7,10 +7,11 @@ import pyarrow.compute as pc
 
 from lakefeed.debezium.literals import FALSE, TRUE, array_items, clock_micros, exact_number
 from lakefeed.debezium.types import Column, Type
-from lakefeed.sources.exports.binary import BinaryReader, geometry_text
+from lakefeed.sources.exports.binary import BinaryReader
 from lakefeed.sources.exports.files import Batch
 from lakefeed.sources.exports.moments import moments_from_text, moments_from_timestamps
 from lakefeed.sources.exports.options import BadValue, ExportError, ExportOptions, shown
+from lakefeed.sources.exports.spelling import as_streamed
 
 _FAULTS = (ValueError, OverflowError, pa.ArrowException)
 _TRUE, _FALSE = pa.array([*TRUE, "\x01", "0x01"]), pa.array([*FALSE, "\x00", "0x00"])
@@ -58,8 +59,9 @@ class ColumnReader:
             values = values.cast(pa.binary()) if _is_bytes(values.type) else values.cast(pa.string()).cast(pa.binary())
         if type.kind == "binary":
             return self._binary.read(values)
+        values = as_streamed(values, self._column, self._options.dialect)
         try:
-            text = geometry_text(values, self._column).cast(pa.string())
+            text = values.cast(pa.string())
         except pa.ArrowInvalid:
             raise BadValue("is not UTF-8", "Name the file's encoding, such as --encoding cp1252.") from None
         return text if type.kind == "text" else self._from_text(pc.utf8_trim_whitespace(text), type)
