@@ -47,6 +47,23 @@ class Position(Struct, frozen=True):
         )
 
 
+def is_sent(table: Table, captured: str, column: str) -> bool:
+    """Whether the connector sends a column of the table that it knows as `captured`, such as shop.orders."""
+
+    def listed(patterns: str) -> bool:
+        try:
+            return any(re.fullmatch(p.strip(), f"{captured}.{column}", re.I) for p in patterns.split(","))
+        except re.error as error:
+            raise UsageError(
+                f"A column list under `debezium` of {table.name} is not valid: {error}.",
+                "Write regular expressions, separated by commas.",
+            ) from None
+
+    settings = table.debezium
+    withheld = any(listed(patterns) for name, patterns in settings.items() if _WITHHOLDING.fullmatch(name))
+    return not withheld and listed(settings.get("column.include.list", ".*"))
+
+
 class Source(ABC):
     """Connects on first use, and again after `close`. It is for one thread; `copy` gives another."""
 
@@ -115,7 +132,11 @@ class Source(ABC):
                     f"Check the `source` of {self.table.name}, and that its user may SELECT from the table.",
                 )
             keyed = {*whole.key, *self.table.primary_key}
-            sent = tuple(column for column in whole.columns if column.name in keyed or self._sent(column.name))
+            sent = tuple(
+                column
+                for column in whole.columns
+                if column.name in keyed or is_sent(self.table, self.name, column.name)
+            )
             self._definition = Definition(sent, whole.key)
         return self._definition
 
@@ -216,20 +237,6 @@ class Source(ABC):
 
     def _may_be_zero(self, column: Column) -> bool:
         return self.dialect == "mysql" and column.type.kind in ("date", "datetime", "instant")
-
-    def _sent(self, column: str) -> bool:
-        def listed(patterns: str) -> bool:
-            try:
-                return any(re.fullmatch(p.strip(), f"{self.name}.{column}", re.I) for p in patterns.split(","))
-            except re.error as error:
-                raise UsageError(
-                    f"A column list under `debezium` of {self.table.name} is not valid: {error}.",
-                    "Write regular expressions, separated by commas.",
-                ) from None
-
-        settings = self.table.debezium
-        withheld = any(listed(patterns) for name, patterns in settings.items() if _WITHHOLDING.fullmatch(name))
-        return not withheld and listed(settings.get("column.include.list", ".*"))
 
     def _check_server(self) -> None:
         """After connecting: a failover or a load balancer may have put another server behind the address."""
