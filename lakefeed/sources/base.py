@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 BATCH_ROWS, BATCH_BYTES = 50_000, 16 << 20
 CHECKSUM_MODULUS = 1 << 48
+INTERVAL_MODE = "interval.handling.mode"
 DIGEST = Column("_digest", Type("int64"))
 # Connector settings that keep a column, or its true values, out of Kafka.
 _WITHHOLDING = re.compile(r"column\.(exclude\.list|blacklist|mask\..*|truncate\..*)")
@@ -37,6 +38,8 @@ class Position(Struct, frozen=True):
     time_ms: int  # by the server's clock
     server: str  # tells the servers behind one address apart
     replica: bool = False
+    lag_ms: int | None = 0  # how far a replica is behind; None if it cannot tell
+    own_log: bool = True  # whether the last candidate is in a log that this server writes
 
     def reached(self, earlier: "Position") -> bool:
         """Whether this is the same server, and no log of it has gone back."""
@@ -70,8 +73,9 @@ class Source(ABC):
     dialect: ClassVar[str]
     sql: Expressions
 
-    def __init__(self, address: Address, table: Table) -> None:
+    def __init__(self, address: Address, table: Table, index: int | None = None) -> None:
         self.address, self.table = address, table
+        self.index = index  # of the URL in the table's `source` that names it
         self.name = address.name  # as in Debezium's topic names
         self._definition: Definition | None = None
         self._pinned: Position | None = None
@@ -117,8 +121,12 @@ class Source(ABC):
     def _from(self) -> str:
         return f"{self.sql.quote(self.address.schema)}.{self.sql.quote(self.address.table)}"
 
+    def partitions(self) -> list[Self]:
+        """The partitions that the connector may report as tables of their own."""
+        return []
+
     def copy(self) -> Self:
-        twin = type(self)(self.address, self.table)
+        twin = type(self)(self.address, self.table, self.index)
         twin.sql, twin._definition, twin._pinned = self.sql, self._definition, self._pinned
         return twin
 

@@ -22,8 +22,8 @@ def open_sources(table: Table) -> list[Source]:
             "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",
         )
     found: dict[tuple[str, str, str], Source] = {}
-    for address in map(parse_address, table.source):
-        with closing(_source(address, table)) as pattern:
+    for index, address in enumerate(map(parse_address, table.source)):
+        with closing(_source(address, table, index)) as pattern:
             matches = pattern.matches() if "*" in address.database + address.name else [address]
         if not matches:
             raise UsageError(
@@ -31,7 +31,7 @@ def open_sources(table: Table) -> list[Source]:
                 f"Check the `source` of {table.name}, and that its user may SELECT from the tables.",
             )
         for match in matches:
-            found[match.name, match.database, match.server] = _source(match, table)
+            found[match.name, match.database, match.server] = _source(match, table, index)
     return [found[place] for place in sorted(found)]
 
 
@@ -44,7 +44,7 @@ def closing_all(sources: list[Source]) -> Iterator[list[Source]]:
             source.close()
 
 
-def _source(address: Address, table: Table) -> Source:
+def _source(address: Address, table: Table, index: int) -> Source:
     if not find_spec("pymysql" if address.dialect == "mysql" else "psycopg"):
         raise UsageError(
             f"Reading the source of {table.name} needs a database driver.",
@@ -53,7 +53,7 @@ def _source(address: Address, table: Table) -> Source:
     if address.dialect == "mysql":
         from lakefeed.sources.mysql import MySQLSource
 
-        return MySQLSource(address, table)
+        return MySQLSource(address, table, index)
     from lakefeed.sources.postgres import PostgresSource
 
-    return PostgresSource(address, table)
+    return PostgresSource(address, table, index)

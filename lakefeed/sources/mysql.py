@@ -81,23 +81,25 @@ class MySQLSource(Source):
         upstream = self._records(
             "SHOW ALL SLAVES STATUS" if self._mariadb else f"SHOW {'REPLICA' if newer else 'SLAVE'} STATUS"
         )
+        # A member of a replication group has channels too, but is captured from its own log.
+        upstream = [row for row in upstream if not row.get("Channel_Name", "").startswith("group_replication_")]
         word, places = "Source" if newer else "Master", []
         for channel in upstream:
             if not (file := channel[f"Relay_{word}_Log_File"]):
-                if channel.get("Channel_Name", "").startswith("group_replication_"):
-                    continue
                 raise NotReady(
                     f"The replica at {self.address.server} does not know its place in its primary's binlog.",
                     "Start its replication, or run RESET REPLICA ALL if it is a replica no more.",
                 )
             places.append(binlog_position(file, int(channel[f"Exec_{word}_Log_Pos"])))
-        if server["logs"] == "1" and (server["relogs"] == "1" or not upstream):
+        lags = [channel[f"Seconds_Behind_{word}"] for channel in upstream]
+        lag_ms = 1000 * max(map(int, lags), default=0) if all(lags) else None
+        if logs := server["logs"] == "1" and (server["relogs"] == "1" or not upstream):
             places.append(own_log())
         if not places:
             raise UsageError(
                 f"{self.address.server} writes no binlog.", "Point `source` at the captured server or at its replica."
             )
-        return Position(tuple(places), int(server["ms"]), server["id"], replica=bool(upstream))
+        return Position(tuple(places), int(server["ms"]), server["id"], bool(upstream), lag_ms, logs)
 
     def _log_end(self) -> LogPosition:
         newer = not self._mariadb and self._version >= (8, 2)

@@ -21,7 +21,8 @@ def typed_batch(columns: Sequence[Column], texts: Sequence[pa.Array]) -> pa.Reco
         except pa.ArrowInvalid:  # its text would quote the value
             raise TableStopped(
                 f"Column {column.name!r} of the source holds a value that is not a valid {column.type}.",
-                "If the table was altered meanwhile, run the command again; otherwise correct the value.",
+                f"For NaN in a decimal, set `types: {{{column.name}: numeric}}`. If the table was altered meanwhile, "
+                "run the command again.",
             ) from None
     return pa.RecordBatch.from_arrays(arrays, schema=arrow_schema(list(columns)))
 

@@ -5,19 +5,21 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import psycopg
 import pyarrow as pa
+from msgspec import structs
 from pyarrow import csv
 
 from lakefeed.debezium.declared import declared_column
 from lakefeed.debezium.position import LogPosition
+from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.debezium.types import Column, Definition, Type
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable, UsageError
 from lakefeed.sources import digest
 from lakefeed.sources.address import Address, like
-from lakefeed.sources.base import BATCH_BYTES, BATCH_ROWS, Position, Row, Source
+from lakefeed.sources.base import BATCH_BYTES, BATCH_ROWS, INTERVAL_MODE, Position, Row, Source
 from lakefeed.sources.postgres_values import PostgresExpressions
 
 _SESSION = """
@@ -63,7 +65,10 @@ SELECT xmax + age((xmax % 4294967296)::text::xid) FROM txid_snapshot_xmax(txid_c
 _STANDING = """
 SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END - '0/0',
        floor(extract(epoch from clock_timestamp()) * 1000), pg_is_in_recovery(),
-       concat(inet_server_addr(), ':', inet_server_port(), '/', current_database())
+       concat(inet_server_addr(), ':', inet_server_port(), '/', current_database()),
+       CASE WHEN NOT pg_is_in_recovery() OR EXISTS (SELECT FROM pg_stat_wal_receiver)
+                 AND pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() THEN 0
+            ELSE floor(extract(epoch from clock_timestamp() - pg_last_xact_replay_timestamp()) * 1000) END
 """
 _MISTAKES = re.compile(r"authentication failed|does not exist|permission denied|row-level|invalid .*(option|value)")
 
@@ -126,9 +131,17 @@ class PostgresSource(Source):
         return [int(row[0] or 0) for row in rows]
 
     def now(self) -> Position:
-        [(lsn, ms, standby, server)] = self.query(_STANDING)
-        # The next record will start at this LSN.
-        return Position((LogPosition(int(lsn or 0) - 1),), int(ms or 0), str(server), replica=standby == "t")
+        [(lsn, ms, standby, server, lag)] = self.query(_STANDING)
+        place = LogPosition(int(lsn or 0) - 1)  # the next record will start at the LSN itself
+        return Position((place,), int(ms or 0), str(server), standby == "t", int(lag) if lag else None, standby == "f")
+
+    def partitions(self) -> list[Self]:
+        leaves = self.query(
+            f"SELECT nspname, relname FROM pg_partition_tree({self._oid}) JOIN pg_class c ON c.oid = relid "
+            "JOIN pg_namespace n ON n.oid = relnamespace WHERE isleaf AND level > 0 ORDER BY 1, 2"
+        )
+        places = (replace(self.address, schema=str(schema), table=str(table)) for schema, table in leaves)
+        return [type(self)(address, self.table) for address in places]
 
     def _await_commits(self, noted: Position, timeout: float) -> None:
         """A change has its LSN before it is committed, so one below the noted LSN may still be out of sight."""
@@ -158,10 +171,15 @@ class PostgresSource(Source):
         name, type_name, nullable = str(row[0]), str(row[1]), row[3] == "f"
         brackets = "[]" * (row[2] == "t")
         try:
-            return declared_column(name, self.dialect, type_name + brackets, nullable=nullable, default_sql=row[4])
+            column = declared_column(name, self.dialect, type_name + brackets, nullable=nullable, default_sql=row[4])
         except TableStopped:  # a composite type or an extension's: every type has a text
             type = Type("array", item=Type("text")) if brackets else Type("text")
             return Column(name, type, nullable=nullable, computed_default=row[4] is not None, declared=type_name)
+        if column.declared == "interval" and self.table.debezium.get(INTERVAL_MODE) == "numeric":
+            return structs.replace(column, declared=MICROSECONDS)
+        if column.type.kind == "decimal" and name in self.table.types:  # perhaps because it holds NaN
+            return structs.replace(column, type=structs.replace(column.type, kind="numeric"))
+        return column
 
     def _digest(self, columns: Sequence[Column]) -> str:
         return digest.row_digest(digest.POSTGRES, [self.sql.piece(column) for column in columns])

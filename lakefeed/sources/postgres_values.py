@@ -1,5 +1,6 @@
 """PostgreSQL's values in SQL."""
 
+from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.debezium.types import FIRST_MOMENT, LAST_MOMENT, Column, Type
 from lakefeed.sources import digest
 from lakefeed.sources.ranges import Expressions
@@ -23,12 +24,7 @@ class PostgresExpressions(Expressions):
     def ordered(self, column: Column) -> bool:
         if column.type.kind == "text":
             return column.declared in (*_STRINGS, "uuid")
-        return column.type.kind not in ("array", "time") and column.declared not in (
-            "bit",
-            "varbit",
-            "money",
-            "interval",
-        )
+        return column.type.kind not in ("array", "time") and column.declared not in ("bit", "varbit", "money")
 
     def literal(self, column: Column, text: str) -> str:
         return self.string("\\x" + text if column.type.kind == "binary" else text)
@@ -71,10 +67,6 @@ def _text(value: str, type: Type, declared: str) -> str:
     kind = type.kind
     if kind == "text":
         return _other(value, declared)
-    if declared == "interval":  # as Debezium counts it, with months of 30.4375 days
-        months = f"(extract(year from {value}) * 12 + extract(month from {value}))::numeric"
-        rest = f"extract(epoch from {value} - date_trunc('month', {value}))::numeric"
-        return f"round(({months} * 2629800 + {rest}) * 1000000)::text"
     if kind == "boolean":
         return f"{value}::int::text" if declared == "boolean" else f"{value}::text"
     if kind == "binary" and declared != "bytea":
@@ -93,7 +85,7 @@ def _text(value: str, type: Type, declared: str) -> str:
     if kind == "time":
         return f"(extract(epoch from {value}) * 1000000)::int8::text"
     if kind == "decimal":
-        return f"round(nullif({value}::numeric, 'NaN'), {type.scale})::text"
+        return f"round({value}::numeric, {type.scale})::text"
     return f"{value}::float8::text" if kind == "float" else f"{value}::text"
 
 
@@ -106,6 +98,10 @@ def _other(value: str, declared: str) -> str:
         fields = " || ".join(f"extract({field} from {value})::int8 || {letter}" for field, letter in whole)
         seconds = f"rtrim(rtrim(extract(second from {value})::numeric(8, 6)::text, '0'), '.')"
         return f"('P' || {fields} || {seconds} || 'S')"
+    if declared == MICROSECONDS:  # as Debezium counts it, with months of 30.4375 days
+        months = f"(extract(year from {value}) * 12 + extract(month from {value}))::numeric"
+        rest = f"extract(epoch from {value} - date_trunc('month', {value}))::numeric"
+        return f"round(({months} * 2629800 + {rest}) * 1000000)::text"
     if declared == "timetz":
         return f"(({value} AT TIME ZONE 'UTC')::time::text || 'Z')"
     if declared == "hstore":

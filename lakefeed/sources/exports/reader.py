@@ -1,7 +1,7 @@
 """From an export's files to typed batches."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from pathlib import Path
 
@@ -24,7 +24,7 @@ def read_export(
     options: ExportOptions | None = None,
     note: Callable[[str], None] = lambda _: None,
     temp_dir: Path | None = None,
-) -> Iterator[pa.Table]:
+) -> Generator[pa.Table, None, None]:
     """At least one batch, each with those of the definition's columns that the export holds, in the table's order.
 
     Repeated keys are found after the last batch, so nothing may be committed until the iterator has ended.

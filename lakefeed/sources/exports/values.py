@@ -139,7 +139,7 @@ class ColumnReader:
         if not pc.all(pc.match_substring_regex(text, _DIGITS)).as_py():
             raise ValueError("not a number")
         if type.kind != "numeric" and _any(text, "NaN|Infinity"):
-            raise BadValue(f"has no place in a {type}", "Give the column the type text in the table's `types`.")
+            raise BadValue(f"has no place in a {type}", "Give the column the type numeric in the table's `types`.")
         if type.kind not in ("decimal", "numeric") and _any(text, r"E\+"):
             raise BadValue("was rounded by a spreadsheet", "Load the file as the database wrote it.")
         scale = type.scale if type.kind in ("decimal", "numeric") else 0

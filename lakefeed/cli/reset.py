@@ -1,0 +1,61 @@
+"""`reset` and `drop`."""
+
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+from pydantic import ValidationError
+
+from lakefeed.cli.common import DryRun, Tables, Yes, confirm, read_config
+from lakefeed.config import Config, Table
+from lakefeed.errors import UsageError
+from lakefeed.ingest import reset as lake
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+
+Name = Annotated[str | None, typer.Argument(metavar="TABLE", show_default=False)]
+
+
+def reset(name: Name = None, table: Tables = None, dry_run: DryRun = False, yes: Yes = False) -> None:
+    """Empty a table's raw data and read it again from Kafka. The next merge rebuilds the merged table."""
+    config = read_config()
+    store, chosen = Store(config.lake), config.table(_one(name, table)).name
+    raw = RawTable(store, chosen)
+    print(
+        f"{chosen}: {sum(file.rows for file in raw.files()):,} raw rows, {raw.state.dead_letters:,} dead letters, the "
+        "offsets and any loaded snapshot go. What Kafka no longer holds must be loaded again."
+    )
+    if not dry_run:
+        confirm(f"Reset {chosen}?", yes)
+        lake.reset(store, chosen)
+        print(f"{chosen} was reset.")
+
+
+def drop(name: Name = None, table: Tables = None, dry_run: DryRun = False, yes: Yes = False) -> None:
+    """Remove a table from the lake: raw, merged and all that belongs to them."""
+    config = read_config()
+    store = Store(config.lake)
+    chosen = _stored_table(config, store, _one(name, table))
+    files, size = lake.stored_files(store, chosen.name)
+    print(f"{chosen.name}: {files:,} files with {size:,} bytes go.")
+    if not dry_run:
+        confirm(f"Drop {chosen.name}?", yes)
+        lake.drop(store, chosen.name)
+        print(f"{chosen.name} was dropped." + " Remove it from the config too." * (chosen.name in config.tables))
+
+
+def _one(name: str | None, tables: list[str] | None) -> str:
+    names = {*(tables or ()), *filter(None, [name])}
+    if len(names) != 1:
+        raise UsageError("This command works on one table.", "Name it.")
+    return names.pop()
+
+
+def _stored_table(config: Config, store: Store, name: str) -> Table:
+    """A table may have left the config before it is dropped."""
+    if name not in config.tables:
+        with suppress(ValidationError):
+            table = Table(name=name)
+            if lake.stored_files(store, name)[0]:
+                return table
+    return config.table(name)

@@ -1,0 +1,33 @@
+"""What Debezium sends in place of a large value that an update left unchanged."""
+
+import base64
+import hashlib
+import uuid
+
+from lakefeed.debezium.types import Column
+
+_SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
+
+
+class Placeholder:
+    def __init__(self, settings: dict[str, str]) -> None:
+        given = settings.get(_SETTING, _DEFAULT)
+        self._bytes = bytes.fromhex(given[4:]) if given.startswith("hex:") else given.encode()
+        self._text = self._bytes.decode(errors="replace")
+        self._base64 = base64.b64encode(self._bytes).decode()
+        self._uuid = str(uuid.UUID(bytes=hashlib.md5(self._bytes, usedforsecurity=False).digest(), version=3))
+        self._numbers = ",".join(map(str, self._bytes))
+
+    def traces(self) -> list[str]:
+        """A row that holds none of these texts is a full image."""
+        return [self._text, self._base64, self._bytes.hex(), self._uuid, self._numbers]
+
+    def spellings(self, column: Column) -> list[str]:
+        """The texts that the column's JSON value has when it is the placeholder; none if it cannot be."""
+        words = [self._text, self._base64, self._bytes.hex()]
+        if column.type.item:
+            return [f'["{word}"]' for word in [*words, self._uuid]] + [f"[{self._numbers}]"]
+        if column.type.kind == "binary":
+            return words
+        hstore = f'{{"{self._text}":"{self._text}"}}'
+        return [self._text, hstore] if column.type.kind in ("text", "numeric") else []

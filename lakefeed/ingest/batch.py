@@ -1,0 +1,72 @@
+"""The records of one table that wait for their commit."""
+
+from collections.abc import Sequence
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from lakefeed.config import Config, Table
+from lakefeed.debezium.events import Decoder, Shape
+from lakefeed.debezium.framing import SchemaLookup
+from lakefeed.debezium.records import Record
+from lakefeed.lake.dead_letters import DeadLetter
+from lakefeed.lake.raw_state import RawState
+
+_DAY_MS = 86_400_000
+
+
+def new_decoder(config: Config, table: Table, state: RawState, lookup: SchemaLookup) -> Decoder:
+    decoder = Decoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+    decoder.flattened = {(shard.topic, None): shard.flattened for shard in state.shards.values() if shard.topic}
+    return decoder
+
+
+class Batch:
+    def __init__(self, decoder: Decoder, state: RawState) -> None:
+        self.shapes: list[Shape] = []
+        self.dead: list[DeadLetter] = []
+        # Records that may prove too old to use, by topic, partition and offset, in case their bytes are needed.
+        self.suspects: dict[tuple[str, int, int], Record] = {}
+        self.size = 0
+        self._decoder = decoder
+        self._parts: list[pa.Table] = []
+        self._numbers: dict[Shape, int] = {}
+        horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.forgotten]
+        self._suspect_before = max(horizons, default=0)
+
+    def events(self) -> pa.Table | None:
+        return pa.concat_tables(self._parts) if self._parts else None
+
+    def add(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        records: Sequence[Record],
+        partitions: np.ndarray,
+        offsets: np.ndarray,
+        after_gap: set[int],
+    ) -> None:
+        """Takes records of one topic."""
+        decoded = self._decoder.decode(connection, records, after_gap)
+        dead = [DeadLetter.of(records[at], cause) for at, cause in sorted(decoded.unusable.items())]
+        self.dead += dead
+        self.size += sum(letter.size for letter in dead)
+        events = decoded.events
+        if not len(events):
+            return
+        at = events["record"].to_numpy()
+        for record in (records[index] for index in at[events["source_ts_ms"].to_numpy() < self._suspect_before]):
+            self.suspects[record.topic(), record.partition(), record.offset()] = record
+            self.size += len(record.value() or b"")
+        numbers = np.array([self._number(shape) for shape in decoded.shapes])
+        part = events.drop_columns(["record", "shape"])
+        part = part.append_column("shape", [numbers[events["shape"].to_numpy()]])
+        part = part.append_column("partition", [partitions[at].astype(np.int32)]).append_column("offset", [offsets[at]])
+        self._parts.append(part)
+        self.size += part.nbytes
+
+    def _number(self, shape: Shape) -> int:
+        if shape not in self._numbers:
+            self._numbers[shape] = len(self.shapes)
+            self.shapes.append(shape)
+        return self._numbers[shape]

@@ -1,0 +1,91 @@
+"""Listing, replaying and dismissing dead letters."""
+
+from collections.abc import Callable
+from itertools import groupby
+
+import numpy as np
+from msgspec import Struct
+
+from lakefeed import sql
+from lakefeed.config import Config, Table
+from lakefeed.errors import Conflict
+from lakefeed.ingest.batch import Batch, new_decoder
+from lakefeed.ingest.writer import TOO_OLD, BatchWriter
+from lakefeed.lake.dead_letters import DeadLetter, read_letters
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import DeadFile, RawState
+from lakefeed.lake.store import Store
+from lakefeed.sources.registry import SchemaRegistry
+
+_EXAMPLES = 3
+_FIXES = {
+    TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
+    "larger than ingest.max_record_size": "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
+    "Avro schema not in the registry": "Point `schema_registry.url` at the producer's registry, then `lakefeed dlq replay`.",
+    "no message key": "Set `primary_key`, then `lakefeed dlq replay`.",
+    "the message key is not a JSON object": "Set `primary_key`, then `lakefeed dlq replay`.",
+    "a column of primary_key is missing or null": "Correct `primary_key`, then `lakefeed dlq replay`.",
+}
+
+
+class Cause(Struct):
+    table: str
+    cause: str
+    count: int
+    examples: list[str]  # topic[partition]@offset
+    fix: str
+
+
+def fix_for(cause: str) -> str:
+    return _FIXES.get(cause, "Mend the producer, `lakefeed dlq dismiss`, then `lakefeed verify --repair`.")
+
+
+def list_causes(store: Store, table: Table) -> list[Cause]:
+    raw = RawTable(store, table.name)
+    causes: dict[str, Cause] = {}
+    for file in raw.state.dead:
+        for cause, count in file.causes.items():
+            causes.setdefault(cause, Cause(table.name, cause, 0, [], fix_for(cause))).count += count
+        if any(len(causes[cause].examples) < _EXAMPLES for cause in file.causes):
+            for letter in read_letters(raw, file):
+                if len(examples := causes[letter.cause].examples) < _EXAMPLES:
+                    examples.append(f"{letter.topic()}[{letter.partition()}]@{letter.offset()}")
+    return sorted(causes.values(), key=lambda cause: -cause.count)
+
+
+def replay(config: Config, store: Store, table: Table, cause: str | None = None) -> int:
+    """Decodes dead letters again, and returns how many were usable. Each takes its own old place in the order."""
+    return _settle(config, store, table, lambda letter: cause in (None, letter.cause), use=True)
+
+
+def dismiss(config: Config, store: Store, table: Table, cause: str | None = None) -> int:
+    return _settle(config, store, table, lambda letter: cause in (None, letter.cause), use=False)
+
+
+def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLetter], bool], use: bool) -> int:
+    raw, settled = RawTable(store, table.name), 0
+    decoder = new_decoder(config, table, raw.state, SchemaRegistry(config.schema_registry).schema)
+    with sql.connect(config.merge.memory, temp_dir=config.merge.temp_dir) as connection:
+        writer = BatchWriter(config, table, raw, connection)
+        for file in list(raw.state.dead):
+            letters, batch = read_letters(raw, file), Batch(decoder, raw.state)
+            taken = [letter for letter in letters if chosen(letter)]
+            batch.dead = [letter for letter in letters if not chosen(letter) or (use and letter.cause == TOO_OLD)]
+            replayed = sorted((letter for letter in taken if use and letter.cause != TOO_OLD), key=DeadLetter.topic)
+            for _, group in groupby(replayed, DeadLetter.topic):
+                own = list(group)
+                positions = np.array([(letter.partition(), letter.offset()) for letter in own])
+                batch.add(connection, own, positions[:, 0], positions[:, 1], set())
+            if not taken:
+                continue
+
+            def remove(state: RawState, file: DeadFile = file) -> None:
+                if file not in state.dead:
+                    raise Conflict(f"Another process is settling the dead letters of {table.name}.", "Try again.")
+                state.dead.remove(file)
+                state.dead_in_a_row = 0
+
+            files, dead = writer.commit(batch, remove, lambda _: None, in_stream=False)
+            writer.fold_if_cheap({written.day for written in files})
+            settled += len(letters) - len(dead)
+    return settled

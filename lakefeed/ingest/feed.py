@@ -1,0 +1,223 @@
+"""One table's share of the consumer, from its stored offsets up to the first failure.
+
+Nothing is repaired after a failure. The feed is thrown away and a new one reads again from the table's offsets,
+which also settles a commit whose outcome was unknown.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+
+import duckdb
+import numpy as np
+from confluent_kafka import Message
+
+from lakefeed import clock, metrics
+from lakefeed.config import Config, Table
+from lakefeed.debezium.envelopes import NO_KEY
+from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
+from lakefeed.ingest.batch import Batch, new_decoder
+from lakefeed.ingest.resume import resume
+from lakefeed.ingest.schema_topic import copy_schema_changes, schema_topics
+from lakefeed.ingest.writer import BatchWriter
+from lakefeed.lake.notes import Notes
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState, gap_error
+from lakefeed.lake.store import Store
+from lakefeed.sources.kafka import Cluster, Partition
+from lakefeed.sources.registry import SchemaRegistry
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Context:
+    """What the feeds of a process share."""
+
+    config: Config
+    store: Store
+    cluster: Cluster
+    registry: SchemaRegistry
+    started_ms: int
+
+    def copy_schema_changes(self, connectors: set[str]) -> None:
+        if connectors:
+            copy_schema_changes(self.store, self.cluster, self.registry.schema, connectors)
+
+
+class Dropped(LakefeedError):
+    pass
+
+
+@dataclass
+class Chunk:
+    """Messages of one topic that are not decoded yet."""
+
+    messages: list[Message]
+    partitions: list[np.ndarray]
+    offsets: list[np.ndarray]
+    after_gap: set[int]
+
+
+class Feed:
+    """The consumer's thread calls `accept`, `reach` and the `take_` methods. What those return runs on a worker."""
+
+    def __init__(self, context: Context, table: Table, partitions: list[Partition]) -> None:
+        self.table = table
+        self._context = context
+        self._notes = Notes(context.store, table.name)
+        self._refuse_if_dropped()
+        self.raw = RawTable(context.store, table.name)
+        resumption = resume(self.raw, context.cluster, partitions)
+        self.next = resumption.offsets  # accepted
+        self.committed = dict(self.next)
+        self.failure: LakefeedError | None = None
+        self.healthy = False  # a batch has gone through
+        self.events = self.dead_letters = 0
+        self.undecoded_bytes = 0
+        self.flushed_at = time.monotonic()
+        self.unfolded: set[date] = set()
+        self._topic_ids, self._generation = resumption.topic_ids, self.raw.state.generation
+        self._chunks: dict[str, Chunk] = {}
+        self._decoder = new_decoder(context.config, table, self.raw.state, context.registry.schema)
+        self._batch = Batch(self._decoder, self.raw.state)
+
+    @property
+    def batch_bytes(self) -> int:
+        return self._batch.size
+
+    def accept(self, messages: list[Message], partitions: np.ndarray, offsets: np.ndarray, size: int) -> None:
+        """Takes those messages of one topic that the table has not had yet."""
+        topic = str(messages[0].topic())
+        wanted = np.zeros(len(messages), bool)
+        after_gap = wanted.copy()
+        for number in np.unique(partitions).tolist():
+            if (expected := self.next.get((topic, number))) is not None:
+                rows = np.flatnonzero((partitions == number) & (offsets >= expected))
+                if len(rows):
+                    wanted[rows] = True
+                    after_gap[rows] = np.diff(offsets[rows], prepend=expected - 1) > 1
+                    self.next[topic, number] = int(offsets[rows[-1]]) + 1
+        if not wanted.any():
+            return
+        chunk = self._chunks.setdefault(topic, Chunk([], [], [], set()))
+        chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + len(chunk.messages)).tolist())
+        chunk.messages += messages if wanted.all() else [messages[at] for at in np.flatnonzero(wanted)]
+        chunk.partitions.append(partitions[wanted])
+        chunk.offsets.append(offsets[wanted])
+        self.undecoded_bytes += size
+
+    def reach(self, partition: Partition, offset: int) -> None:
+        """Steps over offsets that hold no record for us: transaction markers and aborted records."""
+        if partition in self.next:
+            self.next[partition] = max(self.next[partition], offset)
+
+    def take_decoding(self) -> Callable[[duckdb.DuckDBPyConnection], None]:
+        chunks, self._chunks, self.undecoded_bytes = self._chunks, {}, 0
+
+        def decode(connection: duckdb.DuckDBPyConnection) -> None:
+            while chunks:
+                chunk = chunks.popitem()[1]
+                partitions, offsets = np.concatenate(chunk.partitions), np.concatenate(chunk.offsets)
+                self._batch.add(connection, chunk.messages, partitions, offsets, chunk.after_gap)
+
+        return self._guarded(decode)
+
+    def take_commit(self, backlog: bool) -> Callable[[duckdb.DuckDBPyConnection], None]:
+        decode, ends = self.take_decoding(), dict(self.next)
+        self.flushed_at = time.monotonic()
+
+        def commit(connection: duckdb.DuckDBPyConnection) -> None:
+            decode(connection)
+            if self.failure:
+                return
+            self._refuse_if_dropped()
+            writer = BatchWriter(self._context.config, self.table, self.raw, connection)
+            if ends == self.committed:
+                self.raw.refresh()
+                self._require_unmoved(self.raw.state)  # an idle table notices a reset here
+            else:
+                with metrics.BATCH_SECONDS.labels(self.table.name).time():
+                    self._commit(writer, ends)
+            if not self.healthy and self._notes.stop():
+                self._notes.clear_stop()
+            self.healthy = True
+            if self.unfolded and not backlog:
+                days, self.unfolded = self.unfolded, set()
+                try:
+                    writer.fold_if_cheap(days)
+                except Exception as error:  # the batch is safe, and `compact` folds too
+                    _log.warning("fold skipped: %s", explained(error), extra={"table": self.table.name})
+
+        return self._guarded(commit)
+
+    def _commit(self, writer: BatchWriter, ends: dict[Partition, int]) -> None:
+        batch, self._batch = self._batch, Batch(self._decoder, self.raw.state)
+        events = batch.events()
+        count = 0 if events is None else len(events)
+        for topic in {partition[0] for partition, end in ends.items() if end != self.committed[partition]}:
+            if self._context.cluster.topic_id(topic) != self._topic_ids[topic]:
+                raise Conflict(f"The topic {topic} changed while it was read.")
+
+        def advance(state: RawState) -> None:
+            self._require_unmoved(state)
+            self._refuse_flood(state, batch, count)
+            for (topic, number), end in ends.items():
+                state.offsets[topic][number] = end
+            state.ingested_ms = clock.now_ms()
+
+        # The statement behind a new schema is in the lake before its first row, or a merge could misread it.
+        files, dead = writer.commit(batch, advance, lambda state: self._context.copy_schema_changes(schema_topics(state)))
+        self.committed = ends
+        self.unfolded |= {file.day for file in files}
+        self.events += count
+        self.dead_letters += len(dead)
+        metrics.EVENTS.labels(self.table.name).inc(count)
+        metrics.DEAD_LETTERS_WRITTEN.labels(self.table.name).inc(len(dead))
+        fields = {"table": self.table.name, "events": count, "dead_letters": len(dead), "version": self.raw.delta.version}
+        _log.log(logging.WARNING if dead else logging.INFO, "batch committed", extra=fields)
+
+    def _require_unmoved(self, state: RawState) -> None:
+        if gaps := state.open_gaps():
+            raise gap_error(self.table.name, gaps)
+        moved = any(state.offset(*partition) != offset for partition, offset in self.committed.items())
+        if moved or state.generation != self._generation:
+            raise Conflict(f"Another process moved the offsets of {self.table.name}.")
+
+    def _refuse_flood(self, state: RawState, batch: Batch, events: int) -> None:
+        causes = Counter(letter.cause for letter in batch.dead)
+        if causes[NO_KEY] and not events and not state.events:
+            raise TableStopped(
+                f"The records of {self.table.name} have no key, so its rows cannot be told apart.",
+                "Give the table a primary key, or name unique columns in `primary_key`.",
+            )
+        if len(batch.dead) > events:
+            state.dead_in_a_row += len(batch.dead)
+        elif events:
+            state.dead_in_a_row = 0
+        if batch.dead and state.dead_in_a_row > self._context.config.ingest.max_dead_letters:
+            first = batch.dead[0]
+            raise TableStopped(
+                f"Most records from {first.topic()}[{first.partition()}] offset {first.offset()} on are unusable "
+                f"({causes.most_common(1)[0][0]}). They stay in Kafka.",
+                "Check the connector's converters and the table's `topics`; "
+                "raise `ingest.max_dead_letters` to send them to dead letters.",
+            )
+
+    def _refuse_if_dropped(self) -> None:
+        if self._notes.dropped_ms() >= self._context.started_ms:
+            raise Dropped(f"{self.table.name} was dropped.", "Remove it from the config, or restart to read it anew.")
+
+    def _guarded(self, work: Callable[[duckdb.DuckDBPyConnection], None]) -> Callable[[duckdb.DuckDBPyConnection], None]:
+        def run(connection: duckdb.DuckDBPyConnection) -> None:
+            try:
+                if self.failure is None:
+                    work(connection)
+            except Exception as error:
+                _log.debug("batch failed", exc_info=True)
+                self.failure = explained(error)
+
+        return run

@@ -1,0 +1,41 @@
+"""Starting a table over, and removing it. Both are safe beside a running consumer."""
+
+from lakefeed.lake.notes import Notes
+from lakefeed.lake.raw import Change, RawTable
+from lakefeed.lake.raw_state import RawState
+from lakefeed.lake.store import Store
+
+_LAYERS = ("merged", "history", "raw")
+
+
+def reset(store: Store, table: str) -> None:
+    """Empties raw and forgets its offsets. Readers keep the merged table until the next merge rebuilds it."""
+    raw = RawTable(store, table)
+
+    def clear(state: RawState) -> Change | None:
+        fresh = RawState(stamp=state.stamp, swept_ms=state.swept_ms)
+        for name in state.__struct_fields__:
+            setattr(state, name, getattr(fresh, name))
+        return Change(remove=raw.files()) if raw.exists else None
+
+    raw.update(clear)
+    Notes(store, table).clear_stop()
+    for folder in ("loads", "waiting"):
+        store.delete_folder(f"state/{table}/{folder}")
+
+
+def drop(store: Store, table: str) -> None:
+    notes = Notes(store, table)
+    notes.record_drop()  # running consumers leave the table alone from here on
+    reset(store, table)  # and a commit that is under way fails
+    for layer in _LAYERS:
+        # The log goes first, so that a drop that is cut short leaves no table with files missing.
+        store.delete_folder(f"{layer}/{table}/_delta_log")
+        store.delete_folder(f"{layer}/{table}")
+    store.delete(entry.path for entry in store.list(f"state/{table}") if not entry.path.endswith("/dropped.json"))
+
+
+def stored_files(store: Store, table: str) -> tuple[int, int]:
+    """How many files and bytes a table has."""
+    entries = [entry for layer in (*_LAYERS, "state") for entry in store.list(f"{layer}/{table}")]
+    return len(entries), sum(entry.size for entry in entries)

@@ -1,0 +1,78 @@
+"""Where a table goes on reading, and whether Kafka still holds all that follows."""
+
+from dataclasses import dataclass
+
+from lakefeed import clock
+from lakefeed.errors import Conflict
+from lakefeed.lake.raw import Change, RawTable
+from lakefeed.lake.raw_state import Gap, RawState, gap_error
+from lakefeed.sources.kafka import Cluster, Partition
+
+
+@dataclass
+class Resumption:
+    offsets: dict[Partition, int]
+    topic_ids: dict[str, str | None]
+
+
+def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resumption:
+    """Records where each partition starts, or the gap that keeps the table from going on."""
+    # Read before the ends, or another replica's newer offsets would look like those of a topic made again.
+    seen = {partition: raw.state.offset(*partition) for partition in partitions}
+    ids = {topic: cluster.topic_id(topic) for topic in {topic for topic, _ in partitions}}
+    starts, ends = cluster.starts(partitions), cluster.ends(partitions)
+
+    def settle(state: RawState) -> Change | None:
+        if any(state.offset(*partition) != offset for partition, offset in seen.items() if offset is not None):
+            raise Conflict(f"Another process moved the offsets of {raw.name}.")
+        if state.open_gaps():
+            return None
+        before = (repr(state.offsets), repr(state.topic_ids), len(state.gaps))
+        closed, state.gaps = state.gaps, []
+        for gap in closed:
+            _step_over(state, gap, starts)
+        for partition in partitions:
+            if cause := _loss(state, partition, ids[partition[0]], starts[partition], ends[partition]):
+                state.gaps.append(_gap(cluster, partition, cause, starts[partition], ends[partition], ids[partition[0]]))
+        for topic, number in partitions if not state.gaps else ():
+            if state.offset(topic, number) is None:
+                state.offsets.setdefault(topic, {})[number] = starts[topic, number]
+                if starts[topic, number] > 0 and topic not in state.missing_start:
+                    state.missing_start.append(topic)
+            if topic_id := ids[topic]:
+                state.topic_ids[topic] = topic_id
+        return Change() if closed or before != (repr(state.offsets), repr(state.topic_ids), len(state.gaps)) else None
+
+    raw.update(settle)
+    if gaps := raw.state.open_gaps():
+        raise gap_error(raw.name, gaps)
+    return Resumption({partition: raw.state.offset(*partition) or 0 for partition in partitions}, ids)
+
+
+def _loss(state: RawState, partition: Partition, topic_id: str | None, start: int, end: int) -> str | None:
+    topic, number = partition
+    stored = state.offset(topic, number)
+    if topic_id and state.topic_ids.get(topic, topic_id) != topic_id:
+        return f"The topic {topic} was deleted and made again, so its unread records are lost."
+    if stored is not None and stored > end:
+        return f"{topic}[{number}] ends at offset {end}, before the stored {stored}: it was made again or truncated."
+    if stored is not None and stored < start:
+        return f"Offsets {stored} to {start - 1} of {topic}[{number}] were removed by retention before they were read."
+    return None
+
+
+def _gap(cluster: Cluster, partition: Partition, cause: str, start: int, end: int, topic_id: str | None) -> Gap:
+    now = clock.now_ms()
+    first = next((message.timestamp()[1] for message in cluster.read(partition, start, end)), now)
+    return Gap(*partition, cause, start, min(first, now) if first > 0 else now, end, now, topic_id)
+
+
+def _step_over(state: RawState, gap: Gap, starts: dict[Partition, int]) -> None:
+    offsets = state.offsets.setdefault(gap.topic, {})
+    if gap.topic_id and state.topic_ids.get(gap.topic) != gap.topic_id:
+        state.topic_ids[gap.topic] = gap.topic_id
+        offsets.clear()
+    offset = gap.resume
+    if state.loaded_ms(gap.topic) >= gap.noticed_ms:  # retention went on meanwhile, over records that the load covers
+        offset = max(offset, min(starts.get((gap.topic, gap.partition), 0), gap.end))
+    offsets[gap.partition] = offset

@@ -1,0 +1,94 @@
+"""Deletes the files that no commit, reader or retained version needs.
+
+A sweep first commits how far back it goes. A writer that stalled sees that and gives up, so that it never commits
+a file that is gone.
+"""
+
+from collections.abc import Callable
+
+from lakefeed import clock
+from lakefeed.errors import Conflict
+from lakefeed.lake.dead_letters import folder_of, path_of
+from lakefeed.lake.merged import Cursor, MergedTable
+from lakefeed.lake.raw import Change, RawTable, created_ms
+from lakefeed.lake.raw_state import RawState
+
+_LONGEST_WRITE_MS = 600_000
+_LONGEST_MERGE_MS = 86_400_000
+_LONGEST_LOAD_MS = 14 * 86_400_000
+
+
+def sweep_raw(raw: RawTable, keep_ms: int, amend: Callable[[RawState], None]) -> int:
+    store, now = raw.store, clock.now_ms()
+    cutoff = now - max(keep_ms, _LONGEST_WRITE_MS)
+    listed = [entry.path for folder in (raw.folder, folder_of(raw)) for entry in store.list(folder)]
+    touched: dict[str, int] = {}
+    for entry in store.list(f"state/{raw.name}/loads"):
+        load = entry.path.split("/")[3]
+        touched[load] = max(touched.get(load, 0), entry.modified_ms)
+    loading = [load for load, at in touched.items() if at > now - _LONGEST_LOAD_MS]
+    for load in touched.keys() - loading:
+        store.delete_folder(f"state/{raw.name}/loads/{load}")
+
+    def fence(state: RawState) -> Change | None:
+        amend(state)
+        state.swept_ms = max(state.swept_ms, cutoff)
+        return Change() if raw.exists else None
+
+    if not raw.update(fence):
+        return 0
+    needed = {file.path for file in raw.files()} | {path_of(raw, file) for file in raw.state.dead}
+    if (version := raw.delta.version_at(now - keep_ms)) is not None:
+        needed |= {file.path for file in raw.files(version)}
+    unused = [
+        path
+        for path in listed
+        if path not in needed
+        and "/_delta_log/" not in path
+        and (created_ms(path) or now) < cutoff
+        and not any(f"/{load}-" in path for load in loading)
+    ]
+    store.delete(unused)
+    store.delete_empty({path.rpartition("/")[0] for path in unused if "/day=" in path})
+    raw.delta.trim_log(now - keep_ms)
+    drafts = (entry for entry in store.list(f"state/{raw.name}") if entry.path.endswith(".tmp"))
+    store.delete(entry.path for entry in drafts if entry.modified_ms < cutoff)
+    return len(unused)
+
+
+def sweep_merged(
+    merged: MergedTable, retain_ms: int, keep_ms: int, pinned: Callable[[], set[str]]
+) -> tuple[Cursor | None, int]:
+    """Returns what was merged longer ago than `retain_ms`, and how many files went."""
+    state, now = merged.delta.state(), clock.now_ms()
+    if state is None:
+        return None, 0
+    folders: dict[str, int] = {}
+    for entry in merged.store.list(merged.folder):
+        folder = entry.path.removeprefix(merged.folder + "/").partition("/")[0]
+        if folder.startswith("v-") and created_ms(folder):
+            folders[folder] = folders.get(folder, 0) + 1
+
+    old = [mark for mark in state.marks if mark.published_ms <= now - retain_ms]
+    state.marks = old[-1:] + state.marks[len(old) :]
+    state.move_to(state.current, [day for day in state.days if day.published_ms > now - retain_ms or day == state.current])
+    live = state.folders
+    state.retired = {folder: since for folder, since in state.retired.items() if folder in folders}
+    unused = {folder for folder, since in state.retired.items() if since <= now - keep_ms}
+    abandoned = {f for f in folders if f not in state.retired and (created_ms(f) or now) < now - _LONGEST_MERGE_MS}
+    if abandoned - live:
+        state.swept_ms = now - _LONGEST_MERGE_MS
+    if state != merged.state:
+        try:
+            merged.save(state)
+        except Conflict:
+            return None, 0
+
+    doomed = (unused | abandoned) - live
+    if doomed:
+        held = pinned()
+        doomed = {folder for folder in doomed if merged.store.url(merged.path(folder)) not in held}
+    for folder in doomed:
+        merged.store.delete_folder(merged.path(folder))
+    merged.delta.trim_log(now - retain_ms)
+    return old[-1].cursor if old else None, sum(folders[folder] for folder in doomed)

@@ -1,0 +1,109 @@
+"""Commits a batch to its raw table: rows, dead letters and whatever else the caller changes, all or nothing."""
+
+from collections.abc import Callable, Iterator
+from datetime import date
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.debezium.schemas import Schema
+from lakefeed.ingest.batch import Batch
+from lakefeed.ingest.placement import place
+from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
+from lakefeed.lake.fold import fold, superseded
+from lakefeed.lake.raw import Change, RawFile, RawTable
+from lakefeed.lake.raw_state import DeadFile, RawState
+
+TOO_OLD = "older than the deletes that are remembered"
+_QUARTER_HOUR_MS = 900_000  # every zone's midnight is a multiple of it
+
+
+class BatchWriter:
+    def __init__(self, config: Config, table: Table, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> None:
+        self._config, self._table, self._raw, self._connection = config, table, raw, connection
+
+    def commit(
+        self,
+        batch: Batch,
+        amend: Callable[[RawState], None],
+        on_new_schema: Callable[[RawState], None],
+        in_stream: bool = True,
+    ) -> tuple[list[RawFile], list[DeadLetter]]:
+        """`amend` sees the latest state before every attempt, and raises if the batch no longer follows it."""
+        events = batch.events()
+        written: pa.Table | None = None
+        files: list[RawFile] = []
+        dead_files: list[DeadFile] = []
+        dead = batch.dead
+
+        def build(state: RawState) -> Change:
+            nonlocal written, files, dead, dead_files
+            amend(state)
+            if events is not None:
+                placed = place(state, events, batch.shapes, in_stream)
+                self._store_schemas(placed.new_schemas, state, on_new_schema)
+                rows = placed.rows.filter(~placed.too_old) if placed.too_old.any() else placed.rows
+                # Another replica's commit changes the outcome only if it showed a new epoch or shard.
+                outcome = rows.select(["shard", "log_order"])
+                if written is None or not written.equals(outcome):
+                    files = [self._raw.write(day, [self._latest(part)]) for day, part in self._by_day(rows)]
+                    dead = batch.dead + _too_old(batch, placed.rows.filter(placed.too_old))
+                    written, dead_files = outcome, []
+                state.events += len(rows)
+            if dead and not dead_files:
+                dead_files = [write_letters(self._raw, dead)]
+            state.dead += dead_files
+            return Change(files, new_paths=[path_of(self._raw, file) for file in dead_files])
+
+        self._raw.update(build)
+        return files, dead
+
+    def fold_if_cheap(self, days: set[date]) -> None:
+        if self._table.mode == "history":
+            return
+        files = self._raw.files()
+        for day in days:
+            own = [file for file in files if file.day == day]
+            if len(own) > 1 and sum(file.rows for file in own) <= self._config.ingest.fold_limit:
+                fold(self._raw, self._connection, own)
+
+    def _store_schemas(self, schemas: list[Schema], state: RawState, then: Callable[[RawState], None]) -> None:
+        for schema in set(schemas):
+            self._raw.store_schema(schema)
+        if schemas:
+            then(state)
+
+    def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
+        quarters, quarter = np.unique(rows["source_ts_ms"].to_numpy() // _QUARTER_HOUR_MS, return_inverse=True)
+        days = np.array([clock.day_of(q * _QUARTER_HOUR_MS, self._config.timezone).toordinal() for q in quarters.tolist()])
+        distinct = np.unique(days).tolist()
+        for day in distinct:
+            yield date.fromordinal(day), rows if len(distinct) == 1 else rows.filter(days[quarter] == day)
+
+    def _latest(self, rows: pa.Table) -> pa.Table:
+        if self._table.mode == "history":
+            return rows
+        keys = rows.select(["shard", "row_key", "log_order", "partial"]).append_column("number", [np.arange(len(rows))])
+        self._connection.register("batch", keys)
+        try:
+            dropped = self._connection.execute(superseded("batch", "number")).to_arrow_table()["number"].to_numpy()
+        finally:
+            self._connection.unregister("batch")
+        keep = np.ones(len(rows), bool)
+        keep[dropped] = False
+        return rows.filter(keep) if len(dropped) else rows
+
+
+def _too_old(batch: Batch, rows: pa.Table) -> list[DeadLetter]:
+    letters = []
+    for row in rows.to_pylist():
+        position = {name: row[name] for name in ("topic", "partition", "offset")}
+        if (record := batch.suspects.get((row["topic"], row["partition"], row["offset"]))) is not None:
+            letters.append(DeadLetter.of(record, TOO_OLD))
+        else:  # the horizon passed it while it waited in the batch, and the row is all that is left of it
+            parts = {"key": row["row_key"].encode(), "value": row["json_record"].encode(), "headers": []}
+            letters.append(DeadLetter(position | parts | {"timestamp_ms": row["ts_ms"], "cause": TOO_OLD}))
+    return letters

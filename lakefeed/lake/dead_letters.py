@@ -1,0 +1,91 @@
+"""Records that could not be used. Their files count only while a raw table's state names them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lakefeed.debezium.records import Record
+from lakefeed.lake.raw import RawTable, fresh_name
+from lakefeed.lake.raw_state import DeadFile
+
+_SCHEMA = pa.schema(
+    [
+        ("topic", pa.string()),
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+        ("timestamp_ms", pa.int64()),
+        ("key", pa.large_binary()),
+        ("value", pa.large_binary()),
+        ("headers", pa.list_(pa.struct([("name", pa.string()), ("value", pa.binary())]))),
+        ("cause", pa.string()),
+    ]
+)
+
+
+@dataclass
+class DeadLetter:
+    """Reads like the Kafka record that it was."""
+
+    row: dict[str, Any]
+
+    @classmethod
+    def of(cls, record: Record, cause: str) -> "DeadLetter":
+        headers = [{"name": name, "value": value} for name, value in record.headers() or ()]
+        position = (record.topic(), record.partition(), record.offset(), record.timestamp()[1])
+        return cls(dict(zip(_SCHEMA.names, (*position, record.key(), record.value(), headers, cause), strict=True)))
+
+    @property
+    def cause(self) -> str:
+        return str(self.row["cause"])
+
+    @property
+    def size(self) -> int:
+        return len(self.key() or b"") + len(self.value() or b"")
+
+    def key(self) -> Any:
+        return self.row["key"]
+
+    def value(self) -> Any:
+        return self.row["value"]
+
+    def topic(self) -> Any:
+        return self.row["topic"]
+
+    def partition(self) -> Any:
+        return self.row["partition"]
+
+    def offset(self) -> Any:
+        return self.row["offset"]
+
+    def timestamp(self) -> tuple[int, int]:
+        return 1, self.row["timestamp_ms"]
+
+    def headers(self) -> Any:
+        return [(header["name"], header["value"]) for header in self.row["headers"]]
+
+
+def folder_of(raw: RawTable) -> str:
+    return f"state/{raw.name}/dead_letters"
+
+
+def path_of(raw: RawTable, file: DeadFile) -> str:
+    return f"{folder_of(raw)}/{file.name}"
+
+
+def write_letters(raw: RawTable, letters: Sequence[DeadLetter]) -> DeadFile:
+    causes = dict(Counter(letter.cause for letter in letters))
+    file = DeadFile(f"{fresh_name()}.parquet", causes, {})
+    for letter in sorted(letters, key=DeadLetter.offset):
+        file.offsets.setdefault(letter.topic(), {}).setdefault(letter.partition(), letter.offset())
+    with raw.store.create(path_of(raw, file)) as sink:
+        pq.write_table(pa.Table.from_pylist([letter.row for letter in letters], _SCHEMA), sink, write_statistics=False)
+    return file
+
+
+def read_letters(raw: RawTable, file: DeadFile) -> list[DeadLetter]:
+    with raw.store.open(path_of(raw, file)) as source:
+        return [DeadLetter(row) for row in pq.read_table(source).to_pylist()]

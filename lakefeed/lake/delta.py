@@ -1,0 +1,157 @@
+"""A Delta table whose every commit carries lakefeed's state, and lands only on the version that it was built on."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Generic, Literal, Protocol, TypeVar
+
+import msgspec
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
+
+from lakefeed.errors import Conflict, LakefeedError
+from lakefeed.lake.store import Store
+
+_STATE_KEY = "lakefeed"
+_PROPERTIES = {"delta.checkpointInterval": "25", "delta.deletedFileRetentionDuration": "interval 1 days"}
+_HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
+# A writer that stalls between its last look and its commit must still find its version taken.
+_KEPT_COMMITS = 100
+
+
+class Generational(Protocol):
+    generation: str
+
+
+State = TypeVar("State", bound=Generational)
+
+
+class StatefulTable(Generic[State]):
+    def __init__(self, store: Store, folder: str, state_type: type[State]) -> None:
+        self.store, self.folder = store, folder
+        self._state_type = state_type
+        self._delta: DeltaTable | None = None
+        self._encoded: str | None = None
+
+    @property
+    def version(self) -> int | None:
+        return self._delta.version() if self._delta else None
+
+    def state(self) -> State | None:
+        """A copy of the state as of the last `refresh`, for the caller to change and commit."""
+        return msgspec.json.decode(self._encoded, type=self._state_type) if self._encoded else None
+
+    def refresh(self) -> None:
+        known = self.state()
+        if self._delta and known:
+            try:
+                self._delta.update_incremental()
+                self._encoded = self._read_state(self._delta.version())
+                if (state := self.state()) and state.generation == known.generation:
+                    return
+            except (DeltaError, LakefeedError, OSError):
+                pass  # its log was trimmed or dropped under this handle
+        self._delta = self._encoded = None
+        if delta := self._open():
+            self._delta, self._encoded = delta, self._read_state(delta.version())
+
+    def added_files(self, version: int | None = None) -> list[dict[str, Any]]:
+        delta = self._delta if version is None else self._open(version)
+        return list(pa.table(delta.get_add_actions(flatten=True)).to_pylist()) if delta else []
+
+    def commit(
+        self,
+        state: State,
+        actions: Sequence[AddAction | RemoveAction],
+        schema: pa.Schema,
+        partition_by: list[str],
+        mode: Literal["append", "overwrite"] = "append",
+    ) -> None:
+        """Raises Conflict if another commit came first. After any other failure, only `refresh` knows the outcome."""
+        encoded = msgspec.json.encode(state).decode()
+        try:
+            if self._delta is None:
+                self._create(encoded, [action for action in actions if isinstance(action, AddAction)], schema, partition_by)
+                return self.refresh()
+            self._allow_naive_timestamps(self._delta, schema)
+            self._delta.create_write_transaction(
+                list(actions),
+                mode,
+                Schema.from_arrow(schema),
+                partition_by,
+                commit_properties=_properties(encoded),
+                post_commithook_properties=_HOOKS,
+            )
+        except CommitFailedError:
+            raise Conflict(f"Another process wrote to {self.folder} at the same time.", "Try again.") from None
+        self.refresh()
+
+    def version_at(self, moment_ms: int) -> int | None:
+        """The version that a reader saw at that moment, if the log goes back so far."""
+        return max((v for v, name, at in self._log_files() if name.endswith(".json") and at <= moment_ms), default=None)
+
+    def trim_log(self, needed_from_ms: int) -> None:
+        oldest = min(self.version_at(needed_from_ms) or 0, (self.version or 0) - _KEPT_COMMITS)
+        files = self._log_files()
+        start = max((version for version, name, _ in files if ".checkpoint." in name and version <= oldest), default=0)
+        self.store.delete(name for version, name, _ in files if version < start)
+
+    def _log_files(self) -> list[tuple[int, str, int]]:
+        entries = [(entry, entry.path.rpartition("/")[2][:20]) for entry in self.store.list(f"{self.folder}/_delta_log")]
+        return [(int(number), entry.path, entry.modified_ms) for entry, number in entries if number.isdigit()]
+
+    def _open(self, version: int | None = None) -> DeltaTable | None:
+        if self.store.is_local and not self.store.list(f"{self.folder}/_delta_log", recursive=False):
+            return None
+        try:
+            return DeltaTable(self.store.url(self.folder), version, self.store.delta_options)
+        except TableNotFoundError:
+            return None
+
+    def _read_state(self, version: int) -> str:
+        for number in range(version, -1, -1):  # past commits of other tools
+            commit = self.store.read(f"{self.folder}/_delta_log/{number:020}.json")
+            if commit is None:
+                break
+            for line in commit.splitlines():
+                if line.startswith(b'{"commitInfo"') and (state := json.loads(line)["commitInfo"].get(_STATE_KEY)):
+                    return str(state)
+        raise LakefeedError(
+            f"{self.store.url(self.folder)} is a Delta table that lakefeed did not write.",
+            "Move it away, or give the table another name.",
+        )
+
+    def _create(self, state: str, actions: list[AddAction], schema: pa.Schema, partition_by: list[str]) -> None:
+        self.store.mark_format()
+        try:
+            create_table_with_add_actions(
+                self.store.url(self.folder),
+                Schema.from_arrow(schema),
+                actions,
+                "error",
+                partition_by,
+                configuration=_PROPERTIES,
+                storage_options=self.store.delta_options,
+                commit_properties=_properties(state),
+                post_commithook_properties=_HOOKS,
+            )
+        except DeltaError:
+            if self._open():
+                raise CommitFailedError from None
+            raise
+
+    def _allow_naive_timestamps(self, delta: DeltaTable, schema: pa.Schema) -> None:
+        needed = '"timestamp_ntz"' in Schema.from_arrow(schema).to_json()
+        if needed and "timestampNtz" not in (delta.protocol().writer_features or []):
+            delta.alter.add_feature(
+                TableFeatures.TimestampWithoutTimezone,
+                allow_protocol_versions_increase=True,
+                commit_properties=_properties(self._encoded or ""),
+                post_commithook_properties=_HOOKS,
+            )
+
+
+def _properties(state: str) -> CommitProperties:
+    # delta-rs would retry on top of the commit that won, without asking whether ours still holds.
+    return CommitProperties(custom_metadata={_STATE_KEY: state}, max_commit_retries=0)

@@ -1,0 +1,121 @@
+"""The second half of the upsert: removing rows that a later full image of their key replaces on the same day."""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
+from lakefeed.lake.raw_state import RawState
+
+Dropped = dict[RawFile, NDArray[np.int64]]  # row numbers
+
+_TARGET_BYTES = 128 << 20
+_PART_BYTES = 8 << 20  # on disk, read at a time
+_KEYS_PER_PASS = 4_000_000
+
+
+def superseded(rows: str, select: str) -> str:
+    """The SQL that selects from `rows`, which are of one day, those that are replaced."""
+    return f"""
+        WITH repeated AS (
+            SELECT {select}, shard, row_key, log_order, partial FROM {rows}
+            WHERE hash(row_key) IN (SELECT hash(row_key) FROM {rows} GROUP BY ALL HAVING count(*) > 1)
+        )
+        SELECT {select} FROM repeated
+        JOIN (SELECT shard, row_key, max(log_order) AS latest FROM repeated WHERE NOT partial GROUP BY ALL)
+            USING (shard, row_key)
+        WHERE log_order < latest
+    """
+
+
+def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> Dropped:
+    passes = sum(file.rows for file in files) // _KEYS_PER_PASS + 1
+    scan = f"SELECT file_index, file_row_number, shard, row_key, log_order, partial FROM {raw.scan(connection, files)}"
+    found = [
+        connection.execute(
+            superseded(f"({scan} WHERE hash(row_key) % {passes} = {share})", "file_index, file_row_number")
+        ).to_arrow_table()
+        for share in range(passes)
+    ]
+    return rows_by_file(files, pa.concat_tables(found))
+
+
+def rows_by_file(files: Sequence[RawFile], found: pa.Table) -> Dropped:
+    index, row = found["file_index"].to_numpy(), found["file_row_number"].to_numpy()
+    return {files[number]: row[index == number] for number in np.unique(index)}
+
+
+def fold(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile], drop: bool = True) -> int | None:
+    """Rewrites one day's files without their superseded rows, small files joined. Returns how many rows went.
+
+    Readers take the latest row per key anyway, so a fold that loses a race is simply given up, and returns None.
+    """
+    generation = raw.state.generation
+    dropped = find_superseded(raw, connection, files) if drop else {}
+    small = [file for file in files if file.size < _TARGET_BYTES // 4]
+    joined = small if len(small) > 1 else []
+    old = [file for file in files if file in dropped or file in joined]
+    if not old:
+        return 0
+    new = rewrite(raw, old, dropped)
+
+    def swap(state: RawState) -> Change | None:
+        return Change(new, old) if state.generation == generation and set(old) <= set(raw.files()) else None
+
+    if raw.update(swap):
+        return sum(map(len, dropped.values()))
+    return None
+
+
+def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: Dropped) -> list[RawFile]:
+    """Writes the rows of one day's files that are not dropped."""
+    groups: list[list[RawFile]] = []
+    size = _TARGET_BYTES
+    for file in files:
+        if kept := file.rows - len(dropped.get(file, ())):
+            if size >= _TARGET_BYTES:
+                groups.append([])
+                size = 0
+            groups[-1].append(file)
+            size += file.size * kept // file.rows
+    return [
+        replace(
+            raw.write(group[0].day, _joined(chain.from_iterable(_kept(raw, f, dropped.get(f)) for f in group))),
+            stamp=max(file.stamp for file in group),
+        )
+        for group in groups
+    ]
+
+
+def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.int64] | None) -> Iterator[pa.Table]:
+    keep = np.ones(file.rows, bool)
+    if dropped is not None:
+        keep[dropped] = False
+    stamp = FILE_SCHEMA.get_field_index("stamp")
+    with raw.store.open(file.path) as source:
+        start = 0
+        for batch in pq.ParquetFile(source).iter_batches(max(1, min(65_536, _PART_BYTES * file.rows // file.size))):
+            part = pa.Table.from_batches([batch])
+            mask = keep[start : start + len(part)]
+            start += len(part)
+            part = part if mask.all() else part.filter(mask)
+            yield part.set_column(stamp, "stamp", pc.fill_null(part["stamp"], file.stamp))
+
+
+def _joined(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Many small batches would each become a row group."""
+    held: list[pa.Table] = []
+    for part in parts:
+        held.append(part)
+        if sum(table.nbytes for table in held) > _PART_BYTES:
+            yield pa.concat_tables(held)
+            held = []
+    if held:
+        yield pa.concat_tables(held)

@@ -1,0 +1,157 @@
+"""A merged table. Each version is one folder of plain Parquet, so Delta and Hive readers share the files."""
+
+import json
+from collections.abc import Iterable
+from datetime import date
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from deltalake.transaction import AddAction
+from msgspec import Struct
+
+from lakefeed import clock
+from lakefeed.debezium.types import Type
+from lakefeed.errors import LakefeedError
+from lakefeed.lake.delta import StatefulTable
+from lakefeed.lake.raw import RawFile, fresh_name
+from lakefeed.lake.store import Store
+
+OWN_COLUMNS = pa.schema([("_shard", pa.string()), ("_ts_ms", pa.int64()), ("_order", pa.binary())])
+ROW_GROUP_ROWS = 131_072
+_MANIFEST = "_manifest.json"  # Hive skips names that start with an underscore
+
+
+class Cursor(Struct, frozen=True):
+    """The raw rows that a version holds: those committed by `stamp` that the source stamped before the cutoff."""
+
+    stamp: int
+    cutoff_ms: int | None = None
+
+    def holds(self, file: RawFile) -> bool:
+        return file.stamp <= self.stamp and (self.cutoff_ms is None or file.last_ms < self.cutoff_ms)
+
+
+class StoredColumn(Struct, frozen=True):
+    name: str
+    type: Type
+    source_name: str  # before `renames`
+    reborn: dict[str, bytes] = {}  # by shard: rows up to here are from before it was dropped and added again
+
+
+class DataFile(Struct, omit_defaults=True):
+    name: str
+    size: int
+    rows: int
+    # The least key that belongs in it, as text; the next file's is its bound. Empty for the first file.
+    start: list[str | None] = []
+
+
+class Manifest(Struct, omit_defaults=True):
+    """All that the next merge needs to know of a version."""
+
+    columns: list[StoredColumn]
+    key: list[str]
+    files: list[DataFile]
+    clustered: bool  # each file holds one range of keys
+    source_ms: int  # the latest source time that it may hold
+    floors: dict[str, bytes] = {}
+    through: dict[str, bytes] = {}  # by shard: no row has a greater order
+    renames: list[str] = []  # the source's column renames that were applied
+    resnapshots: dict[str, bytes] = {}  # by shard: the connector's snapshot that replaced its rows
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    @property
+    def schema(self) -> pa.Schema:
+        return merged_schema(self.columns)
+
+
+class Version(Struct, omit_defaults=True):
+    folder: str
+    cursor: Cursor
+    published_ms: int
+    day: date | None = None
+
+
+class MergedState(Struct, omit_defaults=True):
+    generation: str  # of the raw table
+    current: Version
+    days: list[Version] = []  # the retained ones, oldest first
+    marks: list[Version] = []  # what was merged when, for raw's expiry; their folders may be gone
+    retired: dict[str, int] = {}  # folders that readers may still hold, and since when
+    last_day: date | None = None
+    swept_ms: int = 0
+
+    @property
+    def folders(self) -> set[str]:
+        return {version.folder for version in (self.current, *self.days)}
+
+    def move_to(self, current: Version, days: list[Version]) -> None:
+        before = self.folders
+        self.current, self.days = current, days
+        self.retired |= dict.fromkeys(before - self.folders, clock.now_ms())
+
+
+def merged_schema(columns: Iterable[StoredColumn]) -> pa.Schema:
+    return pa.schema([*(pa.field(column.name, column.type.arrow()) for column in columns), *OWN_COLUMNS])
+
+
+class MergedTable:
+    def __init__(self, store: Store, name: str, layer: str = "merged") -> None:
+        self.store, self.name = store, name
+        self.folder = f"{layer}/{name}"
+        self.delta = StatefulTable(store, self.folder, MergedState)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self.delta.refresh()
+        self.state = self.delta.state()
+
+    def path(self, folder: str, name: str = "") -> str:
+        return f"{self.folder}/{folder}/{name}".rstrip("/")
+
+    def manifest(self, version: Version) -> Manifest:
+        found = self.store.read_document(self.path(version.folder, _MANIFEST), Manifest)
+        if found is None:
+            raise LakefeedError(
+                f"{self.store.url(self.path(version.folder))} is gone.",
+                "Restore it, and never VACUUM a merged table; or `lakefeed reset` the table.",
+            )
+        return found
+
+    def new_folder(self) -> str:
+        return fresh_name("v")
+
+    def write(self, folder: str, name: str, parts: Iterable[pa.Table], schema: pa.Schema, key: list[str]) -> DataFile:
+        rows = 0
+        # Hive's own reader takes timestamps only as INT96, and decimals only as fixed-width bytes.
+        options: dict[str, Any] = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+        options["use_dictionary"] = [column for column in schema.names if column not in (*key[:1], "_order", "_ts_ms")]
+        with self.store.create(self.path(folder, name)) as sink:
+            with pq.ParquetWriter(sink, schema, dictionary_pagesize_limit=1 << 16, **options) as writer:
+                for part in parts:
+                    writer.write_table(part.cast(schema), ROW_GROUP_ROWS)
+                    rows += len(part)
+            size = sink.tell()
+        return DataFile(name, size, rows)
+
+    def write_manifest(self, folder: str, manifest: Manifest) -> None:
+        self.store.write_document(self.path(folder, _MANIFEST), manifest)
+
+    def switch(self, state: MergedState, manifest: Manifest) -> None:
+        """Shows `state.current` to readers, if no other commit came since the last refresh."""
+        now, folder = clock.now_ms(), state.current.folder
+        actions = [
+            AddAction(f"{folder}/{file.name}", file.size, {}, now, True, json.dumps({"numRecords": file.rows}))
+            for file in manifest.files
+        ]
+        self.delta.commit(state, actions, manifest.schema, [], "overwrite")
+        self.state = self.delta.state()
+
+    def save(self, state: MergedState) -> None:
+        """Commits a state whose current version is unchanged."""
+        self.delta.commit(state, [], self.manifest(state.current).schema, [])
+        self.state = self.delta.state()

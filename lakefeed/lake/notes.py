@@ -1,0 +1,74 @@
+"""Small documents beside a table: why it stopped, how its merges went, and that it was dropped."""
+
+from datetime import date
+from typing import Literal
+
+from msgspec import Struct
+
+from lakefeed import clock
+from lakefeed.errors import LakefeedError
+from lakefeed.lake.store import Store
+
+_KEPT_RUNS = 60
+
+RunState = Literal["succeeded", "unchanged", "skipped", "waiting", "failed"]
+
+
+class Stop(Struct):
+    cause: str
+    fix: str
+    since_ms: int
+
+
+class Run(Struct):
+    """One merge."""
+
+    table: str
+    state: RunState
+    day: date | None = None
+    cutoff_ms: int | None = None
+    started_ms: int = 0
+    finished_ms: int = 0
+    engine: str = ""
+    offsets: dict[str, dict[int, int]] = {}
+    rows: int = 0
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    dead_letters: int = 0
+    changes: list[str] = []  # to the columns
+    message: str = ""
+
+
+class Notes:
+    def __init__(self, store: Store, table: str) -> None:
+        self._store = store
+        self._stop, self._runs = f"state/{table}/stopped.json", f"state/{table}/runs.json"
+        self._dropped = f"state/{table}/dropped.json"
+
+    def stop(self) -> Stop | None:
+        return self._store.read_document(self._stop, Stop)
+
+    def record_stop(self, error: LakefeedError) -> None:
+        known = self.stop()
+        if not known or known.cause != error.cause:
+            self._store.write_document(self._stop, Stop(error.cause, error.fix, clock.now_ms()))
+
+    def clear_stop(self) -> None:
+        self._store.delete([self._stop])
+
+    def runs(self) -> list[Run]:
+        """Oldest first."""
+        return self._store.read_document(self._runs, list[Run]) or []
+
+    def record_run(self, run: Run) -> None:
+        runs = self.runs()
+        if runs and runs[-1].day == run.day and runs[-1].state == run.state != "succeeded":
+            runs.pop()  # a scheduler's retries would push the history out
+        self._store.write_document(self._runs, [*runs, run][-_KEPT_RUNS:])
+
+    def dropped_ms(self) -> int:
+        return self._store.read_document(self._dropped, int) or 0
+
+    def record_drop(self) -> None:
+        self._store.write_document(self._dropped, clock.now_ms())

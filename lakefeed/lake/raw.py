@@ -1,0 +1,198 @@
+"""A raw table: change events as JSON text, partitioned by the source's day."""
+
+import json
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import TypeVar
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake.transaction import AddAction, RemoveAction
+from msgspec import Struct
+
+from lakefeed import clock
+from lakefeed.debezium.schemas import Schema
+from lakefeed.errors import Conflict, LakefeedError
+from lakefeed.lake.delta import StatefulTable
+from lakefeed.lake.raw_state import RawState
+from lakefeed.lake.store import Store
+
+FILE_SCHEMA = pa.schema(
+    [
+        ("row_key", pa.string()),
+        ("op", pa.string()),
+        ("ts_ms", pa.int64()),
+        ("json_record", pa.string()),
+        ("topic", pa.string()),
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+        ("shard", pa.string()),
+        ("source_ts_ms", pa.int64()),
+        ("log_order", pa.binary()),
+        ("schema_id", pa.string()),
+        ("partial", pa.bool_()),
+        # The stamp of the commit that added the row. It is not known before that commit, so it is null, and
+        # the file's modification time stands in, until the file is rewritten.
+        ("stamp", pa.int64()),
+    ]
+)
+TABLE_SCHEMA = FILE_SCHEMA.append(pa.field("day", pa.date32()))
+ROW_GROUP_ROWS = 65_536
+_COMMIT_ATTEMPTS = 30
+
+T = TypeVar("T")
+
+
+class RawFile(Struct, frozen=True):
+    path: str  # within the lake
+    day: date
+    size: int
+    rows: int
+    first_ms: int  # source time
+    last_ms: int
+    stamp: int = 0  # the greatest of its rows
+
+
+@dataclass
+class Change:
+    """What one commit does to the files. Added files with no stamp get the commit's."""
+
+    add: Sequence[RawFile] = ()
+    remove: Sequence[RawFile] = ()
+    new_paths: list[str] = field(default_factory=list)  # other files that the new state names
+
+
+def fresh_name(prefix: str = "part") -> str:
+    return f"{prefix}-{clock.now_ms()}-{uuid.uuid4().hex[:12]}"
+
+
+def created_ms(path: str) -> int | None:
+    """When a file or folder was named by `fresh_name`."""
+    parts = path.rpartition("/")[2].split("-")
+    return int(parts[-2]) if len(parts) > 2 and parts[-2].isdigit() else None
+
+
+class RawTable:
+    def __init__(self, store: Store, name: str) -> None:
+        self.store, self.name = store, name
+        self.folder = f"raw/{name}"
+        self.delta = StatefulTable(store, self.folder, RawState)
+        self._schemas: dict[str, Schema] = {}
+        self.refresh()
+
+    @property
+    def exists(self) -> bool:
+        return self.delta.version is not None
+
+    def refresh(self) -> None:
+        self.delta.refresh()
+        self.state = self.delta.state() or RawState()
+
+    def files(self, version: int | None = None) -> list[RawFile]:
+        return sorted(
+            (
+                RawFile(
+                    f"{self.folder}/{add['path']}",
+                    add["partition.day"],
+                    add["size_bytes"],
+                    add["num_records"],
+                    add["min.source_ts_ms"],
+                    add["max.source_ts_ms"],
+                    add["modification_time"],
+                )
+                for add in self.delta.added_files(version)
+            ),
+            key=lambda file: (file.stamp, file.path),
+        )
+
+    def scan(self, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile], options: str = "") -> str:
+        """The SQL that reads these files' rows."""
+        self.store.attach(connection)
+        if not files:
+            connection.register("no_raw_rows", FILE_SCHEMA.empty_table())
+            return "no_raw_rows"
+        return self.store.scan((file.path for file in files), options)
+
+    def order_range(self, file: RawFile) -> tuple[bytes, bytes]:
+        with self.store.open(file.path) as source:
+            footer = pq.read_metadata(source)
+        column = FILE_SCHEMA.get_field_index("log_order")
+        groups = [footer.row_group(group).column(column).statistics for group in range(footer.num_row_groups)]
+        return min(group.min for group in groups), max(group.max for group in groups)
+
+    def write(self, day: date, parts: Iterable[pa.Table], prefix: str = "part") -> RawFile:
+        """Writes rows, of which there must be some, to a file that no commit names yet."""
+        path = f"{self.folder}/day={day}/{fresh_name(prefix)}.parquet"
+        rows, times = 0, []
+        repeating = ["op", "topic", "partition", "shard", "schema_id", "stamp"]
+        pruned_by = ["op", "ts_ms", "source_ts_ms", "log_order", "schema_id", "stamp", "topic", "offset"]
+        with self.store.create(path) as sink:
+            with pq.ParquetWriter(sink, FILE_SCHEMA, use_dictionary=repeating, write_statistics=pruned_by) as writer:
+                for part in filter(len, parts):
+                    writer.write_table(part, ROW_GROUP_ROWS)
+                    rows += len(part)
+                    times += pc.min_max(part["source_ts_ms"]).as_py().values()
+            size = sink.tell()
+        return RawFile(path, day, size, rows, min(times), max(times))
+
+    def update(self, build: Callable[[RawState], Change | None]) -> bool:
+        """Commits what `build` makes of the latest state, again if another writer was faster.
+
+        `build` changes the state that it is given, and returns None to commit nothing.
+        """
+        for attempt in range(_COMMIT_ATTEMPTS):
+            self.refresh()
+            state = self.delta.state() or self.state
+            change = build(state)
+            if change is None:
+                return False
+            try:
+                self._commit(state, change)
+            except Conflict:
+                time.sleep(random.uniform(0, 0.02 * attempt))
+            else:
+                self.state = self.delta.state() or state
+                return True
+        raise Conflict(f"Other writers kept {self.folder} busy.", "Try again.")
+
+    def _commit(self, state: RawState, change: Change) -> None:
+        paths = [file.path for file in change.add if "/part-" in file.path] + change.new_paths
+        if any((created_ms(path) or 0) < state.swept_ms for path in paths):
+            raise LakefeedError(f"{self.folder} was swept while a write to it stalled.", "Try again.")
+        if any(not file.stamp for file in change.add):
+            state.stamp = max(clock.now_ms(), state.stamp + 1)
+        actions: list[AddAction | RemoveAction] = [self._added(file, state.stamp) for file in change.add]
+        for file in change.remove:
+            actions.append(RemoveAction(self._relative(file), True, clock.now_ms(), file.size, {"day": str(file.day)}))
+        self.delta.commit(state, actions, TABLE_SCHEMA, ["day"])
+
+    def _added(self, file: RawFile, stamp: int) -> AddAction:
+        statistics = {
+            "numRecords": file.rows,
+            "minValues": {"source_ts_ms": file.first_ms},
+            "maxValues": {"source_ts_ms": file.last_ms},
+            "nullCount": {"source_ts_ms": 0},
+        }
+        values = {"day": str(file.day)}
+        return AddAction(self._relative(file), file.size, values, file.stamp or stamp, True, json.dumps(statistics))
+
+    def _relative(self, file: RawFile) -> str:
+        return file.path.removeprefix(self.folder + "/")
+
+    def store_schema(self, schema: Schema) -> None:
+        """Must come before the commit of the first row that refers to it."""
+        self.store.write_document(f"state/{self.name}/schemas/{schema.id}.json", schema)
+
+    def schema(self, id: str) -> Schema:
+        if id not in self._schemas:
+            path = f"state/{self.name}/schemas/{id}.json"
+            if (found := self.store.read_document(path, Schema)) is None:
+                raise LakefeedError(f"{self.store.url(path)} is missing.", "Restore it, or `lakefeed reset` the table.")
+            self._schemas[id] = found
+        return self._schemas[id]

@@ -1,0 +1,38 @@
+"""A connector's schema changes, kept in the lake since Kafka's retention would take them."""
+
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from lakefeed.debezium.schema_changes import SchemaChange
+from lakefeed.lake.store import Store
+
+
+class Progress(Struct):
+    offsets: dict[int, int] = {}
+    topic_id: str | None = None
+
+
+class SchemaHistory:
+    def __init__(self, store: Store, connector: str) -> None:
+        self._store, self._folder = store, f"connectors/{_safe(connector)}"
+
+    def progress(self) -> Progress:
+        return self._store.read_document(f"{self._folder}/progress.json", Progress) or Progress()
+
+    def save_progress(self, progress: Progress) -> None:
+        self._store.write_document(f"{self._folder}/progress.json", progress)
+
+    def add(self, change: SchemaChange) -> None:
+        """Named by its place in the log, so that any number of replicas and replays write one file."""
+        name = f"{change.source_ms:015}-{change.position:020}-{change.action}.json"
+        self._store.write_document(f"{self._folder}/{_safe(change.table)}/{name}", change)
+
+    def of(self, table: str) -> list[SchemaChange]:
+        paths = [entry.path for entry in self._store.list(f"{self._folder}/{_safe(table)}")]
+        changes = (self._store.read_document(path, SchemaChange) for path in paths if path.endswith(".json"))
+        return [change for change in changes if change]
+
+
+def _safe(name: str) -> str:
+    return "_" + quote(name, safe="")[:240]

@@ -1,0 +1,177 @@
+"""The lake's files, on a disk or on S3. Paths are relative to the lake."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+from urllib.parse import urlsplit
+
+import duckdb
+import msgspec
+import pyarrow as pa
+import pyarrow.fs
+
+from lakefeed.errors import LakefeedError, UsageError
+from lakefeed.sql import literal
+
+FORMAT_VERSION = 1
+_FORMAT_FILE = "lakefeed.json"
+_ATTEMPTS = 3  # longer outages are retried a level up, where they hold up no other table
+
+T = TypeVar("T")
+
+
+class Entry(NamedTuple):
+    path: str
+    size: int
+    modified_ms: int
+
+
+class _Format(msgspec.Struct):
+    format_version: int
+
+
+class Store:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.is_local = not root.startswith("s3://")
+        self._base = root.removeprefix("s3://")
+        self.delta_options: dict[str, str] = {}
+        self.files: Any = pyarrow.fs.LocalFileSystem() if self.is_local else self._s3()
+        found = self.read_document(_FORMAT_FILE, _Format)
+        if found and found.format_version > FORMAT_VERSION:
+            raise LakefeedError(
+                f"The lake at {root} has format version {found.format_version}, "
+                f"and this lakefeed reads up to version {FORMAT_VERSION}.",
+                "Upgrade lakefeed.",
+            )
+        self._marked = found is not None
+
+    def _s3(self) -> Any:
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        options: dict[str, Any] = {"retry_strategy": pyarrow.fs.AwsStandardS3RetryStrategy(_ATTEMPTS)}
+        self.delta_options = {"max_retries": str(_ATTEMPTS), "conditional_put": "etag"}
+        if endpoint:
+            address = urlsplit(endpoint)
+            if address.scheme not in ("http", "https"):
+                raise UsageError("AWS_ENDPOINT_URL does not start with http:// or https://.", "Add the scheme.")
+            options |= {"endpoint_override": address.netloc + address.path.rstrip("/"), "scheme": address.scheme}
+            self.delta_options |= {"endpoint_url": endpoint, "allow_http": str(address.scheme == "http").lower()}
+        region = region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(self._base.partition("/")[0]))
+        self.delta_options["region"] = region
+        return pyarrow.fs.S3FileSystem(region=region, allow_delayed_open=True, **options)
+
+    def mark_format(self) -> None:
+        if not self._marked:
+            self.write_document(_FORMAT_FILE, _Format(FORMAT_VERSION))
+            self._marked = True
+
+    def url(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def native(self, path: str) -> str:
+        """The path as `files` takes it."""
+        return f"{self._base}/{path}"
+
+    def open(self, path: str) -> pa.NativeFile:
+        return self.files.open_input_file(self.native(path))
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            with self.open(path) as file:
+                return bytes(file.read())
+        except FileNotFoundError:
+            return None
+
+    def read_document(self, path: str, type: type[T]) -> T | None:
+        data = self.read(path)
+        try:
+            return None if data is None else msgspec.json.decode(data, type=type)
+        except msgspec.DecodeError as error:
+            raise LakefeedError(f"{self.url(path)} is damaged: {error}.", "Restore it from a backup.") from None
+
+    def write_document(self, path: str, document: object) -> None:
+        """Replaces a small JSON file in one step."""
+        draft = f"{path}.{uuid.uuid4().hex}.tmp" if self.is_local else path
+        with self.create(draft) as file:
+            file.write(msgspec.json.encode(document))
+        if self.is_local:
+            Path(self.native(draft)).replace(self.native(path))
+
+    @contextmanager
+    def create(self, path: str) -> Iterator[pa.NativeFile]:
+        """A new file, durable once the block ends. A failure leaves none behind to fill the disk."""
+        if self.is_local:
+            Path(self.native(path)).parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with self.files.open_output_stream(self.native(path), compression=None) as file:
+                yield file
+                if self.is_local:
+                    file.flush()
+                    os.fsync(file.fileno())
+        except BaseException:
+            if self.is_local:
+                self.delete([path])
+            raise
+
+    def copy(self, source: str, target: str) -> None:
+        if self.is_local:
+            Path(self.native(target)).parent.mkdir(parents=True, exist_ok=True)
+            with suppress(OSError):  # some file systems have no hard links
+                return os.link(self.native(source), self.native(target))
+        self.files.copy_file(self.native(source), self.native(target))
+
+    def list(self, folder: str, recursive: bool = True) -> list[Entry]:
+        selector = pyarrow.fs.FileSelector(self.native(folder), allow_not_found=True, recursive=recursive)
+        return sorted(
+            Entry(info.path.removeprefix(self._base + "/"), info.size, info.mtime_ns // 1_000_000)
+            for info in self.files.get_file_info(selector)
+            if info.is_file
+        )
+
+    def size(self, path: str) -> int:
+        return int(self.files.get_file_info(self.native(path)).size)
+
+    def delete(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                self.files.delete_file(self.native(path))
+
+    def delete_folder(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            if self.is_local:
+                shutil.rmtree(self.native(folder))
+            else:
+                self.files.delete_dir(self.native(folder))
+
+    def delete_empty(self, folders: Iterable[str]) -> None:
+        for folder in folders if self.is_local else ():
+            with suppress(OSError):
+                Path(self.native(folder)).rmdir()
+
+    def attach(self, connection: duckdb.DuckDBPyConnection) -> None:
+        """Lets DuckDB read the lake without an extension that it would have to download."""
+        if not self.is_local and not connection.filesystem_is_registered("lake"):
+            from fsspec.implementations.arrow import ArrowFSWrapper
+
+            class LakeFiles(ArrowFSWrapper):  # type: ignore[misc]
+                protocol = "lake"
+
+                def modified(self, path: str) -> Any:
+                    return self.info(path)["mtime"]
+
+            connection.register_filesystem(LakeFiles(self.files, skip_instance_cache=True))
+
+    def scan(self, paths: Iterable[str], options: str = "") -> str:
+        """The SQL that reads Parquet files in an attached connection."""
+        prefix = "" if self.is_local else "lake://"
+        files = ", ".join(literal(prefix + _unglobbed(self.native(path))) for path in paths)
+        return f"read_parquet([{files}], hive_partitioning = false{options and ', ' + options})"
+
+
+def _unglobbed(path: str) -> str:
+    return "".join(f"[{character}]" if character in "*?[" else character for character in path)

@@ -1,0 +1,46 @@
+"""What differs between SQL engines. Every expression that is passed in may be repeated, so it should be a name."""
+
+from abc import ABC, abstractmethod
+
+from lakefeed.debezium.types import Column, Type
+
+
+class Dialect(ABC):
+    @abstractmethod
+    def identifier(self, name: str) -> str: ...
+
+    @abstractmethod
+    def text(self, value: str) -> str: ...
+
+    @abstractmethod
+    def binary(self, value: bytes) -> str: ...
+
+    @abstractmethod
+    def type(self, type: Type) -> str: ...
+
+    @abstractmethod
+    def members(self, json: str, names: list[str]) -> tuple[str, list[str]]:
+        """An expression to select as `members`, and for each name one over it that gives the member as text.
+
+        A string loses its quotes, a nested value stays JSON, and JSON's null is NULL.
+        """
+
+    @abstractmethod
+    def decode(self, text: str, column: Column, json: str | None = None) -> str:
+        """The value of `column.type` that a member's text stands for. `json` is the whole row, if there is one."""
+
+    @abstractmethod
+    def convert(self, value: str, old: Type, new: Type) -> str:
+        """Fails on a value that the new type cannot hold. A negative integer wraps around into a uint64."""
+
+    @abstractmethod
+    def latest(self, value: str, order: str) -> str:
+        """The aggregate that gives the value, null included, at the greatest order that is not null."""
+
+    @abstractmethod
+    def fail(self, message: str) -> str: ...
+
+    def same(self, one: str, other: str) -> str:
+        return f"{one} IS NOT DISTINCT FROM {other}"
+
+

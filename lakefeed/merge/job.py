@@ -1,0 +1,172 @@
+"""One table's merge, from the checks to the record of how it went."""
+
+import logging
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.errors import Conflict, LakefeedError, NotReady, explained
+from lakefeed.lake.merged import Manifest, MergedTable, Version
+from lakefeed.lake.notes import Notes, Run
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.merge.duckdb_engine import merge_on_duckdb
+from lakefeed.merge.engine import Written
+from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.merge.publish import publish
+from lakefeed.merge.readiness import Readiness, has_history, require_whole
+
+_log = logging.getLogger(__name__)
+_ATTEMPTS = 3
+
+
+class AlreadyPassed(LakefeedError):
+    pass
+
+
+@dataclass
+class Outcome:
+    runs: list[Run]  # one for each day that was caught up on
+    error: LakefeedError | None = None
+
+
+@dataclass
+class Merger:
+    config: Config
+    store: Store
+    readiness: Readiness
+    engine: str | None = None
+    dry_run: bool = False
+
+    def merge(self, table: Table, day: date | None) -> Outcome:
+        """Never raises: one table's failure must not keep the others from merging."""
+        outcome, notes = Outcome([]), Notes(self.store, table.name)
+        run = self._new_run(table, day)
+        try:
+            for due in self._days(table, day):
+                run = self._new_run(table, due)
+                self._retrying(table, run)
+                self._finish(run, outcome, notes)
+        except Exception as error:
+            _log.debug("merge failed", exc_info=True)
+            outcome.error = explained(error)
+            run.state, run.message = "waiting" if isinstance(error, NotReady) else "failed", str(outcome.error)
+            self._finish(run, outcome, None if isinstance(error, AlreadyPassed) else notes)
+        return outcome
+
+    def _new_run(self, table: Table, day: date | None) -> Run:
+        cutoff_ms = clock.end_of(day, self.config.timezone) if day else None
+        return Run(table.name, "failed", day, cutoff_ms, clock.now_ms(), engine=self.engine or table.engine)
+
+    def _finish(self, run: Run, outcome: Outcome, notes: Notes | None) -> None:
+        run.finished_ms = clock.now_ms()
+        outcome.runs.append(run)
+        try:
+            if notes and not self.dry_run:
+                notes.record_run(run)
+        except OSError as error:
+            _log.warning("the run was not recorded: %s", explained(error), extra={"table": run.table})
+
+    def _days(self, table: Table, day: date | None) -> list[date | None]:
+        """The day, after those that were missed."""
+        if day is None:
+            return [None]
+        merged, raw, zone = MergedTable(self.store, table.name), RawTable(self.store, table.name), self.config.timezone
+        require_whole(table, raw.state)
+        if self._passed(merged, raw, day):
+            raise AlreadyPassed(
+                f"{table.name} already holds changes from after {day}.",
+                f"Merge a later day, or go back with `lakefeed rollback --table {table.name} --to DAY`.",
+            )
+        self.readiness.require_day(table, raw, day)
+        last = merged.state.last_day if merged.state and merged.state.generation == raw.state.generation else None
+        missed = [last + timedelta(days) for days in range(1, (day - last).days)] if last and not self.dry_run else []
+        wanted = (d for d in missed if has_history(table, raw.state, clock.end_of(d, zone)) and not self._passed(merged, raw, d))
+        return [*wanted, day]
+
+    def _passed(self, merged: MergedTable, raw: RawTable, day: date) -> bool:
+        state = merged.state
+        if state is None or state.generation != raw.state.generation:
+            return False
+        return day < (state.last_day or day) or merged.manifest(state.current).source_ms >= clock.end_of(day, self.config.timezone)
+
+    def _retrying(self, table: Table, run: Run) -> None:
+        for attempt in range(1, _ATTEMPTS + 1):
+            try:
+                return self._attempt(table, run)
+            except Conflict:
+                if attempt == _ATTEMPTS:
+                    raise
+        return None
+
+    def _attempt(self, table: Table, run: Run) -> None:
+        merged = MergedTable(self.store, table.name)
+        raw = RawTable(self.store, table.name)
+        run.offsets, run.dead_letters = raw.state.offsets, raw.state.dead_letters
+        require_whole(table, raw.state)
+        if run.day and self._passed(merged, raw, run.day):
+            raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
+        current = merged.state.current if merged.state and merged.state.generation == raw.state.generation else None
+        previous = merged.manifest(current) if current else None
+        resnapshots = self.readiness.resnapshots(table, raw, previous, run.cutoff_ms)
+        plan = make_plan(table, raw, merged, run.cutoff_ms, resnapshots)
+        if plan is None:
+            run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
+            return
+        run.changes = plan.column_changes()
+        if current and previous and not plan.pending and not plan.rewrites_base:
+            folder, manifest = current.folder, previous
+            run.state = "unchanged" if run.day in (None, current.day) else "succeeded"
+        else:
+            folder = merged.new_folder()
+            manifest = self._build(plan, raw, merged, folder, run)
+            run.state = "succeeded"
+        run.rows = manifest.rows
+        if self.dry_run:
+            if not current or folder != current.folder:
+                self.store.delete_folder(merged.path(folder))
+            run.message = "Dry run: nothing was published."
+            return
+        if run.state == "succeeded":
+            version = Version(folder, plan.cursor, clock.now_ms(), run.day)
+            try:
+                publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))
+            except Conflict:
+                if not (merged.state and folder in merged.state.folders | merged.state.retired.keys()):
+                    self.store.delete_folder(merged.path(folder))
+                raise
+        if run.day:
+            self.readiness.forget_before(table, run.day)
+
+    def _build(self, plan: Plan, raw: RawTable, merged: MergedTable, folder: str, run: Run) -> Manifest:
+        try:
+            written = self._run_engine(run.engine, plan, raw, merged, folder)
+            manifest = _manifest(plan, written)
+            merged.write_manifest(folder, manifest)
+        except BaseException:
+            self.store.delete_folder(merged.path(folder))
+            raise
+        run.inserted, run.updated = written.inserted, written.updated
+        run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - manifest.rows
+        return manifest
+
+    def _run_engine(self, engine: str, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> Written:
+        return merge_on_duckdb(self.config, plan, raw, merged, folder)
+
+
+def _manifest(plan: Plan, written: Written) -> Manifest:
+    newest = max((file.last_ms for file in plan.pending), default=0)
+    if plan.cursor.cutoff_ms is not None:
+        newest = min(newest, plan.cursor.cutoff_ms - 1)
+    return Manifest(
+        plan.columns,
+        [plan.fields[at].name for at in plan.key],
+        written.files,
+        written.clustered,
+        max(newest, plan.previous.source_ms if plan.previous and plan.merged else 0),
+        {shard: floor.order for shard, floor in plan.floors.items()},
+        plan.through,
+        plan.renames,
+        plan.resnapshots,
+    )

@@ -1,0 +1,171 @@
+"""The layouts that a shard's rows have had, in order, with every column under its latest name."""
+
+from dataclasses import dataclass, field
+
+from lakefeed.config import Table
+from lakefeed.debezium.readings import read_as
+from lakefeed.debezium.schemas import Schema, unescape
+from lakefeed.debezium.types import Column
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import Floor, Span
+from lakefeed.merge.declarations import Declarations, Statement, propagated
+
+Renames = dict[str, str]
+
+
+@dataclass
+class Layout:
+    """Rows of one schema under one declaration. With no `schema_id`, a schema change that no row has shown yet."""
+
+    shard: str
+    schema_id: str | None
+    first: bytes
+    last: bytes
+    columns: dict[str, Column]  # by published name; each column's own name is that of its JSON field
+    source_names: dict[str, str]  # by published name
+    key: list[str]
+    low: bytes | None = None  # the orders that it is for, where the schema has several declarations
+    high: bytes | None = None
+    key_only: bool = False
+    loaded: bool = False
+    absent: set[str] = field(default_factory=set)  # columns that an export lacked
+
+
+class Namer:
+    """Applies the renames that came after some point: the source's own, and then those of the config."""
+
+    def __init__(self, table: Table, statements: dict[str, list[Statement]]) -> None:
+        self._config = table.renames
+        self._steps = {shard: [item for item in own if item.renames] for shard, own in statements.items()}
+
+    def step_ids(self) -> list[str]:
+        """A rename counts once, however many shards make it."""
+        return list(self._numbered())
+
+    def since(self, shard: str, order: bytes) -> list[Renames]:
+        own = _number(self._steps[shard])
+        elsewhere = [renames for id, renames in self._numbered().items() if id not in own]
+        return [item.renames for item in self._steps[shard] if item.order > order] + elsewhere
+
+    def unapplied(self, applied: list[str]) -> list[Renames]:
+        return [renames for id, renames in self._numbered().items() if id not in applied]
+
+    def name(self, names: list[str], steps: list[Renames]) -> dict[str, tuple[str, str]]:
+        """For each name, the source's name for it now, and the name that is published."""
+        current = names
+        for renames in steps:
+            current = _renamed(current, renames)
+        published = current
+        for _ in self._config:  # a to b, and later b to c
+            published = _renamed(published, {old: new for old, new in self._config.items() if new})
+        return dict(zip(names, zip(current, published, strict=True), strict=True))
+
+    def _numbered(self) -> dict[str, Renames]:
+        return {id: renames for steps in self._steps.values() for id, renames in _number(steps).items()}
+
+
+def _number(steps: list[Statement]) -> dict[str, Renames]:
+    texts = [repr(sorted(step.renames.items())) for step in steps]
+    return {f"{text}#{texts[:at].count(text)}": steps[at].renames for at, text in enumerate(texts)}
+
+
+def _renamed(names: list[str], renames: Renames) -> list[str]:
+    # MySQL ignores the case of column names. A name that is taken again is another column.
+    folded = {old.lower(): new for old, new in renames.items()}
+    staying = {name for name in names if name.lower() not in folded}
+    return [new if (new := folded.get(name.lower(), name)) not in staying else name for name in names]
+
+
+def layouts_of(
+    table: Table,
+    raw: RawTable,
+    shard_name: str,
+    declarations: Declarations,
+    namer: Namer,
+    floor: Floor | None,
+    cutoff_ms: int | None,
+) -> list[Layout]:
+    shard, statements = raw.state.shards[shard_name], declarations.statements(shard_name)
+    declaring = [statement for statement in statements if statement.columns]
+    spans = {id: span for id, span in shard.schemas.items() if cutoff_ms is None or span.first_ms < cutoff_ms}
+    layouts: list[Layout] = []
+    for id, span in spans.items():
+        schema = raw.schema(id)
+        inner = [] if schema.loaded else [item.order for item in declaring if span.first < item.order <= span.last]
+        for low, high in zip([None, *inner], [*inner, None], strict=True):
+            part = Span(low or span.first, span.last if high is None else _just_below(high), span.first_ms)
+            statement = next((item for item in reversed(declaring) if item.order <= part.first), None)
+            names = {name if schema.loaded else unescape(name, table.debezium) for name in schema.names}
+            if low and high and statement and not names <= statement.columns.keys():
+                continue  # in between, the rows had another schema
+            layout = _layout(table, shard_name, schema, part, statement, declarations, namer, shard.dialect)
+            layout.low, layout.high = low, high
+            if schema.loaded and floor and part.last == floor.order:
+                layout.first = layout.last = max(part.last, floor.covers)
+            layouts.append(layout)
+    rows = sorted((layout for layout in layouts if not layout.key_only), key=lambda layout: layout.last)
+    if rows and (later := _after_last_row(rows[-1], declaring, namer)):
+        layouts.append(later)
+        rows.append(later)
+    cut = max(floor.order, floor.covers) if floor else b""
+    return [layout for layout in layouts if layout.last >= cut or layout in rows[-1:]]
+
+
+def _just_below(order: bytes) -> bytes:
+    return (int.from_bytes(order) - 1).to_bytes(len(order))
+
+
+def _layout(
+    table: Table,
+    shard: str,
+    schema: Schema,
+    span: Span,
+    statement: Statement | None,
+    declarations: Declarations,
+    namer: Namer,
+    dialect: str | None,
+) -> Layout:
+    sent, source_types = {column.name: column for column in schema.columns}, dict(schema.source_types)
+    fields = list(sent if schema.loaded else schema.names)
+    own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
+    names = namer.name(list(own_name.values()), namer.since(shard, span.last))
+    columns, source_names = {}, {}
+    for name in fields:
+        source_name, published = names[own_name[name]]
+        source_names[published] = source_name
+        if schema.loaded:
+            columns[published] = sent[name]
+            continue
+        declared = propagated(name, dialect, source_types[name]) if name in source_types and dialect else None
+        declared = declared or (statement.columns.get(own_name[name]) if statement else None)
+        if declared is None and name not in source_types:
+            declared = declarations.column(own_name[name], source_name, published)
+        known = dialect or (declarations.dialect() if not sent else "")
+        columns[published] = read_as(name, sent.get(name), declared, known, table.debezium)
+    key = [names[own_name[name]][1] for name in schema.key]
+    absent = {published for published, column in columns.items() if column.name not in schema.names}
+    return Layout(
+        shard, schema.id, span.first, span.last, columns, source_names, key, None, None, schema.key_only, schema.loaded, absent
+    )
+
+
+def _after_last_row(last: Layout, statements: list[Statement], namer: Namer) -> Layout | None:
+    """Only the differences are taken, since the connector may leave some of the table's columns out."""
+    earlier = [statement for statement in statements if statement.order <= last.last]
+    if not earlier or earlier[-1] is statements[-1]:
+        return None
+    before, after = (declared_as_published(last.shard, statement, namer) for statement in (earlier[-1], statements[-1]))
+    columns = {name: column for name, column in last.columns.items() if name in after or name not in before}
+    source_names = dict(last.source_names)
+    for name, (source_name, column) in after.items():
+        was = before[name][1] if name in before else None
+        if was is None or (name in columns and (was.type, was.digits) != (column.type, column.digits)):
+            columns[name], source_names[name] = column, source_name
+    if columns.keys() == after.keys():
+        columns = {name: columns[name] for name in after}
+    return Layout(last.shard, None, statements[-1].order, statements[-1].order, columns, source_names, last.key)
+
+
+def declared_as_published(shard: str, statement: Statement, namer: Namer) -> dict[str, tuple[str, Column]]:
+    names = namer.name(list(statement.columns), namer.since(shard, statement.order))
+    return {published: (source, statement.columns[name]) for name, (source, published) in names.items()}

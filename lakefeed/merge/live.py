@@ -1,0 +1,95 @@
+"""The live table: the merged rows with the raw changes on top, in DuckDB."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+
+from lakefeed import sql
+from lakefeed.config import Config, Table
+from lakefeed.debezium.types import Type
+from lakefeed.lake.merged import MergedTable
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.merge.duckdb_dialect import DuckDB, add_functions
+from lakefeed.merge.engine import value_error
+from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.merge.state import LOST_VALUE, StateQuery
+
+
+def open_duckdb(config: Config, store: Store) -> duckdb.DuckDBPyConnection:
+    # The rest of the limit is for Python and the Parquet writer.
+    connection = sql.connect(config.merge.memory * 6 // 10, temp_dir=config.merge.temp_dir)
+    store.attach(connection)
+    add_functions(connection)
+    return connection
+
+
+@contextmanager
+def explaining(table: str) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException) as error:
+        raise value_error(table, str(error)) from None
+    except OSError as error:  # as which Arrow reports a failure in the middle of a stream
+        if LOST_VALUE in str(error) or "Conversion Error" in str(error):
+            raise value_error(table, str(error)) from None
+        raise
+
+
+def raw_rows(plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> str:
+    if not plan.remembered:
+        return raw.scan(connection, plan.pending)
+    # Their rows are all merged, whatever `stamp` says.
+    remembered = f"SELECT * REPLACE (0::BIGINT AS stamp) FROM {raw.scan(connection, plan.remembered)}"
+    return f"(SELECT * FROM {raw.scan(connection, plan.pending)} UNION ALL {remembered})"
+
+
+def with_zone(value: str, type: Type) -> str:
+    return f"CAST({value} AS TIMESTAMPTZ{'[]' * bool(type.item)})" if type.element.kind == "instant" else value
+
+
+class LiveTable:
+    """The table as of the moment it is opened. Its SQL has the published columns, `_shard`, `_ts_ms` and `_order`."""
+
+    def __init__(self, store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> None:
+        """`connection` comes from `open_duckdb`. `plan` is None while the table has neither events nor a snapshot."""
+        self._connection = connection
+        self.merged = MergedTable(store, table.name)
+        self.raw = RawTable(store, table.name)
+        self.plan = make_plan(table, self.raw, self.merged)
+
+    def rows(self) -> str:
+        query, base = self._parts()
+        return query.published(self._current(query, base), lambda value, field: with_zone(value, field.type))
+
+    def changed_since(self, stamp: int) -> str:
+        """The present state of each key that raw has a row of from after `stamp`, with `_deleted`.
+
+        Only the key of a deleted row is set. Rows that a floor removed are not among them, and neither are
+        changes that have expired from raw.
+        """
+        query, base = self._parts()
+        files = [file for file in self.raw.files() if file.stamp > stamp]
+        changes = query.changes(self.raw.scan(self._connection, files), f"(stamp IS NULL OR stamp > {stamp})")
+        key = ", ".join(dict.fromkeys([*query.key, "_shard"]))
+        touched = f"(SELECT {key}, max(_ts_ms) AS _ts_ms, max(_order) AS _order FROM ({changes}) GROUP BY ALL)"
+        values = [f"{'touched' if name in query.key else 'live'}.{name}" for name in query.values]
+        named = (f"{with_zone(v, f.type)} AS {sql.identifier(f.name)}" for v, f in zip(values, query.plan.fields, strict=True))
+        return f"""
+            SELECT {", ".join(named)}, touched._shard, coalesce(live._ts_ms, touched._ts_ms) AS _ts_ms,
+                coalesce(live._order, touched._order) AS _order, live._order IS NULL AS _deleted
+            FROM {touched} AS touched LEFT JOIN {self._current(query, base)} AS live ON {query.same_key("touched", "live")}
+        """
+
+    def _parts(self) -> tuple[StateQuery, str]:
+        assert self.plan
+        query, paths = StateQuery(self.plan, DuckDB()), self.plan.base.paths if self.plan.base else []
+        return query, f"({query.base(self.merged.store.scan(paths) if paths else None)})"
+
+    def _current(self, query: StateQuery, base: str) -> str:
+        if not query.plan.pending:
+            return base
+        changes = query.changes(raw_rows(query.plan, self.raw, self._connection), query.unmerged())
+        winners = query.winners(f"({changes})", base)
+        return f"({query.current(base, f'({winners})')})"

@@ -1,0 +1,160 @@
+"""What makes up a table's current state: which files, read how, into which columns."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from lakefeed.config import Table
+from lakefeed.debezium.placeholders import Placeholder
+from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import Cursor, Manifest, MergedTable, StoredColumn, Version
+from lakefeed.lake.raw import RawFile, RawTable
+from lakefeed.lake.raw_state import Floor
+from lakefeed.merge.declarations import Declarations, Statement
+from lakefeed.merge.evolution import Evolution, Field
+from lakefeed.merge.layouts import Layout, Namer, layouts_of
+
+
+@dataclass
+class Base:
+    """The merged version that the changes go on top of."""
+
+    version: Version
+    manifest: Manifest
+    columns: dict[str, StoredColumn]  # by the name that each has now
+    paths: list[str]
+
+
+@dataclass
+class Plan:
+    table: str
+    fields: list[Field]
+    key: list[int]  # indexes into `fields`
+    layouts: list[Layout]
+    shards: list[str]
+    floors: dict[str, Floor]
+    base: Base | None
+    cursor: Cursor  # what the result will hold
+    merged: Cursor | None  # what the base holds
+    pending: list[RawFile]  # the files with rows that the base does not hold
+    remembered: list[RawFile]  # merged files that may hold a change newer than a pending one
+    earliest: bytes  # no pending row has a lower order
+    placeholder: Placeholder | None  # set if rows may be partial images
+    renames: list[str] = field(default_factory=list)
+    resnapshots: dict[str, bytes] = field(default_factory=dict)
+    through: dict[str, bytes] = field(default_factory=dict)
+    previous: Manifest | None = None  # the published version's, even if none of its rows is left
+
+    @property
+    def files(self) -> list[RawFile]:
+        return self.pending + self.remembered
+
+    @property
+    def columns(self) -> list[StoredColumn]:
+        return [StoredColumn(item.name, item.type, item.source_name, item.reborn) for item in self.fields]
+
+    @property
+    def new_floors(self) -> dict[str, bytes]:
+        applied = self.base.manifest.floors if self.base else {}
+        return {shard: floor.order for shard, floor in self.floors.items() if floor.order > applied.get(shard, b"")}
+
+    @property
+    def rewrites_base(self) -> bool:
+        return self.base is None or bool(self.new_floors) or self.columns != self.base.manifest.columns
+
+    def column_changes(self) -> list[str]:
+        if self.previous is None:
+            return [f"add {item.name} {item.type}" for item in self.fields]
+        stored = self.base.columns if self.base else {column.name: column for column in self.previous.columns}
+        now = {item.name: item for item in self.fields}
+        changes = [f"drop {column.name}" for name, column in stored.items() if name not in now]
+        for name, item in now.items():
+            if name not in stored:
+                changes.append(f"add {name} {item.type}")
+                continue
+            changes += [f"rename {stored[name].name} to {name}"] * (stored[name].name != name)
+            changes += [f"change {name} from {stored[name].type} to {item.type}"] * (stored[name].type != item.type)
+        return changes
+
+
+def make_plan(
+    table: Table,
+    raw: RawTable,
+    merged: MergedTable,
+    cutoff_ms: int | None = None,
+    resnapshots: dict[str, Floor] | None = None,
+) -> Plan | None:
+    """None if the table has neither events nor a snapshot. Open `merged` before `raw`, which must be no older."""
+    state = raw.state
+    if len(state.shards) > 1 and any(shard.guessed for shard in state.shards.values()):
+        raise TableStopped(
+            f"{table.name} has several shards, and a snapshot that names none.",
+            f"Load each with `lakefeed snapshot {table.name} --shard NAME`; they are {', '.join(state.shards)}.",
+        )
+    previous = merged.manifest(merged.state.current) if merged.state else None
+    version = merged.state.current if merged.state and merged.state.generation == state.generation else None
+    manifest = previous if version else None
+    accepted = manifest.resnapshots if manifest else {}
+    accepted = accepted | {shard: floor.order for shard, floor in (resnapshots or {}).items()}
+
+    declarations = Declarations(table, raw, cutoff_ms)
+    statements = {name: declarations.statements(name) for name in state.shards}
+    namer = Namer(table, statements)
+    floors: dict[str, Floor] = {}
+    layouts: list[Layout] = []
+    for name, shard in state.shards.items():
+        own = [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms]
+        own += _emptying(statements[name]) + ([Floor(accepted[name], 0)] if name in accepted else [])
+        if own:
+            floors[name] = max(own, key=lambda floor: max(floor.order, floor.covers))
+        layouts += layouts_of(table, raw, name, declarations, namer, floors.get(name), cutoff_ms)
+    if all(layout.key_only for layout in layouts):
+        return None
+    evolution = Evolution(table, layouts, declarations, namer)
+    fields = evolution.fields()
+    key = [[item.name for item in fields].index(name) for name in evolution.key()]
+
+    base = None
+    if version and manifest and not _all_gone(manifest, floors):
+        names = namer.name([column.source_name for column in manifest.columns], namer.unapplied(manifest.renames))
+        stored = {names[column.source_name][1]: column for column in manifest.columns}
+        base = Base(version, manifest, stored, [merged.path(version.folder, file.name) for file in manifest.files])
+        for item in fields:
+            if item.name in stored and stored[item.name].reborn == item.reborn:
+                item.type = evolution.stored_type(item, stored[item.name].type)
+
+    held = version.cursor if version else None
+    files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
+    pending = [file for file in files if not (held and held.holds(file))]
+    earliest = min((raw.order_range(file)[0] for file in pending), default=b"") if held else b""
+    remembered = [f for f in files if pending and held and held.holds(f) and raw.order_range(f)[1] > earliest]
+    through = {name: max(span.last for span in shard.schemas.values()) for name, shard in state.shards.items() if shard.schemas}
+    return Plan(
+        table.name,
+        fields,
+        key,
+        layouts,
+        list(state.shards),
+        floors,
+        base,
+        Cursor(state.stamp, cutoff_ms),
+        held,
+        pending,
+        remembered,
+        earliest,
+        Placeholder(table.debezium) if state.partial else None,
+        namer.step_ids(),
+        accepted,
+        through,
+        previous,
+    )
+
+
+def _emptying(statements: list[Statement]) -> list[Floor]:
+    """A DROP alone may be the first half of a swap, so only one followed by CREATE empties the table."""
+    truncates = [item for item in statements if item.action == "truncate"]
+    made_again = [new for old, new in pairwise(statements) if (old.action, new.action) == ("drop", "create")]
+    return [Floor(item.order, item.source_ms) for item in truncates + made_again]
+
+
+def _all_gone(manifest: Manifest, floors: dict[str, Floor]) -> bool:
+    return all(shard in floors and floors[shard].order > last for shard, last in manifest.through.items())

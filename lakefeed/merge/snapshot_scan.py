@@ -1,0 +1,142 @@
+"""Loads tables' history by scanning their sources, within a limit of connections and rows for each server."""
+
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError, UsageError, explained
+from lakefeed.lake.raw import Change, RawTable
+from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.lake.store import Store
+from lakefeed.merge.readiness import history_since
+from lakefeed.merge.shard_scan import ScanOptions, ShardScan
+from lakefeed.merge.source_shards import sources_by_shard, streamed_schemas
+from lakefeed.sources import Source
+from lakefeed.sources.throttle import Throttle
+
+_log = logging.getLogger(__name__)
+_MOST_READERS = 8  # over all servers, since each holds some 200 MB
+
+
+@dataclass
+class TableScan:
+    table: Table
+    shards: list[ShardScan] = field(default_factory=list)
+    error: LakefeedError | None = None  # before any shard was begun
+
+    @property
+    def rows(self) -> int:
+        return sum(shard.rows for shard in self.shards)
+
+    @property
+    def expected_rows(self) -> int:
+        return sum(shard.rows if shard.finished else max(shard.rows, shard.expected_rows) for shard in self.shards)
+
+    @property
+    def errors(self) -> list[LakefeedError]:
+        return [error for error in (self.error, *(shard.error for shard in self.shards)) if error]
+
+
+def scan_tables(
+    config: Config,
+    tables: Sequence[Table],
+    options: ScanOptions,
+    shard: str | None = None,
+    missing: bool = False,
+    progress: Callable[[list[TableScan]], None] = lambda _: None,
+) -> list[TableScan]:
+    """With `missing`, only the shards that have no history. A table that fails does not stop the others."""
+    store = Store(config.lake)
+    scans = [_prepare(config, store, table, options, shard, missing) for table in tables]
+    by_server: dict[str, list[ShardScan]] = {}
+    for scan in scans:
+        for part in scan.shards:
+            by_server.setdefault(part.source.address.server, []).append(part)
+    stop, readers = threading.Event(), threading.Semaphore(max(_MOST_READERS, options.connections))
+
+    def work(part: ShardScan, throttle: Throttle) -> None:
+        with readers:
+            part.work(throttle, stop)
+
+    with ExitStack() as pools:
+        tasks: list[Future[None]] = []
+        try:
+            for parts in by_server.values():
+                pool, throttle = pools.enter_context(ThreadPoolExecutor(options.connections)), Throttle(options.rate)
+                # Every shard gets one reader before any gets a second.
+                tasks += [pool.submit(work, part, throttle) for part in parts * options.connections]
+            while wait(tasks, timeout=0.25).not_done:
+                progress(scans)
+        finally:
+            stop.set()
+    progress(scans)
+    for scan in scans:
+        for part in () if scan.errors else scan.shards:
+            part.forget()
+    return scans
+
+
+def _prepare(
+    config: Config, store: Store, table: Table, options: ScanOptions, only: str | None, missing: bool
+) -> TableScan:
+    try:
+        raw = RawTable(store, table.name)
+        if (
+            missing
+            and raw.state.shards
+            and all(_has_history(raw.state, name) for name in raw.state.shards)
+            and not _sharded(table)
+        ):
+            return TableScan(table)
+        sources = sources_by_shard(table, raw, only)
+        sources = {name: source for name, source in sources.items() if not (missing and _has_history(raw.state, name))}
+        for source in sources.values():
+            _check(table, source)
+        _warn_of_unsent_columns(raw, sources)
+        shards = [ShardScan(config, store, table, name, source, options) for name, source in sources.items()]
+
+        def announce(state: RawState) -> Change | None:
+            """So that events join these shards, and no merge takes the table as whole before each is loaded."""
+            new = {name: Shard() for name in sources if name not in state.shards}
+            if any(f".{own}".endswith(f".{name}") for own in state.shards for name in new):
+                raise LakefeedError(f"The first events of {table.name} came just now.", "Run the command again.")
+            state.shards |= new
+            return Change() if new else None
+
+        raw.update(announce)
+        return TableScan(table, shards)
+    except Exception as error:
+        _log.debug("scan failed", exc_info=True)
+        return TableScan(table, error=explained(error))
+
+
+def _sharded(table: Table) -> bool:
+    return len(table.source) > 1 or any("*" in url for url in table.source)
+
+
+def _has_history(state: RawState, name: str) -> bool:
+    shard = state.shards.get(name)
+    if shard is None or history_since(state, shard) is None:
+        return False
+    return not any(shard.topic in (gap.topic, None) and shard.loaded_ms < gap.resume_ms for gap in state.gaps)
+
+
+def _check(table: Table, source: Source) -> None:
+    if not source.columns(table.primary_key or source.definition().key):
+        raise UsageError(f"{source.name} has no primary key.", f"Name unique columns in `primary_key` of {table.name}.")
+
+
+def _warn_of_unsent_columns(raw: RawTable, sources: dict[str, Source]) -> None:
+    sent = {name for schema in streamed_schemas(raw) for name in schema.names}
+    unsent = {column.name for source in sources.values() for column in source.definition().columns} - sent
+    if sent and unsent and "field.name.adjustment.mode" not in next(iter(sources.values())).table.debezium:
+        _log.warning(
+            "no event has carried %s. If the connector leaves that out on purpose, stop this scan and copy its "
+            "column.exclude.list to the table's `debezium` settings.",
+            ", ".join(sorted(unsent)),
+            extra={"table": raw.name},
+        )

@@ -1,0 +1,107 @@
+"""Pairs the tables of a `source` with the lake's shards, and places what is read from them in the order."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Literal
+
+from lakefeed.config import Table
+from lakefeed.debezium.order import Log
+from lakefeed.debezium.schemas import MICROSECONDS, Schema
+from lakefeed.errors import NotReady, UsageError
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.merge.load import Place, place_read, shard_named
+from lakefeed.sources import Position, Source, open_sources
+from lakefeed.sources.base import INTERVAL_MODE
+
+_VIA_ROOT = "publish.via.partition.root"
+
+
+def sources_by_shard(table: Table, raw: RawTable, only: str | None = None) -> dict[str, Source]:
+    """Each source has its definition, and no connection."""
+    found: dict[str, Source] = {}
+    for source in _captured(table, raw):
+        shard = shard_named(raw, table, source.name, source.index)
+        if other := found.get(shard):
+            raise UsageError(
+                f"{source.name} is both in {_where(other)} and in {_where(source)}, and nothing tells which shard each is.",
+                "List each one's URL in `source` and its topic in `topics`, in the same order.",
+            )
+        found[shard] = source
+    if only is not None:
+        chosen = [shard for shard, source in found.items() if f".{only}" in _endings(shard) | _endings(source.name)]
+        if len(chosen) != 1:
+            raise UsageError(
+                f"{only} names {len(chosen)} shards of {table.name}.", f"Give one of {', '.join(list(found)[:20])}."
+            )
+        found = {chosen[0]: found[chosen[0]]}
+    for source in found.values():
+        with closing(source):
+            _settle_intervals(source, raw)
+    return found
+
+
+def log_of(state: RawState, shard: str) -> Log:
+    return state.logs.get(state.shards.get(shard, Shard()).log, Log())
+
+
+def place_at(raw: RawTable, shard: str, kind: Literal["scan", "repair"], position: Position) -> Place:
+    candidates, newest = position.candidates, log_of(raw.state, shard).newest
+    # Both of a replica's logs may be called binlog. Its own is not the connector's if it ends below an event.
+    if position.own_log and len(candidates) > 1 and newest and candidates[-1].position < newest.position:
+        candidates = candidates[:-1]
+    if position.lag_ms is None and raw.state.open_gaps():
+        raise NotReady(
+            f"{raw.name} lost records, and its `source` is a replica that cannot tell whether it has them.",
+            "Start its replication, or point `source` at the primary.",
+        )
+    return place_read(raw, shard, kind, candidates, position.time_ms - (position.lag_ms or 0), position.replica)
+
+
+def streamed_schemas(raw: RawTable) -> list[Schema]:
+    schemas = (raw.schema(id) for id in {id for shard in raw.state.shards.values() for id in shard.schemas})
+    return [schema for schema in schemas if not schema.loaded and not schema.key_only]
+
+
+def _captured(table: Table, raw: RawTable) -> Iterator[Source]:
+    """The tables under the names that the connector gives them."""
+    known = {ending for shard in raw.state.shards.values() for ending in _endings(shard.source or "")}
+    for source in open_sources(table):
+        with closing(source):
+            source.definition()
+            parts = source.partitions()
+        via_root = table.debezium.get(_VIA_ROOT)
+        if not parts or via_root == "true" or f".{source.name}" in known:
+            yield source
+        elif via_root == "false" or any(f".{part.name}" in known for part in parts):
+            yield from parts
+        else:
+            raise _unknown_setting(table, f"{source.name} is partitioned", _VIA_ROOT, "false")
+
+
+def _settle_intervals(source: Source, raw: RawTable) -> None:
+    table = source.table
+    intervals = {column.name for column in source.definition().columns if column.declared == "interval"}
+    if intervals and INTERVAL_MODE not in table.debezium:
+        sent = [column for schema in streamed_schemas(raw) for column in schema.columns if column.name in intervals]
+        if not sent:
+            raise _unknown_setting(table, f"{source.name} has an interval column", INTERVAL_MODE, "numeric")
+        if any(column.declared == MICROSECONDS for column in sent):
+            source.table = table.model_copy(update={"debezium": table.debezium | {INTERVAL_MODE: "numeric"}})
+            source.definition(fresh=True)
+
+
+def _unknown_setting(table: Table, fact: str, setting: str, default: str) -> UsageError:
+    return UsageError(
+        f"{fact}, and no event has shown how the connector sends that.",
+        f"Copy its `{setting}` (by default {default}) to the `debezium` settings of {table.name}.",
+    )
+
+
+def _endings(name: str) -> set[str]:
+    parts = name.split(".")
+    return {"." + ".".join(parts[start:]) for start in range(len(parts))}
+
+
+def _where(source: Source) -> str:
+    return f"{source.address.server}/{source.address.database}"

@@ -1,0 +1,125 @@
+"""`lakefeed check`."""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import TypeVar
+
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError, explained
+from lakefeed.lake.store import Store
+from lakefeed.setup.connectors import Connector, connectors_of, list_connectors
+from lakefeed.setup.declarations import Declarations
+from lakefeed.setup.findings import Facts, Finding
+from lakefeed.setup.losses import losses, shows_nulls
+from lakefeed.setup.sampling import Sampler
+from lakefeed.setup.settings import connector_findings, table_findings
+from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.registry import SchemaRegistry
+
+T = TypeVar("T")
+
+
+def check(config: Config, tables: list[Table], records: int) -> list[Finding]:
+    findings: list[Finding] = []
+
+    def attempt(part: str, action: Callable[[], T], success: str) -> T | None:
+        try:
+            result = action()
+        except Exception as failure:  # one dead service must not hide the others' findings
+            error = explained(failure)
+            findings.append(Finding("failed", part, part, error.cause, error.fix or f"Check `{part}` in the config."))
+            return None
+        findings.append(Finding("ok", part, part, success))
+        return result
+
+    with ExitStack() as stack:
+
+        def connect_kafka() -> Sampler:
+            return Sampler(config, stack.enter_context(closing(Cluster(config.kafka))))
+
+        attempt("lake", partial(_try_lake, config), f"{config.lake} can be written and read.")
+        sampler = attempt("kafka", connect_kafka, "The broker answers.")
+        if config.schema_registry:
+            attempt("schema_registry", partial(SchemaRegistry(config.schema_registry).schema, 1), "It answers.")
+        if config.metastore:
+            attempt("metastore", partial(_try_metastore, config.metastore), "It answers.")
+        connectors = None
+        if config.connect:
+            connectors = attempt("connect", partial(list_connectors, config.connect.url), "It answers.")
+        findings += _check_tables(tables, sampler, connectors, records)
+    if not config.connect:
+        cause = "The connectors' settings were not seen, and skipped truncates and deletes show nowhere else."
+        findings.append(Finding("warning", "no-connect", "connect", cause, "Set `connect.url` to Kafka Connect's."))
+    return list(dict.fromkeys(findings))
+
+
+def _try_lake(config: Config) -> None:
+    store, name = Store(config.lake), f".check-{uuid.uuid4().hex}"
+    with store.create(name) as file:
+        file.write(b"check")
+    try:
+        store.read(name)
+        store.list("", recursive=False)
+    finally:
+        store.delete([name])
+
+
+def _try_metastore(url: str) -> None:
+    raise NotImplementedError
+
+
+def _check_tables(
+    tables: list[Table], sampler: Sampler | None, connectors: list[Connector] | None, records: int
+) -> list[Finding]:
+    declarations = Declarations(sampler)
+    findings: list[tuple[frozenset[str], Finding]] = []
+    keeps_nulls: dict[str, bool] = defaultdict(bool)
+    for table in tables:
+        try:
+            facts = _sampled(table, sampler, connectors or [], records)
+        except LakefeedError as error:
+            findings.append((frozenset(), Finding("failed", "kafka", table.name, error.cause, error.fix)))
+            continue
+        own = [*_reach(facts, sampler, connectors), *declarations.add_to(facts), *table_findings(facts), *losses(facts)]
+        own += [finding for connector in facts.connectors for finding in connector_findings(connector)]
+        # One converter serves all of a connector's tables, so a null seen in one speaks for the others.
+        names = frozenset(origin.connector or origin.topic for sample in facts.samples for origin in sample.origins)
+        keeps_nulls |= dict.fromkeys(names if shows_nulls(facts) else (), True)
+        if all(finding.level == "ok" for finding in own):
+            own.append(facts.found("ok", "table", "Nothing found.", ""))
+        findings += [(names, finding) for finding in own]
+    return [
+        finding
+        for names, finding in findings
+        if not (finding.code == "default-for-null" and finding.level == "loss" and any(map(keeps_nulls.get, names)))
+    ]
+
+
+def _sampled(table: Table, sampler: Sampler | None, connectors: list[Connector], records: int) -> Facts:
+    samples = []
+    if sampler:
+        topics = [topic for topic in sorted(sampler.topics) if table.reads(topic)]
+        samples = list(sampler.samples(dict.fromkeys(topics, table), records // max(len(topics), 1)))
+    origins = [origin for sample in samples for origin in sample.origins]
+    names = {origin.connector for origin in origins if origin.connector}
+    owners = connectors_of(connectors, names, [*table.topics, *(sample.topic for sample in samples)])
+    classes = " ".join(owner.settings.get("connector.class", "") for owner in owners).lower()
+    by_class = "postgres" if "postgres" in classes else "mysql" if "mysql" in classes or "mariadb" in classes else None
+    return Facts(table, samples, owners, next((origin.dialect for origin in origins if origin.dialect), by_class))
+
+
+def _reach(facts: Facts, sampler: Sampler | None, connectors: list[Connector] | None) -> Iterator[Finding]:
+    for sample in facts.samples:
+        if sample.error:
+            yield facts.found("failed", "schema_registry", sample.error.cause, sample.error.fix)
+    for topic in facts.table.topics if sampler else ():
+        only = facts.table.model_copy(update={"topics": [topic]})
+        if not any(only.reads(sample.topic) for sample in facts.samples):
+            fix = "Check the name. Debezium creates a topic with its table's first row."
+            yield facts.found("warning", "no-topic", f"The broker has no topic {topic}.", fix)
+    if connectors is not None and facts.samples and not facts.connectors:
+        cause = "No connector of this Kafka Connect cluster writes its topics."
+        yield facts.found("warning", "no-connect", cause, "Check `connect.url`, and that the connector still exists.")

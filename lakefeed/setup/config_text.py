@@ -1,0 +1,84 @@
+"""Writes lakefeed.yaml, and adds to one as text, so that its comments and layout stay."""
+
+import re
+from typing import Any
+
+import yaml
+
+from lakefeed.errors import UsageError
+
+_PLAIN = re.compile(r"(?!(null|Null|NULL)$)(\w|\.?/)[\w./$@:{}-]*(?<!:)")
+
+
+def scalar(text: str, in_flow: bool = False) -> str:
+    if _PLAIN.fullmatch(text) and not (in_flow and re.search("[{}]", text)):
+        return text
+    style = "'" if text.isprintable() else '"'
+    return yaml.safe_dump(text, default_style=style, allow_unicode=True, width=1 << 30).strip()
+
+
+def flow(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{scalar(key, True)}: {flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(flow, value)) + "]"
+    return "null" if value is None else scalar(value, True)
+
+
+def block(settings: dict[str, Any], indent: str = "") -> str:
+    lines = []
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            lines.append(f"{indent}{scalar(key)}:\n{block(value, indent + '  ')}")
+        else:
+            lines.append(f"{indent}{scalar(key)}: {scalar(value) if isinstance(value, str) else flow(value)}\n")
+    return "".join(lines)
+
+
+def entry(name: str, settings: dict[str, Any]) -> str:
+    """A table on one line."""
+    return f"{scalar(name)}: {flow(settings)}" if settings else f"{scalar(name)}:"
+
+
+def commented_out(text: str) -> set[str]:
+    return set(re.findall(r"(?m)^\s*#\s*['\"]?([\w.$-]+)['\"]?:(?=\s|$)", text))
+
+
+def with_sections(text: str, sections: dict[str, Any]) -> str:
+    """Puts top-level settings before `tables`."""
+    if not sections:
+        return text
+    key, _ = _tables(text)
+    at = key.start_mark.index - key.start_mark.column
+    return text[:at] + block(sections, " " * key.start_mark.column) + text[at:]
+
+
+def with_tables(text: str, entries: list[str]) -> str:
+    if not entries:
+        return text
+    key, tables = _tables(text)
+    indent = " " * (key.start_mark.column + 2)
+    if isinstance(tables, yaml.MappingNode) and tables.value and tables.flow_style:
+        at = text.index("{", tables.start_mark.index) + 1
+        lines = (line if line.startswith("#") else f"{line} ," for line in entries)
+        return text[:at] + "".join(f"\n{indent}{line}" for line in lines) + f"\n{indent}" + text[at:]
+    if isinstance(tables, yaml.MappingNode) and tables.value:
+        indent = " " * tables.value[0][0].start_mark.column
+        # The mapping ends where the next key starts, and the comments just above belong to that key.
+        lines_before = text[: tables.end_mark.index].split("\n")
+        while not lines_before[-1].strip() or lines_before[-1].startswith("#"):
+            lines_before.pop()
+        at = len("\n".join(lines_before))
+    else:
+        text = text[: tables.start_mark.index] + text[tables.end_mark.index :]  # {} or null
+        at = (text + "\n").index("\n", key.end_mark.index)
+    return text[:at] + "".join(f"\n{indent}{line}" for line in entries) + (text[at:] or "\n")
+
+
+def _tables(text: str) -> tuple[yaml.Node, yaml.Node]:
+    root = yaml.compose(text, yaml.SafeLoader)
+    if isinstance(root, yaml.MappingNode) and not root.flow_style:
+        for key, value in root.value:
+            if key.value == "tables":
+                return key, value
+    raise UsageError("The config has no `tables:` line that init can add to.", "Write it in YAML's block style.")

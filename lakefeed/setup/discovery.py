@@ -1,0 +1,126 @@
+"""Which of a broker's topics are Debezium's, and which tables they make."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from lakefeed.debezium.envelopes import NO_KEY
+from lakefeed.setup.connectors import Connector, connectors_of
+from lakefeed.setup.sampling import Sample, Sampler
+
+_RECORDS = 32
+_HEARTBEATS = "__debezium-heartbeat."
+_NUMBER = re.compile(r"(?<=[^\d.])\d+(?=\.|$)")
+
+
+@dataclass
+class Found:
+    name: str
+    topic: str  # or a pattern
+    members: list[str]  # the topics that it stands for
+    place: tuple[str, str]  # database or schema, and table; * stands for a shard's number
+    keyless: bool = False
+    schemaless: bool = False
+    dialect: str | None = None
+    debezium: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Discovery:
+    tables: list[Found]
+    skipped: dict[str, str]  # topic, and why
+
+
+def discover(
+    sampler: Sampler, topics: Sequence[str], connectors: Sequence[Connector], asked_for: bool, shards: bool
+) -> Discovery:
+    """With `asked_for` the user has named the topics, so even one that shows no sign of Debezium is taken."""
+    samples = []
+    for sample in sampler.samples(dict.fromkeys(topics), _RECORDS):
+        sample.rows.clear()
+        samples.append(sample)
+    prefixes = {origin.connector for sample in samples for origin in sample.origins if origin.connector}
+    prefixes |= {topic.removeprefix(_HEARTBEATS) for topic in sampler.topics if topic.startswith(_HEARTBEATS)}
+    prefixes |= {connector.prefix for connector in connectors}
+    taken, skipped = [], {}
+    for sample in samples:
+        fits_prefix = sample.topic.rsplit(".", 2)[0] in prefixes and sample.topic.count(".") >= 2
+        if sample.topic in prefixes or sample.topic.removesuffix(".transaction") in prefixes:
+            continue
+        if sample.error:
+            skipped[sample.topic] = str(sample.error).replace("Set `schema_registry.url`", "Add --schema-registry")
+        elif any(not origin.flattened or origin.name for origin in sample.origins) or NO_KEY in sample.unusable:
+            taken.append(sample)
+        elif sample.origins or not sample.unusable:
+            # Flattened rows look like any other JSON, and an empty topic like any other.
+            if fits_prefix or asked_for or (sample.schemas and sample.topic.count(".") == 2):
+                taken.append(sample)
+            else:
+                skipped[sample.topic] = "It shows no sign of Debezium. If it is a table's, name it with --topics."
+        elif fits_prefix or asked_for:
+            skipped[sample.topic] = f"Its records are of no use: {sample.unusable.most_common(1)[0][0]}."
+    groups = _shard_groups(taken, sampler.topics) if shards else [[sample] for sample in taken]
+    return Discovery([_found(group, connectors) for group in groups], skipped)
+
+
+def _shard_groups(samples: list[Sample], all_topics: Iterable[str]) -> list[list[Sample]]:
+    """Topics are shards of one table if their names differ only in numbers, and their columns and keys agree."""
+    alike = defaultdict(list)
+    for sample in samples:
+        alike[_pattern(sample.topic)].append(sample)
+    on_broker = Counter(map(_pattern, all_topics))
+    groups = []
+    for pattern, group in alike.items():
+        layouts = {(frozenset(s.schemas[-1].names), s.schemas[-1].key) for s in group if s.schemas}
+        # The pattern must not reach a topic that was left out, or that another table reads.
+        together = len(layouts) == 1 and on_broker[pattern] == len(group)
+        groups += [group] if together else [[sample] for sample in group]
+    return groups
+
+
+def _pattern(topic: str) -> str:
+    return _NUMBER.sub("*", topic)
+
+
+def _found(group: list[Sample], connectors: Sequence[Connector]) -> Found:
+    topics, origins = [sample.topic for sample in group], [origin for sample in group for origin in sample.origins]
+    topic = name = topics[0]
+    if len(group) > 1:
+        name = _pattern(topic)
+        topic = "^" + name.replace(".", r"\.").replace("*", r"\d+") + "$"
+    tables = {origin.name for origin in origins if origin.name}
+    if len(group) > 1 or len(tables) > 1:
+        tables = set(map(_pattern, tables))
+    database, table = ["", *(tables.pop() if len(tables) == 1 else name).split(".")][-2:]
+    schemaless = any(not sample.schemas[-1].columns for sample in group if sample.schemas)
+    owners = connectors_of(connectors, {origin.connector for origin in origins if origin.connector}, topics)
+    return Found(
+        re.sub(r"[_-]?\*", "", name),
+        topic,
+        topics,
+        (database, table),
+        keyless=any(NO_KEY in sample.unusable for sample in group),
+        schemaless=schemaless,
+        dialect=next((origin.dialect for origin in origins if origin.dialect), None),
+        debezium=owners[0].for_config(schemaless) if owners else {},
+    )
+
+
+def name_tables(tables: list[Found], in_use: Iterable[str]) -> None:
+    """Shortens each name to as few of its topic's last parts as tell it from the others."""
+
+    def spellings(table: Found) -> list[str]:
+        parts = table.name.split(".")
+        joined = ("_".join(parts[-count:]) for count in range(1, len(parts) + 1))
+        return [re.sub(r"^\W", "_", name)[:120] or "_" for name in joined]
+
+    # Metastores and some file systems ignore case.
+    used = {name.lower() for name in in_use}
+    wanted = Counter(name.lower() for table in tables for name in spellings(table))
+    for table in tables:
+        names = spellings(table)
+        free = (name for name in names if wanted[name.lower()] == 1 and name.lower() not in used)
+        numbered = (f"{names[-1]}_{n}" for n in range(1, len(used) + 2) if f"{names[-1]}_{n}".lower() not in used)
+        table.name = next(free, None) or next(numbered)
+        used.add(table.name.lower())

@@ -1,0 +1,60 @@
+"""What `check` reports, and what it knows of a table."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lakefeed.config import Table
+from lakefeed.debezium.schemas import unescape
+from lakefeed.debezium.types import Column
+from lakefeed.setup.connectors import Connector
+from lakefeed.setup.sampling import Sample
+
+Level = Literal["failed", "loss", "warning", "ok"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Level
+    code: str
+    subject: str  # a table, a connector or a part of the config
+    cause: str
+    fix: str = ""
+
+
+@dataclass
+class Facts:
+    """All that could be learned of a table. What no source of facts tells is empty or None."""
+
+    table: Table
+    samples: list[Sample]
+    connectors: list[Connector]
+    dialect: str | None = None
+    declared: dict[str, Column] = field(default_factory=dict)  # as the database has them
+    declared_key: tuple[str, ...] = ()
+    cascades: list[str] = field(default_factory=list)
+    replica_identity_full: bool | None = None
+    has_schema_topic: bool = False
+    # Values that Debezium cannot carry and that the source was seen to hold: code of the finding, and columns.
+    held: dict[str, list[str]] = field(default_factory=dict)
+
+    def setting(self, name: str) -> str | None:
+        """From Kafka Connect, or else as the config states it."""
+        value = (self.connectors[0].settings if self.connectors else {}).get(name, self.table.debezium.get(name))
+        return None if value is None else value.strip().lower()
+
+    def sent(self) -> dict[str, Column]:
+        """The columns of the latest messages' schemas, by their names in the messages."""
+        return {column.name: column for s in self.samples for schema in s.schemas[-1:] for column in schema.columns}
+
+    def in_database(self, name: str) -> Column | None:
+        return self.declared.get(unescape(name, self.table.debezium))
+
+    def values(self, name: str) -> list[object]:
+        return [row[name] for sample in self.samples for row in sample.rows if name in row]
+
+    def found(self, level: Level, code: str, cause: str, fix: str) -> Finding:
+        return Finding(level, code, self.table.name, cause, fix)
+
+
+def listed(names: list[str]) -> str:
+    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

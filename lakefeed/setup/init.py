@@ -1,0 +1,198 @@
+"""`lakefeed init`."""
+
+import os
+import re
+import shutil
+from collections import Counter
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lakefeed.config import Config, Table, parse_config
+from lakefeed.config.load import parse_yaml, read_document
+from lakefeed.errors import LakefeedError, UsageError, redact
+from lakefeed.setup import config_text
+from lakefeed.setup.connectors import list_connectors
+from lakefeed.setup.discovery import Found, discover, name_tables
+from lakefeed.setup.sampling import Sampler
+from lakefeed.sources.kafka import Cluster
+
+_SERVER_URL = re.compile(r"(?P<server>(mysql|mariadb)://.*@[^/?@]+|(mysql|mariadb)://[^/?@]+)/?(?P<query>\?.*)?")
+_DATABASE_URL = re.compile(r"(?P<server>postgres(ql)?://(.*@)?[^/?@]+/[^/?@]+)/?(?P<query>\?.*)?")
+_KEYLESS = "  # its messages have no key: name the columns that identify a row"
+
+
+@dataclass(frozen=True)
+class InitOptions:
+    sections: dict[str, Any]  # top-level settings as typed, so that ${VAR} is written and not its value
+    topics: str | None = None
+    exclude: str | None = None
+    source: str | None = None
+    ddl: str | None = None
+    shards: bool = True
+
+
+@dataclass
+class InitResult:
+    created: bool
+    added: dict[str, list[str]] = field(default_factory=dict)  # table, and its topics
+    keyless: list[str] = field(default_factory=list)
+    untyped: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def init_config(path: Path, options: InitOptions) -> InitResult:
+    result = InitResult(created=not path.exists())
+    if options.source and not (_SERVER_URL.fullmatch(options.source) or _DATABASE_URL.fullmatch(options.source)):
+        raise UsageError(
+            "--source does not name a server.",
+            "Write mysql://user:password@host or postgresql://user:password@host/database.",
+        )
+    if result.created:
+        if "bootstrap.servers" not in options.sections.get("kafka", {}):
+            raise UsageError(f"There is no {path} yet.", "Name the broker with --bootstrap-servers.")
+        original, text = "", config_text.block({"lake": "./lake"} | options.sections) + "tables:\n"
+    else:
+        document = read_document(path)
+        original = path.read_bytes().decode()
+        text = original.removeprefix("\ufeff").replace("\r\n", "\n")
+        text = config_text.with_sections(text, _new_sections(path, document, options.sections))
+    before = _parse(text, path)
+    tables = _new_tables(before, options, result)
+    name_tables(tables, before.tables)
+    declined = config_text.commented_out(text)
+    tables = sorted((table for table in tables if table.name not in declined), key=lambda table: table.name)
+    if result.created:
+        _require_tables(tables, result)
+        text = config_text.with_sections(text, _defaults(tables, options))
+
+    defaults = parse_yaml(text.encode(), path).get("defaults") or {}
+    entries = []
+    for table in tables:
+        own = _differences(_settings(table, options), defaults, table.name)
+        if table.keyless:
+            entries.append("# " + config_text.entry(table.name, own | {"primary_key": []}) + _KEYLESS)
+            result.keyless.append(table.name)
+        else:
+            entries.append(config_text.entry(table.name, own))
+            result.added[table.name] = table.members
+    text = config_text.with_tables(text, entries)
+    after = _parse(text, path)
+    if after.tables.keys() != before.tables.keys() | result.added.keys() or not all(
+        after.tables[name] == table for name, table in before.tables.items()
+    ):
+        raise LakefeedError(f"init cannot add to {path} without changing it.", "Add these:\n" + "\n".join(entries))
+    result.untyped = [t.name for t in tables if t.name in result.added and _lacks_types(t, after.tables[t.name])]
+    text = "\ufeff" * original.startswith("\ufeff") + (text.replace("\n", "\r\n") if "\r\n" in original else text)
+    if entries or options.sections:
+        _write(path, text)
+    return result
+
+
+def _parse(text: str, path: Path) -> Config:
+    document = parse_yaml(text.encode(), path)
+    return parse_config(document | {"tables": document.get("tables") or {}}, path)
+
+
+def _new_sections(path: Path, document: Any, sections: dict[str, Any]) -> dict[str, Any]:
+    present = document if isinstance(document, dict) else {}
+    for key in sections.keys() & present.keys():
+        given, written = sections[key], present[key]
+        both_mappings = isinstance(given, dict) and isinstance(written, dict)
+        if not (given.items() <= written.items() if both_mappings else given == written):
+            raise UsageError(
+                f"{path} has another `{key}` than the options give.", "Leave the option out, or edit the file."
+            )
+    return {key: value for key, value in sections.items() if key not in present}
+
+
+def _new_tables(config: Config, options: InitOptions, result: InitResult) -> list[Found]:
+    try:
+        wanted, unwanted = re.compile(options.topics or "[^_]"), re.compile(options.exclude or "$^")
+    except re.error as error:
+        raise UsageError(f"{error.pattern!r} is not a regular expression: {error}.", "Write .* for any text.") from None
+    connectors = list_connectors(config.connect.url) if config.connect else []
+    with closing(Cluster(config.kafka)) as cluster:
+        sampler = Sampler(config, cluster)
+        topics = [
+            topic
+            for topic in sorted(sampler.topics)
+            if wanted.match(topic) and not unwanted.match(topic)
+            if not any(table.reads(topic) for table in config.tables.values())
+        ]
+        discovery = discover(sampler, topics, connectors, bool(options.topics), options.shards)
+    result.skipped = discovery.skipped
+    return discovery.tables
+
+
+def _require_tables(tables: list[Found], result: InitResult) -> None:
+    if not any(not table.keyless for table in tables):
+        reasons = [f"{topic}: {why}" for topic, why in result.skipped.items()]
+        reasons += [f"{table.topic}: its messages have no key." for table in tables]
+        raise LakefeedError(
+            "The broker has no topic that can make a table, so no config was written.",
+            "\n".join(["Debezium creates a topic with its table's first row.", *reasons[:10]]),
+        )
+
+
+def _settings(table: Found, options: InitOptions, name: str | None = None) -> dict[str, Any]:
+    """All that the table needs. With a `name`, that stands where the table's name ends a topic or a URL."""
+
+    def named(text: str) -> str:
+        head, _, last = text.rpartition(".")
+        return f"{head}.{name}".lstrip(".") if name and last == table.name else text
+
+    settings: dict[str, Any] = {"topics": [named(table.topic)]}
+    is_mysql = bool(options.source and _SERVER_URL.fullmatch(options.source))
+    url = (_SERVER_URL if is_mysql else _DATABASE_URL).fullmatch(options.source or "")
+    if url and table.place[0] and table.dialect in (None, "mysql" if is_mysql else "postgres"):
+        place = f"{table.place[0]}{'/' if is_mysql else '.'}{named(table.place[1])}"
+        settings["source"] = f"{url['server']}/{place}{url['query'] or ''}"
+    if options.ddl:
+        settings["ddl"] = options.ddl
+    return settings | ({"debezium": table.debezium} if table.debezium else {})
+
+
+def _defaults(tables: list[Found], options: InitOptions) -> dict[str, Any]:
+    """The settings that most tables share."""
+    candidates = [_settings(table, options, "{table}") for table in tables]
+    commonest, count = Counter(map(repr, candidates)).most_common(1)[0]
+    shared = dict(next(settings for settings in candidates if repr(settings) == commonest))
+    if "{table}" not in shared["topics"][0]:
+        shared = {key: value for key, value in shared.items() if key not in ("topics", "source")}
+    if not all(shared.get("debezium", {}).keys() <= table.debezium.keys() for table in tables):
+        del shared["debezium"]  # a table can override a default's key, but not remove it
+    return {"defaults": shared} if shared and count > 1 else {}
+
+
+def _differences(settings: dict[str, Any], defaults: dict[str, Any], name: str) -> dict[str, Any]:
+    def inherited(key: str) -> Any:
+        value = defaults.get(key)
+        values = [value] if isinstance(value, str) and key == "topics" else value
+        if isinstance(values, list):
+            return [str(item).replace("{table}", name) for item in values]
+        return value.replace("{table}", name) if isinstance(value, str) else value
+
+    own = {key: value for key, value in settings.items() if value != inherited(key)}
+    if "topics" in own and "topics" in defaults and defaults.get("source") and "source" not in settings:
+        own["source"] = None  # the default names a table of another database
+    return own
+
+
+def _lacks_types(found: Found, table: Table) -> bool:
+    return found.schemaless and found.dialect != "mysql" and not (table.ddl or table.source)
+
+
+def _write(path: Path, text: str) -> None:
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.touch(0o600 if path.exists() or redact(text) != text else 0o666)
+        draft.write_bytes(text.encode())
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+    except OSError as error:
+        raise LakefeedError(f"Cannot write {path}: {error.strerror}.", "Name another file with --config.") from None

@@ -1,0 +1,145 @@
+"""The ways in which a table's data is lost or changed before it reaches Kafka."""
+
+from collections.abc import Iterator
+
+from lakefeed.debezium.types import Column
+from lakefeed.setup.declarations import DATES
+from lakefeed.setup.findings import Facts, Finding, listed
+
+_REPAIR = "Then correct the rows with `lakefeed verify --repair`."
+_NULL_KEEPERS = {
+    "value.converter.replace.null.with.default": "false",
+    "value.converter.ignore.default.for.nullables": "true",
+}
+_EXACT_IN_A_DOUBLE = 15
+
+
+def losses(facts: Facts) -> Iterator[Finding]:
+    if not shows_nulls(facts):
+        yield from _defaults_for_nulls(facts)
+    yield from _dropped_microseconds(facts)
+    yield from _doubles(facts)
+    if facts.dialect == "mysql":
+        yield from _cascades(facts)
+        yield from _zero_dates(facts)
+        yield from _early_years(facts)
+    if facts.dialect == "postgres":
+        yield from _not_a_number(facts)
+
+
+def _nullable_with_default(facts: Facts) -> list[str]:
+    columns = facts.sent() or facts.declared
+    # Debezium gives a default of now() to the converter as the epoch.
+    return [
+        name
+        for name, column in columns.items()
+        if column.nullable and (column.default is not None or (column.computed_default and column.type.kind in DATES))
+    ]
+
+
+def shows_nulls(facts: Facts) -> bool:
+    return any(None in facts.values(name) for name in _nullable_with_default(facts))
+
+
+def _defaults_for_nulls(facts: Facts) -> Iterator[Finding]:
+    names = _nullable_with_default(facts)
+    if not names or not facts.samples or any(facts.setting(name) == safe for name, safe in _NULL_KEEPERS.items()):
+        return
+    setting = "=".join(list(_NULL_KEEPERS.items())[any(sample.avro for sample in facts.samples)])
+    yield facts.found(
+        "loss",
+        "default-for-null",
+        f"Unless told otherwise, the converter sends the DEFAULT in place of NULL in {listed(names)}, "
+        "and no sampled message holds a null there.",
+        f"Set {setting} on the connector. {_REPAIR} If it is set already, repeat it under `debezium`.",
+    )
+
+
+def _dropped_microseconds(facts: Facts) -> Iterator[Finding]:
+    def finer(column: Column | None) -> bool:
+        return column is not None and column.type.element.kind in ("datetime", "time") and (column.digits or 0) > 3
+
+    millis = [name for name, column in facts.sent().items() if column.wire == "millis"]
+    names = [name for name in millis if finer(facts.in_database(name))]
+    if not facts.sent() and facts.setting("time.precision.mode") == "connect":
+        names = [name for name, column in facts.declared.items() if finer(column)]
+    cause = f"time.precision.mode=connect drops the microseconds of {listed(names)}."
+    fix = f"Remove the setting from the connector. {_REPAIR}"
+    if not names and any(sample.connect_times for sample in facts.samples):
+        names = [name for name in millis if facts.in_database(name) is None]
+        cause = f"time.precision.mode=connect sends {listed(names)} without microseconds."
+        fix += " If the columns hold none, let `ddl` or `source` show that."
+    if names:
+        yield facts.found("loss", "milliseconds", cause, fix)
+
+
+def _doubles(facts: Facts) -> Iterator[Finding]:
+    sent, stated = facts.sent(), facts.setting("decimal.handling.mode") == "double"
+    names = [
+        name
+        for name, column in facts.declared.items()
+        if column.type.element.kind in ("decimal", "numeric")
+        and (column.type.element.precision or 99) > _EXACT_IN_A_DOUBLE
+        if (sent[name].type.element.kind == "double" if name in sent else stated)
+    ]
+    if names:
+        cause = f"decimal.handling.mode=double rounds {listed(names)} to about 15 digits."
+        yield facts.found("loss", "double", cause, f"Set it to precise or string. {_REPAIR}")
+
+
+def _cascades(facts: Facts) -> Iterator[Finding]:
+    for action in dict.fromkeys(facts.cascades):
+        yield facts.found(
+            "loss" if "DELETE" in action else "warning",  # a parent's key seldom changes
+            "cascade",
+            f"A foreign key has {action}. The rows that it changes never reach the binlog.",
+            "Have the application change the child rows itself, or run `lakefeed verify --repair` regularly.",
+        )
+
+
+def _zero_dates(facts: Facts) -> Iterator[Finding]:
+    columns = facts.sent() or facts.declared
+    at_epoch = [
+        name
+        for name, column in columns.items()
+        if column.type.kind in DATES and not column.nullable
+        if any(
+            value == 0 or str(value).startswith(("1970-01-01T00:00:00Z", "1970-01-01Z")) for value in facts.values(name)
+        )
+    ]
+    if names := facts.held.get("zero-date", at_epoch):
+        seen = "The source holds zero dates" if "zero-date" in facts.held else "Messages hold 1970-01-01"
+        cause = f"{seen} in {listed(names)}. Debezium sends a zero date in a NOT NULL column as 1970-01-01."
+        yield facts.found("loss", "zero-date", cause, "Make the columns nullable; no connector setting avoids it.")
+    years = [name for name, column in facts.declared.items() if column.declared == "year"]
+    if names := facts.held.get("zero-year", [name for name in years if 1900 in facts.values(name)]):
+        cause = f"{listed(names)} holds YEAR 0000, which Debezium sends as 1900 or 2000."
+        yield facts.found("loss", "zero-year", cause, "Store NULL instead; no connector setting avoids it.")
+
+
+def _early_years(facts: Facts) -> Iterator[Finding]:
+    if facts.setting("enable.time.adjuster") == "false":
+        return
+    cause = "Unless enable.time.adjuster is false, Debezium sends the years 1 to 99 as 1970 to 2069."
+    fix = "Set enable.time.adjuster=false on the connector."
+    if not facts.connectors:
+        fix += " If it is set already, repeat it under `debezium`."
+    if names := facts.held.get("early-year"):
+        yield facts.found("loss", "early-year", f"{cause} The source holds such years in {listed(names)}.", fix)
+    elif any(column.type.kind in ("date", "datetime") for column in (facts.sent() or facts.declared).values()):
+        yield facts.found("warning", "early-year", cause, fix)
+
+
+def _not_a_number(facts: Facts) -> Iterator[Finding]:
+    sent = facts.sent()
+    names = [name for name, column in sent.items() if column.wire in ("unscaled", "variable")]
+    if not sent and facts.setting("decimal.handling.mode") in (None, "precise"):
+        names = [name for name, column in facts.declared.items() if column.declared == "numeric"]
+    cause = "With decimal.handling.mode=precise, NaN and Infinity in a NUMERIC column arrive as null."
+    fix = "If the columns can hold them, set decimal.handling.mode=string on the connector."
+    if held := [name for name in names if name in facts.held.get("nan", ())]:
+        yield facts.found("loss", "nan", f"{cause} The source holds them in {listed(held)}.", f"{fix} {_REPAIR}")
+    elif nulls := [name for name in names if None in facts.values(name)]:
+        yield facts.found("warning", "nan", f"{cause} Messages hold nulls in {listed(nulls)}.", fix)
+    elif names:
+        yield facts.found("warning", "nan", cause, fix)

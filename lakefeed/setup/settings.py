@@ -1,0 +1,146 @@
+"""Faults in a connector's settings, and in how a table's config fits its connector and its messages."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from lakefeed.debezium.envelopes import NO_KEY
+from lakefeed.debezium.schemas import unescape
+from lakefeed.setup.connectors import UNREVEALED, UNREVEALED_WITHOUT_SCHEMA, Connector, is_default
+from lakefeed.setup.findings import Facts, Finding, listed
+
+# Each of these values lets the connector pass over a change.
+_SKIPPING = {
+    "errors.tolerance": ("all",),
+    "event.processing.failure.handling.mode": ("warn", "skip", "ignore"),
+    "event.deserialization.failure.handling.mode": ("warn", "skip", "ignore"),
+    "inconsistent.schema.handling.mode": ("warn", "skip"),
+    "schema.history.internal.skip.unparseable.ddl": ("true",),
+    "slot.drop.on.stop": ("true",),
+}
+_OPERATIONS = {"c": "inserts", "u": "updates", "d": "deletes"}
+
+
+def connector_findings(connector: Connector) -> Iterator[Finding]:
+    settings = {name: value.strip().lower() for name, value in connector.settings.items()}
+    subject = f"connector {connector.name}"
+    if connector.faults:
+        cause = f"It is not running: {', '.join(connector.faults)}."
+        yield Finding("failed", "connector-state", subject, cause, "Kafka Connect's log has the reason.")
+    for name, unsafe in _SKIPPING.items():
+        if settings.get(name) in unsafe:
+            cause = f"{name}={settings[name]} lets it pass over changes."
+            yield Finding("loss", "skipped-changes", subject, cause, "Remove the setting.")
+    skipped = re.split(r"\s*,\s*", settings.get("skipped.operations", "t"))
+    if lost := [what for letter, what in _OPERATIONS.items() if letter in skipped]:
+        cause = f"skipped.operations leaves out {' and '.join(lost)}."
+        yield Finding("loss", "skipped-changes", subject, cause, "Set skipped.operations=none.")
+    if "t" in skipped:
+        cause = "It sends no event for TRUNCATE, so the lake may keep rows that are gone."
+        yield Finding("warning", "truncate", subject, cause, "Set skipped.operations=none.")
+    for name in re.split(r"\s*,\s*", connector.settings.get("transforms", "").strip()):
+        own = {key.removeprefix(f"transforms.{name}."): value for key, value in settings.items()}
+        if settings.get(f"transforms.{name}.type", "").endswith(".extractnewrecordstate"):
+            yield from _flattening(subject, name, own, settings.get("tombstones.on.delete") != "false")
+
+
+def _flattening(subject: str, name: str, own: dict[str, str], has_tombstones: bool) -> Iterator[Finding]:
+    mode, older = own.get("delete.tombstone.handling.mode"), own.get("delete.handling.mode")
+    tombstones_pass = has_tombstones and own.get("drop.tombstones") == "false"
+    fix = f"Set transforms.{name}.delete.tombstone.handling.mode=rewrite."
+    if mode == "drop" or (mode is None and older == "drop" and not tombstones_pass):
+        yield Finding("loss", "dropped-deletes", subject, "Its ExtractNewRecordState drops deletes.", fix)
+    elif mode is None and older is None and not tombstones_pass:
+        cause = "Its ExtractNewRecordState has no delete mode, and before Debezium 3.2 the default drops deletes."
+        yield Finding("warning", "dropped-deletes", subject, cause, fix)
+    if own.get("replace.null.with.default") != "false":
+        cause = "Its ExtractNewRecordState puts a column's DEFAULT in place of NULL."
+        yield Finding(
+            "warning", "default-for-null", subject, cause, f"Set transforms.{name}.replace.null.with.default=false."
+        )
+
+
+def table_findings(facts: Facts) -> Iterator[Finding]:
+    yield from _messages(facts)
+    yield from _key(facts)
+    for connector in facts.connectors:
+        yield from _mirrored(facts, connector)
+        yield from _partial_snapshot(facts, connector)
+
+
+def _messages(facts: Facts) -> Iterator[Finding]:
+    unusable = sum((sample.unusable for sample in facts.samples), Counter[str]())
+    if unusable.pop(NO_KEY, 0):
+        fix = "Give the table a primary key, or name the columns that identify a row in `primary_key`."
+        yield facts.found("failed", "no-key", "Its messages have no key.", fix)
+    for reason, count in unusable.items():
+        cause = f"{count} of the {sum(s.records for s in facts.samples)} sampled records are of no use: {reason}."
+        yield facts.found("warning", "dead-letters", cause, "Ingest keeps them as dead letters; see `lakefeed dlq`.")
+    latest = [sample.schemas[-1] for sample in facts.samples if sample.schemas]
+    if any(not schema.columns for schema in latest) and not (facts.declared or facts.table.ddl or facts.table.source):
+        cause = "Its messages carry no schema, and nothing else gives the columns' types."
+        yield facts.found("failed", "no-types", cause, "Add `ddl` or `source` to the table.")
+    names = {unescape(name, facts.table.debezium) for schema in latest for name in schema.names}
+    if names and facts.table.source and (absent := [name for name in facts.declared if name not in names]):
+        yield facts.found(
+            "warning",
+            "missing-column",
+            f"The latest messages lack {listed(absent)}.",
+            "Unless the columns are new, check column.exclude.list and include.unknown.datatypes on the connector.",
+        )
+    if any(origin.flattened for s in facts.samples if not s.has_positions for origin in s.origins):
+        yield facts.found(
+            "warning",
+            "no-position",
+            "Its flattened records carry no log position, so a change that is sent again can undo a later one.",
+            "Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it lsn, or file,pos,row for MySQL.",
+        )
+
+
+def _key(facts: Facts) -> Iterator[Finding]:
+    key = set(facts.table.primary_key)
+    if not key or facts.dialect != "postgres" or facts.replica_identity_full:
+        return
+    sent = {name for sample in facts.samples for name in sample.message_key} or set(facts.declared_key)
+    if sent and key != sent:
+        yield facts.found(
+            "warning",
+            "replica-identity",
+            f"primary_key is not the message key ({listed(sorted(sent))}), and PostgreSQL sends the old values of "
+            "other columns only with REPLICA IDENTITY FULL.",
+            "Run ALTER TABLE … REPLICA IDENTITY FULL, unless it has that already, or remove `primary_key`.",
+        )
+
+
+def _mirrored(facts: Facts, connector: Connector) -> Iterator[Finding]:
+    schemaless = any(not sample.schemas[-1].columns for sample in facts.samples if sample.schemas)
+    actual = connector.for_config(schemaless)
+    stated = {
+        name: value
+        for name, value in facts.table.debezium.items()
+        if name in UNREVEALED | (UNREVEALED_WITHOUT_SCHEMA if schemaless else {}) and not is_default(name, value)
+    }
+    for name in sorted(actual.keys() | stated.keys()):
+        if facts.table.debezium.get(name, "").lower() == actual.get(name, "").lower():
+            continue
+        if name == "decimal.handling.mode" and name not in stated and not schemaless:
+            continue  # the schema and the declared type show it between them
+        value = actual.get(name, "its default")
+        cause = f"The connector's {name} is {value}, and the table's `debezium` does not say so."
+        yield facts.found("failed" if name in stated else "warning", "debezium", cause, "Make the two agree.")
+
+
+def _partial_snapshot(facts: Facts, connector: Connector) -> Iterator[Finding]:
+    overridden = connector.settings.get("snapshot.select.statement.overrides", "").replace('"', "").split(",")
+    names = [origin.name or origin.topic for sample in facts.samples for origin in sample.origins]
+    names += facts.table.topics
+    if facts.table.resnapshot != "partial" and any(
+        name.endswith("." + table.strip()) for name in names for table in overridden
+    ):
+        yield facts.found(
+            "warning",
+            "partial-snapshot",
+            "snapshot.select.statement.overrides may keep rows out of the connector's snapshots, "
+            "and a second snapshot would then remove them from the lake.",
+            "Set `resnapshot: partial` on the table.",
+        )

@@ -1,0 +1,34 @@
+"""DuckDB, set up to stay offline and within bounds, and the quoting that keeps names and values text."""
+
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+import duckdb
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def connect(memory: int, threads: int | None = None, temp_dir: Path | None = None) -> duckdb.DuckDBPyConnection:
+    """Work that passes `memory` bytes spills to a folder that goes with the connection."""
+    if temp_dir:
+        temp_dir.mkdir(parents=True, exist_ok=True)
+    spill = tempfile.mkdtemp(prefix="lakefeed-", dir=temp_dir)
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "memory_limit": f"{memory}B",
+        "temp_directory": spill,
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "python_enable_replacements": False,
+    }
+    connection = duckdb.connect(config=settings | ({"threads": threads} if threads else {}))
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    weakref.finalize(connection, shutil.rmtree, spill, ignore_errors=True)
+    return connection

@@ -1,0 +1,204 @@
+"""`snapshot` from the source, with and without Debezium's stream."""
+
+import threading
+from contextlib import closing
+
+import pytest
+
+from lakefeed.sources import Source
+from tests.real.relational import every_type
+from tests.real.relational.pipeline import writing
+from tests.real.relational.shop import on
+
+
+def test_a_scan_under_writes_and_the_stream_equal_the_database(shop, pipeline):
+    shop.orders(3000)
+    pipeline.add("orders")
+    pipeline.capture()
+    with writing(shop, range(1, 3200), pause=0.001) as made:
+        pipeline.wait(lambda: len(made) > 50, "get writes")
+        pipeline.run("snapshot", "orders", "--chunk-rows", 100, "--rate", 3000)
+    pipeline.drain()
+    pipeline.assert_equal("orders")
+    pipeline.run("merge")
+    pipeline.assert_equal("orders")
+
+
+def test_every_type_by_scan_equals_the_same_by_stream(shop, pipeline):
+    every_type.create(shop)
+    scanned = every_type.insert(shop)
+    pipeline.add("kinds")
+    pipeline.capture()
+    streamed = every_type.insert(shop, 100)
+    pipeline.drain()
+    from_stream = pipeline.live("kinds")
+    pipeline.run("snapshot", "kinds")
+    from_scan = pipeline.live("kinds")
+    assert differences(from_scan, scanned + streamed) == []
+    assert differences(from_stream, streamed) == []
+
+
+def differences(rows, expected):
+    pairs = zip(rows, expected, strict=True)
+    return [(name, row[name], value) for row, wanted in pairs for name, value in wanted.items() if row[name] != value]
+
+
+@on("postgres")
+def test_intervals_are_read_as_the_connector_sends_them(shop, pipeline):
+    shop.run("CREATE TABLE waits (id INT PRIMARY KEY, span INTERVAL)")
+    pipeline.add("waits")
+    assert "interval.handling.mode" in pipeline.run("snapshot", "waits", expect=2).err
+    pipeline.capture(**{"interval.handling.mode": "numeric"})
+    shop.run("INSERT INTO waits VALUES (1, '1 year 2 months 3 days 04:05:06.78'), (2, '-1 month -0.5 s')")
+    pipeline.drain()
+    from_stream = pipeline.live("waits")
+    pipeline.run("snapshot", "waits")
+    assert pipeline.live("waits") == from_stream
+
+
+def test_a_lagging_replica_does_not_undo_newer_changes(shop, pipeline, tmp_path):
+    shop.orders(50)
+    pipeline.capture()
+    with closing(shop.server.replica(tmp_path / "replica")) as replica:
+        pipeline.add("orders", source=shop.url("orders", replica))
+        shop.run("UPDATE orders SET status = 'seen' WHERE id <= 5")
+        replica.catch_up()
+        replica.pause()
+        shop.run("UPDATE orders SET status = 'late' WHERE id <= 3", "DELETE FROM orders WHERE id = 10")
+        pipeline.drain()
+        assert "loaded 50 rows" in pipeline.run("snapshot", "orders").out
+        pipeline.assert_equal("orders")
+
+
+@on("postgres")
+def test_a_transaction_open_at_the_start_is_not_lost(shop, pipeline, monkeypatch):
+    shop.orders(50)
+    pipeline.add("orders")
+    pipeline.capture()
+    with shop.connect() as writer:
+        writer.execute("BEGIN; UPDATE orders SET status = 'slow' WHERE id = 1")
+        assert "stayed open" in pipeline.run("snapshot", "orders", "--wait", 0, expect=75).err
+        wait = Source._wait
+
+        def commit_once_noticed(source, obstacle, timeout):
+            assert obstacle()
+            threading.Thread(target=writer.execute, args=["COMMIT"]).start()
+            wait(source, obstacle, timeout)
+
+        monkeypatch.setattr(Source, "_wait", commit_once_noticed)
+        pipeline.run("snapshot", "orders")
+    pipeline.drain()
+    pipeline.assert_equal("orders")
+
+
+@on("mariadb", "postgres")
+def test_a_killed_scan_shows_nothing_and_resumes(shop, lake):
+    shop.orders(5000)
+    lake.add("orders")
+    with lake.running("snapshot", "orders", "--rate", 200, "--chunk-rows", 50):
+        lake.wait(lambda: len(list(lake.folder.glob("lake/state/orders/loads/*/chunks/*.json"))) > 5, "stage chunks")
+    lake.run("query", "SELECT * FROM orders", expect=75)
+    sorted(lake.folder.glob("lake/state/orders/loads/*/chunks/*.json"))[2].unlink()  # a slow reader's hole
+    out = lake.run("snapshot", "orders").out
+    assert "loaded 5,000 rows" in out and "read by an earlier run" in out
+    lake.assert_equal("orders")
+    assert "earlier run" not in lake.run("snapshot", "orders").out
+
+
+@on("mariadb")
+def test_a_dropped_connection_costs_one_chunk(shop, lake, monkeypatch):
+    shop.orders(500)
+    lake.add("orders")
+    read, dropped = Source.read, []
+
+    def read_after_a_drop(source, span):
+        if not dropped:
+            dropped.append(source.query("SELECT CONNECTION_ID()")[0][0])
+            shop.run(f"KILL {dropped[0]}")
+        return read(source, span)
+
+    monkeypatch.setattr(Source, "read", read_after_a_drop)
+    assert "trying again" in lake.run("snapshot", "orders", "--chunk-rows", 100).err
+    lake.assert_equal("orders")
+
+
+@on("mariadb", "postgres")
+def test_shards_are_loaded_and_replaced_one_by_one(shop, pipeline):
+    for shard in ("orders_1", "orders_2"):
+        shop.orders(20, shard)
+    pipeline.add("orders", topics=[f"^{pipeline.topic('orders_')}"], source=shop.url("orders_*"))
+    shop.run("DELETE FROM orders_2 WHERE id > 10")
+    pipeline.run("snapshot", "orders")
+    shop.run("DELETE FROM orders_1 WHERE id > 5", "DELETE FROM orders_2 WHERE id > 5")  # with no connector to see it
+    pipeline.capture()
+    shop.run("UPDATE orders_1 SET status = 'one' WHERE id = 1", "UPDATE orders_2 SET status = 'two' WHERE id = 1")
+    pipeline.drain()
+    pipeline.run("snapshot", "orders", "--shard", "orders_1")
+    rows = pipeline.live("orders", "_shard, id", own=["_shard"])
+    assert [(row["_shard"][-1], row["id"]) for row in rows] == [("1", n) for n in range(1, 6)] + [
+        ("2", n) for n in range(1, 11)
+    ]
+    assert [row["status"] for row in rows if row["id"] == 1] == ["one", "two"]
+    assert "Give one of" in pipeline.run("snapshot", "orders", "--shard", "orders_3", expect=2).err
+
+
+@on("postgres")
+def test_partitions_are_shards_as_the_connector_names_them(shop, pipeline):
+    shop.run(
+        "CREATE TABLE parts (id INT PRIMARY KEY, n INT, twice INT GENERATED ALWAYS AS (2 * n) STORED) PARTITION BY RANGE (id)"
+    )
+    shop.run(*(f"CREATE TABLE parts_{n} PARTITION OF parts FOR VALUES FROM ({n}) TO ({n + 5})" for n in (0, 5)))
+    shop.run("INSERT INTO parts SELECT n, n FROM generate_series(0, 9) n")
+    pipeline.add("parts", topics=[f"^{pipeline.topic('parts')}"])
+    assert "publish.via.partition.root" in pipeline.run("snapshot", "parts", expect=2).err
+    pipeline.capture()
+    shop.run("UPDATE parts SET n = -1 WHERE id = 0")
+    pipeline.drain()
+    pipeline.run("snapshot", "parts")
+    shop.run("DELETE FROM parts WHERE id = 9")
+    pipeline.drain()
+    assert [tuple(row.values()) for row in pipeline.live("parts")] == shop.run("SELECT id, n FROM parts ORDER BY id")
+
+
+@on("postgres")
+def test_shards_of_one_name_need_their_topics(shop, lake):
+    other = type(shop)(shop.server)
+    shop.orders(2)
+    other.orders(3)
+    urls = [shop.url("orders"), other.url("orders")]
+    lake.add("orders", source=urls)
+    assert "in the same order" in lake.run("snapshot", "orders", expect=2).err
+    lake.add("orders", source=urls, topics=["east.public.orders", "west.public.orders"])
+    lake.run("snapshot", "orders")
+    assert [row["_shard"][:4] for row in lake.live("orders", "_shard", own=["_shard"])] == ["east"] * 2 + ["west"] * 3
+
+
+@on("mariadb")
+def test_missing_loads_what_has_no_history_within_the_connection_cap(shop, lake, monkeypatch):
+    for number in range(5):
+        shop.orders(300, f"t{number}")
+        lake.add(f"t{number}")
+    shop.run("CREATE TABLE keyless (n INT)")
+    lake.add("keyless")
+    lake.run("snapshot", "t0")
+    kind, open_now, most = type(shop.source("t0")), set(), []
+    connect, close = kind._connect, kind.close
+    monkeypatch.setattr(
+        kind, "_connect", lambda source: (open_now.add(source), most.append(len(open_now)), connect(source))[2]
+    )
+    monkeypatch.setattr(kind, "close", lambda source: (close(source), open_now.discard(source))[0])
+    result = lake.run("snapshot", "--missing", "--connections", 2, "--chunk-rows", 50, expect=2)
+    assert [line.split(":")[0] for line in result.out.splitlines()] == ["t1", "t2", "t3", "t4"]
+    assert "has no primary key" in result.err
+    assert max(most) == 2
+    monkeypatch.undo()
+    lake.assert_equal("t4")
+
+
+@on("postgres")
+@pytest.mark.parametrize("settings", [{}, {"types": {"amount": "numeric"}}])
+def test_nan_in_a_decimal_is_kept_or_refused(shop, lake, settings):
+    shop.run("CREATE TABLE sums (id INT PRIMARY KEY, amount NUMERIC(8,2))", "INSERT INTO sums VALUES (1, 'NaN')")
+    lake.add("sums", **settings)
+    result = lake.run("snapshot", "sums", expect=0 if settings else 1)
+    assert lake.live("sums") == [{"id": 1, "amount": "NaN"}] if settings else "types: {amount: numeric}" in result.err
