@@ -20,7 +20,9 @@ class _Formatter(logging.Formatter):
         fields = {name: value for name, value in vars(record).items() if name not in _STANDARD}
         if record.exc_info:
             fields["traceback"] = self.formatException(record.exc_info)
-        fields = {name: value if isinstance(value, int | float) else redact(str(value)) for name, value in fields.items()}
+        fields = {
+            name: value if isinstance(value, int | float) else redact(str(value)) for name, value in fields.items()
+        }
         message, level = redact(record.getMessage()), record.levelname.lower()
         if self._as_json:
             return json.dumps({"time": moment, "level": level, "logger": record.name, "message": message} | fields)

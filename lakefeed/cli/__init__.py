@@ -54,7 +54,9 @@ _SHARED = "Common options"
 def _common(
     config: Annotated[
         Path | None,
-        typer.Option("--config", "-c", envvar="LAKEFEED_CONFIG", help="Default: lakefeed.yaml.", rich_help_panel=_SHARED),
+        typer.Option(
+            "--config", "-c", envvar="LAKEFEED_CONFIG", help="Default: lakefeed.yaml.", rich_help_panel=_SHARED
+        ),
     ] = None,
     log_format: Annotated[LogFormat | None, typer.Option(envvar="LAKEFEED_LOG_FORMAT", rich_help_panel=_SHARED)] = None,
     log_level: Annotated[

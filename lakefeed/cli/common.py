@@ -22,7 +22,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would change, and change nothing.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 Listen = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Serve metrics, probes and the status page; loopback by default.")
+    str | None,
+    typer.Option(metavar="HOST:PORT", help="Serve metrics, probes and the status page; loopback by default."),
 ]
 
 

@@ -37,7 +37,9 @@ def ingest(
         return consumer.follow()
     consumer.drain()
     header = ("table", "events", "dead_letters", "error")
-    rows = [(slot.table.name, slot.events, slot.dead_letters, slot.error and str(slot.error)) for slot in consumer.slots]
+    rows = [
+        (slot.table.name, slot.events, slot.dead_letters, slot.error and str(slot.error)) for slot in consumer.slots
+    ]
     if as_json:
         print_json([dict(zip(header, row, strict=True)) for row in rows])
     else:

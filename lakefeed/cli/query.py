@@ -32,7 +32,9 @@ class Format(StrEnum):
 
 def query(
     sql: Annotated[str, typer.Argument(help="`orders` is live; `merged.orders` and `raw.orders` are as stored.")],
-    format: Annotated[Format | None, typer.Option(help="Default: by --output's ending; a table on a terminal, else CSV.")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="Default: by --output's ending; a table on a terminal, else CSV.")
+    ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -55,8 +57,12 @@ def query(
 
 
 def show(reader: pa.RecordBatchReader) -> None:
-    rows = list(islice(chain.from_iterable(_rows(batch.slice(0, _SHOWN_ROWS + 1)) for batch in reader), _SHOWN_ROWS + 1))
-    print_table(reader.schema.names, (["NULL" if cell is None else _text(cell) for cell in row] for row in rows[:_SHOWN_ROWS]))
+    rows = list(
+        islice(chain.from_iterable(_rows(batch.slice(0, _SHOWN_ROWS + 1)) for batch in reader), _SHOWN_ROWS + 1)
+    )
+    print_table(
+        reader.schema.names, (["NULL" if cell is None else _text(cell) for cell in row] for row in rows[:_SHOWN_ROWS])
+    )
     if len(rows) > _SHOWN_ROWS:
         note(f"Only the first {_SHOWN_ROWS} rows are shown; --format csv gives all.")
 

@@ -49,7 +49,9 @@ def init(
         "metastore": metastore,
     }
     given = {key: value for key, value in sections.items() if value}
-    result = init_config(path, InitOptions(given, topics, exclude, source, _from_config(ddl, path) if ddl else None, shards))
+    result = init_config(
+        path, InitOptions(given, topics, exclude, source, _from_config(ddl, path) if ddl else None, shards)
+    )
     if as_json:
         return print_json(result)
     names = list(result.added)

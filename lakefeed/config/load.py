@@ -66,7 +66,8 @@ def _explaining(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UsageError(
-            f"Cannot read {path}: {error.strerror}.", "Name the config with --config, or write one with `lakefeed init`."
+            f"Cannot read {path}: {error.strerror}.",
+            "Name the config with --config, or write one with `lakefeed init`.",
         ) from None
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, secrets and all
         line = error.problem_mark.line + 1 if error.problem_mark else 1

@@ -39,7 +39,7 @@ class EnvelopeReader:
     def read(self, connection: duckdb.DuckDBPyConnection, envelopes: pa.Table) -> pa.Table:
         connection.register("envelopes", envelopes)
         try:
-            return connection.execute(self._sql).to_arrow_table().combine_chunks()
+            return connection.sql(self._sql).to_arrow_table().combine_chunks()
         finally:
             connection.unregister("envelopes")
 

@@ -47,7 +47,9 @@ class Rank(IntEnum):
 
 def pack(epoch: Ints, position: Ints, within: Ints, rank: Ints, offset: Ints) -> pa.Array:
     words = np.column_stack((epoch, position, within, rank << _RANK_SHIFT | offset)).astype(">u8")
-    return pa.FixedSizeBinaryArray.from_buffers(pa.binary(32), len(words), [None, pa.py_buffer(words)]).cast(pa.binary())
+    return pa.FixedSizeBinaryArray.from_buffers(pa.binary(32), len(words), [None, pa.py_buffer(words)]).cast(
+        pa.binary()
+    )
 
 
 def before(epoch: int, position: int) -> bytes:
@@ -227,7 +229,11 @@ class Log(Struct, omit_defaults=True):
         later = [epoch for epoch in self.epochs if epoch.name > current]
         if later:
             known = later[0]
-            if name >= known.name or start.time >= known.previous.time or not _far(start.position, known.start.position):
+            if (
+                name >= known.name
+                or start.time >= known.previous.time
+                or not _far(start.position, known.start.position)
+            ):
                 if known.previous.time <= start.time < known.start.time:
                     known.start = start
                 return known.name

@@ -64,5 +64,8 @@ def _wire(column: Column, dialect: str, settings: dict[str, str]) -> Wire:
         time_in_micros = time_mode == "adaptive_time_microseconds" or (dialect == "mysql" and not time_mode)
         fine = (column.digits or 0) > 3 or column.type.item is not None or (type.kind == "time" and time_in_micros)
         return _TIME_WIRES.get(time_mode, "micros" if fine else "millis")
-    is_shape = column.declared.removeprefix("multi") in _SHAPES and (dialect, column.declared) != ("postgres", "polygon")
+    is_shape = column.declared.removeprefix("multi") in _SHAPES and (dialect, column.declared) != (
+        "postgres",
+        "polygon",
+    )
     return "geometry" if is_shape else "plain"

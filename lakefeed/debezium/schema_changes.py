@@ -57,7 +57,9 @@ def schema_changes(body: bytes) -> list[SchemaChange]:
             changes.append(change(table, "drop", []))
         else:
             swapped = len(names) > 2 or verb.startswith("RENAME")
-            changes.append(change(table, "swap" if swapped else "create" if entry["type"] == "CREATE" else "alter", fields))
+            changes.append(
+                change(table, "swap" if swapped else "create" if entry["type"] == "CREATE" else "alter", fields)
+            )
     return changes
 
 

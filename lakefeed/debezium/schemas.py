@@ -111,7 +111,10 @@ def _column(field: ConnectSchema) -> Column:
     default = field.get("default")
     # Debezium reports now() as the epoch, gen_random_uuid() as zeros.
     computed = default is not None and (
-        (type.kind in ("date", "datetime", "instant") and (default == 0 or str(default).startswith("1970-01-01T00:00:00")))
+        (
+            type.kind in ("date", "datetime", "instant")
+            and (default == 0 or str(default).startswith("1970-01-01T00:00:00"))
+        )
         or default == "00000000-0000-0000-0000-000000000000"
     )
     return Column(

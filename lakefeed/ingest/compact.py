@@ -86,7 +86,7 @@ def _expire(raw: RawTable, connection: duckdb.DuckDBPyConnection, merged: Cursor
         FROM (SELECT file_index, file_row_number, shard, log_order, ts_ms, source_ts_ms, op FROM {old_rows})
         ANTI JOIN held USING (file_index, file_row_number) GROUP BY shard
     """).fetchall()
-    held = rows_by_file(old, connection.execute("FROM held").to_arrow_table())
+    held = rows_by_file(old, connection.sql("FROM held").to_arrow_table())
     old = [file for file in old if len(held.get(file, ())) < file.rows]
     dropped = {file: np.setdiff1d(np.arange(file.rows), held[file]) for file in old if file in held}
     new = [written for file in dropped for written in rewrite(raw, [file], dropped)]

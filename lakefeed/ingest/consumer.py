@@ -111,7 +111,9 @@ class Ingest:
                     moved_at = time.monotonic()
                 elif time.monotonic() - moved_at > _DRAIN_PATIENCE:
                     self._flush_all()
-                    raise Unavailable(f"Kafka sent no record for {_DRAIN_PATIENCE} s.", "Check the brokers and try again.")
+                    raise Unavailable(
+                        f"Kafka sent no record for {_DRAIN_PATIENCE} s.", "Check the brokers and try again."
+                    )
             self._flush_all()
             self._copy_schema_changes()
         finally:
@@ -133,7 +135,9 @@ class Ingest:
                     cause = f"The topics of {slot.table.name} no longer exist."
                     self._fail(slot, TableStopped(cause, "Restore them, or `lakefeed drop` the table."))
                 else:
-                    _log.warning("no topic yet matches %s", ", ".join(slot.table.topics), extra={"table": slot.table.name})
+                    _log.warning(
+                        "no topic yet matches %s", ", ".join(slot.table.topics), extra={"table": slot.table.name}
+                    )
 
     def _step(self) -> bool:
         """Fetches once, and returns whether anything came."""

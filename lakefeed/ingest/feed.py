@@ -170,14 +170,21 @@ class Feed:
             state.ingested_ms = clock.now_ms()
 
         # The statement behind a new schema is in the lake before its first row, or a merge could misread it.
-        files, dead = writer.commit(batch, advance, lambda state: self._context.copy_schema_changes(schema_topics(state)))
+        files, dead = writer.commit(
+            batch, advance, lambda state: self._context.copy_schema_changes(schema_topics(state))
+        )
         self.committed = ends
         self.unfolded |= {file.day for file in files}
         self.events += count
         self.dead_letters += len(dead)
         metrics.EVENTS.labels(self.table.name).inc(count)
         metrics.DEAD_LETTERS_WRITTEN.labels(self.table.name).inc(len(dead))
-        fields = {"table": self.table.name, "events": count, "dead_letters": len(dead), "version": self.raw.delta.version}
+        fields = {
+            "table": self.table.name,
+            "events": count,
+            "dead_letters": len(dead),
+            "version": self.raw.delta.version,
+        }
         _log.log(logging.WARNING if dead else logging.INFO, "batch committed", extra=fields)
 
     def _require_unmoved(self, state: RawState) -> None:
@@ -211,7 +218,9 @@ class Feed:
         if self._notes.dropped_ms() >= self._context.started_ms:
             raise Dropped(f"{self.table.name} was dropped.", "Remove it from the config, or restart to read it anew.")
 
-    def _guarded(self, work: Callable[[duckdb.DuckDBPyConnection], None]) -> Callable[[duckdb.DuckDBPyConnection], None]:
+    def _guarded(
+        self, work: Callable[[duckdb.DuckDBPyConnection], None]
+    ) -> Callable[[duckdb.DuckDBPyConnection], None]:
         def run(connection: duckdb.DuckDBPyConnection) -> None:
             try:
                 if self.failure is None:

@@ -76,7 +76,9 @@ class Fetcher:
                 messages = [messages[at] for at in np.flatnonzero(wanted)]
                 partitions, offsets = partitions[wanted], offsets[wanted]
         # A message costs some 400 bytes beside its value.
-        return Portion(messages, partitions, offsets, sum(map(len, messages)) + 400 * len(messages)) if messages else None
+        return (
+            Portion(messages, partitions, offsets, sum(map(len, messages)) + 400 * len(messages)) if messages else None
+        )
 
     def _note(self, message: Message, fetched: Fetched) -> None:
         error, topic = message.error(), message.topic()

@@ -33,7 +33,9 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
             _step_over(state, gap, starts)
         for partition in partitions:
             if cause := _loss(state, partition, ids[partition[0]], starts[partition], ends[partition]):
-                state.gaps.append(_gap(cluster, partition, cause, starts[partition], ends[partition], ids[partition[0]]))
+                state.gaps.append(
+                    _gap(cluster, partition, cause, starts[partition], ends[partition], ids[partition[0]])
+                )
         for topic, number in partitions if not state.gaps else ():
             if state.offset(topic, number) is None:
                 state.offsets.setdefault(topic, {})[number] = starts[topic, number]

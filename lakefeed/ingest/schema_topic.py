@@ -29,7 +29,9 @@ def copy_schema_changes(store: Store, cluster: Cluster, lookup: SchemaLookup, co
             continue
         for partition, first in cluster.starts(partitions).items():
             stored = progress.offsets.get(partition[1], 0) if progress.topic_id == topic_id else 0
-            for message in cluster.read(partition, stored if first <= stored <= ends[partition] else first, ends[partition]):
+            for message in cluster.read(
+                partition, stored if first <= stored <= ends[partition] else first, ends[partition]
+            ):
                 try:
                     value = message.value()
                     body = unframer.one(value)[0] if value else None

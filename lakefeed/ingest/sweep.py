@@ -71,7 +71,9 @@ def sweep_merged(
 
     old = [mark for mark in state.marks if mark.published_ms <= now - retain_ms]
     state.marks = old[-1:] + state.marks[len(old) :]
-    state.move_to(state.current, [day for day in state.days if day.published_ms > now - retain_ms or day == state.current])
+    state.move_to(
+        state.current, [day for day in state.days if day.published_ms > now - retain_ms or day == state.current]
+    )
     live = state.folders
     state.retired = {folder: since for folder, since in state.retired.items() if folder in folders}
     unused = {folder for folder, since in state.retired.items() if since <= now - keep_ms}

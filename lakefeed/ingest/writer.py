@@ -78,7 +78,9 @@ class BatchWriter:
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
         quarters, quarter = np.unique(rows["source_ts_ms"].to_numpy() // _QUARTER_HOUR_MS, return_inverse=True)
-        days = np.array([clock.day_of(q * _QUARTER_HOUR_MS, self._config.timezone).toordinal() for q in quarters.tolist()])
+        days = np.array(
+            [clock.day_of(q * _QUARTER_HOUR_MS, self._config.timezone).toordinal() for q in quarters.tolist()]
+        )
         distinct = np.unique(days).tolist()
         for day in distinct:
             yield date.fromordinal(day), rows if len(distinct) == 1 else rows.filter(days[quarter] == day)
@@ -89,7 +91,7 @@ class BatchWriter:
         keys = rows.select(["shard", "row_key", "log_order", "partial"]).append_column("number", [np.arange(len(rows))])
         self._connection.register("batch", keys)
         try:
-            dropped = self._connection.execute(superseded("batch", "number")).to_arrow_table()["number"].to_numpy()
+            dropped = self._connection.sql(superseded("batch", "number")).to_arrow_table()["number"].to_numpy()
         finally:
             self._connection.unregister("batch")
         keep = np.ones(len(rows), bool)

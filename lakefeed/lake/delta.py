@@ -72,7 +72,9 @@ class StatefulTable(Generic[State]):
         encoded = msgspec.json.encode(state).decode()
         try:
             if self._delta is None:
-                self._create(encoded, [action for action in actions if isinstance(action, AddAction)], schema, partition_by)
+                self._create(
+                    encoded, [action for action in actions if isinstance(action, AddAction)], schema, partition_by
+                )
                 return self.refresh()
             self._allow_naive_timestamps(self._delta, schema)
             self._delta.create_write_transaction(
@@ -98,7 +100,9 @@ class StatefulTable(Generic[State]):
         self.store.delete(name for version, name, _ in files if version < start)
 
     def _log_files(self) -> list[tuple[int, str, int]]:
-        entries = [(entry, entry.path.rpartition("/")[2][:20]) for entry in self.store.list(f"{self.folder}/_delta_log")]
+        entries = [
+            (entry, entry.path.rpartition("/")[2][:20]) for entry in self.store.list(f"{self.folder}/_delta_log")
+        ]
         return [(int(number), entry.path, entry.modified_ms) for entry, number in entries if number.isdigit()]
 
     def _open(self, version: int | None = None) -> DeltaTable | None:

@@ -39,7 +39,7 @@ def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files:
     passes = sum(file.rows for file in files) // _KEYS_PER_PASS + 1
     scan = f"SELECT file_index, file_row_number, shard, row_key, log_order, partial FROM {raw.scan(connection, files)}"
     found = [
-        connection.execute(
+        connection.sql(
             superseded(f"({scan} WHERE hash(row_key) % {passes} = {share})", "file_index, file_row_number")
         ).to_arrow_table()
         for share in range(passes)
@@ -52,7 +52,9 @@ def rows_by_file(files: Sequence[RawFile], found: pa.Table) -> Dropped:
     return {files[number]: row[index == number] for number in np.unique(index)}
 
 
-def fold(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile], drop: bool = True) -> int | None:
+def fold(
+    raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile], drop: bool = True
+) -> int | None:
     """Rewrites one day's files without their superseded rows, small files joined. Returns how many rows went.
 
     Readers take the latest row per key anyway, so a fold that loses a race is simply given up, and returns None.

@@ -108,7 +108,8 @@ class Store:
         if self.is_local:
             Path(self.native(path)).parent.mkdir(parents=True, exist_ok=True)
         try:
-            with self.files.open_output_stream(self.native(path), compression=None) as file:
+            native = self.native(path)
+            with pa.OSFile(native, "wb") if self.is_local else self.files.open_output_stream(native, None) as file:
                 yield file
                 if self.is_local:
                     file.flush()

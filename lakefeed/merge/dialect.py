@@ -42,5 +42,3 @@ class Dialect(ABC):
 
     def same(self, one: str, other: str) -> str:
         return f"{one} IS NOT DISTINCT FROM {other}"
-
-

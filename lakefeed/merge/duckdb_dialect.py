@@ -94,7 +94,9 @@ class DuckDB(Dialect):
             return f"decode({value})" if type.kind == "text" else value
         if wire == "bits":
             digits = f"regexp_replace(reverse(hex(from_base64({x}))), '(.)(.)', '\\2\\1', 'g')"
-            return f"unhex(lpad({digits}, {(type.precision + 7) // 8 * 2}, '0'))" if type.precision else f"unhex({digits})"
+            return (
+                f"unhex(lpad({digits}, {(type.precision + 7) // 8 * 2}, '0'))" if type.precision else f"unhex({digits})"
+            )
         if wire == "days":
             return f"""CASE WHEN CAST({x} AS INTEGER) IN {DATE_INFINITIES} THEN DATE '{LAST_MOMENT[:10]}'
                 WHEN CAST({x} AS INTEGER) < {EARLIEST_DAY} THEN DATE '{FIRST_MOMENT[:10]}'

@@ -121,7 +121,7 @@ class _Merge:
 
     def _write(self, base: str, start: Key, sort: bool) -> None:
         current = self._query.current(base, "winners") + (f" ORDER BY {', '.join(self._key)}" if sort else "")
-        reader = self._db.execute(self._query.published(f"({current})")).to_arrow_reader(ROW_GROUP_ROWS)
+        reader = self._db.sql(self._query.published(f"({current})")).to_arrow_reader(ROW_GROUP_ROWS)
         parts: Iterator[pa.Table] = (pa.Table.from_batches([batch]) for batch in reader)
         key = [self._plan.fields[at].name for at in self._plan.key]
         name = self._next_name()

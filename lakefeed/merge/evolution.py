@@ -176,7 +176,11 @@ class Evolution:
         for gone in dropped:
             for came in added:
                 was, now = old.columns[gone], new.columns[came]
-                if was.declared.startswith(UNKNOWN) or common_type(was.type, now.type) or was.type.kind == now.type.kind:
+                if (
+                    was.declared.startswith(UNKNOWN)
+                    or common_type(was.type, now.type)
+                    or was.type.kind == now.type.kind
+                ):
                     gone = old.source_names[gone]
                     raise TableStopped(
                         f"Column {gone!r} of {self._table.name} disappeared as {came!r} appeared, which may be a rename.",

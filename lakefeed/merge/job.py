@@ -82,14 +82,20 @@ class Merger:
         self.readiness.require_day(table, raw, day)
         last = merged.state.last_day if merged.state and merged.state.generation == raw.state.generation else None
         missed = [last + timedelta(days) for days in range(1, (day - last).days)] if last and not self.dry_run else []
-        wanted = (d for d in missed if has_history(table, raw.state, clock.end_of(d, zone)) and not self._passed(merged, raw, d))
+        wanted = (
+            d
+            for d in missed
+            if has_history(table, raw.state, clock.end_of(d, zone)) and not self._passed(merged, raw, d)
+        )
         return [*wanted, day]
 
     def _passed(self, merged: MergedTable, raw: RawTable, day: date) -> bool:
         state = merged.state
         if state is None or state.generation != raw.state.generation:
             return False
-        return day < (state.last_day or day) or merged.manifest(state.current).source_ms >= clock.end_of(day, self.config.timezone)
+        return day < (state.last_day or day) or merged.manifest(state.current).source_ms >= clock.end_of(
+            day, self.config.timezone
+        )
 
     def _retrying(self, table: Table, run: Run) -> None:
         for attempt in range(1, _ATTEMPTS + 1):

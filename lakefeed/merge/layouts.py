@@ -145,7 +145,18 @@ def _layout(
     key = [names[own_name[name]][1] for name in schema.key]
     absent = {published for published, column in columns.items() if column.name not in schema.names}
     return Layout(
-        shard, schema.id, span.first, span.last, columns, source_names, key, None, None, schema.key_only, schema.loaded, absent
+        shard,
+        schema.id,
+        span.first,
+        span.last,
+        columns,
+        source_names,
+        key,
+        None,
+        None,
+        schema.key_only,
+        schema.loaded,
+        absent,
     )
 
 

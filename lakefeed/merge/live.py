@@ -75,7 +75,10 @@ class LiveTable:
         key = ", ".join(dict.fromkeys([*query.key, "_shard"]))
         touched = f"(SELECT {key}, max(_ts_ms) AS _ts_ms, max(_order) AS _order FROM ({changes}) GROUP BY ALL)"
         values = [f"{'touched' if name in query.key else 'live'}.{name}" for name in query.values]
-        named = (f"{with_zone(v, f.type)} AS {sql.identifier(f.name)}" for v, f in zip(values, query.plan.fields, strict=True))
+        named = (
+            f"{with_zone(v, f.type)} AS {sql.identifier(f.name)}"
+            for v, f in zip(values, query.plan.fields, strict=True)
+        )
         return f"""
             SELECT {", ".join(named)}, touched._shard, coalesce(live._ts_ms, touched._ts_ms) AS _ts_ms,
                 coalesce(live._order, touched._order) AS _order, live._order IS NULL AS _deleted

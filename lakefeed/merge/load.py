@@ -47,10 +47,16 @@ def shard_named(raw: RawTable, table: Table, name: str | None, index: int | None
     topics = [topic for topic in table.topics if not topic.startswith("^")]
     if name is None:
         if len(shards) > 1 or len(topics) > 1:
-            raise UsageError(f"{table.name} has several shards.", f"Name one with --shard: {', '.join(shards or topics)}.")
+            raise UsageError(
+                f"{table.name} has several shards.", f"Name one with --shard: {', '.join(shards or topics)}."
+            )
         return next(iter(shards), None) or next(iter(topics), table.name)
     known = {own: [own, shard.source or ""] for own, shard in shards.items()}
-    known |= {topic: [topic] for topic in topics if not any(shard.topic == topic for shard in shards.values()) and topic not in known}
+    known |= {
+        topic: [topic]
+        for topic in topics
+        if not any(shard.topic == topic for shard in shards.values()) and topic not in known
+    }
     found = [own for own, names in known.items() if any(f".{full}".endswith(f".{name}") for full in names)]
     if len(found) > 1 and index is not None and len(topics) == len(table.source):
         found = [own for own in found if topics[index] in (own, own in shards and shards[own].topic)]
@@ -69,9 +75,13 @@ def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | 
     name = shard_named(raw, table, shard_name)
     shard = raw.state.shards.get(name, Shard())
     if taken_ms > clock.now_ms() + 60_000:
-        raise UsageError(f"{clock.iso(taken_ms)} is in the future.", "Give --taken-at with its zone, as in 2026-01-31T02:00Z.")
+        raise UsageError(
+            f"{clock.iso(taken_ms)} is in the future.", "Give --taken-at with its zone, as in 2026-01-31T02:00Z."
+        )
     if taken_ms < max([shard.expired_ms, *(floor.source_ms for floor in shard.floors if floor.loaded)]):
-        raise UsageError(f"The lake holds history of {table.name} from after {clock.iso(taken_ms)}.", "Load a newer export.")
+        raise UsageError(
+            f"The lake holds history of {table.name} from after {clock.iso(taken_ms)}.", "Load a newer export."
+        )
     last = max([shard.expired, _last_stamped(config, raw, name, taken_ms)])
     guessed = shard_name is None and shard.topic is None
     return _place("export", raw, name, order.load_after(last, clock.now_ms()), taken_ms, guessed)
@@ -91,7 +101,9 @@ def place_read(
     # Without positions only time is left, and a replica's clock says nothing of its lag.
     stamped_ms = 0 if replica else min(time_ms, clock.now_ms()) - _CLOCK_SKEW_MS
     position = log.safest(list(candidates)) if candidates else 0
-    found = order.after(*log.place(time_ms, position, time_ms if log.placed_ms > log.unplaced_ms else stamped_ms), clock.now_ms())
+    found = order.after(
+        *log.place(time_ms, position, time_ms if log.placed_ms > log.unplaced_ms else stamped_ms), clock.now_ms()
+    )
     if found < max([shard.forgotten, *(max(floor.order, floor.covers) for floor in shard.floors)]):
         raise LakefeedError(
             f"The server is behind what the lake already holds of {raw.name}, or its log is not the connector's.",
@@ -120,7 +132,13 @@ class Load:
     """
 
     def __init__(
-        self, config: Config, table: Table, raw: RawTable, place: Place, definition: Definition, present: Sequence[str] = ()
+        self,
+        config: Config,
+        table: Table,
+        raw: RawTable,
+        place: Place,
+        definition: Definition,
+        present: Sequence[str] = (),
     ) -> None:
         """`present` names the columns that the rows have, if not all. The others take their default."""
         self.place, self.folder = place, f"state/{table.name}/loads/{place.id}"
@@ -149,7 +167,7 @@ class Load:
         with self._connection.cursor() as cursor:
             cursor.register("loaded", rows.rename_columns(list(numbered.values())))
             query = f"SELECT {as_json(self._schema.key)} AS row_key, {as_json(names)} AS json_record FROM loaded"
-            texts = cursor.execute(query).to_arrow_table()
+            texts = cursor.sql(query).to_arrow_table()
         return [self._stage(texts, "d" if deleted else "r", self._schema.id)]
 
     def commit(self, files: Sequence[RawFile], complete: bool = True) -> None:
@@ -201,7 +219,9 @@ class Load:
         same |= {"log_order": place.order, "schema_id": schema_id, "partial": False}
         first = np.zeros(len(texts), np.int32)
         columns = [
-            texts[item.name] if item.name in texts.column_names else pa.array([same.get(item.name)], item.type).take(first)
+            texts[item.name]
+            if item.name in texts.column_names
+            else pa.array([same.get(item.name)], item.type).take(first)
             for item in FILE_SCHEMA
         ]
         return self._raw.write(self._day, [pa.table(columns, FILE_SCHEMA)], place.id)

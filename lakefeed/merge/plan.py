@@ -127,7 +127,9 @@ def make_plan(
     pending = [file for file in files if not (held and held.holds(file))]
     earliest = min((raw.order_range(file)[0] for file in pending), default=b"") if held else b""
     remembered = [f for f in files if pending and held and held.holds(f) and raw.order_range(f)[1] > earliest]
-    through = {name: max(span.last for span in shard.schemas.values()) for name, shard in state.shards.items() if shard.schemas}
+    through = {
+        name: max(span.last for span in shard.schemas.values()) for name, shard in state.shards.items() if shard.schemas
+    }
     return Plan(
         table.name,
         fields,

@@ -17,7 +17,9 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
     def advance(state: MergedState | None) -> MergedState:
         state = state or MergedState(generation, version)
         if version.folder != state.current.folder and (created_ms(version.folder) or 0) < state.swept_ms:
-            raise Conflict(f"The merge of {merged.name} took more than a day, and its files were swept.", "Run it again.")
+            raise Conflict(
+                f"The merge of {merged.name} took more than a day, and its files were swept.", "Run it again."
+            )
         if state.generation != generation:  # the table was reset
             state.move_to(version, [])
             state.generation, state.marks, state.last_day = generation, [], None

@@ -24,7 +24,9 @@ def run_query(config: Config, store: Store, connection: duckdb.DuckDBPyConnectio
     failures: dict[str, LakefeedError] = {}
     connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw")
     for table in config.tables.values():
-        mentions = re.findall(rf'(?:\b(merged|raw)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE)
+        mentions = re.findall(
+            rf'(?:\b(merged|raw)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
+        )
         for layer in {mention.lower() for mention in mentions}:
             try:
                 rows = {"": _live, "merged": _merged, "raw": _raw}[layer](store, table, connection)
@@ -32,7 +34,8 @@ def run_query(config: Config, store: Store, connection: duckdb.DuckDBPyConnectio
             except LakefeedError as error:
                 failures[table.name.lower()] = error
     try:
-        return connection.execute(text).to_arrow_reader(_BATCH_ROWS)
+        result = connection.sql(text)  # None after a statement such as COPY
+        return pa.table({}).to_reader() if result is None else result.to_arrow_reader(_BATCH_ROWS)
     except duckdb.CatalogException as error:
         missing = re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error))
         if missing and missing[1].lower() in failures:

@@ -88,11 +88,15 @@ class Readiness:
         folder = f"state/{table.name}/waiting"
         self._store.delete(entry.path for entry in self._store.list(folder) if entry.path < f"{folder}/day-{day}")
 
-    def resnapshots(self, table: Table, raw: RawTable, merged: Manifest | None, cutoff_ms: int | None) -> dict[str, Floor]:
+    def resnapshots(
+        self, table: Table, raw: RawTable, merged: Manifest | None, cutoff_ms: int | None
+    ) -> dict[str, Floor]:
         """The connector's later snapshots that replace a shard's rows, so that those deleted meanwhile go."""
         floors = {}
         for name, shard in raw.state.shards.items() if table.resnapshot != "partial" else ():
-            ended = [item for item in shard.snapshots if item.ended and (cutoff_ms is None or item.source_ms < cutoff_ms)]
+            ended = [
+                item for item in shard.snapshots if item.ended and (cutoff_ms is None or item.source_ms < cutoff_ms)
+            ]
             applied = [merged.resnapshots.get(name, b"") if merged else b"", *(floor.order for floor in shard.floors)]
             if not ended or ended[-1].order <= max(applied):
                 continue
@@ -136,7 +140,9 @@ class Readiness:
         if sampled is None or _behind(raw.state, sampled):
             ends: Offsets = {}
             for (topic, number), end in self._cluster.ends(self._cluster.partitions(table)).items():
-                ends.setdefault(topic, {})[number] = end if sampled is None else min(end, sampled.get(topic, {}).get(number, 0))
+                ends.setdefault(topic, {})[number] = (
+                    end if sampled is None else min(end, sampled.get(topic, {}).get(number, 0))
+                )
             if ends != sampled:
                 self._store.write_document(path, ends)
             sampled = ends

@@ -111,7 +111,10 @@ UNION ALL
 SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
 
     def published(self, current: str, shown: Callable[[str, Field], str] = lambda value, _: value) -> str:
-        named = [f"{shown(f'c{at}', field)} AS {self.sql.identifier(field.name)}" for at, field in enumerate(self.plan.fields)]
+        named = [
+            f"{shown(f'c{at}', field)} AS {self.sql.identifier(field.name)}"
+            for at, field in enumerate(self.plan.fields)
+        ]
         return f"SELECT {', '.join(named)}, _shard, _ts_ms, _order FROM {current} AS state"
 
     def same_key(self, one: str, other: str) -> str:
@@ -140,10 +143,16 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         for at, field in enumerate(fields):
             value = self._default(field)
             if column := present.get(at):
-                value = sql.convert(f"({self._decoded(f't{at}', column, field, 'json_record')})", *_types(column, field))
+                value = sql.convert(
+                    f"({self._decoded(f't{at}', column, field, 'json_record')})", *_types(column, field)
+                )
                 value = self._unless_reborn(field, "shard", "log_order", value)
             typed.append(f"{value} AS c{at}")
-        return members, ",\n    ".join(texts), ",\n    ".join(typed + [f"{flag} AS m{at}" for at, flag in flags.items()])
+        return (
+            members,
+            ",\n    ".join(texts),
+            ",\n    ".join(typed + [f"{flag} AS m{at}" for at, flag in flags.items()]),
+        )
 
     def _decoded(self, text: str, column: Column, field: Field, row: str | None) -> str:
         return self.sql.decode(text, replace(column, type=_types(column, field)[0]), row)

@@ -96,12 +96,14 @@ class Cluster:
     def topic_id(self, topic: str) -> str | None:
         """Changes when a topic is deleted and made again. Brokers before 2.8 have none."""
         try:
+            cluster = self._client.list_topics(topic, timeout=self._timeout)
+            if cluster.controller_id not in cluster.brokers:  # as in the embedded broker, which takes no admin calls
+                return None
             answer = self._admin.describe_topics(TopicCollection([topic]), request_timeout=self._timeout)
             found = str(answer[topic].result().topic_id)
         except KafkaException as error:
             raise self._unavailable(error) from None
-        finally:
-            self._admin.poll(0)
+        self._admin.poll(0)
         return None if found == _NO_TOPIC_ID else found
 
     def read(self, partition: Partition, start: int, end: int) -> Iterator[Message]:

@@ -1,0 +1,1 @@
+"""A shop, its database and its Kafka, all inside the process."""
