@@ -3,9 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from lakefeed.demo.broker import EmbeddedBroker
-from tests.servers.base import OFFLINE
-from tests.support.rig import Rig
+pytest.register_assert_rewrite("tests.support")
+
+from lakefeed.demo.broker import EmbeddedBroker  # noqa: E402
+from tests.servers.base import OFFLINE  # noqa: E402
+from tests.support.rig import Rig  # noqa: E402
 
 os.environ.update(OFFLINE)
 

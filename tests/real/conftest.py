@@ -1,0 +1,51 @@
+"""Servers that the real tests share. Each starts at its first use, so tests use names of their own in them."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+from tests.servers.cassandra import Cassandra
+from tests.servers.connect import Connect
+from tests.servers.databases import MariaDB, MySQL, Postgres
+from tests.servers.kafka import Kafka
+from tests.support.rig import Rig
+
+DATABASES = {"mariadb": MariaDB, "mysql": MySQL, "postgres": Postgres}
+
+
+@pytest.fixture(scope="session")
+def servers(tmp_path_factory):
+    """Gives a database server by its name."""
+    running = {}
+    with ExitStack() as stack:
+
+        def server(name):
+            if name not in running:
+                running[name] = stack.enter_context(DATABASES[name](tmp_path_factory.mktemp(name)))
+            return running[name]
+
+        yield server
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with Kafka(tmp_path_factory.mktemp("kafka")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def connect(tmp_path_factory, kafka):
+    with Connect(tmp_path_factory.mktemp("connect"), kafka) as worker:
+        yield worker
+
+
+@pytest.fixture(scope="session")
+def cassandra(tmp_path_factory):
+    with Cassandra(tmp_path_factory.mktemp("cassandra")) as server:
+        yield server
+
+
+@pytest.fixture
+def real_rig(tmp_path, kafka):
+    with closing(Rig(tmp_path, kafka)) as made:
+        yield made
