@@ -22,4 +22,5 @@ def pipeline(shop, connect, tmp_path):
 @pytest.fixture
 def lake(shop, tmp_path):
     """A pipeline with no stream."""
-    return Pipeline(shop, tmp_path)
+    with closing(Pipeline(shop, tmp_path)) as made:
+        yield made

@@ -31,9 +31,9 @@ def test_every_type_by_scan_equals_the_same_by_stream(shop, pipeline):
     pipeline.capture()
     streamed = every_type.insert(shop, 100)
     pipeline.drain()
-    from_stream = pipeline.live("kinds")
+    from_stream = pipeline.rows("kinds")
     pipeline.run("snapshot", "kinds")
-    from_scan = pipeline.live("kinds")
+    from_scan = pipeline.rows("kinds")
     assert differences(from_scan, scanned + streamed) == []
     assert differences(from_stream, streamed) == []
 
@@ -47,13 +47,13 @@ def differences(rows, expected):
 def test_intervals_are_read_as_the_connector_sends_them(shop, pipeline):
     shop.run("CREATE TABLE waits (id INT PRIMARY KEY, span INTERVAL)")
     pipeline.add("waits")
-    assert "interval.handling.mode" in pipeline.run("snapshot", "waits", expect=2).err
+    assert "interval.handling.mode" in pipeline.run("snapshot", "waits", status=2).err
     pipeline.capture(**{"interval.handling.mode": "numeric"})
     shop.run("INSERT INTO waits VALUES (1, '1 year 2 months 3 days 04:05:06.78'), (2, '-1 month -0.5 s')")
     pipeline.drain()
-    from_stream = pipeline.live("waits")
+    from_stream = pipeline.rows("waits")
     pipeline.run("snapshot", "waits")
-    assert pipeline.live("waits") == from_stream
+    assert pipeline.rows("waits") == from_stream
 
 
 def test_a_lagging_replica_does_not_undo_newer_changes(shop, pipeline, tmp_path):
@@ -77,7 +77,7 @@ def test_a_transaction_open_at_the_start_is_not_lost(shop, pipeline, monkeypatch
     pipeline.capture()
     with shop.connect() as writer:
         writer.execute("BEGIN; UPDATE orders SET status = 'slow' WHERE id = 1")
-        assert "stayed open" in pipeline.run("snapshot", "orders", "--wait", 0, expect=75).err
+        assert "stayed open" in pipeline.run("snapshot", "orders", "--wait", 0, status=75).err
         wait = Source._wait
 
         def commit_once_noticed(source, obstacle, timeout):
@@ -97,7 +97,7 @@ def test_a_killed_scan_shows_nothing_and_resumes(shop, lake):
     lake.add("orders")
     with lake.running("snapshot", "orders", "--rate", 200, "--chunk-rows", 50):
         lake.wait(lambda: len(list(lake.folder.glob("lake/state/orders/loads/*/chunks/*.json"))) > 5, "stage chunks")
-    lake.run("query", "SELECT * FROM orders", expect=75)
+    lake.run("query", "SELECT * FROM orders", status=75)
     sorted(lake.folder.glob("lake/state/orders/loads/*/chunks/*.json"))[2].unlink()  # a slow reader's hole
     out = lake.run("snapshot", "orders").out
     assert "loaded 5,000 rows" in out and "read by an earlier run" in out
@@ -134,12 +134,12 @@ def test_shards_are_loaded_and_replaced_one_by_one(shop, pipeline):
     shop.run("UPDATE orders_1 SET status = 'one' WHERE id = 1", "UPDATE orders_2 SET status = 'two' WHERE id = 1")
     pipeline.drain()
     pipeline.run("snapshot", "orders", "--shard", "orders_1")
-    rows = pipeline.live("orders", "_shard, id", own=["_shard"])
+    rows = pipeline.query("FROM orders ORDER BY _shard, id").to_pylist()
     assert [(row["_shard"][-1], row["id"]) for row in rows] == [("1", n) for n in range(1, 6)] + [
         ("2", n) for n in range(1, 11)
     ]
     assert [row["status"] for row in rows if row["id"] == 1] == ["one", "two"]
-    assert "Give one of" in pipeline.run("snapshot", "orders", "--shard", "orders_3", expect=2).err
+    assert "Give one of" in pipeline.run("snapshot", "orders", "--shard", "orders_3", status=2).err
 
 
 @on("postgres")
@@ -150,14 +150,14 @@ def test_partitions_are_shards_as_the_connector_names_them(shop, pipeline):
     shop.run(*(f"CREATE TABLE parts_{n} PARTITION OF parts FOR VALUES FROM ({n}) TO ({n + 5})" for n in (0, 5)))
     shop.run("INSERT INTO parts SELECT n, n FROM generate_series(0, 9) n")
     pipeline.add("parts", topics=[f"^{pipeline.topic('parts')}"])
-    assert "publish.via.partition.root" in pipeline.run("snapshot", "parts", expect=2).err
+    assert "publish.via.partition.root" in pipeline.run("snapshot", "parts", status=2).err
     pipeline.capture()
     shop.run("UPDATE parts SET n = -1 WHERE id = 0")
     pipeline.drain()
     pipeline.run("snapshot", "parts")
     shop.run("DELETE FROM parts WHERE id = 9")
     pipeline.drain()
-    assert [tuple(row.values()) for row in pipeline.live("parts")] == shop.run("SELECT id, n FROM parts ORDER BY id")
+    assert [tuple(row.values()) for row in pipeline.rows("parts")] == shop.run("SELECT id, n FROM parts ORDER BY id")
 
 
 @on("postgres")
@@ -167,10 +167,11 @@ def test_shards_of_one_name_need_their_topics(shop, lake):
     other.orders(3)
     urls = [shop.url("orders"), other.url("orders")]
     lake.add("orders", source=urls)
-    assert "in the same order" in lake.run("snapshot", "orders", expect=2).err
+    assert "in the same order" in lake.run("snapshot", "orders", status=2).err
     lake.add("orders", source=urls, topics=["east.public.orders", "west.public.orders"])
     lake.run("snapshot", "orders")
-    assert [row["_shard"][:4] for row in lake.live("orders", "_shard", own=["_shard"])] == ["east"] * 2 + ["west"] * 3
+    shards = lake.query("FROM orders ORDER BY _shard")["_shard"].to_pylist()
+    assert [shard[:4] for shard in shards] == ["east"] * 2 + ["west"] * 3
 
 
 @on("mariadb")
@@ -187,7 +188,7 @@ def test_missing_loads_what_has_no_history_within_the_connection_cap(shop, lake,
         kind, "_connect", lambda source: (open_now.add(source), most.append(len(open_now)), connect(source))[2]
     )
     monkeypatch.setattr(kind, "close", lambda source: (close(source), open_now.discard(source))[0])
-    result = lake.run("snapshot", "--missing", "--connections", 2, "--chunk-rows", 50, expect=2)
+    result = lake.run("snapshot", "--missing", "--connections", 2, "--chunk-rows", 50, status=2)
     assert [line.split(":")[0] for line in result.out.splitlines()] == ["t1", "t2", "t3", "t4"]
     assert "has no primary key" in result.err
     assert max(most) == 2
@@ -200,5 +201,5 @@ def test_missing_loads_what_has_no_history_within_the_connection_cap(shop, lake,
 def test_nan_in_a_decimal_is_kept_or_refused(shop, lake, settings):
     shop.run("CREATE TABLE sums (id INT PRIMARY KEY, amount NUMERIC(8,2))", "INSERT INTO sums VALUES (1, 'NaN')")
     lake.add("sums", **settings)
-    result = lake.run("snapshot", "sums", expect=0 if settings else 1)
-    assert lake.live("sums") == [{"id": 1, "amount": "NaN"}] if settings else "types: {amount: numeric}" in result.err
+    result = lake.run("snapshot", "sums", status=0 if settings else 1)
+    assert lake.rows("sums") == [{"id": 1, "amount": "NaN"}] if settings else "types: {amount: numeric}" in result.err
