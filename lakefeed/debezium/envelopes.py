@@ -130,8 +130,9 @@ def _query(primary_key: list[str], placeholder: Placeholder) -> str:
         coalesce(op IN ('u', 'c') AND ({traces}), false) AS partial,
         -- DuckDB rewrites numbers and escapes. Where it did, the caller takes the original.
         coalesce(NOT contains(body, record) AND record IS DISTINCT FROM key, false) AS rewritten,
-        hash(value_schema, key_schema, names, key_names, op = 't', form, s.name, s.db, s.schema, s.table,
-            CASE WHEN s.table IS NULL OR form = '{ORPHAN}' THEN try(json_extract_string(key, {pointer(SHARD_FIELD)})) END
+        hash(value_schema, key_schema, names, key_names, op = 't', op = 'd', op = 'd' AND record = key, form,
+            s.name, s.db, s.schema, s.table, CASE WHEN s.table IS NULL OR form = '{ORPHAN}'
+                THEN try(json_extract_string(key, {pointer(SHARD_FIELD)})) END
         ) AS shape
     FROM facts
     """

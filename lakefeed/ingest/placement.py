@@ -107,8 +107,7 @@ def _epochs(log: Log, events: pa.Table, topics: list[str], in_stream: bool) -> I
 def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
     for floor in shard.floors:
         if floor.taken_ms is not None:
-            covered = events["log_order"].filter(pc.less_equal(events["ts_ms"], floor.taken_ms))
-            floor.covers = max(floor.covers, pc.max(covered).as_py() or b"")
+            _cover(floor, events)
     if schema is None:
         known = {floor.order[:24] for floor in shard.floors}
         truncates = (row for row in events.to_pylist() if row["log_order"][:24] not in known)
@@ -120,6 +119,15 @@ def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
         _note_reads(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)))
+
+
+def _cover(export: Floor, events: pa.Table) -> None:
+    orders = events["log_order"]
+    covered = orders.filter(pc.less_equal(events["ts_ms"], export.taken_ms))
+    covered = covered.filter(pc.less(covered, export.later)) if export.later else covered
+    export.covers = max(export.covers, pc.max(covered).as_py() or b"")
+    first = pc.min(orders.filter(pc.greater(orders, max(export.covers, export.order)))).as_py()
+    export.later = min(filter(None, (export.later, first)), default=None)
 
 
 def _note_reads(shard: Shard, events: pa.Table) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
+from lakefeed.sql import literal
 
 Dropped = dict[RawFile, NDArray[np.int64]]  # row numbers
 
@@ -37,7 +38,8 @@ def superseded(rows: str, select: str) -> str:
 
 def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> Dropped:
     passes = sum(file.rows for file in files) // _KEYS_PER_PASS + 1
-    scan = f"SELECT file_index, file_row_number, shard, row_key, log_order, partial FROM {raw.scan(connection, files)}"
+    columns = f"file_index, file_row_number, shard, row_key, {_rank(raw.state)} AS log_order, partial"
+    scan = f"SELECT {columns} FROM {raw.scan(connection, files)}"
     found = [
         connection.sql(
             superseded(f"({scan} WHERE hash(row_key) % {passes} = {share})", "file_index, file_row_number")
@@ -45,6 +47,14 @@ def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files:
         for share in range(passes)
     ]
     return rows_by_file(files, pa.concat_tables(found))
+
+
+def _rank(state: RawState) -> str:
+    """An event that an export covers may have a greater order than the export's row, and still loses to it."""
+    covers = {name: max((floor.covers for floor in shard.floors), default=b"") for name, shard in state.shards.items()}
+    cases = " ".join(f"WHEN {literal(name)} THEN unhex('{last.hex()}')" for name, last in covers.items() if last)
+    covered = f"topic IS NOT NULL AND log_order <= CASE shard {cases} END"
+    return f"CASE WHEN {covered} THEN 'a'::BLOB ELSE 'b'::BLOB END || log_order" if cases else "log_order"
 
 
 def rows_by_file(files: Sequence[RawFile], found: pa.Table) -> Dropped:

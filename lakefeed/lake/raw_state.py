@@ -25,6 +25,7 @@ class Floor(Struct, omit_defaults=True):
     loaded: bool = False
     taken_ms: int | None = None  # of an export, which covers every event stamped up to then
     covers: bytes = b""  # the last such event
+    later: bytes | None = None  # the first event above `covers`, which never passes it: a fold may rely on that event
 
 
 class ConnectorSnapshot(Struct, omit_defaults=True):

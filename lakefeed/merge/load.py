@@ -82,7 +82,7 @@ def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | 
         raise UsageError(
             f"The lake holds history of {table.name} from after {clock.iso(taken_ms)}.", "Load a newer export."
         )
-    last = max([shard.expired, _last_stamped(config, raw, name, taken_ms)])
+    last = max([shard.expired, _around(config, raw, name, taken_ms)[0]])
     guessed = shard_name is None and shard.topic is None
     return _place("export", raw, name, order.load_after(last, clock.now_ms()), taken_ms, guessed)
 
@@ -119,10 +119,13 @@ def _place(
     return Place(kind, shard, at, taken_ms, generation, f"load{uuid.uuid4().hex[:12]}", guessed)
 
 
-def _last_stamped(config: Config, raw: RawTable, shard: str, taken_ms: int) -> bytes:
+def _around(config: Config, raw: RawTable, shard: str, taken_ms: int) -> tuple[bytes, bytes | None]:
+    """The order of the last event that was stamped by then, and the next one."""
     with sql.connect(_SQL_MEMORY, temp_dir=config.merge.temp_dir) as connection:
-        query = f"SELECT max(log_order) FROM {raw.scan(connection, raw.files())} WHERE shard = ? AND ts_ms <= ?"
-        return connection.execute(query, [shard, taken_ms]).fetchall()[0][0] or b""
+        rows = f"FROM {raw.scan(connection, raw.files())} WHERE shard = ?"
+        ((last,),) = connection.execute(f"SELECT max(log_order) {rows} AND ts_ms <= ?", [shard, taken_ms]).fetchall()
+        later = connection.execute(f"SELECT min(log_order) {rows} AND log_order > ?", [shard, last or b""]).fetchall()
+        return last or b"", later[0][0]
 
 
 class Load:
@@ -206,7 +209,7 @@ class Load:
             floor = Floor(place.order, place.taken_ms, loaded=True)
             if place.kind == "export":
                 floor.taken_ms = place.taken_ms
-                floor.covers = _last_stamped(self._config, self._raw, place.shard, place.taken_ms)
+                floor.covers, floor.later = _around(self._config, self._raw, place.shard, place.taken_ms)
             shard.floors.append(floor)
             shard.guessed = place.guessed
         if complete:
