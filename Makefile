@@ -1,0 +1,53 @@
+# Every target makes the environment that it needs, from the pinned versions in requirements/.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python
+PYTEST := $(BIN)/pytest -q
+
+export AWS_EC2_METADATA_DISABLED := true
+export SPARK_LOCAL_IP := 127.0.0.1
+
+.PHONY: demo test test-real lint bench chaos verify-scale test-long pins
+
+demo: .venv/base.installed
+	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
+	@echo "The command is $(BIN)/lakefeed; '. $(BIN)/activate' puts it on your PATH."
+
+test: .venv/test.installed
+	$(PYTEST) -n auto --dist worksteal --ignore tests/real
+
+test-real: .venv/real.installed
+	$(BIN)/python -m tests.servers.install
+	$(PYTEST) tests/real
+
+lint: .venv/real.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/real.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/real.installed
+	$(PYTEST) -s -m long tests/real/faults
+
+verify-scale: .venv/real.installed
+	$(PYTEST) -s -m long tests/real/verify
+
+test-long: .venv/real.installed
+	$(PYTEST) -s -m long
+
+pins: .venv/uv.installed
+	$(PIN) -o requirements/real.txt --all-extras --group test --group lint --group real --group bench
+	$(PIN) -o requirements/test.txt -c requirements/real.txt --extra all --group test
+	$(PIN) -o requirements/base.txt -c requirements/real.txt
+PIN = $(BIN)/python -m uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+
+.venv/uv.installed:
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv==0.14.0
+	@touch $@
+
+.venv/%.installed: requirements/%.txt pyproject.toml .venv/uv.installed
+	$(INSTALL) -r $< -e .
+	@touch $@
