@@ -1,0 +1,67 @@
+"""A table fed without a broker, through the same decoder and writer. For tests that make very many batches."""
+
+from collections import Counter
+
+import numpy as np
+
+from lakefeed.config import Config
+from lakefeed.ingest.batch import Batch, new_decoder
+from lakefeed.ingest.compact import compact
+from lakefeed.ingest.writer import BatchWriter
+from lakefeed.lake.dead_letters import DeadLetter
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.merge.job import Merger
+from lakefeed.merge.live import LiveTable, open_duckdb
+from lakefeed.merge.query import run_query
+from lakefeed.merge.readiness import Readiness
+from tests.support.rig import by_key
+
+
+class Direct:
+    def __init__(self, folder, table=None, **settings):
+        tables = {"items": {"name": "items", "resnapshot": "partial"} | (table or {})}
+        self.config = Config(lake=str(folder / "lake"), tables=tables, **settings)
+        self.table, self.store = self.config.table("items"), Store(self.config.lake)
+        self.raw, self._offsets = RawTable(self.store, "items"), Counter()
+        self._connection = open_duckdb(self.config, self.store)
+
+    def ingest(self, records):
+        """As one batch."""
+        self.raw.refresh()
+        batch = Batch(new_decoder(self.config, self.table, self.raw.state, lambda _: None), self.raw.state)
+        for topic in {record.topic for record in records}:
+            own = [self._delivered(record) for record in records if record.topic == topic]
+            places = np.array([(record.partition(), record.offset()) for record in own])
+            batch.add(self._connection, own, places[:, 0], places[:, 1], set())
+        writer = BatchWriter(self.config, self.table, self.raw, self._connection)
+        files, dead = writer.commit(batch, lambda _: None, lambda _: None)
+        writer.fold_if_cheap({file.day for file in files})
+        return dead
+
+    def compact(self):
+        return compact(self.config, self.store, self.table)
+
+    def merge(self):
+        outcome = Merger(self.config, self.store, Readiness(self.config, self.store)).merge(self.table, None)
+        if outcome.error:
+            raise outcome.error
+        return outcome.runs[-1]
+
+    def live(self, key="id"):
+        live = LiveTable(self.store, self.table, self._connection)
+        return by_key(self._connection.sql(live.rows()).to_arrow_table(), key) if live.plan else {}
+
+    def merged(self, key="id"):
+        return by_key(self.query("FROM merged.items"), key)
+
+    def query(self, sql):
+        with open_duckdb(self.config, self.store) as connection:
+            return run_query(self.config, self.store, connection, sql).read_all()
+
+    def _delivered(self, record):
+        self._offsets[record.topic, record.partition] += 1
+        place = {"topic": record.topic, "partition": record.partition, "timestamp_ms": record.timestamp}
+        headers = [{"name": name, "value": value.encode()} for name, value in record.headers]
+        offset = self._offsets[record.topic, record.partition] - 1
+        return DeadLetter(place | {"offset": offset, "key": record.key, "value": record.value, "headers": headers})
