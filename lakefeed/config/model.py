@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from datetime import time, timedelta
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from pydantic import Field, PositiveInt, ValidationInfo, field_validator
+from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from lakefeed.config.cassandra import CassandraSettings
+from lakefeed.config.cassandra import CassandraSettings, is_wide_column, refuse_unsupported
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.spark import SparkSettings
 from lakefeed.config.targets import Masking, Target, Transform
@@ -129,6 +129,17 @@ class Table(Section):
             if key not in _MODES and (meant := get_close_matches(key, _MODES, 1, 0.9)):
                 raise ValueError(f"Debezium has no setting {key}; did you mean {meant[0]}?")
         return {key: value.lower() if key in _MODES else value for key, value in settings.items()}
+
+    @model_validator(mode="after")
+    def _fits_its_source(self) -> Self:
+        if self.is_wide_column:
+            refuse_unsupported(self)
+        return self
+
+    @property
+    def is_wide_column(self) -> bool:
+        """Its source is Cassandra or ScyllaDB, whose changes are cells and not rows."""
+        return is_wide_column(self)
 
     def reads(self, topic: str) -> bool:
         return any(re.match(t, topic) if t.startswith("^") else t == topic for t in self.topics)

@@ -17,6 +17,7 @@ from lakefeed.debezium.framing import NO_SCHEMA, SchemaLookup, Unframed, Unframe
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
+from lakefeed.errors import TableStopped
 
 _ENVELOPE = b'{"before":'
 
@@ -184,6 +185,11 @@ def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origi
     parts = (source.get("name"), source.get("schema") or source.get("db"), source.get("table"))
     name = ".".join(parts) if all(parts) and not (form == records.ORPHAN and routed_from) else routed_from  # type: ignore[arg-type]
     kind = source.get("connector") or ("mysql" if source.get("file") else "postgresql" if source.get("lsn") else None)
+    if kind in ("cassandra", "scylla"):
+        raise TableStopped(
+            f"{topic} holds Cassandra's cells, which cannot be read as rows.",
+            "Give the table a `source` that starts with cassandra://, or a `ddl` file whose name ends in .cql.",
+        )
     dialect = {"mysql": "mysql", "mariadb": "mysql", "postgresql": "postgres"}.get(kind or "")
     flattened = form in (records.FLATTENED, records.TOMBSTONE)
     connector = source.get("name")

@@ -23,6 +23,8 @@ Kind = Literal[
     "instant",
     "time",  # microseconds
     "array",
+    "map",
+    "struct",
 ]
 
 # How a value is written in JSON. "plain" is text that SQL casts to the type: ISO dates, digits for numbers,
@@ -72,6 +74,7 @@ class Type(Struct, frozen=True, omit_defaults=True):
     precision: int | None = None  # digits of a decimal; bits of a BIT column
     scale: int | None = None
     item: "Type | None" = None
+    fields: "tuple[tuple[str, Type], ...]" = ()  # of a struct; a map has "key" and "value"
 
     @property
     def element(self) -> "Type":
@@ -80,11 +83,16 @@ class Type(Struct, frozen=True, omit_defaults=True):
     def arrow(self) -> pa.DataType:
         if self.item:
             return pa.list_(pa.field("element", self.item.arrow()))
+        if self.fields:
+            fields = [(name, type.arrow()) for name, type in self.fields]
+            return pa.map_(fields[0][1], fields[1][1]) if self.kind == "map" else pa.struct(fields)
         return pa.decimal128(self.precision, self.scale) if self.kind == "decimal" else _ARROW[self.kind]
 
     def __str__(self) -> str:
         if self.item:
             return f"{self.item}[]"
+        if self.fields:
+            return f"{self.kind}({', '.join(f'{name} {type}' for name, type in self.fields)})"
         return f"decimal({self.precision},{self.scale})" if self.kind == "decimal" else self.kind
 
 

@@ -17,6 +17,10 @@ _DAY_MS = 86_400_000
 
 
 def new_decoder(config: Config, table: Table, state: RawState, lookup: SchemaLookup) -> Decoder:
+    if table.is_wide_column:
+        from lakefeed.debezium.cells.decoder import CellDecoder
+
+        return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     decoder = Decoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     decoder.flattened = {(shard.topic, None): shard.flattened for shard in state.shards.values() if shard.topic}
     return decoder

@@ -51,6 +51,8 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
     first_at_position = placed & ((events["read"].to_numpy() != Read.STREAM) | events["orphan"].to_numpy())
     rank = np.where(first_at_position, Rank.READ, Rank.CHANGE)
     orders = order.pack(epoch, position, events["within"].to_numpy() * placed, rank, events["offset"].to_numpy())
+    if "log_order" in events.column_names:  # Cassandra's cells have write times in place of a log
+        orders = events["log_order"].combine_chunks()
 
     facts = events.select(["op", "ts_ms", "source_ts_ms", "read"]).append_column("log_order", orders)
     too_old = np.zeros(len(events), bool)

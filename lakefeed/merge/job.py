@@ -158,6 +158,10 @@ class Merger:
         return manifest
 
     def _run_engine(self, engine: str, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> Written:
+        if plan.wide_column and engine == "duckdb":
+            from lakefeed.merge.cells.engine import merge_cells
+
+            return merge_cells(self.config, plan, raw, merged, folder)
         return merge_on_duckdb(self.config, plan, raw, merged, folder)
 
 

@@ -58,8 +58,15 @@ class LiveTable:
         self.merged = MergedTable(store, table.name)
         self.raw = RawTable(store, table.name)
         self.plan = make_plan(table, self.raw, self.merged)
+        self.cells = None
+        if self.plan and self.plan.wide_column:
+            from lakefeed.merge.cells.live import LiveCells
+
+            self.cells = LiveCells(self.plan, self.raw, connection)
 
     def rows(self) -> str:
+        if self.cells:
+            return self.cells.rows()
         query, base = self._parts()
         return query.published(self._current(query, base), lambda value, field: with_zone(value, field.type))
 
@@ -69,6 +76,8 @@ class LiveTable:
         Only the key of a deleted row is set. Rows that a floor removed are not among them, and neither are
         changes that have expired from raw.
         """
+        if self.cells:
+            return self.cells.changed_since(stamp)
         query, base = self._parts()
         files = [file for file in self.raw.files() if file.stamp > stamp]
         changes = query.changes(self.raw.scan(self._connection, files), f"(stamp IS NULL OR stamp > {stamp})")

@@ -43,6 +43,7 @@ class Plan:
     resnapshots: dict[str, bytes] = field(default_factory=dict)
     through: dict[str, bytes] = field(default_factory=dict)
     previous: Manifest | None = None  # the published version's, even if none of its rows is left
+    wide_column: bool = False  # made by merge.cells, which alone can carry it out
 
     @property
     def files(self) -> list[RawFile]:
@@ -84,6 +85,10 @@ def make_plan(
     resnapshots: dict[str, Floor] | None = None,
 ) -> Plan | None:
     """None if the table has neither events nor a snapshot. Open `merged` before `raw`, which must be no older."""
+    if table.is_wide_column:
+        from lakefeed.merge.cells.plan import plan_cells
+
+        return plan_cells(table, raw, merged, cutoff_ms)
     state = raw.state
     if len(state.shards) > 1 and any(shard.guessed for shard in state.shards.values()):
         raise TableStopped(

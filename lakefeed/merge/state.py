@@ -15,6 +15,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from lakefeed.debezium.types import Column, Type
+from lakefeed.errors import UsageError
 from lakefeed.merge.dialect import Dialect
 from lakefeed.merge.evolution import Field
 from lakefeed.merge.layouts import Layout
@@ -25,6 +26,11 @@ LOST_VALUE = "lakefeed: no earlier value of column "
 
 class StateQuery:
     def __init__(self, plan: Plan, dialect: Dialect) -> None:
+        if plan.wide_column:
+            raise UsageError(
+                f"{plan.table} is a Cassandra table, which has no live view and does not merge on Spark.",
+                "Read it with `lakefeed query`, or read its merged table.",
+            )
         self.plan, self.sql = plan, dialect
         self.values = [f"c{at}" for at in range(len(plan.fields))]
         self.key = [f"c{at}" for at in plan.key] + ["_shard"] * (len(plan.shards) > 1)
