@@ -66,8 +66,9 @@ class Declarations:
         live, written = self._from_source(), self._from_ddl()
         if not (live and written):
             return live or written
-        columns = {column.name: column for column in (*live[0].columns, *written[0].columns)[::-1]}
-        return Definition(tuple(columns.values())[::-1], live[0].key or written[0].key), live[1]
+        known = {column.name for column in live[0].columns}
+        dropped = tuple(column for column in written[0].columns if column.name not in known)
+        return Definition(live[0].columns + dropped, live[0].key or written[0].key), live[1]
 
     def column(self, *names: str) -> Column | None:
         known = {column.name: column for column in self.current[0].columns} if self.current else {}

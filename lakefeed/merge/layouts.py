@@ -138,8 +138,7 @@ def _layout(
             continue
         declared = propagated(name, dialect, source_types[name]) if name in source_types and dialect else None
         declared = declared or (statement.columns.get(own_name[name]) if statement else None)
-        if declared is None and name not in source_types:
-            declared = declarations.column(own_name[name], source_name, published)
+        declared = declared or declarations.column(own_name[name], source_name, published)
         known = dialect or (declarations.dialect() if not sent else "")
         columns[published] = read_as(name, sent.get(name), declared, known, table.debezium)
     key = [names[own_name[name]][1] for name in schema.key]
