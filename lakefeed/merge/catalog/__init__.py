@@ -1,0 +1,1 @@
+"""What lakefeed keeps in a Hive metastore. docs/engines.md lists the names."""

@@ -1,0 +1,137 @@
+"""The metastore's entries for a table's stored data, and their names."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import MergedTable, Version
+from lakefeed.lake.store import Store
+from lakefeed.merge.spark import hadoop_url
+
+DAY = "dt"
+_LONGEST_COLUMN = 128
+# Hive joins names with commas, and takes the others for parts of a type or a path.
+_UNFIT = re.compile(r"[,:;.\x00-\x1f]|^\s|\s$")
+_PROPERTY_LENGTH = 1000  # characters; a value holds 4000 bytes
+_SIMPLE_TYPES = {
+    pa.bool_(): "boolean",
+    pa.int8(): "tinyint",
+    pa.int16(): "smallint",
+    pa.int32(): "int",
+    pa.int64(): "bigint",
+    pa.float32(): "float",
+    pa.float64(): "double",
+    pa.string(): "string",
+    pa.binary(): "binary",
+    pa.date32(): "date",
+}
+
+
+@dataclass
+class Entry:
+    """A table, a partition (named by its value), or, with no location, a view."""
+
+    name: str
+    columns: list[tuple[str, str]]
+    location: str | None
+    properties: dict[str, str] = field(default_factory=dict)
+    delta: bool = False
+    partitions: "list[Entry] | None" = None
+    trino_text: str | None = None
+    spark_text: str | None = None
+
+    @property
+    def partitioned_by(self) -> list[str]:
+        return [] if self.partitions is None else [DAY]
+
+
+class Names:
+    def __init__(self, table: str) -> None:
+        self.table = hive_name(table)
+        self.days, self.delta, self.raw, self.history, self.live = (
+            f"{self.table}_{role}" for role in ("days", "delta", "raw", "history", "live")
+        )
+        self.fixed = [self.live, self.table, self.days, self.history, self.delta, self.raw]
+        self.base_prefix = f"{self.live}_v"
+
+    def base(self, version: Version) -> str:
+        return self.base_prefix + version.folder.rpartition("-")[2]
+
+
+def hive_name(name: str) -> str:
+    """Hive's names are ASCII. Other letters are spelled by number, so that names stay distinct."""
+    return re.sub(r"\W", lambda c: "_" if c[0].isascii() else f"u{ord(c[0]):04x}", name.lower(), flags=re.ASCII)
+
+
+def version_entry(name: str, merged: MergedTable, version: Version) -> Entry:
+    """An external table over one version's folder."""
+    manifest = merged.manifest(version)
+    statistics = {"numFiles": len(manifest.files), "numRows": manifest.rows}
+    statistics["totalSize"] = sum(file.size for file in manifest.files)
+    location = hadoop_url(merged.store, merged.path(version.folder))
+    return Entry(name, hive_columns(manifest.schema), location, {key: str(n) for key, n in statistics.items()})
+
+
+def days_entry(name: str, merged: MergedTable, latest: Entry) -> Entry:
+    """Has every column that some day has, so that each day shows the values it was published with."""
+    days = [version_entry(str(day.day), merged, day) for day in (merged.state.days if merged.state else ())]
+    if DAY in dict(latest.columns):
+        raise TableStopped(
+            f"Column {DAY!r} of {merged.name} has the name of the partition column of {name}.", _renaming(DAY)
+        )
+    columns = dict(latest.columns)
+    for day in reversed(days):
+        day.columns = [(column, type) for column, type in day.columns if fits_hive(column) and column != DAY]
+        columns |= {column: type for column, type in day.columns if column not in columns}
+    return Entry(name, list(columns.items()), hadoop_url(merged.store, merged.folder), partitions=days)
+
+
+def delta_entry(name: str, store: Store, folder: str) -> Entry:
+    """Delta readers take the columns from the log, and Spark writes this placeholder for them."""
+    properties = {"spark.sql.sources.provider": "delta", "spark.sql.partitionProvider": "catalog"}
+    return Entry(name, [("col", "array<string>")], hadoop_url(store, folder), properties | spark_schema([]), delta=True)
+
+
+def spark_schema(fields: list[dict[str, object]]) -> dict[str, str]:
+    text = json.dumps({"type": "struct", "fields": fields}, separators=(",", ":"))
+    parts = [text[start : start + _PROPERTY_LENGTH] for start in range(0, len(text), _PROPERTY_LENGTH)]
+    properties = {f"spark.sql.sources.schema.part.{at}": part for at, part in enumerate(parts)}
+    return properties | {"spark.sql.sources.schema.numParts": str(len(parts))}
+
+
+def hive_columns(schema: pa.Schema) -> list[tuple[str, str]]:
+    return [(column.name.lower(), _hive_type(column.type)) for column in schema]
+
+
+def fits_hive(column: str) -> bool:
+    return len(column) <= _LONGEST_COLUMN and not _UNFIT.search(column)
+
+
+def require_fit(table: str, columns: Iterable[str]) -> None:
+    for column in columns:
+        if not fits_hive(column):
+            raise TableStopped(
+                f"Hive cannot hold the column {column!r} of {table}: a name has at most {_LONGEST_COLUMN} characters, "
+                "no space at its ends, and no comma, colon, semicolon or dot.",
+                _renaming(column),
+            )
+
+
+def _renaming(column: str) -> str:
+    return f"Publish it under another name with `renames: {{{json.dumps(column, ensure_ascii=False)}: NEW_NAME}}`."
+
+
+def _hive_type(type: pa.DataType) -> str:
+    if pa.types.is_map(type):
+        return f"map<{_hive_type(type.key_type)},{_hive_type(type.item_type)}>"
+    if pa.types.is_list(type):
+        return f"array<{_hive_type(type.value_type)}>"
+    if pa.types.is_struct(type):
+        return f"struct<{','.join(f'{member.name}:{_hive_type(member.type)}' for member in type)}>"
+    if pa.types.is_decimal(type):
+        return f"decimal({type.precision},{type.scale})"
+    return "timestamp" if pa.types.is_timestamp(type) else _SIMPLE_TYPES[type]

@@ -1,0 +1,191 @@
+"""Makes the metastore's entries of a table equal to what the lake holds. Any process may, at any time."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, Any
+
+from lakefeed.config import Config, Table
+from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, Unavailable, UsageError
+from lakefeed.lake.merged import MergedTable, Version
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.merge.catalog.entries import (
+    Entry,
+    Names,
+    days_entry,
+    delta_entry,
+    fits_hive,
+    hive_name,
+    require_fit,
+    version_entry,
+)
+from lakefeed.merge.spark import hadoop_url
+
+if TYPE_CHECKING:
+    from lakefeed.merge.catalog.metastore import Metastore
+
+_log = logging.getLogger(__name__)
+_ATTEMPTS = 5
+
+
+def sync_catalog(config: Config, store: Store, table: Table) -> None:
+    """An entry that cannot be made does not keep the others back; its error is raised after them."""
+    if not config.metastore:
+        return
+    with _open(config, store, table) as metastore:
+        for _ in range(_ATTEMPTS):
+            with suppress(Conflict):
+                if _Sync(config, store, table, metastore).run():
+                    return
+    raise Conflict(f"Other processes kept changing {table.name} and its entries in the metastore.", "Try again.")
+
+
+def sync_published(config: Config, store: Store, table: Table) -> None:
+    """After a merge or a rollback, which a failure here does not undo."""
+    try:
+        sync_catalog(config, store, table)
+    except LakefeedError as error:
+        cause = f"The Delta table is published, but not all of its entries in the metastore. {error.cause}"
+        raise type(error)(cause, f"{error.fix} The next merge or compaction catches up.".strip()) from None
+
+
+def named_folders(config: Config, store: Store, table: Table) -> set[str]:
+    """The URLs, as the store spells them, of the folders that the table's entries point at."""
+    if not config.metastore:
+        return set()
+    names, root, locations = Names(table.name), hadoop_url(store, ""), []
+    with _open(config, store, table) as metastore:
+        for name in (*names.fixed, *metastore.names(names.base_prefix)):
+            if stored := metastore.get(name):
+                parts = metastore.partitions(name) if stored.partitionKeys and metastore.owns(stored) else []
+                locations += [part.sd.location or "" for part in (stored, *parts)]
+    return {store.url(location.removeprefix(root)) for location in locations}
+
+
+def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
+    """Returns the names that went. The database stays."""
+    if not config.metastore:
+        return []
+    names = Names(table.name)
+    with _open(config, store, table) as metastore:
+        return [name for name in (*names.fixed, *metastore.names(names.base_prefix)) if metastore.drop(name)]
+
+
+def _open(config: Config, store: Store, table: Table) -> "AbstractContextManager[Metastore]":
+    from lakefeed.merge.catalog.metastore import open_metastore
+
+    return open_metastore(config.metastore or "", hive_name(table.database), store.url(f"merged/{table.name}"))
+
+
+class _Sync:
+    def __init__(self, config: Config, store: Store, table: Table, metastore: "Metastore") -> None:
+        self._config, self._store, self._table, self._metastore = config, store, table, metastore
+        self._names = names = Names(table.name)
+        # The metastore is read before the lake, so that an older state never replaces a newer.
+        self._stored = {name: metastore.get(name) for name in (*names.fixed, *metastore.names(names.base_prefix))}
+        self._merged = MergedTable(store, table.name)
+        self._history = MergedTable(store, table.name, "history")
+        self._raw = RawTable(store, table.name)
+
+    def run(self) -> bool:
+        """False if another version was published meanwhile."""
+        errors = []
+        steps: list[Callable[[], None]] = [
+            self._latest,
+            self._days,
+            self._delta,
+            self._raw_rows,
+            self._past,
+            self._live,
+        ]
+        for step in steps:
+            try:
+                step()
+            except (Conflict, Unavailable):
+                raise
+            except LakefeedError as error:
+                errors.append(error)
+        seen = self._merged.state
+        self._merged.refresh()
+        now = self._merged.state
+        if (seen and (seen.current, seen.days)) != (now and (now.current, now.days)):
+            return False
+        self._drop_old_bases()
+        if errors:
+            raise errors[0]
+        return True
+
+    def _latest(self) -> None:
+        if self._merged.state:
+            self._put(self._version(self._names.table, self._merged, self._merged.state.current))
+
+    def _days(self) -> None:
+        state, name = self._merged.state, self._names.days
+        if state and (state.days or self._metastore.owns(self._stored[name])):
+            self._put(days_entry(name, self._merged, self._version(name, self._merged, state.current)))
+
+    def _delta(self) -> None:
+        if self._merged.state:
+            self._put(delta_entry(self._names.delta, self._store, self._merged.folder))
+
+    def _raw_rows(self) -> None:
+        if self._raw.exists:
+            self._put(delta_entry(self._names.raw, self._store, self._raw.folder))
+
+    def _past(self) -> None:
+        if self._history.state:
+            self._put(self._version(self._names.history, self._history, self._history.state.current))
+
+    def _live(self) -> None:
+        from lakefeed.merge.catalog import views
+
+        table, merged = self._table, self._merged
+        if (
+            table.is_wide_column
+            or not self._raw.exists
+            or not self._metastore.owns(self._metastore.get(self._names.raw))
+        ):
+            return
+        try:
+            if planned := views.view_plan(table, merged):
+                # The view's text fits one version, so it reads that through a table whose location never moves.
+                if base := planned[0].base:
+                    self._put(self._version(self._names.base(base.version), merged, base.version))
+                view = views.live_view(self._config, table, *planned)
+                if self._metastore.put_if_it_fits(view, self._stored[view.name]):
+                    return
+                why = f"The view of {table.name} is longer than the metastore's database allows."
+                _log.warning(why, extra={"table": table.name})
+            else:
+                why = f"{table.name} has neither events nor a snapshot yet."
+        except (TableStopped, NotReady, UsageError) as error:
+            why = str(error)
+        if self._stored[self._names.live] or merged.state:
+            columns = merged.manifest(merged.state.current).columns if merged.state else []
+            self._put(views.refusing_view(table, [column for column in columns if fits_hive(column.name)], why))
+
+    def _drop_old_bases(self) -> None:
+        """The one before the view's stays for a while, for queries that are being planned."""
+        from lakefeed.merge.catalog.views import BASE
+
+        bases: list[Any] = [
+            stored
+            for name, stored in self._stored.items()
+            if name not in self._names.fixed and self._metastore.owns(stored)
+        ]
+        view, state = self._metastore.get(self._names.live), self._merged.state
+        used = {view and view.parameters.get(BASE), state and self._names.base(state.current)}
+        unused = sorted((base for base in bases if base.tableName not in used), key=self._metastore.changed)
+        if view and time.time() - self._metastore.changed(view) < self._config.compact.keep_versions.total_seconds():
+            unused = unused[:-1]
+        for base in unused:
+            self._metastore.drop(base.tableName)
+
+    def _version(self, name: str, merged: MergedTable, version: Version) -> Entry:
+        require_fit(merged.name, (column.name for column in merged.manifest(version).columns))
+        return version_entry(name, merged, version)
+
+    def _put(self, entry: Entry) -> None:
+        self._metastore.put(entry, self._stored.get(entry.name))

@@ -1,0 +1,112 @@
+"""The `<table>_live` view: the current-state query over one merged version and the raw Delta table.
+
+Trino reads a view's original text and Spark its expanded text, so one entry serves both.
+"""
+
+import base64
+import json
+
+from deltalake import Schema
+
+from lakefeed.config import Config, Table
+from lakefeed.debezium.types import Type
+from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
+from lakefeed.lake.raw import RawFile, RawTable
+from lakefeed.merge.catalog.entries import Entry, Names, hive_columns, hive_name, require_fit, spark_schema
+from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.merge.portable_dialect import PortableDialect
+from lakefeed.merge.readiness import require_whole
+from lakefeed.merge.spark.dialect import SETTINGS, Spark
+from lakefeed.merge.state import StateQuery
+from lakefeed.merge.trino_dialect import Trino
+
+BASE = "lakefeed.base"  # the property that names the table which a view reads
+_OWN = [("_shard", Type("text")), ("_ts_ms", Type("int64")), ("_order", Type("binary"))]
+
+
+class _AnyFiles(RawTable):
+    """A view outlives raw's files, so its plan must rest on none.
+
+    Nothing then bounds how old an unmerged row is, and the query remembers every delete. That also makes it right on
+    merged rows whose `stamp` is still null: a later change of their key is in the base, or is such a delete.
+    """
+
+    def files(self, version: int | None = None) -> list[RawFile]:
+        return []
+
+
+def view_plan(table: Table, merged: MergedTable) -> tuple[Plan, RawTable] | None:
+    raw = _AnyFiles(merged.store, table.name)
+    require_whole(table, raw.state)
+    plan = make_plan(table, raw, merged)
+    if plan is None:
+        return None
+    require_fit(table.name, (field.name for field in plan.fields))
+    return plan, raw
+
+
+def live_view(config: Config, table: Table, plan: Plan, raw: RawTable) -> Entry:
+    names, database = Names(table.name), hive_name(table.database)
+    base = names.base(plan.base.version) if plan.base else None
+
+    def text(sql: PortableDialect, hive: list[str], delta: list[str]) -> str:
+        raw_rows = ".".join(map(sql.identifier, [*delta, database, names.raw]))
+        merged_rows = base and ".".join(map(sql.identifier, [*hive, database, base]))
+        query = StateQuery(plan, sql)
+        current = query.current("_lakefeed_base", "_lakefeed_winners")
+        return f"""WITH _lakefeed_changes AS ({query.changes(raw_rows, query.unmerged())}),
+_lakefeed_base AS ({query.base(merged_rows)}),
+_lakefeed_winners AS ({query.winners("_lakefeed_changes", "_lakefeed_base")})
+{query.published(f"({current})", lambda value, field: sql.shown(value, field.type))}
+UNION ALL {_nulls(sql, plan.columns)} FROM {raw_rows} WHERE {_unforeseen(query, raw)}"""
+
+    trino = text(Trino(), [config.trino.hive_catalog], [config.trino.delta_catalog])
+    return _entry(names.live, plan.columns, trino, text(Spark(), [], []), base)
+
+
+def refusing_view(table: Table, columns: list[StoredColumn], why: str) -> Entry:
+    """Fails every query with the message, as `lakefeed query` does."""
+    trino, spark = (f"{_nulls(sql, columns)} WHERE {_failing(sql, why)}" for sql in (Trino(), Spark()))
+    return _entry(Names(table.name).live, columns, trino, spark, None)
+
+
+def _unforeseen(query: StateQuery, raw: RawTable) -> str:
+    """A condition that no row meets, and that fails on one which the view would pass over or misread."""
+    sql, shards = query.sql, raw.state.shards
+    schemas = sorted({id for shard in shards.values() for id in shard.schemas})
+    unknown = [
+        f"schema_id NOT IN ({', '.join(map(sql.text, schemas))})",
+        f"shard NOT IN ({', '.join(map(sql.text, shards))})",
+        *["partial"] * (query.plan.placeholder is None),
+    ]
+    why = f"{raw.name} has rows of a kind that this view does not know yet. `lakefeed ingest` renews the view."
+    return f"CASE WHEN {' OR '.join(unknown)} THEN {_failing(sql, why)} ELSE false END"
+
+
+def _failing(sql: PortableDialect, why: str) -> str:
+    return f"CAST({sql.fail(f'lakefeed: {why}')} AS BOOLEAN)"
+
+
+def _nulls(sql: PortableDialect, columns: list[StoredColumn]) -> str:
+    named = (f"CAST(NULL AS {sql.shown_type(type)}) AS {sql.identifier(name)}" for name, type in _typed(columns))
+    return f"SELECT {', '.join(named)}"
+
+
+def _typed(columns: list[StoredColumn]) -> list[tuple[str, Type]]:
+    return [(column.name, column.type) for column in columns] + _OWN
+
+
+def _entry(name: str, columns: list[StoredColumn], trino: str, spark: str, base: str | None) -> Entry:
+    schema = merged_schema(columns)
+    definition = {
+        "originalSql": trino,
+        "columns": [{"name": name.lower(), "type": Trino().shown_type(type).lower()} for name, type in _typed(columns)],
+        "runAsInvoker": True,
+    }
+    encoded = base64.b64encode(json.dumps(definition, separators=(",", ":")).encode()).decode()
+    properties = {"presto_view": "true", "comment": "Presto View", BASE: base or ""}
+    properties |= spark_schema(json.loads(Schema.from_arrow(schema).to_json())["fields"])
+    properties |= {f"view.sqlConfig.{setting}": value for setting, value in SETTINGS.items()}
+    return Entry(
+        name, hive_columns(schema), None, properties, trino_text=f"/* Presto View: {encoded} */", spark_text=spark
+    )

@@ -1,0 +1,111 @@
+"""Starts Spark when a merge needs it, and gives the cluster back when none has for a while."""
+
+import atexit
+import logging
+import os
+import shutil
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from lakefeed.config import Config
+from lakefeed.errors import Unavailable, UsageError, keep_secret
+
+_log = logging.getLogger(__name__)
+_IDLE_SECONDS = 60
+_LEAST_HEAP_MIB = 1024
+
+_lock = threading.RLock()
+_started: Any = None
+_idle: threading.Timer | None = None
+
+
+@contextmanager
+def spark_session(config: Config) -> Iterator[Any]:
+    """A session whose settings and views are its own. An application that the caller started is used as it is."""
+    global _idle
+    with _lock:
+        if _idle:
+            _idle.cancel()
+        try:
+            yield _application(config).newSession()
+        finally:
+            _idle = threading.Timer(_IDLE_SECONDS, stop)
+            _idle.daemon = True
+            _idle.start()
+
+
+@atexit.register
+def stop() -> None:
+    global _started
+    with _lock:
+        if _started:
+            with suppress(Exception):  # the JVM may be gone
+                _started.stop()
+            _started = None
+
+
+def _application(config: Config) -> Any:
+    global _started
+    try:
+        from pyspark import SparkContext
+        from pyspark.sql import SparkSession
+    except ImportError:
+        raise UsageError("The Spark engine needs PySpark.", "Install it: pip install 'lakefeed[spark]'.") from None
+    if SparkContext._active_spark_context and _lives(SparkContext):
+        return SparkSession.builder.getOrCreate()
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    if not (submitted or os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise UsageError("The Spark engine needs Java 17 or later.", "Install it, or set JAVA_HOME.")
+    for name, value in config.spark.conf.items():
+        if any(word in name.lower() for word in ("secret", "password", "token")):
+            keep_secret(value)
+    handler = signal.getsignal(signal.SIGINT)
+    try:
+        settings = {"spark.app.name": "lakefeed"} | ({} if submitted else _defaults(config)) | config.spark.conf
+        _started = SparkSession.builder.config(map=settings).getOrCreate()
+    except Exception as error:
+        cause = str(getattr(error, "java_exception", error)).splitlines()[0][:300]
+        raise Unavailable(f"Spark did not start: {cause}.", "Check `spark.master` and `spark.conf`.") from None
+    finally:
+        if signal.getsignal(signal.SIGINT) is not handler:  # PySpark takes it over
+            signal.signal(signal.SIGINT, handler)
+    return _started
+
+
+def _lives(context: Any) -> bool:
+    """If not, PySpark is made to forget the application, which it would otherwise hand out for ever."""
+    global _started
+    from pyspark.sql import SparkSession
+
+    try:
+        if not context._active_spark_context._jsc.sc().isStopped():
+            return True
+        SparkSession.builder.getOrCreate().stop()
+    except Exception:
+        _log.debug("Spark's JVM is gone", exc_info=True)
+        context._active_spark_context = context._gateway = context._jvm = None
+        SparkSession._instantiatedSession = SparkSession._activeSession = None
+    _started = None
+    return False
+
+
+def _defaults(config: Config) -> dict[str, str]:
+    master = config.spark.master or config.spark.conf.get("spark.master")
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.driver.memory": f"{max(config.merge.memory >> 20, _LEAST_HEAP_MIB)}m",
+        "spark.log.level": "WARN" if _log.isEnabledFor(logging.DEBUG) else "OFF",
+    }
+    if master:
+        settings["spark.master"] = master
+    # An installation of Spark may name a cluster in its own defaults.
+    if master.startswith("local") if master else not {"SPARK_HOME", "SPARK_CONF_DIR"} & os.environ.keys():
+        settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
+        settings |= {"spark.local.dir": str(config.merge.temp_dir)} if config.merge.temp_dir else {}
+    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
+        settings |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
+    return settings
