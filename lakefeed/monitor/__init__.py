@@ -1,0 +1,1 @@
+"""Compares source, Kafka and lake, and reports where each table stands."""

@@ -1,0 +1,63 @@
+"""A connector gone silent. An idle database is silent too, so it takes a heartbeat topic or Kafka Connect to tell."""
+
+from lakefeed import clock
+from lakefeed.errors import LakefeedError
+from lakefeed.monitor.facts import Extent, Facts
+from lakefeed.monitor.findings import Finding, connector_outage, span
+from lakefeed.monitor.round import Round, connectors_of
+from lakefeed.monitor.tails import newest_records
+from lakefeed.setup.connectors import Connector, list_connectors
+
+_HEARTBEAT_PREFIX = "__debezium-heartbeat"
+
+
+class ConnectorCheck:
+    """Asks about each connector once in a round, however many tables it feeds."""
+
+    def __init__(self, round: Round) -> None:
+        self._round = round
+        self._beats: dict[str, int | None] = {}
+        self._running: list[Connector] = []
+        self._connect_error: LakefeedError | None = None
+        try:
+            self._running = list_connectors(round.config.connect.url) if round.config.connect else []
+        except LakefeedError as error:
+            self._connect_error = error
+
+    def __call__(self, round: Round, facts: Facts) -> list[Finding]:
+        name, found = facts.table.name, []
+        for connector in connectors_of(facts.table, facts.raw):
+            if cause := self._fault(connector) or self._silence(facts, connector):
+                found.append(connector_outage(name, "connector", connector, cause))
+        if error := self._connect_error:
+            title = "Kafka Connect does not answer"
+            earlier = [old for old in facts.memory.findings.get("connector", ()) if old.kind == "late"]
+            return [*(found or earlier), Finding(name, "connector", "failed", title, error.cause, error.fix, "connect")]
+        return found
+
+    def _fault(self, connector: str) -> str | None:
+        faults = [fault for running in self._running if running.prefix == connector for fault in running.faults]
+        # UNASSIGNED and RESTARTING pass by themselves, at every rebalance.
+        lasting = [fault for fault in faults if fault.endswith(("FAILED", "PAUSED", "STOPPED"))]
+        return f"Kafka Connect says that {' and '.join(lasting)}." if lasting else None
+
+    def _silence(self, facts: Facts, connector: str) -> str | None:
+        topic = f"{facts.table.debezium.get('topic.heartbeat.prefix', _HEARTBEAT_PREFIX)}.{connector}"
+        if topic not in self._beats:
+            self._beats[topic] = self._last_beat_ms(topic)
+        if (beat_ms := self._beats[topic]) is None:
+            return None
+        # It sends no heartbeat during a snapshot.
+        silent_ms = self._round.started_ms - max(beat_ms, self._round.newest_of(connector)[1])
+        limit_ms = clock.millis(self._round.config.monitor.silent_after)
+        if silent_ms <= limit_ms:
+            return None
+        return f"Connector {connector} has sent no heartbeat and no change for more than {span(limit_ms)}."
+
+    def _last_beat_ms(self, topic: str) -> int | None:
+        cluster, partitions = self._round.cluster, [(topic, number) for number in self._round.topics.get(topic, ())]
+        if not cluster or not partitions:
+            return None
+        extent = Extent(cluster.starts(partitions), cluster.ends(partitions))
+        times = [record.timestamp()[1] for _, record in newest_records(cluster, extent)]
+        return max(times, default=0 if any(extent.ends.values()) else None)

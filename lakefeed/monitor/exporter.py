@@ -1,0 +1,65 @@
+"""A status as Prometheus metrics. docs/monitoring.md lists them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from lakefeed.monitor.findings import KINDS
+from lakefeed.monitor.status import STATES, Status, TableStatus
+
+
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000
+
+
+_OF_TABLE: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
+    "kafka_lag_records": ("Offsets in Kafka that are not committed to raw", lambda t: t.lag),
+    "behind_seconds": ("For how long some record has been waiting in Kafka", lambda t: t.behind_seconds),
+    "freshness_seconds": ("Age of the newest change in the lake", lambda t: t.freshness_seconds),
+    "dead_letters": ("Dead letters that are neither replayed nor dismissed", lambda t: t.dead_letters),
+    "merged_rows": ("Rows of the merged table", lambda t: t.rows),
+    "last_ingest_timestamp_seconds": ("When a batch was last committed", lambda t: _seconds(t.ingested_ms)),
+    "last_compact_timestamp_seconds": ("When the last good compaction began", lambda t: _seconds(t.compacted_ms)),
+    "last_merge_timestamp_seconds": ("When a merge last ended well", lambda t: _seconds(t.merged_ms)),
+    "last_merge_duration_seconds": (
+        "How long the last merge that published took",
+        lambda t: next(
+            (_seconds(r.finished_ms - r.started_ms) for r in t.merges[::-1] if r.state == "succeeded"), None
+        ),
+    ),
+}
+
+
+class StatusMetrics(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        status = self._status
+        yield GaugeMetricFamily("lakefeed_status_timestamp_seconds", "When the lake was read", status.at_ms / 1000)
+        yield GaugeMetricFamily("lakefeed_kafka_up", "Whether Kafka answered", int(not status.kafka_error))
+        monitored = (status.monitored_ms or 0) / 1000
+        yield GaugeMetricFamily("lakefeed_last_monitor_timestamp_seconds", "The monitor's last round", monitored)
+        readable = [table for table in status.tables if table.state != "unreadable"]
+        for name, (description, value_of) in _OF_TABLE.items():
+            family = GaugeMetricFamily(f"lakefeed_{name}", description, labels=["table"])
+            for table in readable:
+                if (value := value_of(table)) is not None:
+                    family.add_metric([table.table], value)
+            yield family
+        states = GaugeMetricFamily("lakefeed_table_state", "1 for the table's state", labels=["table", "state"])
+        for table in status.tables:
+            for state in STATES:
+                states.add_metric([table.table, state], int(table.state == state))
+        yield states
+        totals = GaugeMetricFamily("lakefeed_findings", "Open findings", labels=["table", "kind"])
+        probes = GaugeMetricFamily("lakefeed_probe_findings", "Open findings", labels=["table", "probe", "kind"])
+        for table in readable:
+            for kind in KINDS:
+                totals.add_metric([table.table, kind], sum(finding.kind == kind for finding in table.findings))
+            for labels, count in Counter((finding.probe, finding.kind) for finding in table.findings).items():
+                probes.add_metric([table.table, *labels], count)
+        yield totals
+        yield probes

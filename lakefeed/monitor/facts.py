@@ -1,0 +1,121 @@
+"""What the lake and Kafka say of each table, read cheaply enough to ask often."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from lakefeed.config import Table
+from lakefeed.errors import LakefeedError, explained
+from lakefeed.lake.merged import MergedState, MergedTable
+from lakefeed.lake.notes import Notes, Run, Stop
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState
+from lakefeed.lake.store import Store
+from lakefeed.monitor.memory import Offsets, TableMemory, read_table_memory
+from lakefeed.sources.kafka import Cluster, Partition
+
+_REMOTE_READERS = 8
+
+T = TypeVar("T")
+
+
+@dataclass
+class Facts:
+    """`raw` and `merged` are shared with later readings, so nobody changes them."""
+
+    table: Table
+    raw: RawState
+    merged: MergedState | None
+    rows: int | None  # of the merged table
+    stop: Stop | None
+    runs: list[Run]
+    memory: TableMemory
+
+    @property
+    def newest_ms(self) -> int:
+        """The source's time of the newest change or snapshot."""
+        shards = self.raw.shards.values()
+        snapshots = (snapshot.source_ms for shard in shards for snapshot in shard.snapshots)
+        return max(self.raw.source_ms, 0, *snapshots, *(max(s.loaded_ms, s.incremental_ms) for s in shards))
+
+    @property
+    def merged_ms(self) -> int:
+        """When a merge last ended well, if only by finding nothing to do."""
+        finished = (run.finished_ms for run in self.runs if run.state in ("succeeded", "unchanged"))
+        return max(finished, default=self.merged.current.published_ms if self.merged else 0)
+
+
+class LakeReader:
+    """Opens a Delta table only when its log has changed, and keeps no handle: a process may watch hundreds."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._known: dict[str, tuple[object, Any]] = {}
+
+    def read_all(self, tables: Sequence[Table]) -> dict[str, Facts | LakefeedError]:
+        def attempt(table: Table) -> Facts | LakefeedError:
+            try:
+                return self.read(table)
+            except Exception as error:
+                return explained(error)
+
+        with ThreadPoolExecutor(1 if self.store.is_local else _REMOTE_READERS) as readers:
+            return {table.name: facts for table, facts in zip(tables, readers.map(attempt, tables), strict=True)}
+
+    def read(self, table: Table) -> Facts:
+        def merged() -> tuple[MergedState | None, int | None]:
+            opened = MergedTable(self.store, table.name)
+            return opened.state, opened.manifest(opened.state.current).rows if opened.state else None
+
+        notes, memory = Notes(self.store, table.name), read_table_memory(self.store, table.name)
+        state, rows = self._cached(f"merged/{table.name}", merged) or (None, None)
+        return Facts(table, self.raw_state(table.name), state, rows, notes.stop(), notes.runs(), memory)
+
+    def raw_state(self, table: str) -> RawState:
+        return self._cached(f"raw/{table}", lambda: RawTable(self.store, table).state) or RawState(generation="")
+
+    def known_raw_states(self) -> list[RawState]:
+        """Of all tables, as last read."""
+        return [state for _, state in self._known.values() if isinstance(state, RawState)]
+
+    def _cached(self, folder: str, read: Callable[[], T]) -> T | None:
+        log = self.store.list(f"{folder}/_delta_log", recursive=False)
+        last = max((entry for entry in log if entry.path.endswith(".json")), default=None)
+        if last is None:
+            return None
+        if folder not in self._known or self._known[folder][0] != last:
+            self._known[folder] = (last, read())
+        found: T = self._known[folder][1]
+        return found
+
+
+def nested(offsets: dict[Partition, int]) -> Offsets:
+    by_topic: Offsets = {}
+    for (topic, number), offset in offsets.items():
+        by_topic.setdefault(topic, {})[number] = offset
+    return by_topic
+
+
+@dataclass
+class Extent:
+    """The offsets that Kafka holds of one table. Read it before the lake, or ingest may seem to be past its end."""
+
+    starts: dict[Partition, int]
+    ends: dict[Partition, int]
+
+    def lag(self, raw: RawState) -> int:
+        return sum(max(end - max(raw.offset(*at) or 0, self.starts[at]), 0) for at, end in self.ends.items())
+
+
+def read_extents(cluster: Cluster, tables: Sequence[Table], topics: dict[str, list[int]]) -> dict[str, Extent]:
+    partitions = {table.name: cluster.partitions(table, topics) for table in tables if table.topics}
+    every = {partition for own in partitions.values() for partition in own}
+    starts, ends = cluster.starts(every), cluster.ends(every)
+    return {
+        name: Extent({at: starts[at] for at in own}, {at: ends[at] for at in own}) for name, own in partitions.items()
+    }
+
+
+def reached(raw: RawState, ends: Offsets) -> bool:
+    return all((raw.offset(topic, at) or 0) >= end for topic, own in ends.items() for at, end in own.items())

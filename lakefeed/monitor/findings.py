@@ -1,0 +1,67 @@
+"""What the monitor reports. No text of a finding holds a row's values."""
+
+import re
+from typing import Literal
+
+from msgspec import Struct
+
+# late: it will mend itself once something moves again. lost: rows are wrong until they are repaired.
+Kind = Literal["lost", "failed", "late"]
+KINDS: tuple[Kind, ...] = ("lost", "failed", "late")
+
+_ENGINE_DETAIL = re.compile(r"(does not fit its column): .*?\.(?= Check |$)", re.DOTALL)
+_FOREIGN_DETAIL = re.compile(
+    r"^(?!OSError|PermissionError|FileNotFoundError)([A-Z]\w+[a-z][A-Z]\w+|\w+Error): .*", re.S
+)
+
+
+class Finding(Struct):
+    table: str
+    probe: str
+    kind: Kind
+    title: str  # findings with one title share a message
+    cause: str
+    fix: str
+    # One thing that explains the findings of many tables, such as a connector. It is announced only once.
+    outage: str | None = None
+    shard: str | None = None
+    since_ms: int = 0
+
+    @property
+    def incident(self) -> str:
+        return self.outage or f"{self.table}: {self.title}"
+
+
+def connector_outage(table: str, probe: str, connector: str, cause: str, shard: str | None = None) -> Finding:
+    fix = "Check the connector's status and log in Kafka Connect, and restart it."
+    return Finding(
+        table, probe, "late", f"Connector {connector} is not delivering", cause, fix, f"connector {connector}", shard
+    )
+
+
+def ingest_outage(table: str, probe: str, cause: str, shard: str | None = None) -> Finding:
+    fix = "Check that `lakefeed ingest` runs, and its log; under a backlog, add replicas."
+    return Finding(table, probe, "late", "Ingest is behind", cause, fix, "ingest", shard)
+
+
+def rows_lost(table: str, probe: str, cause: str, shard: str | None = None) -> Finding:
+    fix = f"Run `lakefeed verify --repair --table {table}`."
+    return Finding(table, probe, "lost", "Rows are lost", cause, fix, shard=shard)
+
+
+def without_values(message: str) -> str:
+    """An error's text without the parts where an engine or a library may quote a row."""
+    return _FOREIGN_DETAIL.sub(r"\1; the log has the details.", _ENGINE_DETAIL.sub(r"\1.", message))
+
+
+def span(ms: float) -> str:
+    """A length of time, roughly."""
+    seconds = max(ms, 0) / 1000
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds // size:.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,119 @@
+"""Kafka to lake: notes the newest record of each partition, and looks for its key in raw a round later."""
+
+import duckdb
+import numpy as np
+from confluent_kafka import Message
+
+from lakefeed import clock, sql
+from lakefeed.config import Table
+from lakefeed.ingest.batch import Batch, new_decoder
+from lakefeed.ingest.placement import place
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState
+from lakefeed.monitor.facts import Extent, Facts
+from lakefeed.monitor.findings import Finding, counted, ingest_outage, rows_lost, span
+from lakefeed.monitor.memory import RecordMark
+from lakefeed.monitor.round import Round
+from lakefeed.monitor.tails import newest_records
+from lakefeed.sources.registry import SchemaRegistry
+
+_PROBE = "kafka_to_lake"
+_SQL_MEMORY = 256 << 20
+_KEPT_LOST = 100
+_POSITION = slice(8, 24)  # of an order; the epoch before it is not known until ingest has seen the record
+
+
+def probe_kafka(round: Round, facts: Facts) -> list[Finding]:
+    table, memory, extent = facts.table, facts.memory, round.extents[facts.table.name]
+    raw = RawTable(round.lake.store, table.name)
+    with sql.connect(_SQL_MEMORY, 1, round.config.merge.temp_dir) as connection:
+        marks = [mark for mark in memory.marks if _still_tells(mark, raw.state, extent)]
+        unread = [mark for mark in marks if (raw.state.offset(mark.topic, mark.partition) or 0) <= mark.offset]
+        passed = [mark for mark in marks if mark not in unread]
+        lost = _absent(connection, raw, passed, round.config.timezone)[:_KEPT_LOST]
+        # An unread mark keeps its age, and a partition that has not moved has nothing new to show.
+        seen = {(mark.topic, mark.partition) for mark in unread}
+        seen |= {(topic, n) for (topic, n), end in extent.ends.items() if memory.marked.get(topic, {}).get(n) == end}
+        moved = Extent(extent.starts, {at: end for at, end in extent.ends.items() if at not in seen})
+        memory.marks = lost + unread + _new_marks(round, table, raw, connection, moved)
+        for (topic, number), end in moved.ends.items():
+            memory.marked.setdefault(topic, {})[number] = end
+    found = []
+    if lost:
+        cause = f"Raw lacks {counted(len(lost), 'sampled record')} that ingest has passed, such as {_place(lost[0])}."
+        found.append(rows_lost(table.name, _PROBE, cause))
+    late = [mark for mark in unread if round.started_ms - mark.noted_ms > round.late_ms]
+    if late and not (facts.stop or raw.state.open_gaps()):
+        waited = span(round.started_ms - late[0].noted_ms)
+        found.append(ingest_outage(table.name, _PROBE, f"{_place(late[0])} is not in the lake after {waited}."))
+    return found
+
+
+def _place(mark: RecordMark) -> str:
+    return f"{mark.topic}[{mark.partition}]@{mark.offset}"
+
+
+def _still_tells(mark: RecordMark, state: RawState, extent: Extent) -> bool:
+    """Not once its row may have expired, been mended or gone to dead letters, nor if its topic was made again."""
+    expired_ms = max((shard.expired_ms for shard in state.shards.values() if shard.topic == mark.topic), default=0)
+    dead = (file.offsets.get(mark.topic, {}).get(mark.partition) for file in state.dead)
+    return (
+        mark.offset < extent.ends.get((mark.topic, mark.partition), 0)
+        and mark.source_ms > expired_ms
+        and state.loaded_ms(mark.topic) < mark.noted_ms
+        and mark.offset not in dead
+    )
+
+
+def _absent(
+    connection: duckdb.DuckDBPyConnection, raw: RawTable, marks: list[RecordMark], zone: str
+) -> list[RecordMark]:
+    """Those with neither their own row nor a later one of their key, into which a fold may have turned it."""
+    if not marks:
+        return []
+    days = {clock.day_of(mark.source_ms, zone) for mark in marks}
+    earliest_ms = min(mark.source_ms for mark in marks)
+    files = [file for file in raw.files() if file.day in days or file.last_ms >= earliest_ms]
+    query = f"""
+        SELECT row_key, topic, partition, max("offset"), max(source_ts_ms), max(log_order)
+        FROM {raw.scan(connection, files)} WHERE row_key IN (SELECT unnest($keys)) GROUP BY ALL
+    """
+    rows = connection.execute(query, {"keys": [mark.row_key for mark in marks]}).fetchall()
+
+    def present(mark: RecordMark) -> bool:
+        return any(
+            ((topic, partition) == (mark.topic, mark.partition) and offset >= mark.offset)
+            or source_ms > mark.source_ms
+            or (any(mark.position) and order[_POSITION] >= mark.position)
+            for key, topic, partition, offset, source_ms, order in rows
+            if key == mark.row_key
+        )
+
+    return [mark for mark in marks if not present(mark)]
+
+
+def _new_marks(
+    round: Round, table: Table, raw: RawTable, connection: duckdb.DuckDBPyConnection, extent: Extent
+) -> list[RecordMark]:
+    """Each record goes the way that ingest takes it, short of the commit, so that its key is spelled as in raw."""
+    assert round.cluster
+    state = raw.delta.state() or RawState()
+    decoder = new_decoder(round.config, table, state, SchemaRegistry(round.config.schema_registry).schema)
+
+    def rows_of(record: Message) -> list[RecordMark]:
+        batch = Batch(decoder, state)
+        batch.add(connection, [record], np.array([record.partition()]), np.array([record.offset()]), set())
+        if (events := batch.events()) is None:
+            return []
+        return [
+            RecordMark(
+                *(row[name] for name in ("topic", "partition", "offset", "row_key")),
+                position=row["log_order"][_POSITION],
+                source_ms=row["source_ts_ms"],
+                noted_ms=clock.now_ms(),
+            )
+            for row in place(state, events, batch.shapes, in_stream=False).rows.to_pylist()[-1:]
+            if row["op"] != "t" and row["row_key"] is not None
+        ]
+
+    return [mark for _, record in newest_records(round.cluster, extent) for mark in rows_of(record)]

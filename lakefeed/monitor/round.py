@@ -1,0 +1,64 @@
+"""What the probes of one round share."""
+
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.monitor.facts import Extent, LakeReader
+from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.throttle import Throttle
+
+_MINUTE_MS = 60_000
+
+
+class Interrupted(Exception):
+    """The process is asked to end."""
+
+
+@dataclass
+class Round:
+    config: Config
+    lake: LakeReader
+    throttle: Throttle
+    stop: threading.Event
+    progress: Callable[[], None]
+    cluster: Cluster | None = None  # None if Kafka did not answer, and then the next two are empty
+    topics: dict[str, list[int]] = field(default_factory=dict)
+    extents: dict[str, Extent] = field(default_factory=dict)
+    started_ms: int = field(default_factory=clock.now_ms)
+    _by_connector: dict[str, tuple[int, int]] | None = None
+
+    @property
+    def late_ms(self) -> int:
+        """How long a row may be on its way."""
+        given = self.config.monitor.late_after
+        return 2 * clock.millis(self.config.ingest.interval) + _MINUTE_MS if given is None else clock.millis(given)
+
+    def pay(self, rows: int) -> None:
+        """Called after each read of a source."""
+        self.throttle.pay(rows, self.stop)
+        self.progress()
+        if self.stop.is_set():
+            raise Interrupted
+
+    def newest_of(self, connector: str) -> tuple[int, int]:
+        """The latest source time and connector time among the events of all the connector's tables in the lake."""
+        if self._by_connector is None:
+            self._by_connector = {}
+            for state in self.lake.known_raw_states():
+                for shard in state.shards.values():
+                    if log := state.logs.get(shard.log):
+                        source_ms, sent_ms = self._by_connector.get(shard.captured[0], (0, 0))
+                        newest = max(source_ms, log.source_ms), max(sent_ms, log.placed_ms, log.unplaced_ms)
+                        self._by_connector[shard.captured[0]] = newest
+        return self._by_connector.get(connector, (0, 0))
+
+
+def connectors_of(table: Table, raw: RawState, shard: Shard | None = None) -> list[str]:
+    """As the events name them, or before any event as the topics do."""
+    named = {own.captured[0] for own in ([shard] if shard else raw.shards.values()) if own.topic}
+    topics = raw.offsets or [topic for topic in table.topics if not topic.startswith("^")]
+    return sorted(named or {topic.rsplit(".", 2)[0] for topic in topics})

@@ -1,0 +1,39 @@
+"""The findings that a table's stored state shows by itself, with no probe."""
+
+from collections import Counter
+
+from lakefeed.lake.raw_state import gap_error
+from lakefeed.merge.readiness import has_history
+from lakefeed.monitor.facts import Facts
+from lakefeed.monitor.findings import Finding, counted, without_values
+
+STANDING = "standing"
+OFFSETS_LOST = "Records left Kafka unread"
+_END_OF_TIME = 1 << 62
+
+
+def standing_findings(facts: Facts) -> list[Finding]:
+    name, raw, found = facts.table.name, facts.raw, []
+    if gaps := raw.open_gaps():
+        error = gap_error(name, gaps)
+        found.append(Finding(name, "ingest", "lost", OFFSETS_LOST, error.cause, error.fix, since_ms=gaps[0].noticed_ms))
+    elif stop := facts.stop:
+        cause = without_values(stop.cause)
+        found.append(Finding(name, "ingest", "failed", "Ingest stopped", cause, stop.fix, since_ms=stop.since_ms))
+    if causes := dead_letter_causes(facts):
+        cause = f"{counted(raw.dead_letters, 'record')} could not be used; most often: {causes.most_common(1)[0][0]}."
+        fix = "See `lakefeed dlq list`, then replay or dismiss them. The nightly merge waits for that."
+        found.append(Finding(name, "dead_letters", "failed", "Dead letters", cause, fix))
+    if facts.runs and (run := facts.runs[-1]).state == "failed" and not gaps:
+        cause, fix = without_values(run.message), f"Mend that, then run `lakefeed merge --table {name}`."
+        found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
+    return found
+
+
+def dead_letter_causes(facts: Facts) -> Counter[str]:
+    return sum((Counter(file.causes) for file in facts.raw.dead), Counter())
+
+
+def is_whole(facts: Facts) -> bool:
+    """Whether the lake should hold all of the source's rows, and not only its recent changes."""
+    return has_history(facts.table, facts.raw, _END_OF_TIME)

@@ -1,0 +1,167 @@
+"""Where each table stands: the one model behind `status`, the page, its JSON and the metrics."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError, explained
+from lakefeed.ingest.dlq import fix_for
+from lakefeed.lake.notes import Run
+from lakefeed.lake.store import Store
+from lakefeed.monitor.facts import Extent, Facts, LakeReader, read_extents
+from lakefeed.monitor.findings import KINDS, Finding, without_values
+from lakefeed.monitor.memory import read_monitor_memory
+from lakefeed.monitor.standing import STANDING, dead_letter_causes, is_whole, standing_findings
+from lakefeed.sources.kafka import Cluster
+
+State = Literal["unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok"]
+STATES: tuple[State, ...] = ("unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok")  # worst first
+_KAFKA_SECONDS = 3
+
+
+class DeadLetters(Struct):
+    cause: str
+    count: int
+    fix: str
+
+
+class Point(Struct):
+    at_ms: int
+    events_per_second: float
+    lag: int | None
+
+
+class TableStatus(Struct):
+    table: str
+    state: State
+    cause: str = ""
+    fix: str = ""
+    lag: int | None = None  # offsets in Kafka that are not in raw; None if Kafka was not heard
+    behind_seconds: float | None = None  # for how long the monitor has seen some of them unread
+    freshness_seconds: float | None = None  # the age of the newest change
+    events: int = 0
+    rows: int | None = None  # as of the last merge
+    newest_change_ms: int | None = None
+    ingested_ms: int | None = None
+    compacted_ms: int | None = None
+    merged_ms: int | None = None
+    merged_day: str | None = None
+    dead_letters: int = 0
+    dead_letter_causes: list[DeadLetters] = []
+    findings: list[Finding] = []
+    merges: list[Run] = []  # oldest first
+    history: list[Point] = []
+
+
+class Status(Struct):
+    at_ms: int
+    monitored_ms: int | None  # the monitor's last round; the probes' findings are as old as that
+    kafka_error: str | None
+    tables: list[TableStatus]
+
+
+class StatusReader:
+    """For one thread at a time."""
+
+    def __init__(self, config: Config, tables: Sequence[Table]) -> None:
+        self._config, self._tables = config, tables
+        self._lake = LakeReader(Store(config.lake))
+        self._cluster: Cluster | None = None
+
+    def read(self) -> Status:
+        extents, kafka_error = {}, None
+        try:
+            if any(table.topics for table in self._tables):
+                self._cluster = self._cluster or Cluster(self._config.kafka, _KAFKA_SECONDS)
+                extents = read_extents(self._cluster, self._tables, self._cluster.topics())
+        except LakefeedError as error:
+            kafka_error = str(error)
+        tables = [
+            self._table(facts, extents.get(name)) if isinstance(facts, Facts) else _unreadable(name, facts)
+            for name, facts in self._lake.read_all(self._tables).items()
+        ]
+        try:
+            monitored_ms = read_monitor_memory(self._lake.store).checked_ms
+        except (LakefeedError, OSError):  # the tables say what is wrong with the lake
+            monitored_ms = 0
+        return Status(clock.now_ms(), monitored_ms or None, kafka_error, tables)
+
+    def close(self) -> None:
+        if self._cluster:
+            self._cluster.close()
+
+    def _table(self, facts: Facts, extent: Extent | None) -> TableStatus:
+        try:
+            return _table_status(facts, extent)
+        except Exception as error:
+            return _unreadable(facts.table.name, explained(error))
+
+
+def _unreadable(table: str, error: LakefeedError) -> TableStatus:
+    return TableStatus(table, "unreadable", error.cause, error.fix or "Check the lake's storage and credentials.")
+
+
+def _table_status(facts: Facts, extent: Extent | None) -> TableStatus:
+    raw, memory, now = facts.raw, facts.memory, clock.now_ms()
+    findings = _findings(facts)
+    last_day = facts.merged.last_day if facts.merged else None
+    lag = extent.lag(raw) if extent else None
+    behind = (now - memory.unread[0].at_ms) / 1000 if memory.unread and lag != 0 else 0
+    return TableStatus(
+        facts.table.name,
+        *_state(facts, findings, extent),
+        lag=lag,
+        behind_seconds=behind if memory.first_seen_ms else None,
+        freshness_seconds=max(now - facts.newest_ms, 0) / 1000 if facts.newest_ms else None,
+        events=raw.events,
+        rows=facts.rows,
+        newest_change_ms=facts.newest_ms or None,
+        ingested_ms=raw.ingested_ms or None,
+        compacted_ms=raw.compacted_ms or None,
+        merged_ms=facts.merged_ms or None,
+        merged_day=str(last_day) if last_day else None,
+        dead_letters=raw.dead_letters,
+        dead_letter_causes=[DeadLetters(c, count, fix_for(c)) for c, count in dead_letter_causes(facts).most_common()],
+        findings=findings,
+        merges=[replace(run, message=without_values(run.message)) for run in facts.runs],
+        history=[
+            Point(new.at_ms, max(new.events - old.events, 0) * 1000 / max(new.at_ms - old.at_ms, 1), new.lag)
+            for old, new in pairwise(memory.samples)
+        ],
+    )
+
+
+def _findings(facts: Facts) -> list[Finding]:
+    """The worst first. What the lake shows by itself is current, and the rest is as the monitor last saw it."""
+    remembered = facts.memory.findings
+    since = {finding.incident: finding.since_ms for finding in remembered.get(STANDING, ())}
+    found = [replace(new, since_ms=new.since_ms or since.get(new.incident, 0)) for new in standing_findings(facts)]
+    if facts.memory.generation == facts.raw.generation:
+        found += (finding for check, findings in remembered.items() if check != STANDING for finding in findings)
+    return sorted(found, key=lambda finding: KINDS.index(finding.kind))
+
+
+def _state(facts: Facts, findings: list[Finding], extent: Extent | None) -> tuple[State, str, str]:
+    name, raw = facts.table.name, facts.raw
+    if stopped := next((finding for finding in findings if finding.probe == "ingest"), None):
+        return "stopped", stopped.cause, stopped.fix
+    if findings:
+        return findings[0].kind, findings[0].cause, findings[0].fix
+    if not raw.shards:
+        if not facts.table.topics:
+            return "new", "It has no snapshot yet.", f"Run `lakefeed snapshot {name}`."
+        if extent and not extent.ends:
+            topics = ", ".join(facts.table.topics)
+            return "new", f"No topic matches {topics} yet.", "Check `topics`; Debezium makes one at the first change."
+        return "new", "Nothing is ingested yet.", "" if raw.offsets else "Run `lakefeed ingest`."
+    if not is_whole(facts):
+        fix = f"Run `lakefeed snapshot {name}`, or set `snapshot: none` if the topic holds the table's whole life."
+        return "waiting", "It has no snapshot of its older rows, so the nightly merge waits.", fix
+    if facts.runs and facts.runs[-1].state == "waiting":
+        return "waiting", facts.runs[-1].message, ""
+    return "ok", "", ""

@@ -1,0 +1,114 @@
+"""Tells late from lost, for ids whose counts differ between a shard and its source.
+
+Under writes, counts differ all the time. A difference means something only while no event of the id arrives: it is
+late until ingestion has passed the moment at which the source was read, and lost from then on.
+"""
+
+from lakefeed import clock
+from lakefeed.lake.raw_state import Shard
+from lakefeed.merge.live import LiveTable
+from lakefeed.monitor.facts import Facts, nested, reached
+from lakefeed.monitor.findings import Finding, connector_outage, counted, ingest_outage, rows_lost, span
+from lakefeed.monitor.ids import RANGE_ROWS, LakeIds, Range, SourceIds, WholeTable
+from lakefeed.monitor.memory import Ends, Suspects
+from lakefeed.monitor.round import Round, connectors_of
+from lakefeed.sources import Source
+
+_IDS_PER_RANGE = 200
+
+
+def range_of(suspects: Suspects) -> Range:
+    return Range(min(suspects.counts) - 1, max(suspects.counts))
+
+
+class Comparison:
+    """`live` must have been opened before anything was read from the source."""
+
+    def __init__(
+        self,
+        round: Round,
+        facts: Facts,
+        live: LiveTable,
+        shard: str,
+        source: Source,
+        theirs: SourceIds | WholeTable,
+        ours: LakeIds,
+    ) -> None:
+        self.theirs, self.ours = theirs, ours
+        self._round, self._facts, self._source, self._state = round, facts, source, live.raw.state
+        self._name = shard if len(self._state.shards) > 1 else None
+        known = self._state.shards.get(shard, Shard())
+        self._connector = next(iter(connectors_of(facts.table, self._state, known)), facts.table.name)
+        floor = live.plan.floors.get(shard) if live.plan else None
+        self._basis = f"{floor.order.hex() if floor else ''} {known.loaded_ms}"
+        self._position = source.now()
+
+    def suspect(self, ids: Range, known: list[Suspects]) -> list[Suspects]:
+        """The ids of a range that differ and are not known to."""
+        taken = {id for suspects in known for id in suspects.counts}
+        fresh = [(id, pair) for id, pair in (self._differences(ids) or {}).items() if id not in taken]
+        if not fresh:
+            return []
+        counts, source_ms = dict(fresh[:_IDS_PER_RANGE]), self._source.now().time_ms
+        return [Suspects(counts, clock.now_ms(), source_ms, self._state.stamp, self._basis)]
+
+    def review(self, known: list[Suspects]) -> list[Suspects]:
+        """Those that still differ, and are lost by now if they can no longer arrive."""
+        # A truncate, a load or a repair changes rows with no event of theirs.
+        left = [suspects for suspects in known if suspects.basis == self._basis]
+        for suspects in left:
+            now = self._differences(range_of(suspects)) or {}
+            if suspects.lost:
+                suspects.counts = {id: now[id] for id in suspects.counts if id in now}
+                continue
+            same = [id for id, pair in suspects.counts.items() if now.get(id) == pair]
+            suspects.counts = {id: now[id] for id in sorted(set(same) - self.ours.changed(suspects.stamp, same))}
+            if suspects.counts and self._ingestion_passed(suspects):
+                suspects.lost = self._overdue(suspects)
+        return [suspects for suspects in left if suspects.counts]
+
+    def findings(self, probe: str, known: list[Suspects]) -> list[Finding]:
+        """Of suspects that were just reviewed."""
+        table, found = self._facts.table.name, []
+        if lost := [suspects for suspects in known if suspects.lost]:
+            found.append(rows_lost(table, probe, f"{self._described(lost)}, and ingestion is past them.", self._name))
+            if self._state.dead:
+                found[0].fix = f"Replay the dead letters first, which may hold them. {found[0].fix}"
+        if late := [suspects for suspects in known if not suspects.lost and self._overdue(suspects)]:
+            cause = f"{self._described(late)}, after {span(clock.now_ms() - late[0].noted_ms)}."
+            unread = self._facts.memory.unread
+            if unread and self._round.started_ms - unread[0].at_ms >= self._round.late_ms / 2:
+                found.append(ingest_outage(table, probe, cause, self._name))
+            elif late[0].ends is None:
+                cause += f" Connector {self._connector} has sent no later change."
+                found.append(connector_outage(table, probe, self._connector, cause, self._name))
+                found[-1].fix += f" If it runs and the database is idle, run `lakefeed verify --table {table}`."
+        return found
+
+    def _differences(self, ids: Range) -> dict[int, tuple[int, int]] | None:
+        if (theirs := self.theirs.each(ids)) is None:
+            return None
+        ours = self.ours.each(ids, most := 4 * RANGE_ROWS)
+        last = max(ours) if len(ours) == most else None
+        pairs = ((id, (theirs.get(id, 0), ours.get(id, 0))) for id in sorted(theirs.keys() | ours.keys()))
+        return {id: pair for id, pair in pairs if pair[0] != pair[1] and (last is None or id <= last)}
+
+    def _overdue(self, suspects: Suspects) -> bool:
+        # A replica that is behind differs from a lake that is right.
+        lag_ms = self._position.lag_ms
+        caught_up = lag_ms is not None and self._position.time_ms - lag_ms >= suspects.source_ms
+        return caught_up and clock.now_ms() - suspects.noted_ms > self._round.late_ms
+
+    def _ingestion_passed(self, suspects: Suspects) -> bool:
+        """A later change of the same connector is in the lake, and so is all that Kafka held after that."""
+        cluster = self._round.cluster
+        if cluster and not suspects.ends and self._round.newest_of(self._connector)[0] > suspects.source_ms:
+            suspects.ends = Ends(nested(cluster.ends(cluster.partitions(self._facts.table))), clock.now_ms())
+        return suspects.ends is not None and reached(self._state, suspects.ends.offsets)
+
+    def _described(self, known: list[Suspects]) -> str:
+        differences = [theirs - ours for suspects in known for theirs, ours in suspects.counts.values()]
+        missing, extra = sum(max(d, 0) for d in differences), sum(max(-d, 0) for d in differences)
+        parts = [f"lacks {counted(missing, 'row')} of the source"] * bool(missing)
+        parts += [f"has {counted(extra, 'row')} that the source does not"] * bool(extra)
+        return f"{f'Shard {self._name}' if self._name else 'The lake'} {' and '.join(parts)}"
