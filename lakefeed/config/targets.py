@@ -42,6 +42,7 @@ class Transform(Section):
 class Masking(Section):
     drop: Names = []
     hash: list[Hash] = []
+    optional: Names = []  # of those, the columns that some records lack
 
     @model_validator(mode="after")
     def _hides_each_column_once(self) -> Self:
@@ -165,6 +166,10 @@ class Target(Section):
         store = self.dynamodb or self.cql
         assert store
         return store
+
+    @property
+    def sort_key(self) -> list[str] | None:
+        return self.store.clustering_key if isinstance(self.store, Cql) else self.store.sort_key
 
     @property
     def label(self) -> str:

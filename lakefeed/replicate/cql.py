@@ -12,6 +12,7 @@ from lakefeed.config.targets import Cql
 from lakefeed.errors import TableStopped
 from lakefeed.replicate.cql_schema import CqlTable
 from lakefeed.replicate.cql_session import CqlSession
+from lakefeed.replicate.cql_times import ROW, Times, Written, after_delete, after_put, memo_of, read_times
 from lakefeed.replicate.cql_types import Mismatch, canonical, converter, quoted, shown
 from lakefeed.replicate.pace import Pace
 from lakefeed.replicate.store import CLOCK_STEP, EXPIRES, EXPIRIES, WRITE_TIMES, Layout, Row, converted
@@ -20,6 +21,7 @@ from lakefeed.transforms import values
 _PROTOCOL = 4
 _MAX_KEY_BYTES = 65_535
 _MAX_TTL = 630_720_000  # 20 years
+_MARKER = "\0"  # no column's name
 _PUT_AFTER_DELETE = 2  # A collection that is not frozen is cleared one microsecond before its write.
 
 
@@ -38,7 +40,7 @@ class CqlStore:
     def open(self, layout: Layout, create: bool) -> tuple[str, bool]:
         table = CqlTable(self._session, self._settings, layout)
         identity = table.open(create)
-        self._key_size = len(layout.key)
+        self._key_size, self._carries_times = len(layout.key), layout.carries_times
         self._written = layout.key + [name for name in layout.schema.names if name not in layout.key]
         self._names = self._written + [name for name in layout.retired if name in table.types]
         columns, marks = ", ".join(map(quoted, self._names)), ", ".join("?" * len(self._names))
@@ -52,6 +54,7 @@ class CqlStore:
         self._canonical = [canonical(type, _PROTOCOL) for type in self._types]
         # Cassandra keeps no difference between an empty collection that is not frozen, and none.
         self._loose = {name for name in self._names if table.types[name].startswith(("list<", "set<", "map<"))}
+        self._lists = {name for name in self._loose if table.types[name].startswith("list<")}
         self._converters = []
         for name, target in zip(self._written, self._types, strict=False):
             type = layout.schema.field(name).type
@@ -77,9 +80,12 @@ class CqlStore:
         ]
         for row, cells, *row_times in zip(rows, zip(*columns, strict=True), *times, strict=True):
             row.payload = Payload(cells, *row_times)
-            if row.payload.write_times:
-                row.clock = max(micros for _, micros in row.payload.write_times)
         return rows
+
+    def remember(self, rows: Sequence[Row], clock: int) -> None:
+        for row in rows if self._carries_times else ():
+            known = read_times(row.memo)
+            row.memo = memo_of(self._times(row, known, clock) if row.payload else after_delete(known, clock))
 
     def put(self, rows: Sequence[Row], clock: int) -> None:
         writes = [(row, *write) for row in rows for write in self._writes(row)]
@@ -96,10 +102,11 @@ class CqlStore:
                 row.error = result
 
     def delete(self, rows: Sequence[Row], clock: int) -> None:
-        # Carried write times lie in the past. A delete at the present time would hide the source's next insert.
-        results = self._session.run_all(
-            len(rows), lambda at, _: (self._delete, (rows[at].clock or clock, *self._key(rows[at].key)))
-        )
+        def request(at: int, attempt: int) -> tuple[Any, Sequence[Any]]:
+            timestamp = read_times(rows[at].memo)[ROW].micros if self._carries_times else clock
+            return self._delete, (timestamp, *self._key(rows[at].key))
+
+        results = self._session.run_all(len(rows), request)
         for row, result in zip(rows, results, strict=True):
             if isinstance(result, str):
                 row.error = result
@@ -153,25 +160,37 @@ class CqlStore:
             if value is not None and (name not in self._loose or len(value))
         }
 
+    def _times(self, row: Row, known: Times, clock: int) -> Times:
+        names = self._names[self._key_size :]
+        live = {name: cell is not None for name, cell in zip(names, row.payload.cells[self._key_size :], strict=True)}
+        carried = dict(row.payload.write_times or ())
+        if row.damaged or (not carried and any(live.values())):
+            carried = dict.fromkeys(names, clock)
+        if self._settings.cosmos:  # It has one write time for a whole row.
+            latest = max([*carried.values(), *(cell.micros + 1 for cell in known.values())], default=clock)
+            carried = dict.fromkeys(names, latest)
+        times = after_put(known, live, carried, self._lists)
+        # The row's marker, which is all that a row of keys and nulls has.
+        least = max([times[ROW].micros + 1, *(cell.micros for cell in times.values()), *carried.values()])
+        return times | {_MARKER: Written(least if carried else max(least, clock), True)}
+
     def _writes(self, row: Row) -> Iterator[tuple[Sequence[Any], int | None, int | None]]:
         """A row's cells, in one write for each write time and expiry that they carry."""
         payload: Payload = row.payload
-        # A null is a tombstone, which is of no use where there was nothing.
-        cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.fresh else payload.cells
-        if not payload.write_times and not payload.expiries:
+        if not self._carries_times:
+            # A null is a tombstone, which is of no use where there was nothing.
+            cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.fresh else payload.cells
             yield cells, None, payload.expires
             return
-        times, expiries = dict(payload.write_times or ()), dict(payload.expiries or ())
-        groups: dict[tuple[int | None, int | None], list[int]] = defaultdict(list)
-        for at, name in list(enumerate(self._names))[self._key_size :]:
-            if self._settings.cosmos:  # It has one write time and one TTL for a whole row.
-                groups[row.clock, payload.expires].append(at)
-            elif cells[at] is not UNSET_VALUE:
+        times, expiries = read_times(row.memo), dict(payload.expiries or ())
+        groups: dict[tuple[int, int | None], list[int]] = defaultdict(list)
+        for at, name in enumerate(self._names):
+            if name in times:
                 # The write of a null renews the row's marker too, which must not outlive the row.
-                expires = payload.expires if cells[at] is None or not expiries else expiries.get(name)
-                groups[times.get(name, row.clock), expires].append(at)
-        for (timestamp, expires), members in (groups or {(row.clock, payload.expires): []}).items():
-            if timestamp and row.deleted_at:  # A row can come back with its old cells, as when a filter lets it in.
-                timestamp = max(timestamp, row.deleted_at + 1)
+                as_row = payload.cells[at] is None or not expiries or self._settings.cosmos
+                groups[times[name].micros, payload.expires if as_row else expiries.get(name)].append(at)
+        if not any(cell is not None for cell in payload.cells[self._key_size :]):
+            groups.setdefault((times[_MARKER].micros, payload.expires), [])
+        for (timestamp, expires), members in groups.items():
             chosen = {*range(self._key_size), *members}
-            yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(cells)], timestamp, expires
+            yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(payload.cells)], timestamp, expires

@@ -82,6 +82,9 @@ class DynamoStore:
     def encode(self, batch: pa.RecordBatch) -> list[Row]:
         return self._items.encode(batch)
 
+    def remember(self, rows: Sequence[Row], clock: int) -> None:
+        """An item is replaced whole, so its past does not matter."""
+
     def put(self, rows: Sequence[Row], clock: int) -> None:
         self._each(self._upload, [row for row in rows if row.payload.objects])
         if self._settings.writes == "single" or not self._overwrite:  # A batch takes no conditions.

@@ -98,8 +98,8 @@ class Items:
         for at, row in enumerate(rows):
             if self._settings.offload and not row.error:
                 self._offload(row, batch, at)
-            if not row.error and (size := _item_size(row.payload.item)) > MAX_ITEM_BYTES:
-                row.error = f"the item has {size:,} bytes, and DynamoDB takes 400 KB; use `compress` or `offload`"
+            if not row.error and _item_size(row.payload.item) > MAX_ITEM_BYTES:
+                row.error = "the item is over DynamoDB's 400 KB; use `compress` or `offload`"
         return rows
 
     def key_text(self, item: Item) -> str:

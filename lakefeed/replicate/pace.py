@@ -3,6 +3,7 @@
 import random
 import threading
 import time
+from collections.abc import Callable
 from datetime import timedelta
 
 from lakefeed.errors import Unavailable
@@ -20,6 +21,8 @@ class Pace:
     def __init__(self, rate: float | None, patience: timedelta, stop: threading.Event) -> None:
         self.rate, self.patience, self.stop = rate, patience.total_seconds(), stop
         self.retries = 0
+        self.on_retry: Callable[[], None] = lambda: None
+        self.require_lease: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
         self._free_at = 0.0
 
@@ -34,12 +37,15 @@ class Pace:
                 turn = max(now, self._free_at)
                 self._free_at = turn + rows / self.rate
             time.sleep(turn - now)
+        self.require_lease()
 
     def wait_to_retry(self, seconds: float) -> None:
         with self._lock:
             self.retries += 1
+        self.on_retry()
         if self.stop.wait(seconds):
             raise Stopped
+        self.require_lease()
 
 
 class Backoff:

@@ -28,6 +28,7 @@ class Layout:
     declared: Mapping[str, Column] = field(default_factory=dict)  # what Arrow's types leave out
     retired: Sequence[str] = ()  # columns that were written once, and are no longer
     has_null_elements: Callable[[str], bool] = lambda name: False
+    carries_times: bool = False  # the rows have WRITE_TIMES
 
     @property
     def key(self) -> list[str]:
@@ -51,8 +52,8 @@ class Row:
     payload: Any = None
     error: str | None = None  # why the store cannot hold the row
     fresh: bool = False  # the store is known to have nothing under the key
-    clock: int | None = None  # the latest of the source's write times that was, or is being, written under the key
-    deleted_at: int | None = None  # the write time of the last delete of the key
+    damaged: bool = False  # the store holds something else than was written, perhaps with a later write time
+    memo: str | None = None  # what `remember` noted when the key was last written
     kept: bool = False  # a fresh row was not written, because somebody else wrote one first
 
 
@@ -86,6 +87,9 @@ class Store(Protocol):
     def keys(self, batch: pa.RecordBatch) -> list[Row]: ...
 
     def encode(self, batch: pa.RecordBatch) -> list[Row]: ...
+
+    def remember(self, rows: Sequence[Row], clock: int) -> None:
+        """Comes before `put`, or with rows that have no payload before `delete`. It may change their `memo`."""
 
     def put(self, rows: Sequence[Row], clock: int) -> None: ...
 

@@ -1,7 +1,7 @@
 """A transform as DuckDB expressions: the columns that it gives, and the rows that it lets through."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ import sqlglot
 from duckdb.func import PythonUDFType
 from sqlglot import exp
 
+from lakefeed import sql
 from lakefeed.config.targets import Hash, Transform
 from lakefeed.errors import UsageError
 from lakefeed.transforms.hashes import hasher, identity
@@ -54,17 +55,29 @@ def outputs(transform: Transform, names: Sequence[str], always: Sequence[str] = 
     return made
 
 
-def hash_function(db: duckdb.DuckDBPyConnection, rule: Hash) -> str:
-    """The name of an SQL function that gives the hash of a value of any type."""
-    name, digest = "lakefeed_" + identity(rule).replace("-", ""), hasher(rule)
+def value(output: Output) -> str:
+    """SQL over the columns as they are before the transform. A hash needs `add_hashes`."""
+    column = sql.identifier(output.source)
+    return f"{_function_name(output.hash)}({column})" if output.hash else column
 
+
+def add_hashes(db: duckdb.DuckDBPyConnection, transform: Transform | None) -> None:
+    for rule in transform.hash if transform else ():
+        with suppress(duckdb.NotImplementedException, duckdb.CatalogException):  # It is there already.
+            hashed = _of_any_type(hasher(rule))
+            db.create_function(_function_name(rule), hashed, None, duckdb.sqltype("VARCHAR"), type=PythonUDFType.ARROW)
+
+
+def _function_name(rule: Hash) -> str:
+    return "lakefeed_" + identity(rule).replace("-", "")
+
+
+def _of_any_type(digest: Callable[[str], str]) -> Callable[..., pa.Array]:
     def hashed(array):  # type: ignore[no-untyped-def]  # DuckDB takes annotations for SQL types.
         text = as_text(array.type)
         return pa.array([None if value is None else digest(text(value)) for value in as_python(array)], pa.string())
 
-    with suppress(duckdb.NotImplementedException, duckdb.CatalogException):  # It is there already.
-        db.create_function(name, hashed, None, duckdb.sqltype("VARCHAR"), type=PythonUDFType.ARROW)
-    return name
+    return hashed
 
 
 def condition(transform: Transform, names: Sequence[str]) -> str:
@@ -87,6 +100,15 @@ def condition(transform: Transform, names: Sequence[str]) -> str:
         if column.parts[0].name.lower() not in known:
             raise _no_column(column.parts[0].name, names)
     return f"coalesce(({parsed.sql('duckdb', comments=False)}), false)"
+
+
+@contextmanager
+def binding() -> Iterator[None]:
+    """Around the first query with a condition: only DuckDB knows its functions and types."""
+    try:
+        yield
+    except (duckdb.BinderException, duckdb.CatalogException) as error:
+        raise UsageError(f"`where` cannot be used: {str(error).splitlines()[0]}") from None
 
 
 def _no_column(name: str, names: Sequence[str]) -> UsageError:

@@ -36,7 +36,7 @@ class BusyDynamoDB(_Serving):
 
     def __init__(self, upstream, share=0.0):
         self.share, self.counts, self.random = share, Counter(), random.Random(8)
-        self.before_write = lambda: None
+        self.before_write, self.refusing = lambda: None, False
         self._client = httpx.Client(base_url=upstream, timeout=120, trust_env=False)
         self._one_at_a_time = threading.Lock()  # Moto's tables are not safe for threads.
         answer = self._answer
@@ -62,6 +62,8 @@ class BusyDynamoDB(_Serving):
         action, held_back, items = headers["X-Amz-Target"].split(".")[1], {}, 0
         if action in ("BatchWriteItem", "PutItem", "DeleteItem"):
             self.before_write()
+            if self.refusing:
+                return 400, {"__type": "com.amazonaws.dynamodb.v20120810#ValidationException", "message": "no"}
             if self.random.random() < self.share:
                 self.counts["throttled"] += 1
                 return 400, {"__type": "com.amazonaws.dynamodb.v20120810#ProvisionedThroughputExceededException"}

@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 
 from lakefeed.config.targets import Target
 from lakefeed.replicate.pace import Pace
-from lakefeed.replicate.store import Layout, connect
+from lakefeed.replicate.store import Layout, Row, connect
 
 
 @contextmanager
@@ -14,7 +14,9 @@ def opened(settings, batch, key=("id",), **layout):
     pace = Pace(target.rate, target.retry_for, threading.Event())
     schema = batch.drop_columns([name for name in batch.schema.names if name.startswith("_")]).schema
     with closing(connect(target, pace)) as store:
-        store.open(Layout(schema, key[:1], key[1:], **layout), create=True)
+        store.open(
+            Layout(schema, key[:1], key[1:], carries_times="_write_times" in batch.schema.names, **layout), create=True
+        )
         store.pace = pace
         yield store
 
@@ -25,7 +27,16 @@ def write(store, batch, clock=1000, **marks):
     for row in rows:
         for name, value in marks.items():
             setattr(row, name, value)
-    store.put([row for row in rows if not row.error], clock)
+    fit = [row for row in rows if not row.error]
+    store.remember(fit, clock)
+    store.put(fit, clock)
+    return rows
+
+
+def delete(store, written, clock):
+    rows = [Row(row.key, memo=row.memo) for row in written]
+    store.remember(rows, clock)
+    store.delete(rows, clock)
     return rows
 
 

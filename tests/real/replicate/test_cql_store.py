@@ -12,16 +12,9 @@ import pytest
 from lakefeed.debezium.types import Column, Type
 from lakefeed.errors import TableStopped, Unavailable
 from tests.replicate.faulty import LikeCosmos
-from tests.replicate.stores import assert_scan_gives, opened, write
-from tests.servers.cassandra import Cassandra
+from tests.replicate.stores import assert_scan_gives, delete, opened, write
 
 TIMES = pa.map_(pa.string(), pa.int64())
-
-
-@pytest.fixture(scope="module")
-def cassandra(tmp_path_factory):
-    with Cassandra(tmp_path_factory.mktemp("cassandra")) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -129,9 +122,9 @@ def test_a_source_s_write_times_and_expiries_are_kept(target, cql):
         rows = write(store, batch)
         [(*times, no_ttl, ttl)] = cql("SELECT writetime(a), writetime(b), ttl(a), ttl(b) FROM made.carried")
         assert (times, no_ttl) == ([10, 20], None) and 0 < ttl <= 5000
-        store.delete(rows, 2000)
+        [gone] = delete(store, rows, 2000)
         assert cql("SELECT id FROM made.carried") == []
-        write(store, batch, deleted_at=20)
+        write(store, batch, memo=gone.memo)
         assert cql("SELECT a, b FROM made.carried") == [("a", "b")]
 
 

@@ -1,0 +1,117 @@
+"""What a target was given, key by key, as Parquet files in the lake.
+
+The work to do is always the difference between the live table and the ledger. So backfill, resuming, truncates,
+reloads and changed settings are one mechanism, and nothing but a row's present state is ever written.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lakefeed.lake.raw import ROW_GROUP_ROWS, fresh_name
+from lakefeed.replicate.progress import Progress, Segment, TargetFolder
+
+ENTRY = pa.schema(
+    [
+        ("slot", pa.string()),  # the values of the target's key
+        ("id", pa.string()),  # those of the source's key
+        ("key", pa.string()),  # the store's own key; null unless it may hold something that lakefeed wrote
+        ("digest", pa.uint64()),  # of the row; null if the row is to be written again
+        ("error", pa.string()),  # makes it a dead letter
+        ("kept", pa.bool_()),  # somebody else's row was left in place
+        ("damaged", pa.bool_()),  # verify found it changed
+        ("memo", pa.string()),  # the store's own
+    ]
+)
+ACTIVE = "(key IS NOT NULL OR error IS NOT NULL OR kept)"
+_MERGE_AT = 16  # segments
+
+
+def entries(count: int, columns: Mapping[str, Any]) -> pa.Table:
+    given = {"kept": [False] * count, "damaged": [False] * count, **columns}
+    return pa.table({item.name: given.get(item.name, pa.nulls(count, item.type)) for item in ENTRY}, ENTRY)
+
+
+class Ledger:
+    def __init__(self, folder: TargetFolder, db: duckdb.DuckDBPyConnection) -> None:
+        self.folder, self.progress = folder, folder.read()
+        self._db, self._lake = db, folder.lake
+
+    def save(self) -> None:
+        self.folder.save(self.progress)
+
+    def history(self, segments: Sequence[Segment] | None = None) -> str:
+        """SQL for every entry, superseded ones too, with `age`."""
+        segments = self.progress.segments if segments is None else segments
+        if not segments:
+            self._db.register("no_entries", ENTRY.empty_table())
+            return "(SELECT *, 0 AS age FROM no_entries)"
+        doubtful = ", ".join(["-1", *(str(at) for at, segment in enumerate(segments) if segment.doubtful)])
+        return f"""(SELECT * REPLACE (CASE WHEN file_index NOT IN ({doubtful}) THEN digest END AS digest),
+            -CAST(file_index AS BIGINT) AS age FROM {self._lake.scan(map(self._path, segments))})"""
+
+    def current(self, where: str = "true", segments: Sequence[Segment] | None = None) -> str:
+        """SQL for the latest entry of each slot. `where` may depend on the slot alone."""
+        return f"""(SELECT * EXCLUDE (age) FROM {self.history(segments)} WHERE {where}
+            QUALIFY row_number() OVER (PARTITION BY slot ORDER BY age) = 1)"""
+
+    def intend(self, intended: pa.Table, more_dead: int) -> None:
+        """Comes before the writes, so that after a kill no row is in the target that the ledger does not know of."""
+        self._merge_newest()
+        self.progress.segments.append(Segment(self._write([intended]).name, len(intended), doubtful=True))
+        self.progress.dead_letters += more_dead
+        self.save()
+
+    def settle(self, corrections: pa.Table) -> None:
+        """The intended entries hold, but for these. The next save makes it last."""
+        intended = self.progress.segments[-1]
+        self.add([corrections])
+        intended.doubtful = False
+
+    def add(self, parts: Iterable[pa.Table]) -> None:
+        if (segment := self._write(parts)).rows:
+            self.progress.segments.append(segment)
+
+    def start_over(self, identity: str, created: bool) -> None:
+        self.progress = Progress(identity, created, self.progress.generation, clock=self.progress.clock)
+        self.save()
+        self.sweep()
+
+    def sweep(self) -> None:
+        """Deletes the files that the saved progress does not name."""
+        named = set(map(self._path, self.progress.segments))
+        self._lake.delete(item.path for item in self._lake.list(f"{self.folder.path}/ledger") if item.path not in named)
+
+    def _merge_newest(self) -> None:
+        """Joins segments of like size, so that an entry is rewritten only a few times however many there are."""
+        segments = self.progress.segments
+        if len(segments) < _MERGE_AT:
+            return
+        start = len(segments) - 2
+        while start and segments[start - 1].rows <= 2 * sum(segment.rows for segment in segments[start:]):
+            start -= 1
+        needed = "true" if start else f"{ACTIVE} OR memo IS NOT NULL"
+        with self._db.cursor() as cursor:  # The connection may be in the middle of a stream.
+            found = cursor.sql(f"FROM {self.current(segments=segments[start:])} WHERE {needed}")
+            merged = self._write(pa.table(batch) for batch in found.to_arrow_reader(ROW_GROUP_ROWS))
+        segments[start:] = [merged] if merged.rows else []
+        self.save()
+        self.sweep()
+
+    def _write(self, parts: Iterable[pa.Table]) -> Segment:
+        segment, filled = Segment(f"{fresh_name()}.parquet", 0), filter(len, parts)
+        if (part := next(filled, None)) is None:
+            return segment
+        options = {"use_dictionary": ["error"], "compression": "zstd", "write_statistics": False}
+        with self._lake.create(self._path(segment)) as sink, pq.ParquetWriter(sink, ENTRY, **options) as writer:
+            while part is not None:
+                writer.write_table(part.select(ENTRY.names).cast(ENTRY))
+                segment.rows += len(part)
+                part = next(filled, None)
+        return segment
+
+    def _path(self, segment: Segment) -> str:
+        return f"{self.folder.path}/ledger/{segment.name}"

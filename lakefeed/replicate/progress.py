@@ -1,0 +1,73 @@
+"""How far each target is. One small document, which only the holder of the target's lease writes."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from lakefeed.config import Table
+from lakefeed.config.targets import Target
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+
+
+class Segment(Struct, omit_defaults=True):
+    """A file of the ledger."""
+
+    name: str
+    rows: int
+    doubtful: bool = False  # its writes were sent, and not all were acknowledged
+
+
+class Progress(Struct, omit_defaults=True):
+    identity: str | None = None  # of the target's table
+    created: bool = False  # lakefeed made that table
+    generation: str = ""  # of the raw table
+    stamp: int = 0  # every change up to this commit of raw is applied
+    signature: str = ""  # of all else that decides the rows; empty while the whole table is to be compared
+    segments: list[Segment] = []  # oldest first
+    clock: int = 0  # the last write time that was used, in microseconds
+    columns: list[str] = []  # all that were ever written
+    written: int = 0
+    deleted: int = 0
+    pending: int = 0
+    dead_letters: int = 0
+    caught_up_ms: int = 0
+    error: str | None = None
+
+
+class TargetStatus(Struct):
+    name: str
+    state: Literal["not started", "backfilling", "following", "failed"]
+    written: int
+    deleted: int
+    pending: int
+    dead_letters: int
+    caught_up_ms: int
+    behind: bool  # raw has commits that the target lacks
+    error: str | None
+
+
+class TargetFolder:
+    def __init__(self, lake: Store, table: Table, target: Target) -> None:
+        self.lake, self.path = lake, f"state/{table.name}/targets/{target.label}"
+
+    def read(self) -> Progress:
+        return self.lake.read_document(f"{self.path}/progress.json", Progress) or Progress()
+
+    def save(self, progress: Progress) -> None:
+        self.lake.write_document(f"{self.path}/progress.json", progress)
+
+
+def target_statuses(store: Store, table: Table) -> list[TargetStatus]:
+    stamp = RawTable(store, table.name).state.stamp if table.targets else 0
+    return [_status(target.label, TargetFolder(store, table, target).read(), stamp) for target in table.targets]
+
+
+def _status(name: str, at: Progress, stamp: int) -> TargetStatus:
+    counts = (at.written, at.deleted, at.pending, at.dead_letters)
+    status = TargetStatus(name, "following", *counts, at.caught_up_ms, at.stamp < stamp or at.pending > 0, at.error)
+    if at.error:
+        status.state = "failed"
+    elif not at.caught_up_ms:
+        status.state = "not started" if at.identity is None else "backfilling"
+    return status

@@ -1,0 +1,41 @@
+"""The replicators of a process. They share one DuckDB, and so one memory limit."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from lakefeed.config import Config, Table
+from lakefeed.errors import UsageError
+from lakefeed.lake.store import Store
+from lakefeed.merge.live import open_duckdb
+from lakefeed.replicate.replicator import Replicator
+from lakefeed.transforms.select import add_hashes
+
+_TICK_SECONDS = 0.2
+
+
+@contextmanager
+def replicators(config: Config, tables: Sequence[Table], stop: threading.Event) -> Iterator[list[Replicator]]:
+    for table in tables:
+        labels = [target.label for target in table.targets]
+        if twice := next((label for label in labels if labels.count(label) > 1), None):
+            raise UsageError(f"Two targets of {table.name} are called {twice}.", "Give each a `name`.")
+    targets = [(table, target) for table in tables for target in table.targets]
+    if not targets:
+        raise UsageError("No table that was chosen has `targets`.", "Add one; docs/replicate.md shows how.")
+    lake = Store(config.lake)
+    with open_duckdb(config, lake) as db:
+        for _, target in targets:
+            add_hashes(db, target.transform)
+        yield [Replicator(lake, table, target, db.cursor(), stop) for table, target in targets]
+
+
+def run_all(chosen: Sequence[Replicator], work: Callable[[Replicator], None], tick: Callable[[], None]) -> None:
+    """A slow or failing target holds up no other."""
+    threads = [threading.Thread(target=work, args=(replicator,), daemon=True) for replicator in chosen]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        while thread.is_alive():
+            thread.join(_TICK_SECONDS)
+            tick()
