@@ -9,6 +9,7 @@ import pyarrow as pa
 from lakefeed.debezium.types import Column
 from lakefeed.sources import Key, KeyRange, Source
 from lakefeed.sources.base import CHECKSUM_MODULUS
+from lakefeed.sources.throttle import Throttle
 
 # The lake's rows under one checksum, at each step. A clean range costs some 30 bytes for each 512 rows.
 _PART_ROWS = (512, 64, 8)
@@ -47,7 +48,7 @@ class Chunk:
 
 
 def differing_parts(
-    source: Source, columns: Sequence[Column], chunk: Chunk, part: Part, step: int = 0
+    source: Source, columns: Sequence[Column], chunk: Chunk, part: Part, throttle: Throttle, step: int = 0
 ) -> Iterator[Part]:
     """The smallest parts whose checksums differ."""
     parts = chunk.split(part, _PART_ROWS[step])
@@ -59,4 +60,5 @@ def differing_parts(
         yield from differing
     else:
         for inner in differing:
-            yield from differing_parts(source, columns, chunk, inner, step + 1)
+            throttle.pay(inner.stop - inner.start)
+            yield from differing_parts(source, columns, chunk, inner, throttle, step + 1)

@@ -1,0 +1,1 @@
+"""Compares every value of a table with its source, and mends what differs."""

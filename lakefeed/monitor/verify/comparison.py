@@ -1,0 +1,150 @@
+"""Pairs a source table's columns with the lake's, and puts the rows of both into one form.
+
+That form has the key as _k0, _k1, ..., the values as _v0, _v1, ..., and their `_digest`.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from lakefeed import sql
+from lakefeed.config import Table
+from lakefeed.config.targets import Masking, Transform
+from lakefeed.debezium.types import Column, Definition, Type, arrow_schema
+from lakefeed.errors import TableStopped
+from lakefeed.merge.duckdb_dialect import DuckDB
+from lakefeed.merge.evolution import Field
+from lakefeed.merge.source_shards import masked_columns
+from lakefeed.monitor.verify import values
+from lakefeed.monitor.verify.lake_rows import LakeRows
+from lakefeed.sources import Source
+from lakefeed.sources.base import DIGEST
+from lakefeed.transforms import select
+
+_TEXT = Type("text")
+_WHOLE = ("boolean", "int8", "int16", "int32", "int64", "uint64", "time")
+
+
+class Pair(NamedTuple):
+    lake: Column  # under its published name
+    source: Column
+    value: str  # the SQL that makes the lake's value of a source row
+    alike: bool  # whether both sides write the same text for it
+    hashed: bool = False
+
+
+class Comparison:
+    def __init__(self, db: duckdb.DuckDBPyConnection, table: Table, live: LakeRows, source: Source) -> None:
+        assert live.plan
+        plan, mask = live.plan, table.mask or Masking()
+        self._db, self._plan, self._dialect = db, plan, source.dialect
+        self.sent, withheld = source.definition().columns, masked_columns(table, live.raw)
+        usable = [column for column in self.sent if column.name not in withheld]
+        by_name = {column.name.lower(): column for column in usable} | {column.name: column for column in usable}
+        self._by_field = {
+            field.name: self._pair(field, column, mask)
+            for field in plan.fields
+            if (column := by_name.get(field.source_name) or by_name.get(field.source_name.lower()))
+        }
+        self.pairs = list(self._by_field.values())
+        self.unpaired = [field.name for field in plan.fields if field.name not in self._by_field]
+        known = {pair.source.name.lower() for pair in self.pairs} | {name.lower() for name in mask.drop}
+        self.lacking = [column.name for column in usable if column.name.lower() not in known]
+
+        key = [plan.fields[at].name for at in plan.key]
+        if unknown := [name for name in key if name in self.unpaired]:
+            raise TableStopped(
+                f"{source.name} has no column {unknown[0]!r}, which is in the key of {table.name}.",
+                "Check `source`, `primary_key` and `renames`.",
+            )
+        self.key, self.seek = [self._by_field[name] for name in key], source.seek_key()
+        self.key_names = ", ".join(f"_k{at}" for at in range(len(key)))
+        self.can_look_up = all(pair.alike for pair in self.key)
+        self.hides_key = any(pair.hashed for pair in self.key)
+
+        self.obstacle: str | None = None  # why the database cannot compute the checksums
+        if set(self.seek) == {pair.source.name for pair in self.key}:
+            self.key.sort(key=lambda pair: self.seek.index(pair.source.name))
+        else:
+            self.obstacle = "its key cannot be cut into ranges of the primary index"
+        if unlike := next((pair for pair in self.pairs if not pair.alike), None):
+            form = "hashed" if unlike.hashed else f"as {unlike.lake.type}, not {unlike.source.type}"
+            self.obstacle = f"the lake holds column {unlike.lake.name!r} {form}"
+        self.digested = [] if self.obstacle else [pair.source for pair in self.pairs]
+
+    @property
+    def signature(self) -> str:
+        """While it stays the same, digests of different times compare."""
+        return repr([self.seek, *((pair.lake.name, pair.lake.type, pair.value) for pair in self.key + self.pairs)])
+
+    def key_columns(self) -> str:
+        return ", ".join(f"_k{at} {values.sql_type(pair.lake.type)}" for at, pair in enumerate(self.key))
+
+    def key_texts(self, relation: str) -> str:
+        return ", ".join(values.text(pair.lake.type, f"{relation}._k{at}") for at, pair in enumerate(self.key))
+
+    def same_key(self, one: str, other: str) -> str:
+        return " AND ".join(f"{one}._k{at} IS NOT DISTINCT FROM {other}._k{at}" for at in range(len(self.key)))
+
+    def differing_columns(self, one: str, other: str) -> str:
+        def differs(at: int, column: Column) -> str:
+            left, right = (values.comparable(self._dialect, column, f"{side}._v{at}") for side in (one, other))
+            return f"CASE WHEN ({left}) IS DISTINCT FROM ({right}) THEN {sql.literal(column.name)} END"
+
+        names = ", ".join(differs(at, pair.lake) for at, pair in enumerate(self.pairs))
+        return f"list_filter([{names}], lambda name: name IS NOT NULL)"
+
+    def lake_rows(self, live: str, shard: str, among: str | None = None, shown: str = "true") -> str:
+        """The rows of a query of the live table, or those with the keys in `among`. `shown` is over its columns."""
+        columns = self._in_form([f"live.{sql.identifier(pair.lake.name)}" for pair in self.pairs])
+        rows = f"SELECT {columns}, {shown} AS _shown FROM ({live}) AS live WHERE _shard = {sql.literal(shard)}"
+        if among:
+            rows = f"SELECT * FROM ({rows}) AS lake SEMI JOIN {among} AS wanted ON {self.same_key('lake', 'wanted')}"
+        return f"SELECT *, CASE WHEN _shown THEN {self._digest()} END AS _digest FROM ({rows})"
+
+    def source_rows(self, rows: pa.RecordBatch | None) -> str:
+        """Also keeps the source's own columns, as _s0, _s1, ..."""
+        columns = [*self.sent, *[DIGEST] * bool(self.digested)]
+        given = arrow_schema(columns).empty_table() if rows is None else pa.table(rows)
+        self._db.register("fetched", given.rename_columns([f"_s{at}" for at in range(len(columns))]))
+        formed = f"SELECT *, {self._in_form([pair.value for pair in self.pairs])} FROM fetched"
+        return f"SELECT *, {f'_s{len(self.sent)}' if self.digested else self._digest()} AS _digest FROM ({formed})"
+
+    def correction(self) -> tuple[Definition, dict[str, str]]:
+        """What a correction says of the table, and the SQL over `source_rows` of each column that it holds.
+
+        A column that only the lake has is declared too, or the correction would look like its removal.
+        """
+        pairs, fields = self._by_field, self._plan.fields
+        columns = [pairs[f.name].source if f.name in pairs else Column(f.source_name, f.type) for f in fields]
+        held = {pair.source.name: f"_s{self.sent.index(pair.source)}" for pair in self.pairs}
+        return Definition(tuple(columns), tuple(columns[at].name for at in self._plan.key)), held
+
+    def _pair(self, field: Field, column: Column, mask: Masking) -> Pair:
+        value, type = f"_s{self.sent.index(column)}", field.type
+        if rule := next((rule for rule in mask.hash if rule.column.lower() == column.name.lower()), None):
+            select.add_hashes(self._db, Transform(hash=[rule]))
+            return Pair(Column(field.name, _TEXT), column, select.value(select.Output("", value, rule)), False, True)
+        value = f"CAST({DuckDB().convert(value, column.type, type)} AS {values.sql_type(type)})"
+        declared = column.declared if column.type.element.kind == type.element.kind else ""
+        return Pair(Column(field.name, type, declared=declared), column, value, _written_alike(column.type, type))
+
+    def _in_form(self, row: Sequence[str]) -> str:
+        key = (f"{row[self.pairs.index(pair)]} AS _k{at}" for at, pair in enumerate(self.key))
+        return ", ".join([*key, *(f"{value} AS _v{at}" for at, value in enumerate(row))])
+
+    def _digest(self) -> str:
+        columns = [pair.lake for pair in self.pairs]
+        return values.row_digest(self._dialect, columns, [f"_v{at}" for at in range(len(columns))])
+
+
+def _written_alike(source: Type, lake: Type) -> bool:
+    if source.item and lake.item:
+        return _written_alike(source.item, lake.item)
+    if source.kind in _WHOLE and lake.kind in _WHOLE:
+        return True
+    if source.kind == lake.kind == "decimal":
+        return source.scale == lake.scale
+    return source == lake or source.kind == lake.kind == "numeric"

@@ -1,0 +1,34 @@
+"""The live table as a comparison reads it."""
+
+import duckdb
+
+from lakefeed.config import Table
+from lakefeed.errors import NotReady
+from lakefeed.lake.store import Store
+from lakefeed.merge.duckdb_dialect import DuckDB
+from lakefeed.merge.live import LiveTable
+from lakefeed.merge.state import StateQuery
+
+
+class _Forgiving(DuckDB):
+    def fail(self, message: str) -> str:
+        return "NULL"
+
+
+class LakeRows(LiveTable):
+    """An unchanged value that the lake never had reads as null here. So its row differs, and can be mended."""
+
+    def _parts(self) -> tuple[StateQuery, str]:
+        query, base = super()._parts()
+        query.sql = _Forgiving()
+        return query, base
+
+
+def open_rows(store: Store, table: Table, db: duckdb.DuckDBPyConnection) -> LakeRows:
+    live = LakeRows(store, table, db)
+    if live.plan is None:
+        raise NotReady(
+            f"The lake holds nothing of {table.name} yet.",
+            f"Run `lakefeed ingest` or `lakefeed snapshot {table.name}` first.",
+        )
+    return live

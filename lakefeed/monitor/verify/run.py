@@ -1,0 +1,70 @@
+"""Compares tables with their sources. A failure ends one shard's comparison, and the others go on."""
+
+import logging
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+
+from lakefeed.config import Config, Table
+from lakefeed.errors import explained
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import gap_error
+from lakefeed.lake.store import Store
+from lakefeed.merge.live import explaining, open_duckdb
+from lakefeed.merge.source_shards import sources_by_shard
+from lakefeed.monitor.verify.report import Options, Progress, Report
+from lakefeed.monitor.verify.shard import Context, ShardCheck
+from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.throttle import Throttle
+
+_log = logging.getLogger(__name__)
+
+
+def verify_tables(config: Config, tables: Sequence[Table], options: Options, progress: Progress) -> list[Report]:
+    store, reports = Store(config.lake), [Report(table.name) for table in tables]
+    with open_duckdb(config, store) as db, ExitStack() as stack:
+        cluster = cache(lambda: stack.enter_context(closing(Cluster(config.kafka))))
+        context = Context(config, store, db, options, progress, Throttle(options.rate), cluster)
+        # All are scanned before any is waited for, so one batch of ingest serves them all.
+        waiting: deque[ShardCheck] = deque()
+        for table, report in zip(tables, reports, strict=True):
+            with _reporting(report):
+                for check in _checks(context, table, report):
+                    _advance(check, check.scan, waiting)
+        while waiting:
+            check = waiting.popleft()
+            _advance(check, check.recheck, waiting)
+    for report in reports:
+        with _reporting(report):
+            if gaps := RawTable(store, report.table).state.open_gaps():
+                raise gap_error(report.table, gaps)
+    return reports
+
+
+def _checks(context: Context, table: Table, report: Report) -> list[ShardCheck]:
+    raw = RawTable(context.store, table.name)
+    sources = sources_by_shard(table, raw)
+    if others := [shard for shard in raw.state.shards if shard not in sources]:
+        report.note(f"Not compared, as `source` does not name them: the shards {', '.join(others)}.")
+    at_rest = not table.topics or bool(raw.state.open_gaps())
+    return [ShardCheck(context, table, shard, source, report, at_rest) for shard, source in sources.items()]
+
+
+def _advance(check: ShardCheck, step: Callable[[], None], waiting: deque[ShardCheck]) -> None:
+    with _reporting(check.report), closing(check.source):
+        step()
+        if check.waits:
+            waiting.append(check)
+        else:
+            check.finish()
+
+
+@contextmanager
+def _reporting(report: Report) -> Iterator[None]:
+    try:
+        with explaining(report.table):
+            yield
+    except Exception as error:
+        _log.debug("verify failed", exc_info=True)
+        report.fail(explained(error))

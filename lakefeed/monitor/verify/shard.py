@@ -1,0 +1,265 @@
+"""The comparison of one shard: a scan, rounds that sort late rows from wrong ones, and the verdict."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+
+import duckdb
+import pyarrow as pa
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.errors import NotReady, TableStopped
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.merge.load import Place
+from lakefeed.merge.readiness import history_since
+from lakefeed.merge.source_shards import place_at
+from lakefeed.monitor.verify.catching_up import Ingestion, await_replica
+from lakefeed.monitor.verify.checkpoint import Checkpoint, Standing, short_hash
+from lakefeed.monitor.verify.comparison import Comparison
+from lakefeed.monitor.verify.lake_rows import LakeRows, open_rows
+from lakefeed.monitor.verify.repair import declare_whole, write_corrections
+from lakefeed.monitor.verify.report import Options, Progress, Report
+from lakefeed.monitor.verify.scan import Reached, Scan
+from lakefeed.monitor.verify.suspects import Suspects
+from lakefeed.monitor.verify.verdict import Verdict
+from lakefeed.sources import Key, KeyRange, Source
+from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.retry import retried
+from lakefeed.sources.throttle import Throttle
+
+_ROUNDS = 3
+_SAVE_SECONDS = 5
+_CHUNK_BYTES = 64 << 20
+_NEWER_IN_LAKE = "the lake has changes of them from later in the log than the source's position"
+
+
+@dataclass
+class Context:
+    """What the shards of a run share. They take turns, so each may use the same scratch tables in `db`."""
+
+    config: Config
+    store: Store
+    db: duckdb.DuckDBPyConnection
+    options: Options
+    progress: Progress
+    throttle: Throttle
+    cluster: Callable[[], Cluster]
+
+
+class ShardCheck:
+    """Call `scan`, then `recheck` for as long as it `waits`, then `finish`."""
+
+    def __init__(
+        self, context: Context, table: Table, shard: str, source: Source, report: Report, at_rest: bool
+    ) -> None:
+        """`at_rest` says that no change is on its way to the lake, so a difference is one at once."""
+        self.table, self.shard, self.source, self.report = table, shard, source, report
+        self._context, self._db, self._options, self._at_rest = context, context.db, context.options, at_rest
+        self._ingestion: Ingestion | None = None
+        self._gave_up = self._assumed = False
+
+    @property
+    def waits(self) -> bool:
+        return self._ingestion is not None
+
+    def scan(self) -> None:
+        context, source = self._context, self.source
+        live = open_rows(context.store, self.table, self._db)
+        comparison = self._comparison = Comparison(self._db, self.table, live, source)
+        self._suspects = Suspects(self._db, comparison, self.shard)
+        standing = self._standing = self._begin(live)
+        self.report.resumed_rows += standing.rows
+        if standing.scanned:
+            self._suspects.restore(self._checkpoint.read(standing.files[0]))
+            self._scan = self._scanner(standing.rows)
+        else:
+            self._read_all(live)
+        self.report.rows += standing.rows
+        if self._at_rest:
+            self._suspects.confirm_all()
+        elif self._suspects.count(only_open=True) or comparison.lacking:
+            self._watch()
+
+    def recheck(self) -> None:
+        ingestion, standing, self._ingestion = self._ingestion, self._standing, None
+        assert ingestion
+        try:
+            ingestion.wait()
+        except NotReady as error:
+            self.report.fail(error)
+            self._gave_up = True
+            return
+        self._assumed |= not ingestion.proved
+        live = self._reopen()
+        self._suspects.confirm_untouched(live, standing.stamp)
+        standing.stamp, standing.rounds = live.raw.state.stamp, standing.rounds + 1
+        if standing.rounds < _ROUNDS and self._suspects.count(only_open=True):
+            await_replica(self.source, live.raw.state, self.shard, self._options.wait)
+            self._suspects.observe(self._fetch(self._suspects.open))
+            standing.read_ms = self.source.now().time_ms
+            if self._suspects.count(only_open=True):
+                self._watch()
+
+    def finish(self) -> None:
+        live, report = self._reopen(), self.report
+        comparison, raw = self._comparison, live.raw
+        self._note_columns()
+        may_repair = self._options.repair and not comparison.lacking
+        shard = raw.state.shards.get(self.shard)
+        incomplete = bool(raw.state.open_gaps()) or not shard or history_since(raw.state, shard) is None
+        suspected = self._suspects.count() > 0
+        place = self._place(raw) if may_repair and (suspected or incomplete) else None
+        whole = not self._gave_up
+        if suspected:
+            theirs = self._fetch(self._suspects.table)
+            verdict = Verdict(self._db, comparison, self._suspects, live, self.shard, theirs, self._at_rest)
+            found = verdict.tell(report, self._options.limit, self._gave_up, len(raw.state.shards) > 1)
+            if found:
+                self._note_causes(raw)
+            if place:
+                whole &= self._repair(live, place, verdict, theirs) == found
+        if place and whole and incomplete and self._standing.source_started_ms:
+            declare_whole(self._context.config, self.table, raw, place, comparison, self._standing.source_started_ms)
+        if not self._gave_up:
+            self._checkpoint.forget()
+        self._suspects.drop()
+
+    def _begin(self, live: LakeRows) -> Standing:
+        state, address = live.raw.state, self.source.address
+        basis = short_hash(repr([state.generation, address.server, address.database, self._comparison.signature]))
+        # Where the scan stands would show a key that the lake holds only as a hash.
+        self._checkpoint = Checkpoint(self._context.store, self.table.name, self.shard, not self._comparison.hides_key)
+        if not self._options.restart and (earlier := self._checkpoint.resume(basis, state)):
+            return earlier
+        self._checkpoint.forget()
+        now = self.source.now()
+        return Standing(basis, clock.now_ms(), 0 if now.lag_ms is None else now.time_ms - now.lag_ms, state.stamp)
+
+    def _read_all(self, live: LakeRows) -> None:
+        db, comparison, standing = self._db, self._comparison, self._standing
+        label = self.table.name if len(live.raw.state.shards) < 2 else f"{self.table.name} ({self.shard})"
+        self._context.progress(label, standing.rows, 0)
+        rows = comparison.lake_rows(live.rows(), self.shard)
+        db.execute(f"CREATE OR REPLACE TABLE lake AS SELECT {comparison.key_names}, _digest FROM ({rows})")
+        db.execute(f"CREATE OR REPLACE TABLE listed ({comparison.key_columns()}, _digest BIGINT)")
+        [(total,)] = db.sql("SELECT count(*) FROM lake").fetchall()
+        self._scan = self._scanner(total)
+        for path in standing.files:
+            db.from_arrow(self._checkpoint.read(path)).insert_into("listed")
+        await_replica(self.source, live.raw.state, self.shard, self._options.wait)
+
+        reading = comparison.obstacle is not None
+        steps = self._scan.by_reading(standing.after) if reading else self._scan.by_checksums("lake", standing.after)
+        saved_at, saved_rows = time.monotonic(), self._listed_rows()
+        with closing(steps):
+            for step in steps:
+                if not isinstance(step, Reached):
+                    db.from_arrow(step).insert_into("listed")
+                    continue
+                standing.rows, standing.after = standing.rows + step.rows, step.upto
+                self._context.progress(label, standing.rows, total)
+                if step.upto and time.monotonic() - saved_at > _SAVE_SECONDS:
+                    self._checkpoint.save(
+                        standing, db.sql(f"FROM listed WHERE rowid >= {saved_rows}").to_arrow_reader()
+                    )
+                    saved_at, saved_rows = time.monotonic(), self._listed_rows()
+        if reading:
+            db.execute(f"INSERT INTO listed SELECT {comparison.key_names}, NULL FROM lake")
+        self._suspects.gather("listed", "lake")
+        db.execute("DROP TABLE listed; DROP TABLE lake")
+        standing.rows, standing.scanned, standing.read_ms = total, True, self.source.now().time_ms
+
+    def _scanner(self, rows: int) -> Scan:
+        expected, size = self.source.size()
+        fitting = max(1, _CHUNK_BYTES * max(expected, rows, 1000) // (size + 1))
+        throttle = self._context.throttle
+        chunk_rows = throttle.chunk_rows(min(self._options.chunk_rows, fitting))
+        return Scan(self._db, self._comparison, self.source, throttle, chunk_rows)
+
+    def _listed_rows(self) -> int:
+        return int(self._db.sql("SELECT count(*) FROM listed").fetchall()[0][0])
+
+    def _watch(self) -> None:
+        context, standing = self._context, self._standing
+        self._checkpoint.save(standing, self._db.table(self._suspects.table).to_arrow_reader(), instead=True)
+        self._ingestion = Ingestion(
+            context.config, context.store, self.table, self.shard, context.cluster(), self._options, standing.read_ms
+        )
+
+    def _reopen(self) -> LakeRows:
+        live = open_rows(self._context.store, self.table, self._db)
+        self.source.definition(fresh=True)
+        now = Comparison(self._db, self.table, live, self.source)
+        if (now.signature, now.sent) != (self._comparison.signature, self._comparison.sent):
+            raise NotReady(f"The columns of {self.table.name} changed during the comparison.", "Run the command again.")
+        return live
+
+    def _fetch(self, wanted: str) -> str:
+        """Reads the source's rows that have the keys in `wanted`, and returns the name of their table."""
+        comparison = self._comparison
+        self._db.execute(f"CREATE OR REPLACE TABLE theirs AS {comparison.source_rows(None)}")
+        if comparison.can_look_up:
+            batches = (rows for keys in self._suspects.keys(wanted) for rows in retried(partial(self._look_up, keys)))
+        else:
+            batches = (rows for span in self._scan.spans(KeyRange(comparison.seek)) for rows in self._scan.read(span))
+        for rows in batches:
+            query = f"SELECT * FROM ({comparison.source_rows(rows)}) AS found"
+            if not comparison.can_look_up:
+                query += f" SEMI JOIN {wanted} AS wanted ON {comparison.same_key('found', 'wanted')}"
+            self._db.execute(f"INSERT INTO theirs {query}")
+        # Keys that differ only in case find the same row.
+        last = f"SELECT max(rowid) FROM theirs GROUP BY {comparison.key_names}"
+        self._db.execute(f"DELETE FROM theirs WHERE rowid NOT IN ({last})")
+        return "theirs"
+
+    def _look_up(self, keys: list[Key]) -> list[pa.RecordBatch]:
+        self._context.throttle.pay(len(keys))
+        names = [pair.source.name for pair in self._comparison.key]
+        return list(self.source.look_up(names, keys, self._comparison.digested))
+
+    def _place(self, raw: RawTable) -> Place:
+        return place_at(raw, self.shard, "repair", self.source.position(self._options.wait))
+
+    def _repair(self, live: LakeRows, place: Place, verdict: Verdict, theirs: str) -> int:
+        """Returns how many of the differences are gone."""
+        # A newer change mends a busy row, unless it may leave a value out.
+        if not (keys := verdict.to_correct(with_busy=live.raw.state.partial and not self._gave_up)):
+            return 0
+        stamp, config = live.raw.state.stamp, self._context.config
+        write_corrections(
+            config, self.table, live.raw, place, self._db, self._comparison, keys, theirs, self._scan.rows
+        )
+        self._suspects.touched(open_rows(self._context.store, self.table, self._db), stamp)
+        mended, left = verdict.outcome("touched")
+        self.report.repaired += mended
+        if left:
+            cause = "the lake holds their keys only as hashes" if self._comparison.hides_key else _NEWER_IN_LAKE
+            fix = f"Load the table anew with `lakefeed snapshot {self.table.name}`."
+            self.report.fail(TableStopped(f"Corrections did not mend {left:,} rows: {cause}.", fix))
+        return mended
+
+    def _note_columns(self) -> None:
+        comparison, report = self._comparison, self.report
+        if comparison.obstacle:
+            report.note(f"The rows were read out of the source, since {comparison.obstacle}.")
+        if comparison.unpaired:
+            report.note(f"Not compared, as the source lacks or withholds them: {', '.join(comparison.unpaired)}.")
+        if comparison.lacking and not self._gave_up:
+            report.missing_columns += [name for name in comparison.lacking if name not in report.missing_columns]
+            report.note(
+                f"The lake lacks the columns {', '.join(comparison.lacking)}, so no row can be repaired. If the "
+                "connector leaves them out, copy its column.exclude.list to the table's `debezium` settings; if they "
+                f"are new, run `lakefeed snapshot {self.table.name}`."
+            )
+
+    def _note_causes(self, raw: RawTable) -> None:
+        if raw.state.dead_letters:
+            self.report.note("The table has dead letters, which may be the cause: see `lakefeed dlq list`.")
+        if self._assumed:
+            self.report.note(
+                "The connector was silent and counted as caught up. If it is stopped, these rows may only be late."
+            )

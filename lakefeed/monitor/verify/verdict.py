@@ -1,0 +1,68 @@
+"""The last look at the suspects: their values side by side."""
+
+import duckdb
+
+from lakefeed.monitor.verify.comparison import Comparison
+from lakefeed.monitor.verify.lake_rows import LakeRows
+from lakefeed.monitor.verify.report import Difference, Report
+from lakefeed.monitor.verify.suspects import Suspects
+
+
+class Verdict:
+    """A difference is `_certain` if it was confirmed, and neither side has moved since."""
+
+    def __init__(
+        self,
+        db: duckdb.DuckDBPyConnection,
+        comparison: Comparison,
+        suspects: Suspects,
+        live: LakeRows,
+        shard: str,
+        theirs: str,
+        at_rest: bool,
+    ) -> None:
+        self._db, self._comparison, self._shard = db, comparison, shard
+        key = ", ".join(f"suspect.{name}" for name in comparison.key_names.split(", "))
+        unmoved = "ours._digest IS NOT DISTINCT FROM _lake AND theirs._digest IS NOT DISTINCT FROM _source"
+        db.execute(f"""
+            CREATE OR REPLACE TABLE verdict AS SELECT * FROM (
+                SELECT {key}, ours._digest AS _lake, _confirmed AND {"true" if at_rest else unmoved} AS _certain,
+                    CASE WHEN ours._digest IS NULL THEN 'missing' WHEN theirs._digest IS NULL THEN 'extra'
+                        ELSE 'changed' END AS _kind,
+                    CASE WHEN _kind = 'changed' THEN {comparison.differing_columns("ours", "theirs")} END AS _columns
+                FROM {suspects.table} AS suspect
+                LEFT JOIN ({comparison.lake_rows(live.rows(), shard, suspects.table)}) AS ours
+                    ON {comparison.same_key("suspect", "ours")}
+                LEFT JOIN {theirs} AS theirs ON {comparison.same_key("suspect", "theirs")}
+                WHERE ours._digest IS NOT NULL OR theirs._digest IS NOT NULL
+            ) WHERE _kind <> 'changed' OR len(_columns) > 0
+        """)
+
+    def tell(self, report: Report, limit: int, gave_up: bool, sharded: bool) -> int:
+        """Adds to the report, and returns the number of differences."""
+        kinds = "SELECT CASE WHEN _certain THEN _kind END, count(*) FROM verdict GROUP BY ALL"
+        counts = dict(self._db.sql(kinds).fetchall())
+        unsure = counts.pop(None, 0)
+        report.pending += unsure * gave_up
+        report.busy += unsure * (not gave_up)
+        report.missing += counts.get("missing", 0)
+        report.extra += counts.get("extra", 0)
+        report.changed += counts.get("changed", 0)
+        comparison, room = self._comparison, max(0, limit - len(report.differences))
+        listed = f"SELECT _kind, _columns, {comparison.key_texts('verdict')} FROM verdict WHERE _certain"
+        for kind, columns, *texts in self._db.sql(f"{listed} ORDER BY {comparison.key_names} LIMIT {room}").fetchall():
+            key = {pair.lake.name: text for pair, text in zip(comparison.key, texts, strict=True)}
+            report.differences.append(Difference(kind, key, columns or [], self._shard if sharded else None))
+        return int(sum(counts.values()))
+
+    def to_correct(self, with_busy: bool) -> str | None:
+        keys = "verdict" if with_busy else "(SELECT * FROM verdict WHERE _certain)"
+        return keys if self._db.sql(f"SELECT 1 FROM {keys} LIMIT 1").fetchall() else None
+
+    def outcome(self, touched: str) -> tuple[int, int]:
+        """How many differences are gone and how many are left, given the lake's digests after the corrections."""
+        same = self._comparison.same_key("verdict", "now")
+        moved = f"EXISTS (SELECT 1 FROM {touched} AS now WHERE {same} AND now._digest IS DISTINCT FROM _lake)"
+        query = f"SELECT count(*) FILTER ({moved}), count(*) FROM verdict WHERE _certain"
+        [(mended, found)] = self._db.sql(query).fetchall()
+        return mended, found - mended
