@@ -12,7 +12,7 @@ _MARK_SPACING = 50  # marks per retention period
 
 
 def publish(merged: MergedTable, generation: str, version: Version, manifest: Manifest, retain_ms: int) -> None:
-    """Raises Conflict if the table is no longer at the version that `merged` was opened on."""
+    """Raises Conflict, and removes the new files, if the table has left the version that `merged` was opened on."""
 
     def advance(state: MergedState | None) -> MergedState:
         state = state or MergedState(generation, version)
@@ -23,7 +23,7 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
         if state.generation != generation:  # the table was reset
             state.move_to(version, [])
             state.generation, state.marks, state.last_day = generation, [], None
-        kept = [day for day in state.days if day.day != version.day]
+        kept = [old for old in state.days if not (old.day and version.day and old.day >= version.day)]
         state.move_to(version, [*kept, version] if version.day else kept)
         state.last_day = version.day or state.last_day
         # Dropping a mark only delays an expiry.
@@ -32,27 +32,42 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
         state.marks.append(version)
         return state
 
-    _commit(merged, advance, manifest)
+    try:
+        _commit(merged, advance, manifest)
+    except Conflict:
+        if not (merged.state and version.folder in merged.state.folders | merged.state.retired.keys()):
+            merged.store.delete_folder(merged.path(version.folder))
+        raise
 
 
 def roll_back(merged: MergedTable, day: date, dry_run: bool = False) -> None:
-    """Later days are given up. New merges build them again from raw."""
-    retained = merged.state.days if merged.state else []
-    target = next((version for version in retained if version.day == day), None)
-    if target is None:
-        days = ", ".join(str(version.day) for version in retained) or "none; only `merge --date` makes them"
-        raise LakefeedError(f"{merged.name} has no retained day {day}.", f"Retained days: {days}.")
+    """Later days are given up, in the type 2 table as well. New merges build them again from raw."""
+    if _retained(merged, day) is None:
+        days = ", ".join(str(version.day) for version in (merged.state.days if merged.state else ()))
+        raise LakefeedError(
+            f"{merged.name} has no retained day {day}.",
+            f"Retained days: {days or 'none; only `merge --date` makes them'}.",
+        )
+    # A type 2 table that lacks the day stays as it is, and the next merge builds it anew.
+    for table in () if dry_run else (merged, MergedTable(merged.store, merged.name, layer="history")):
+        if target := _retained(table, day):
+            _go_back(table, target)
 
+
+def _retained(merged: MergedTable, day: date) -> Version | None:
+    return next((version for version in (merged.state.days if merged.state else ()) if version.day == day), None)
+
+
+def _go_back(merged: MergedTable, target: Version) -> None:
     def go_back(state: MergedState | None) -> MergedState:
         if state is None or target not in state.days:
-            raise Conflict(f"Day {day} of {merged.name} expired meanwhile.")
+            raise Conflict(f"Day {target.day} of {merged.name} expired meanwhile.", "Choose a later one.")
         state.move_to(target, state.days[: state.days.index(target) + 1])
         state.marks = [mark for mark in state.marks if mark.published_ms <= target.published_ms]
-        state.last_day = day
+        state.last_day = target.day
         return state
 
-    if not dry_run:
-        _commit(merged, go_back, merged.manifest(target))
+    _commit(merged, go_back, merged.manifest(target))
 
 
 def _commit(merged: MergedTable, change: Callable[[MergedState | None], MergedState], manifest: Manifest) -> None:
@@ -62,8 +77,8 @@ def _commit(merged: MergedTable, change: Callable[[MergedState | None], MergedSt
         state = merged.delta.state()
         if (state.current if state else None) != opened_on:
             break
+        state = change(state)
         try:
-            state = change(state)
             if opened_on and state.current.folder == opened_on.folder:
                 return merged.save(state)
             return merged.switch(state, manifest)

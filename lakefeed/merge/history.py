@@ -1,0 +1,151 @@
+"""The type 2 table of `mode: history`. It is built from all of raw, so a late change finds its place like any other."""
+
+import duckdb
+import pyarrow as pa
+from msgspec import Struct
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError, NotReady, UsageError
+from lakefeed.lake.merged import ROW_GROUP_ROWS, DataFile, Manifest, MergedTable, Version, merged_schema
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import Floor
+from lakefeed.lake.store import Store
+from lakefeed.merge.history_plan import ADDED_COLUMNS, HistoryPlan, plan_history
+from lakefeed.merge.history_query import HistoryQuery
+from lakefeed.merge.live import explaining, open_duckdb
+from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.merge.publish import publish
+from lakefeed.merge.readiness import has_history, require_no_loss, require_whole
+
+_ORIGIN = "_origin.json"
+_SHARE_OF_MEMORY = 12  # a pass sorts its rows several times
+
+
+class Origin(Struct):
+    """What a version of the history table was made from, beyond what raw remembers."""
+
+    merged_folder: str = ""
+    resnapshots: dict[str, list[Floor]] = {}
+    folded: int = 0  # changes that raw lost while the table had another mode
+    since_ms: int = 0  # before this, versions may be missing
+
+
+def publish_history(config: Config, table: Table, raw: RawTable, merged: MergedTable, plan: Plan, folder: str) -> None:
+    """Brings the history table up to the merged version in `folder`, which `plan` gave. Repeating it is harmless."""
+    history = MergedTable(merged.store, table.name, layer="history")
+    merged.refresh()
+    if merged.state is None or merged.state.current.folder != folder:
+        return  # another merge or a rollback came, and sees to it
+    target, origin = merged.state.current, _origin(history, raw)
+    if history.state and origin.merged_folder == folder:
+        own, manifest = history.state.current.folder, history.manifest(history.state.current)
+        if history.state.current.day == target.day:
+            return
+    else:
+        own, origin.merged_folder = history.new_folder(), folder
+        try:
+            with open_duckdb(config, history.store) as connection, explaining(table.name):
+                whole = _plan(table, raw, plan, origin, connection)
+                files = _write(config, whole, raw, history, own, connection)
+            key = [plan.fields[at].name for at in plan.key]
+            manifest = Manifest(
+                whole.plan.columns + ADDED_COLUMNS, key, files, False, merged.manifest(target).source_ms
+            )
+            history.store.write_document(history.path(own, _ORIGIN), origin)
+            history.write_manifest(own, manifest)
+        except BaseException:
+            history.store.delete_folder(history.path(own))
+            raise
+    version = Version(own, target.cursor, target.published_ms, target.day)
+    publish(history, raw.state.generation, version, manifest, clock.millis(table.retain))
+
+
+def unpublished_versions(
+    store: Store, table: Table, connection: duckdb.DuckDBPyConnection, moment_ms: int
+) -> str | None:
+    """The SQL of the versions in raw, or None if the history table reaches the moment. Raises if neither can tell."""
+    if table.mode != "history":
+        raise UsageError(f"{table.name} keeps no history.", "--as-of needs a table with `mode: history`.")
+    history, merged = MergedTable(store, table.name, layer="history"), MergedTable(store, table.name)
+    raw = RawTable(store, table.name)
+    origin, versions = _origin(history, raw), None
+    current = history.state.current if history.state and origin.merged_folder else None
+    if current is None or moment_ms >= (current.cursor.cutoff_ms or history.manifest(current).source_ms):
+        require_whole(table, raw.state)
+        if (plan := make_plan(table, raw, merged)) is None:
+            raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+        if plan.pending or plan.rewrites_base or not plan.base or plan.base.version.folder != origin.merged_folder:
+            query = HistoryQuery(_plan(table, raw, plan, origin, connection))
+            versions = query.versions(f"({_changes(query, raw, connection)})", zoned=True)
+    require_no_loss(table, raw.state, moment_ms + 1)
+    if moment_ms < origin.since_ms:
+        raise LakefeedError(f"The history of {table.name} is whole only from {clock.iso(origin.since_ms + 999)} on.")
+    if not has_history(table, raw.state, moment_ms + 1):
+        raise LakefeedError(
+            f"{table.name} has no snapshot from before {clock.iso(moment_ms)}, so its rows then are not known.",
+            "Ask for a later time, or set `snapshot: none` if the topic holds the table's whole life.",
+        )
+    return versions
+
+
+def _origin(history: MergedTable, raw: RawTable) -> Origin:
+    if history.state is None or history.state.generation != raw.state.generation:
+        return Origin()
+    return history.store.read_document(history.path(history.state.current.folder, _ORIGIN), Origin) or Origin()
+
+
+def _plan(
+    table: Table, raw: RawTable, plan: Plan, origin: Origin, connection: duckdb.DuckDBPyConnection
+) -> HistoryPlan:
+    """Brings `origin` up to date as well."""
+    for name, order in plan.resnapshots.items():
+        known = origin.resnapshots.setdefault(name, [])
+        if all(floor.order != order for floor in known):
+            known += [Floor(order, item.source_ms) for item in raw.state.shards[name].snapshots if item.order == order]
+    # A history table that a rollback left behind may know of snapshots that the merged table has yet to take.
+    origin.resnapshots = {
+        name: [floor for floor in floors if floor.order <= plan.resnapshots.get(name, b"")]
+        for name, floors in origin.resnapshots.items()
+    }
+    whole = plan_history(table, raw, plan, origin.resnapshots)
+    kept = connection.execute(f"SELECT count(topic) FROM {raw.scan(connection, raw.files())}").fetchall()[0][0]
+    if raw.state.events - kept > origin.folded:
+        origin.folded = raw.state.events - kept
+        origin.since_ms = max(file.last_ms for file in raw.files())
+    origin.since_ms = max(origin.since_ms, whole.since_ms)
+    return whole
+
+
+def _changes(query: HistoryQuery, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> str:
+    return query.changes(raw.scan(connection, query.plan.pending), query.unmerged())
+
+
+def _write(
+    config: Config,
+    whole: HistoryPlan,
+    raw: RawTable,
+    history: MergedTable,
+    folder: str,
+    connection: duckdb.DuckDBPyConnection,
+) -> list[DataFile]:
+    """One file for each share of the keys, so that memory does not grow with the history."""
+    query, plan = HistoryQuery(whole), whole.plan
+    sizes = f"SELECT count(*), coalesce(sum(strlen(json_record)), 0) FROM {raw.scan(connection, plan.pending)}"
+    rows, size = connection.execute(sizes).fetchall()[0]
+    shares = max(rows // config.merge.file_rows, size * _SHARE_OF_MEMORY // config.merge.memory) + 1
+    connection.execute(f"""
+        CREATE TEMP TABLE changes AS
+        SELECT *, hash({", ".join(query.key)}) % {shares} AS _share FROM ({_changes(query, raw, connection)})
+        {"ORDER BY _share" if shares > 1 else ""}
+    """)
+    schema, key = merged_schema(plan.columns + ADDED_COLUMNS), [plan.fields[at].name for at in plan.key]
+    files = []
+    for share in range(shares):
+        reader = connection.sql(query.versions(f"(FROM changes WHERE _share = {share})")).to_arrow_reader(
+            ROW_GROUP_ROWS
+        )
+        parts = (pa.Table.from_batches([batch]) for batch in reader)
+        files.append(history.write(folder, f"part-{share:05}.parquet", parts, schema, key))
+    history.store.delete(history.path(folder, file.name) for file in files if not file.rows)
+    return [file for file in files if file.rows]

@@ -1,0 +1,102 @@
+"""What makes up a table's whole history: a merge's plan, with all that lies below its floors put back."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from lakefeed.config import Table
+from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
+from lakefeed.debezium.schemas import UNKNOWN
+from lakefeed.debezium.types import Type, common_type
+from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import StoredColumn
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import Floor
+from lakefeed.merge.declarations import Declarations
+from lakefeed.merge.evolution import Evolution, Field
+from lakefeed.merge.layouts import Layout, Namer, layouts_of
+from lakefeed.merge.plan import Plan, floors_of
+
+_ADDED = {
+    "_valid_from": Type("instant"),
+    "_valid_to": Type("instant"),
+    "_op": Type("text"),
+    "_unknown": Type("text"),
+}
+ADDED_COLUMNS = [StoredColumn(name, type, name) for name, type in _ADDED.items()]
+
+
+@dataclass
+class HistoryPlan:
+    plan: Plan  # has no floors and no base, and all of raw is pending
+    floors: dict[str, list[Floor]]
+    unreadable: dict[int, list[Layout]] = field(default_factory=dict)  # by field: old rows that cannot give its value
+    since_ms: int = 0  # older rows had another key, and are left out
+
+
+def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str, list[Floor]]) -> HistoryPlan:
+    _require_possible(table, raw, plan)
+    cutoff_ms = plan.cursor.cutoff_ms
+    declarations = Declarations(table, raw, cutoff_ms)
+    statements = {name: declarations.statements(name) for name in raw.state.shards}
+    namer = Namer(table, statements)
+    floors = {
+        name: floors_of(shard, statements[name], cutoff_ms) + resnapshots.get(name, [])
+        for name, shard in raw.state.shards.items()
+    }
+    present = {(layout.shard, layout.schema_id, layout.low) for layout in plan.layouts}
+    old = [
+        layout
+        for name in plan.floors
+        for layout in layouts_of(table, raw, name, declarations, namer, None, cutoff_ms)
+        if layout.schema_id and (layout.shard, layout.schema_id, layout.low) not in present
+    ]
+    files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
+    whole = replace(plan, floors={}, base=None, merged=None, pending=files, remembered=[], layouts=list(plan.layouts))
+    history = HistoryPlan(whole, floors)
+    if not old:
+        return history
+    with suppress(TableStopped):
+        evolution = Evolution(table, plan.layouts + old, declarations, namer)
+        fields, key = evolution.fields(), evolution.key()
+        if [item.name for item in fields] == [item.name for item in plan.fields] and len(key) == len(plan.key):
+            whole.fields, whole.layouts = fields, plan.layouts + old
+            return history
+    # The table was loaded anew to get past a schema change. Of the rows before that, take what still fits.
+    for layout in old:
+        _take_what_fits(table, history, layout, plan.floors[layout.shard])
+    return history
+
+
+def _take_what_fits(table: Table, history: HistoryPlan, layout: Layout, floor: Floor) -> None:
+    plan = history.plan
+    fitting = {item.name for item in plan.fields if _fits(table, layout, item)}
+    key = {plan.fields[at].name for at in plan.key}
+    if not key <= fitting or (not table.primary_key and key != set(layout.key)):
+        history.since_ms = max(history.since_ms, floor.source_ms)
+        return
+    plan.layouts.append(replace(layout, columns={name: layout.columns[name] for name in fitting}))
+    for at, item in enumerate(plan.fields):
+        if item.name not in fitting and not layout.key_only:
+            history.unreadable.setdefault(at, []).append(layout)
+
+
+def _fits(table: Table, layout: Layout, target: Field) -> bool:
+    column = layout.columns.get(target.name)
+    if column is None or target.name in layout.absent or column.declared in (UNDECLARED, BINARY_AS_TEXT):
+        return False
+    chosen = target.name in table.types or target.source_name in table.types
+    return chosen or (not column.declared.startswith(UNKNOWN) and common_type(column.type, target.type) == target.type)
+
+
+def _require_possible(table: Table, raw: RawTable, plan: Plan) -> None:
+    if taken := [item.name for item in plan.fields if item.name.lower() in _ADDED]:
+        raise TableStopped(
+            f"Column {taken[0]!r} of {table.name} has a name that its history table needs.",
+            f"Publish it under another with `renames: {{{taken[0]}: NEW_NAME}}`.",
+        )
+    for name, shard in raw.state.shards.items():
+        if shard.expired and not (name in plan.floors and plan.floors[name].order > shard.expired):
+            raise TableStopped(
+                f"Changes of {table.name} expired from raw before it had `mode: history`, so its history lacks rows.",
+                f"Begin the history with `lakefeed snapshot {table.name}`.",
+            )
