@@ -31,7 +31,8 @@ def replay(config: Config, store: Store, table: Table, cause: str | None = None)
     count = 0
     with _dead(config, store, table) as (db, targets):
         for folder, dead in targets:
-            chosen = f"SELECT 'dead' AS kind, slot, key FROM {dead} WHERE {f'cause = {sql.literal(cause)}' if cause else 'true'}"
+            chosen = f"SELECT 'dead' AS kind, slot, key FROM {dead}"
+            chosen += f" WHERE cause = {sql.literal(cause)}" if cause else ""
             if found := db.sql(f"SELECT count(*) FROM ({chosen})").fetchall()[0][0]:
                 request(folder, db, chosen)
                 count += found

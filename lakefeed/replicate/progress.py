@@ -58,8 +58,10 @@ class TargetFolder:
         self.lake.write_document(f"{self.path}/progress.json", progress)
 
 
-def target_statuses(store: Store, table: Table) -> list[TargetStatus]:
-    stamp = RawTable(store, table.name).state.stamp if table.targets else 0
+def target_statuses(store: Store, table: Table, stamp: int | None = None) -> list[TargetStatus]:
+    """`stamp` is raw's, if the caller has it."""
+    if stamp is None:
+        stamp = RawTable(store, table.name).state.stamp if table.targets else 0
     return [_status(target.label, TargetFolder(store, table, target).read(), stamp) for target in table.targets]
 
 

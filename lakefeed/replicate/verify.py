@@ -155,7 +155,8 @@ class _Comparison:
                     ELSE "at" >= {before} OR ("at" < {after} AND slot NOT IN (SELECT slot FROM listed))
                         OR ({not self._target.overwrite} AND slot IN (SELECT slot FROM listed WHERE kept))
                 END AS left_alone,
-                coalesce(id IN (SELECT id FROM changing), false) OR coalesce(stored.key IN (SELECT key FROM changing), false)
+                coalesce(id IN (SELECT id FROM changing), false)
+                    OR coalesce(stored.key IN (SELECT key FROM changing), false)
                     OR coalesce(expires <= {int(time.time()) + _EXPIRY_SLACK}, false) AS changing
             FROM expected FULL JOIN stored ON expected.key = stored.key
             WHERE expected.cells IS DISTINCT FROM stored.cells

@@ -63,9 +63,15 @@ def value(output: Output) -> str:
 
 def add_hashes(db: duckdb.DuckDBPyConnection, transform: Transform | None) -> None:
     for rule in transform.hash if transform else ():
-        with suppress(duckdb.NotImplementedException, duckdb.CatalogException):  # It is there already.
-            hashed = _of_any_type(hasher(rule))
-            db.create_function(_function_name(rule), hashed, None, duckdb.sqltype("VARCHAR"), type=PythonUDFType.ARROW)
+        hash_function(db, rule)
+
+
+def hash_function(db: duckdb.DuckDBPyConnection, rule: Hash) -> str:
+    """The name of an SQL function that gives the hash of a value of any type."""
+    name, hashed = _function_name(rule), _of_any_type(hasher(rule))
+    with suppress(duckdb.NotImplementedException, duckdb.CatalogException):  # It is there already.
+        db.create_function(name, hashed, None, duckdb.sqltype("VARCHAR"), type=PythonUDFType.ARROW)
+    return name
 
 
 def _function_name(rule: Hash) -> str:

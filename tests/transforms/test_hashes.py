@@ -8,8 +8,7 @@ import pytest
 from lakefeed.config.targets import Hash, Transform
 from lakefeed.errors import UsageError
 from lakefeed.transforms.hashes import hasher
-from lakefeed.transforms.select import Output, add_hashes, condition, outputs
-from lakefeed.transforms.select import value as sql_of
+from lakefeed.transforms.select import condition, hash_function, outputs
 
 
 def digest(algorithm, text, **more):
@@ -56,12 +55,8 @@ def test_a_value_of_any_type_is_hashed_as_its_text(value, text):
     db = duckdb.connect()
     db.register("rows", pa.table({"c": [value, None]}))
     for _ in range(2):
-        rule = Hash(column="c", algorithm="md5")
-        add_hashes(db, Transform(hash=[rule]))
-        assert db.sql(f"SELECT {sql_of(Output('c', 'c', rule))} FROM rows").fetchall() == [
-            (digest("md5", text),),
-            (None,),
-        ]
+        function = hash_function(db, Hash(column="c", algorithm="md5"))
+        assert db.sql(f"SELECT {function}(c) FROM rows").fetchall() == [(digest("md5", text),), (None,)]
 
 
 def test_columns_are_chosen_and_hashes_take_their_places():

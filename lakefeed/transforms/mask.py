@@ -1,0 +1,101 @@
+"""`mask`: columns that are dropped or hashed before anything is written to the lake."""
+
+from collections.abc import Iterable
+
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
+
+from lakefeed.config import Table
+from lakefeed.config.targets import Hash, Masking
+from lakefeed.debezium.schemas import Schema, unescape
+from lakefeed.debezium.types import Column
+from lakefeed.errors import TableStopped
+from lakefeed.transforms.hashes import hasher, identity
+
+DROPPED = "drop"
+HASHED_DEFAULT = "masked"  # what `declared` says of a column whose default is hashed already
+# Every message format, export and scan spells these alike, so one value gets one hash.
+_HASHABLE = ("text", "int8", "int16", "int32", "int64", "uint64")
+
+
+class Mask:
+    """Columns go by the source's names, in any case."""
+
+    def __init__(self, table: Table) -> None:
+        self._table, self._settings = table, table.mask or Masking()
+        self._dropped = {name.lower() for name in self._settings.drop}
+        self._rules = {rule.column.lower(): rule for rule in self._settings.hash}
+        self._how = dict.fromkeys(self._dropped, DROPPED) | {name: identity(rule) for name, rule in self._rules.items()}
+
+    def rule(self, name: str) -> Hash | None:
+        return self._rules.get(self._folded(name))
+
+    def how(self, name: str) -> str | None:
+        """DROPPED, or what tells its hash from others."""
+        return self._how.get(self._folded(name))
+
+    def require_present(self, names: Iterable[str]) -> None:
+        """A misspelt or renamed column would otherwise reach the lake in the clear."""
+        known = {*map(self._folded, names), *(name.lower() for name in self._settings.optional)}
+        if absent := sorted(self._how.keys() - known):
+            raise TableStopped(
+                f"`mask` names {absent[0]!r}, and rows of {self._table.name} have no such column.",
+                "Correct the name. If the column was added, dropped or renamed, mask it under each of its names, "
+                "and list those in `mask.optional`.",
+            )
+
+    def require_hashable(self, column: Column) -> None:
+        if column.type.kind not in _HASHABLE or column.wire != "plain":
+            raise TableStopped(
+                f"`mask` hashes text and integers, and {column.name!r} of {self._table.name} is {column.type}.",
+                "Drop it in `mask`, or hash it in a `transform`.",
+            )
+
+    def schema(self, schema: Schema) -> Schema:
+        """It keeps the source's types, and records what was done."""
+        for name in schema.key:
+            if self.how(name) in (DROPPED, "murmurhash3"):
+                raise TableStopped(
+                    f"With this `mask` of the key column {name!r}, rows of {self._table.name} cannot be told apart.",
+                    "Hash it with hmac or sha-256.",
+                )
+        names = dict.fromkeys([*schema.names, *(column.name for column in schema.columns)])
+        return replace(
+            schema,
+            names=tuple(name for name in schema.names if self.how(name) != DROPPED),
+            columns=tuple(self._column(column) for column in schema.columns if self.how(column.name) != DROPPED),
+            source_types=tuple(pair for pair in schema.source_types if self.how(pair[0]) != DROPPED),
+            hidden=tuple((name, how) for name in names if (how := self.how(name))),
+        )
+
+    def rows(self, rows: pa.Table) -> pa.Table:
+        """Typed rows of a snapshot or a repair."""
+        rows = rows.select([name for name in rows.column_names if self.how(name) != DROPPED])
+        for at, name in enumerate(rows.column_names):
+            if rule := self.rule(name):
+                digest = hasher(rule)
+                hashes = [None if value is None else digest(_as_sent(value)) for value in rows[name].to_pylist()]
+                rows = rows.set_column(at, name, pa.array(hashes, pa.string()))
+        return rows
+
+    def _column(self, column: Column) -> Column:
+        if rule := self.rule(column.name):
+            self.require_hashable(column)
+            return with_hashed_default(column, rule)
+        return column
+
+    def _folded(self, name: str) -> str:
+        return unescape(name, self._table.debezium).lower()
+
+
+def with_hashed_default(column: Column, rule: Hash) -> Column:
+    value = None if column.default is None else msgspec.json.decode(column.default)
+    if value is None or column.declared == HASHED_DEFAULT:
+        return column
+    return replace(column, default=f'"{hasher(rule)(str(value))}"', declared=HASHED_DEFAULT)
+
+
+def _as_sent(value: str | int) -> str:
+    """Debezium sends an unsigned BIGINT from 2^63 on as a negative number."""
+    return value if isinstance(value, str) else str(int(value) - (1 << 64) * (value >= 1 << 63))

@@ -1,0 +1,79 @@
+"""Decodes the records of a table that has a `mask`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import duckdb
+import msgspec
+import pyarrow as pa
+from msgspec.structs import replace
+
+from lakefeed.config import Table
+from lakefeed.debezium.events import Decoded, Decoder, Shape
+from lakefeed.debezium.framing import SchemaLookup, Unusable, members
+from lakefeed.debezium.placeholders import Placeholder
+from lakefeed.debezium.records import Record
+from lakefeed.debezium.types import Column, Type
+from lakefeed.transforms.hashes import hasher
+from lakefeed.transforms.mask import DROPPED, Mask
+
+Hashers = dict[str, Callable[[str], str] | None]  # by field; None drops it
+
+
+class MaskDecoder(Decoder):
+    withholds = True
+
+    def __init__(self, table: Table, lookup: SchemaLookup, max_size: int) -> None:
+        super().__init__(table.primary_key, table.debezium, lookup, max_size)
+        self._mask = Mask(table)
+        self._unchanged = Placeholder(table.debezium).spellings(Column("", Type("text")))
+        # Found by the names that the rows have, which need not be those of their schema.
+        self._hashers: Hashers = {}
+        self._seen: set[str] = set()
+
+    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
+        decoded = super().decode(connection, batch, after_gap)
+        events, shapes = decoded.events, list(map(self._masked_shape, decoded.shapes))
+        keys, rows, usable = [], [], []
+        columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial"))
+        for at, key, row, partial in zip(*columns, strict=True):
+            try:
+                key, row = self._masked(key, False), self._masked(row, partial)
+            except (Unusable, ValueError):
+                key, row, decoded.unusable[at] = None, None, "not valid JSON"
+            keys.append(key)
+            rows.append(row)
+            usable.append(at not in decoded.unusable)
+        for name, texts in (("row_key", keys), ("json_record", rows)):
+            events = events.set_column(events.column_names.index(name), name, pa.array(texts, pa.string()))
+        return Decoded(events.filter(pa.array(usable, pa.bool_())), shapes, decoded.unusable)
+
+    def _masked_shape(self, shape: Shape) -> Shape:
+        if shape.schema is None:
+            return shape
+        if not shape.schema.key_only:
+            self._mask.require_present(shape.schema.names)
+        return replace(shape, schema=self._mask.schema(shape.schema))
+
+    def _masked(self, text: str | None, partial: bool) -> str | None:
+        if text is None:
+            return None
+        parts: dict[str, Any] = members(text.encode())
+        if not self._seen.issuperset(parts):
+            self._learn(parts)
+        for name, digest in self._hashers.items():
+            if digest is None:
+                parts.pop(name, None)
+            elif name in parts and (sent := bytes(parts[name])) != b"null":
+                value = msgspec.json.decode(sent) if sent.startswith(b'"') else sent.decode()
+                if not (partial and value in self._unchanged):
+                    parts[name] = digest(value)
+        return msgspec.json.encode(parts).decode()
+
+    def _learn(self, parts: dict[str, Any]) -> None:
+        self._seen = set(parts) if len(self._seen) > 10_000 else self._seen | parts.keys()
+        for name in parts:
+            if rule := self._mask.rule(name):
+                self._hashers[name] = hasher(rule)
+            elif self._mask.how(name) == DROPPED:
+                self._hashers[name] = None
