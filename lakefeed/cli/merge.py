@@ -7,15 +7,18 @@ from typing import Annotated
 
 import typer
 
+from lakefeed import clock
 from lakefeed.cli.common import AsJson, DryRun, Tables, exit_for, note, parse_day, print_json, print_table, read_config
 from lakefeed.config.values import parse_duration
 from lakefeed.errors import NotReady, UsageError, explained
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.notes import Run
 from lakefeed.lake.store import Store
+from lakefeed.merge.catalog.sync import sync_published
 from lakefeed.merge.job import Merger, Outcome
 from lakefeed.merge.publish import roll_back
 from lakefeed.merge.readiness import Readiness
+from lakefeed.merge.script import script_of
 
 _LONGEST_PAUSE = 15
 
@@ -30,6 +33,7 @@ def merge(
     date: Annotated[str | None, typer.Option(metavar="DAY", help="As of the end of this day, or `yesterday`.")] = None,
     wait: Annotated[str, typer.Option(metavar="TIME", help="How long to wait for a table that is not ready.")] = "0s",
     engine: Annotated[Engine | None, typer.Option(help="Default: each table's `engine`.")] = None,
+    print_sql: Annotated[bool, typer.Option("--print-sql", help="Show the engine's script, and run nothing.")] = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
 ) -> None:
@@ -41,6 +45,11 @@ def merge(
     except ValueError as error:
         raise UsageError(f"--wait: {error}.") from None
     store, waiting, pause = Store(config.lake), config.select(table), 0.5
+    if print_sql:
+        cutoff_ms = clock.end_of(day, config.timezone) if day else None
+        for chosen in waiting:
+            print(script_of(config, store, chosen, engine or chosen.engine, cutoff_ms))
+        return
     outcomes: dict[str, Outcome] = {}
     while True:
         with closing(Readiness(config, store)) as readiness:
@@ -85,6 +94,8 @@ def rollback(
         try:
             roll_back(MergedTable(store, chosen.name), day, dry_run)
             print(f"{chosen.name}: {'would go' if dry_run else 'went'} back to {day}")
+            if not dry_run:
+                sync_published(config, store, chosen)
         except Exception as error:
             errors.append(explained(error))
             note(f"error: {errors[-1]}")

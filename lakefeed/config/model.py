@@ -12,7 +12,7 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 
 from lakefeed.config.cassandra import CassandraSettings, is_wide_column, refuse_unsupported
 from lakefeed.config.monitor import MonitorSettings
-from lakefeed.config.spark import SparkSettings
+from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
 from lakefeed.config.targets import Masking, Target, Transform
 from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
 from lakefeed.errors import UsageError
@@ -151,12 +151,13 @@ class Config(Section):
     kafka: Properties = Field({}, repr=False)
     schema_registry: Registry | None = None
     connect: Connect | None = None
-    metastore: str | None = None
+    metastore: MetastoreUris | None = None
     ingest: IngestSettings = IngestSettings()
     compact: CompactSettings = CompactSettings()
     merge: MergeSettings = MergeSettings()
     monitor: MonitorSettings = MonitorSettings()
     spark: SparkSettings = SparkSettings()
+    trino: TrinoSettings = TrinoSettings()
     tables: dict[str, Table]
 
     @field_validator("lake")

@@ -11,6 +11,7 @@ from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.notes import Notes, Run
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.merge.catalog.sync import sync_published
 from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
 from lakefeed.merge.plan import Plan, make_plan
@@ -47,6 +48,8 @@ class Merger:
             for due in self._days(table, day):
                 run = self._new_run(table, due)
                 self._retrying(table, run)
+                if due == day and not self.dry_run:  # after an unchanged merge too, so that a failed sync heals
+                    sync_published(self.config, self.store, table)
                 self._finish(run, outcome, notes)
         except Exception as error:
             _log.debug("merge failed", exc_info=True)
@@ -162,6 +165,10 @@ class Merger:
             from lakefeed.merge.cells.engine import merge_cells
 
             return merge_cells(self.config, plan, raw, merged, folder)
+        if engine == "spark":
+            from lakefeed.merge.spark.engine import merge_on_spark
+
+            return merge_on_spark(self.config, plan, raw, merged, folder)
         return merge_on_duckdb(self.config, plan, raw, merged, folder)
 
 
