@@ -107,6 +107,7 @@ class RawState(Struct, omit_defaults=True):
     topic_ids: dict[str, str] = {}
     missing_start: list[str] = []  # topics whose beginning was gone at the first read
     gaps: list[Gap] = []
+    blind: list[tuple[int, int]] = []  # `blind_spans` of the gaps that were stepped over
     shards: dict[str, Shard] = {}
     logs: dict[str, Log] = {}
     partial: bool = False  # some rows are not full images
@@ -135,6 +136,18 @@ class RawState(Struct, omit_defaults=True):
 
     def open_gaps(self) -> list[Gap]:
         return [gap for gap in self.gaps if self.loaded_ms(gap.topic) < gap.resume_ms]
+
+    def blind_spans(self) -> list[tuple[int, int]]:
+        """For each gap, the source time of the last change before it, and that of the load that made up for it."""
+
+        def last_read_ms(gap: Gap) -> int:
+            cursors = (log.cursors.get(f"{gap.topic}/{gap.partition}") for log in self.logs.values())
+            return min((cursor.time for cursor in cursors if cursor), default=0)
+
+        return sorted({*self.blind, *((last_read_ms(gap), self.loaded_ms(gap.topic)) for gap in self.gaps)})
+
+    def blind_at(self, cutoff_ms: int) -> tuple[int, int] | None:
+        return next((span for span in self.blind_spans() if span[0] < cutoff_ms <= span[1]), None)
 
     def shard_of(self, origin: Origin) -> str:
         """The name of an event's shard, which it joins or founds."""
