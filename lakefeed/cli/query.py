@@ -3,17 +3,21 @@
 import json
 import math
 import sys
+from contextlib import suppress
+from datetime import date, datetime
 from decimal import Decimal
 from enum import StrEnum
 from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import typer
 
+from lakefeed import clock
 from lakefeed.cli.common import AsJson, note, print_table, read_config
 from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
@@ -36,6 +40,9 @@ def query(
         Format | None, typer.Option(help="Default: by --output's ending; a table on a terminal, else CSV.")
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")] = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Read `mode: history` tables as they were; a day means its end.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Run DuckDB SQL on the lake."""
@@ -47,13 +54,23 @@ def query(
         raise UsageError(f"The format {format} cannot go there.", "Parquet needs --output, and a table a terminal.")
     store = Store(config.lake)
     with open_duckdb(config, store) as connection:
-        reader = run_query(config, store, connection, sql)
+        reader = run_query(config, store, connection, sql, None if as_of is None else _moment(as_of, config.timezone))
         if format == Format.table:
             return show(reader)
         if output is None:
             return _write(reader, format, sys.stdout.buffer)
         with output.open("wb") as file:
             return _write(reader, format, file)
+
+
+def _moment(text: str, zone: str) -> int:
+    with suppress(ValueError, OverflowError):
+        return clock.end_of(date.fromisoformat(text), zone) - 1
+    try:
+        moment = datetime.fromisoformat(text)
+        return round(moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp() * 1_000_000) // 1000
+    except (ValueError, OverflowError):
+        raise UsageError(f"--as-of: {text!r} is not a time.", "Write it as 2026-01-31T09:00Z.") from None
 
 
 def show(reader: pa.RecordBatchReader) -> None:

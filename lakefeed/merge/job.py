@@ -14,9 +14,10 @@ from lakefeed.lake.store import Store
 from lakefeed.merge.catalog.sync import sync_published
 from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
+from lakefeed.merge.history import publish_history
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.publish import publish
-from lakefeed.merge.readiness import Readiness, has_history, require_whole
+from lakefeed.merge.readiness import Readiness, has_history, require_no_loss, require_whole
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3
@@ -45,9 +46,10 @@ class Merger:
         outcome, notes = Outcome([]), Notes(self.store, table.name)
         run = self._new_run(table, day)
         try:
+            generation = RawTable(self.store, table.name).state.generation if day else None
             for due in self._days(table, day):
                 run = self._new_run(table, due)
-                self._retrying(table, run)
+                self._retrying(table, run, generation)
                 if due == day and not self.dry_run:  # after an unchanged merge too, so that a failed sync heals
                     sync_published(self.config, self.store, table)
                 self._finish(run, outcome, notes)
@@ -68,7 +70,7 @@ class Merger:
         try:
             if notes and not self.dry_run:
                 notes.record_run(run)
-        except OSError as error:
+        except (OSError, LakefeedError) as error:
             _log.warning("the run was not recorded: %s", explained(error), extra={"table": run.table})
 
     def _days(self, table: Table, day: date | None) -> list[date | None]:
@@ -82,13 +84,15 @@ class Merger:
                 f"{table.name} already holds changes from after {day}.",
                 f"Merge a later day, or go back with `lakefeed rollback --table {table.name} --to DAY`.",
             )
+        require_no_loss(table, raw.state, clock.end_of(day, zone))
         self.readiness.require_day(table, raw, day)
         last = merged.state.last_day if merged.state and merged.state.generation == raw.state.generation else None
         missed = [last + timedelta(days) for days in range(1, (day - last).days)] if last and not self.dry_run else []
         wanted = (
             d
             for d in missed
-            if has_history(table, raw.state, clock.end_of(d, zone)) and not self._passed(merged, raw, d)
+            if has_history(table, raw.state, clock.end_of(d, zone))
+            and not (raw.state.blind_at(clock.end_of(d, zone)) or self._passed(merged, raw, d))
         )
         return [*wanted, day]
 
@@ -100,18 +104,21 @@ class Merger:
             day, self.config.timezone
         )
 
-    def _retrying(self, table: Table, run: Run) -> None:
+    def _retrying(self, table: Table, run: Run, generation: str | None) -> None:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
-                return self._attempt(table, run)
+                return self._attempt(table, run, generation)
             except Conflict:
                 if attempt == _ATTEMPTS:
                     raise
         return None
 
-    def _attempt(self, table: Table, run: Run) -> None:
+    def _attempt(self, table: Table, run: Run, generation: str | None) -> None:
+        """`generation` is that of the raw table which was found ready for the day."""
         merged = MergedTable(self.store, table.name)
         raw = RawTable(self.store, table.name)
+        if generation and raw.exists and raw.state.generation != generation:
+            raise NotReady(f"{table.name} was reset during the merge, and waits for ingest to read it again.")
         run.offsets, run.dead_letters = raw.state.offsets, raw.state.dead_letters
         require_whole(table, raw.state)
         if run.day and self._passed(merged, raw, run.day):
@@ -139,12 +146,9 @@ class Merger:
             return
         if run.state == "succeeded":
             version = Version(folder, plan.cursor, clock.now_ms(), run.day)
-            try:
-                publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))
-            except Conflict:
-                if not (merged.state and folder in merged.state.folders | merged.state.retired.keys()):
-                    self.store.delete_folder(merged.path(folder))
-                raise
+            publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))
+        if table.mode == "history":
+            publish_history(self.config, table, raw, merged, plan, folder)
         if run.day:
             self.readiness.forget_before(table, run.day)
 
@@ -173,7 +177,7 @@ class Merger:
 
 
 def _manifest(plan: Plan, written: Written) -> Manifest:
-    newest = max((file.last_ms for file in plan.pending), default=0)
+    newest = max([plan.declared_ms, *(file.last_ms for file in plan.pending)])
     if plan.cursor.cutoff_ms is not None:
         newest = min(newest, plan.cursor.cutoff_ms - 1)
     return Manifest(

@@ -8,7 +8,7 @@ from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import Cursor, Manifest, MergedTable, StoredColumn, Version
 from lakefeed.lake.raw import RawFile, RawTable
-from lakefeed.lake.raw_state import Floor
+from lakefeed.lake.raw_state import Floor, Shard
 from lakefeed.merge.declarations import Declarations, Statement
 from lakefeed.merge.evolution import Evolution, Field
 from lakefeed.merge.layouts import Layout, Namer, layouts_of
@@ -43,6 +43,7 @@ class Plan:
     resnapshots: dict[str, bytes] = field(default_factory=dict)
     through: dict[str, bytes] = field(default_factory=dict)
     previous: Manifest | None = None  # the published version's, even if none of its rows is left
+    declared_ms: int = 0  # the source time of the last schema change or truncate that it applies
     wide_column: bool = False  # made by merge.cells, which alone can carry it out
 
     @property
@@ -107,8 +108,7 @@ def make_plan(
     floors: dict[str, Floor] = {}
     layouts: list[Layout] = []
     for name, shard in state.shards.items():
-        own = [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms]
-        own += _emptying(statements[name]) + ([Floor(accepted[name], 0)] if name in accepted else [])
+        own = floors_of(shard, statements[name], cutoff_ms) + ([Floor(accepted[name], 0)] if name in accepted else [])
         if own:
             floors[name] = max(own, key=lambda floor: max(floor.order, floor.covers))
         layouts += layouts_of(table, raw, name, declarations, namer, floors.get(name), cutoff_ms)
@@ -153,7 +153,12 @@ def make_plan(
         accepted,
         through,
         previous,
+        max((item.source_ms for own in statements.values() for item in own), default=0),
     )
+
+
+def floors_of(shard: Shard, statements: list[Statement], cutoff_ms: int | None) -> list[Floor]:
+    return [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms] + _emptying(statements)
 
 
 def _emptying(statements: list[Statement]) -> list[Floor]:

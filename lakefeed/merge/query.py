@@ -1,6 +1,7 @@
 """A DuckDB session in which a user's SQL finds the lake's tables."""
 
 import re
+from functools import partial
 
 import duckdb
 import pyarrow as pa
@@ -12,6 +13,8 @@ from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.merge.engine import value_error
+from lakefeed.merge.history import unpublished_versions
+from lakefeed.merge.history_query import valid_at
 from lakefeed.merge.live import LiveTable, with_zone
 from lakefeed.merge.readiness import require_whole
 from lakefeed.merge.state import LOST_VALUE
@@ -19,17 +22,22 @@ from lakefeed.merge.state import LOST_VALUE
 _BATCH_ROWS = 65_536
 
 
-def run_query(config: Config, store: Store, connection: duckdb.DuckDBPyConnection, text: str) -> pa.RecordBatchReader:
+def run_query(
+    config: Config, store: Store, connection: duckdb.DuckDBPyConnection, text: str, as_of_ms: int | None = None
+) -> pa.RecordBatchReader:
     """Only the tables that the text mentions are opened, and one that cannot be read fails only if it is used."""
     failures: dict[str, LakefeedError] = {}
-    connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw")
+    connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
+    unqualified = _live if as_of_ms is None else partial(_as_of, moment_ms=as_of_ms)
     for table in config.tables.values():
         mentions = re.findall(
-            rf'(?:\b(merged|raw)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
+            rf'(?:\b(merged|raw|history)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
         )
         for layer in {mention.lower() for mention in mentions}:
             try:
-                rows = {"": _live, "merged": _merged, "raw": _raw}[layer](store, table, connection)
+                rows = {"merged": _merged, "raw": _raw, "history": _history}.get(layer, unqualified)(
+                    store, table, connection
+                )
                 connection.execute(f"CREATE VIEW {layer or 'main'}.{sql.identifier(table.name)} AS {rows}")
             except LakefeedError as error:
                 failures[table.name.lower()] = error
@@ -56,15 +64,29 @@ def _live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> 
     return live.rows()
 
 
+def _as_of(store: Store, table: Table, connection: duckdb.DuckDBPyConnection, moment_ms: int) -> str:
+    versions = unpublished_versions(store, table, connection, moment_ms) or _history(store, table, connection)
+    return valid_at(versions, moment_ms)
+
+
+def _history(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
+    if table.mode != "history":
+        raise UsageError(f"{table.name} keeps no history.", "Set `mode: history`.")
+    return _stored(MergedTable(store, table.name, layer="history"), connection)
+
+
 def _merged(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
-    merged = MergedTable(store, table.name)
+    return _stored(MergedTable(store, table.name), connection)
+
+
+def _stored(merged: MergedTable, connection: duckdb.DuckDBPyConnection) -> str:
     if merged.state is None:
-        raise NotReady(f"{table.name} has not been merged yet.", "Run `lakefeed merge`.")
+        raise NotReady(f"{merged.name} has not been merged yet.", "Run `lakefeed merge`.")
     manifest = merged.manifest(merged.state.current)
-    rows = store.scan(merged.path(merged.state.current.folder, file.name) for file in manifest.files)
+    rows = merged.store.scan(merged.path(merged.state.current.folder, file.name) for file in manifest.files)
     if not manifest.files:
-        rows = sql.identifier(f"_empty {table.name}")
-        connection.register(f"_empty {table.name}", manifest.schema.empty_table())
+        rows = sql.identifier(f"_empty {merged.folder}")
+        connection.register(f"_empty {merged.folder}", manifest.schema.empty_table())
     names = [(sql.identifier(column.name), column.type) for column in manifest.columns]
     return f"SELECT {', '.join([f'{with_zone(name, type)} AS {name}' for name, type in names] + OWN_COLUMNS.names)} FROM {rows}"
 
