@@ -71,6 +71,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     source_types: tuple[tuple[str, SourceType], ...] = ()
     key_only: bool = False  # a delete that carried no row
     loaded: bool = False  # written by lakefeed, so the types are final
+    masked: tuple[str, ...] = ()  # fields that the connector masks, hashes or truncates
 
     @property
     def id(self) -> str:
@@ -90,7 +91,8 @@ def described(names: tuple[str, ...], key: tuple[str, ...], fields: list[Connect
     """`names` are those that a record has: the fields that flattening adds are not among them."""
     fields = [field for field in fields if field["field"] in names]
     source_types = tuple((field["field"], found) for field in fields if (found := _source_type(field)))
-    return Schema(names, key, tuple(map(_column, fields)), source_types, key_only)
+    masked = tuple(f["field"] for f in fields if not {"masked", "truncateLength"}.isdisjoint(f.get("parameters") or ()))
+    return Schema(names, key, tuple(map(_column, fields)), source_types, key_only, masked=masked)
 
 
 def unescape(name: str, settings: dict[str, str]) -> str:
