@@ -134,6 +134,8 @@ class Table(Section):
     def _fits_its_source(self) -> Self:
         if self.is_wide_column:
             refuse_unsupported(self)
+        if self.transform and self.mode == "history":
+            raise ValueError("`mode: history` would publish what `transform` leaves out; use `mask`, or drop one")
         return self
 
     @property

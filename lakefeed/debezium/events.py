@@ -50,6 +50,8 @@ class Decoded:
 class Decoder:
     """Decodes the records of one table. Those of one call are of one topic, in offset order per partition."""
 
+    withholds = False  # the records' bytes must not be stored
+
     def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
         self.flattened: dict[tuple[str, int | None], bool] = {}  # by topic and partition; None stands for the rest
         self._primary_key, self._max_size = tuple(primary_key), max_size

@@ -71,6 +71,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     source_types: tuple[tuple[str, SourceType], ...] = ()
     key_only: bool = False  # a delete that carried no row
     loaded: bool = False  # written by lakefeed, so the types are final
+    hidden: tuple[tuple[str, str], ...] = ()  # what the table's `mask` did to which field
     masked: tuple[str, ...] = ()  # fields that the connector masks, hashes or truncates
 
     @property

@@ -22,6 +22,10 @@ def new_decoder(config: Config, table: Table, state: RawState, lookup: SchemaLoo
 
         return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     decoder = Decoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+    if table.mask:
+        from lakefeed.transforms.mask_decoder import MaskDecoder
+
+        decoder = MaskDecoder(table, lookup, config.ingest.max_record_size)
     decoder.flattened = {(shard.topic, None): shard.flattened for shard in state.shards.values() if shard.topic}
     return decoder
 
@@ -37,7 +41,7 @@ class Batch:
         self._parts: list[pa.Table] = []
         self._numbers: dict[Shape, int] = {}
         horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.forgotten]
-        self._suspect_before = max(horizons, default=0)
+        self._suspect_before = 0 if decoder.withholds else max(horizons, default=0)
 
     def events(self) -> pa.Table | None:
         return pa.concat_tables(self._parts) if self._parts else None
@@ -53,6 +57,8 @@ class Batch:
         """Takes records of one topic."""
         decoded = self._decoder.decode(connection, records, after_gap)
         dead = [DeadLetter.of(records[at], cause) for at, cause in sorted(decoded.unusable.items())]
+        if self._decoder.withholds:  # A replay reads them from Kafka again.
+            dead = [DeadLetter(letter.row | {"key": None, "value": None, "headers": []}) for letter in dead]
         self.dead += dead
         self.size += sum(letter.size for letter in dead)
         events = decoded.events

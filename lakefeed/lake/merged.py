@@ -1,5 +1,6 @@
 """A merged table. Each version is one folder of plain Parquet, so Delta and Hive readers share the files."""
 
+import copy
 import json
 from collections.abc import Iterable
 from datetime import date
@@ -74,6 +75,7 @@ class Version(Struct, omit_defaults=True):
     cursor: Cursor
     published_ms: int
     day: date | None = None
+    transform: str = ""  # names the one that made its published files from its whole rows
 
 
 class MergedState(Struct, omit_defaults=True):
@@ -102,7 +104,7 @@ def merged_schema(columns: Iterable[StoredColumn]) -> pa.Schema:
 class MergedTable:
     def __init__(self, store: Store, name: str, layer: str = "merged") -> None:
         self.store, self.name = store, name
-        self.folder = f"{layer}/{name}"
+        self.folder = self._published = f"{layer}/{name}"
         self.delta = StatefulTable(store, self.folder, MergedState)
         self.refresh()
 
@@ -112,6 +114,23 @@ class MergedTable:
 
     def path(self, folder: str, name: str = "") -> str:
         return f"{self.folder}/{folder}/{name}".rstrip("/")
+
+    def untransformed(self) -> "MergedTable":
+        """Its folders hold the whole rows of the versions that have a transform, away from the table's readers."""
+        return self._at(f"state/{self.name}/untransformed")
+
+    def whole(self) -> "MergedTable":
+        """Where the current version has all its rows and columns."""
+        return self.untransformed() if self.state and self.state.current.transform else self._at(self._published)
+
+    def _at(self, folder: str) -> "MergedTable":
+        other = copy.copy(self)
+        other.folder = folder
+        return other
+
+    def delete(self, folder: str) -> None:
+        self.store.delete_folder(self.untransformed().path(folder))
+        self.store.delete_folder(self.path(folder))
 
     def manifest(self, version: Version) -> Manifest:
         found = self.store.read_document(self.path(version.folder, _MANIFEST), Manifest)

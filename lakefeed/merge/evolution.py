@@ -56,7 +56,12 @@ class Evolution:
             for (since, old), (until, new) in pairwise(history):
                 if old is not new:
                     self._require_no_rename(shard, since, old, until, new)
-        return [self._field(name, source_name) for name, source_name in source_names.items()]
+        fields = [self._field(name, source_name) for name, source_name in source_names.items()]
+        if self._table.mask or any(layout.hidden for layout in self._all):
+            from lakefeed.transforms.mask_fields import masked_fields
+
+            return masked_fields(self._table, fields, self._all)
+        return fields
 
     def key(self) -> list[str]:
         latest = max((history[-1] for history in self._history.values()), key=lambda entry: entry[0])[1]

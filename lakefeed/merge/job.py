@@ -16,6 +16,7 @@ from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
 from lakefeed.merge.history import publish_history
 from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.transforms.merged import fingerprint, write_transformed
 from lakefeed.merge.publish import publish
 from lakefeed.merge.readiness import Readiness, has_history, require_no_loss, require_whole
 
@@ -131,37 +132,44 @@ class Merger:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
         run.changes = plan.column_changes()
-        if current and previous and not plan.pending and not plan.rewrites_base:
+        transform = fingerprint(table.transform)
+        if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:
             folder, manifest = current.folder, previous
             run.state = "unchanged" if run.day in (None, current.day) else "succeeded"
         else:
             folder = merged.new_folder()
-            manifest = self._build(plan, raw, merged, folder, run)
+            manifest = self._build(table, plan, raw, merged, folder, run)
             run.state = "succeeded"
         run.rows = manifest.rows
         if self.dry_run:
             if not current or folder != current.folder:
-                self.store.delete_folder(merged.path(folder))
+                merged.delete(folder)
             run.message = "Dry run: nothing was published."
             return
         if run.state == "succeeded":
-            version = Version(folder, plan.cursor, clock.now_ms(), run.day)
+            version = Version(folder, plan.cursor, clock.now_ms(), run.day, transform)
             publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))
         if table.mode == "history":
             publish_history(self.config, table, raw, merged, plan, folder)
         if run.day:
             self.readiness.forget_before(table, run.day)
 
-    def _build(self, plan: Plan, raw: RawTable, merged: MergedTable, folder: str, run: Run) -> Manifest:
+    def _build(self, table: Table, plan: Plan, raw: RawTable, merged: MergedTable, folder: str, run: Run) -> Manifest:
+        whole = merged.untransformed() if table.transform else merged
         try:
-            written = self._run_engine(run.engine, plan, raw, merged, folder)
+            if table.transform:  # After a kill, the sweep finds the whole rows by their published folder.
+                self.store.write_document(merged.path(folder, "_transformed"), True)
+            written = self._run_engine(run.engine, plan, raw, whole, folder)
             manifest = _manifest(plan, written)
-            merged.write_manifest(folder, manifest)
+            whole.write_manifest(folder, manifest)
+            rows = manifest.rows
+            if table.transform:
+                manifest = write_transformed(self.config, table.transform, merged, folder, manifest)
         except BaseException:
-            self.store.delete_folder(merged.path(folder))
+            merged.delete(folder)
             raise
         run.inserted, run.updated = written.inserted, written.updated
-        run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - manifest.rows
+        run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - rows
         return manifest
 
     def _run_engine(self, engine: str, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> Written:

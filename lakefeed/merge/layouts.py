@@ -29,6 +29,7 @@ class Layout:
     key_only: bool = False
     loaded: bool = False
     absent: set[str] = field(default_factory=set)  # columns that an export lacked
+    hidden: dict[str, str] = field(default_factory=dict)  # by JSON field: what `mask` did to it
 
 
 class Namer:
@@ -99,7 +100,7 @@ def layouts_of(
             if low and high and statement and not names <= statement.columns.keys():
                 continue  # in between, the rows had another schema
             layout = _layout(table, shard_name, schema, part, statement, declarations, namer, shard.dialect)
-            layout.low, layout.high = low, high
+            layout.low, layout.high, layout.hidden = low, high, dict(schema.hidden)
             if schema.loaded and floor and part.last == floor.order:
                 layout.first = layout.last = max(part.last, floor.covers)
             layouts.append(layout)

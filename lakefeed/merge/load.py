@@ -21,6 +21,7 @@ from lakefeed.debezium.types import Definition, Type
 from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
 from lakefeed.lake.raw_state import Floor, RawState, Shard, Span
+from lakefeed.transforms.mask import Mask
 
 _SQL_MEMORY = 256 << 20
 _CLOCK_SKEW_MS = 1000
@@ -152,6 +153,11 @@ class Load:
             raise UsageError(f"{table.name} has no key.", "Name unique columns in `primary_key`.")
         names = tuple(column.name for column in definition.columns if not present or column.name in present)
         self._schema = Schema(names, key, definition.columns, loaded=True)
+        self._mask = Mask(table) if table.mask else None
+        if self._mask:
+            if place.kind != "repair":  # which has only the columns that the lake has
+                self._mask.require_present(column.name for column in definition.columns)
+            self._schema = self._mask.schema(self._schema)
         self._connection = sql.connect(_SQL_MEMORY, 1, config.merge.temp_dir)
         raw.store.write_document(f"{self.folder}/place.json", place)
 
@@ -159,6 +165,7 @@ class Load:
         """Stages typed rows. Those of a repair that are `deleted` need only their key."""
         if not len(rows):
             return []
+        rows = self._mask.rows(rows) if self._mask else rows
         types = {column.name: column.type for column in self._schema.columns}
         numbered = {name: f"c{at}" for at, name in enumerate(rows.column_names)}
 

@@ -86,6 +86,7 @@ def make_plan(
     resnapshots: dict[str, Floor] | None = None,
 ) -> Plan | None:
     """None if the table has neither events nor a snapshot. Open `merged` before `raw`, which must be no older."""
+    merged = merged.whole()
     if table.is_wide_column:
         from lakefeed.merge.cells.plan import plan_cells
 

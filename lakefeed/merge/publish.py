@@ -36,7 +36,7 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
         _commit(merged, advance, manifest)
     except Conflict:
         if not (merged.state and version.folder in merged.state.folders | merged.state.retired.keys()):
-            merged.store.delete_folder(merged.path(version.folder))
+            merged.delete(version.folder)
         raise
 
 

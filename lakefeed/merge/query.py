@@ -18,6 +18,7 @@ from lakefeed.merge.history_query import valid_at
 from lakefeed.merge.live import LiveTable, with_zone
 from lakefeed.merge.readiness import require_whole
 from lakefeed.merge.state import LOST_VALUE
+from lakefeed.transforms.merged import transformed
 
 _BATCH_ROWS = 65_536
 
@@ -61,6 +62,9 @@ def _live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> 
     if live.plan is None:
         raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
     require_whole(table, live.raw.state)
+    if table.transform:
+        names = [field.name for field in live.plan.fields]
+        return transformed(connection, table.transform, names, [names[at] for at in live.plan.key], live.rows())
     return live.rows()
 
 
