@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from lakefeed.errors import redact
@@ -26,12 +27,16 @@ class _Formatter(logging.Formatter):
         message, level = redact(record.getMessage()), record.levelname.lower()
         if self._as_json:
             return json.dumps({"time": moment, "level": level, "logger": record.name, "message": message} | fields)
-        return " ".join([moment, f"{level:7}", message, *(f"{name}={value}" for name, value in fields.items())])
+        traceback = f"\n{fields.pop('traceback')}" if record.exc_info else ""
+        line = " ".join([moment, f"{level:7}", message, *(f"{name}={value}" for name, value in fields.items())])
+        return "".join(sign if sign.isprintable() else repr(sign)[1:-1] for sign in line) + traceback
 
 
 class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        print(self.format(record), file=sys.stderr, flush=True)  # looked up each time: progress bars redirect it
+        with suppress(OSError):  # a log on a full disk must not end the service
+            sys.stderr.write(self.format(record) + "\n")  # looked up each time: progress bars redirect it
+            sys.stderr.flush()
 
 
 def set_up(as_json: bool, level: str) -> None:

@@ -27,15 +27,17 @@ def ingest(
     """Consume the tables' topics into their raw tables."""
     stop, config = stop_on_signals(), read_config()
     from lakefeed.ingest.consumer import Ingest
+    from lakefeed.merge.catalog.keeper import keeping_views
 
     consumer = Ingest(config, config.select(table), stop)
     if listen:
         from lakefeed.monitor.server import serve
 
         serve(listen, config, config.select(table), consumer)
-    if not drain:
-        return consumer.follow()
-    consumer.drain()
+    with keeping_views(config, config.select(table), consumer.progress):
+        if not drain:
+            return consumer.follow()
+        consumer.drain()
     header = ("table", "events", "dead_letters", "error")
     rows = [
         (slot.table.name, slot.events, slot.dead_letters, slot.error and str(slot.error)) for slot in consumer.slots

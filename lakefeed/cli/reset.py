@@ -12,6 +12,7 @@ from lakefeed.errors import UsageError
 from lakefeed.ingest import reset as lake
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.merge.catalog.sync import drop_entries
 
 Name = Annotated[str | None, typer.Argument(metavar="TABLE", show_default=False)]
 
@@ -40,7 +41,11 @@ def drop(name: Name = None, table: Tables = None, dry_run: DryRun = False, yes: 
     print(f"{chosen.name}: {files:,} files with {size:,} bytes go.")
     if not dry_run:
         confirm(f"Drop {chosen.name}?", yes)
+        gone = drop_entries(config, store, chosen)  # first, so that no entry names files that are deleted
         lake.drop(store, chosen.name)
+        gone += drop_entries(config, store, chosen)  # a running consumer may have registered them again
+        if gone:
+            print(f"Removed from the metastore: {', '.join(dict.fromkeys(gone))}.")
         print(f"{chosen.name} was dropped." + " Remove it from the config too." * (chosen.name in config.tables))
 
 

@@ -39,6 +39,8 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
     keep_ms = clock.millis(config.compact.keep_versions)
     merged = MergedTable(store, table.name)
     expirable, result.deleted_files = sweep_merged(merged, clock.millis(table.retain), keep_ms, pinned)
+    history = MergedTable(store, table.name, layer="history")
+    result.deleted_files += sweep_merged(history, clock.millis(table.retain), keep_ms, pinned)[1]
     with sql.connect(min(_SQL_MEMORY, config.merge.memory), temp_dir=config.merge.temp_dir) as connection:
         if expirable and table.mode == "upsert" and merged.state and merged.state.generation == generation:
             result.expired_rows = _expire(raw, connection, expirable)

@@ -6,8 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import closing
 
 import duckdb
 
@@ -18,7 +17,8 @@ from lakefeed.ingest.feed import Context, Dropped, Feed
 from lakefeed.ingest.fetcher import Fetcher
 from lakefeed.ingest.group import Group, group_id
 from lakefeed.ingest.schema_topic import schema_topics
-from lakefeed.lake.notes import Notes
+from lakefeed.ingest.slot import Slot
+from lakefeed.ingest.survey import Survey
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.sources.kafka import Cluster, Partition
@@ -29,24 +29,9 @@ _DECODE_BYTES = 4 << 20
 _UNDECODED_BYTES = 32 << 20
 _QUEUED_JOBS = 4
 _SQL_MEMORY = 256 << 20
-_DISCOVERY_SECONDS = 5
-_LONGEST_BACKOFF = 30
 _DRAIN_ATTEMPTS = 5
+_DRAIN_CONFLICTS = 20  # each means that another process made progress
 _DRAIN_PATIENCE = 60  # seconds with no record
-
-
-@dataclass
-class Slot:
-    """A table, with or without a working feed."""
-
-    table: Table
-    feed: Feed | None = None
-    partitions: list[Partition] = field(default_factory=list)
-    error: LakefeedError | None = None
-    failures: int = 0
-    retry_at: float = 0
-    events: int = 0
-    dead_letters: int = 0
 
 
 class Ingest:
@@ -66,32 +51,43 @@ class Ingest:
         self._ends: dict[Partition, int] | None = None
         self._owned: set[Partition] = set()
         self._reported: dict[Partition, int] = {}
+        self._topics: dict[str, list[int]] | None = None
         self._closing: Future[None] | None = None
         for slot in self.slots:
             metrics.start_at_zero(slot.table.name)
 
+    def progress(self) -> dict[str, int]:
+        """The events committed so far, by table. Any thread may ask."""
+        return {slot.table.name: slot.events + getattr(slot.feed, "events", 0) for slot in self.slots}
+
     def follow(self) -> None:
         """Runs in the consumer group until `stop` is set."""
-        interval = self._config.ingest.interval.total_seconds()
-        discover_at = copy_at = 0.0
         try:
-            while not self._stop.is_set():
-                now = time.monotonic()
-                if now >= discover_at:
-                    self._discover()
-                    discover_at = time.monotonic() + _DISCOVERY_SECONDS
-                self._group.poll()
-                self._own(self._group.partitions)
-                self._step()
-                for feed in self._feeds():
-                    if now - feed.flushed_at >= interval:
-                        self._submit(feed.take_commit(backlog=False))
-                if now >= copy_at:
-                    self._submit(lambda _: self._try_copy_schema_changes())
-                    copy_at = now + max(interval, 1)
-            self._flush_all()
+            with closing(Survey(self._config.kafka)) as survey:
+                self._follow(survey)
+                self.ready = False
+                self._flush_all()
         finally:
             self._close()
+
+    def _follow(self, survey: Survey) -> None:
+        interval = self._config.ingest.interval.total_seconds()
+        copy_at = look_at = 0.0
+        while not self._stop.is_set():
+            now = time.monotonic()
+            if now >= look_at:
+                self._take_in(survey)
+                look_at = now + (1 if self.ready else 0)
+            self._group.poll()
+            self._own(self._group.partitions)
+            self._step()
+            for feed in self._feeds():
+                if now - feed.flushed_at >= interval:
+                    self._submit(feed.take_commit(backlog=False))
+            if now >= copy_at and self._feeds() and survey.reachable:
+                self._submit(lambda _: self._try_copy_schema_changes())
+                self._reported = {}  # the last report may have been lost in a rebalance
+                copy_at = now + max(interval, 1)
 
     def drain(self) -> None:
         """Reads every partition up to its present end. A table that fails is left with its `error`."""
@@ -100,7 +96,7 @@ class Ingest:
             self._own({partition for slot in self.slots for partition in self._cluster.partitions(slot.table, topics)})
             self._ends = ends = self._cluster.ends(self._owned)
             self.ready = True
-            self._note_missing_topics()
+            self._note_missing_topics(topics)
             moved_at = time.monotonic()
             while not self._stop.is_set():
                 if all(self._drained(slot, ends) for slot in self.slots):
@@ -116,6 +112,8 @@ class Ingest:
                     )
             self._flush_all()
             self._copy_schema_changes()
+            if not all(self._drained(slot, ends) for slot in self.slots):
+                raise LakefeedError("Stopped before the end offsets; what was read is committed.", "Run it again.")
         finally:
             self._close()
 
@@ -125,19 +123,26 @@ class Ingest:
         return not slot.partitions or self._given_up(slot)
 
     def _given_up(self, slot: Slot) -> bool:
-        lasting = isinstance(slot.error, TableStopped) or slot.failures >= _DRAIN_ATTEMPTS
+        attempts = _DRAIN_CONFLICTS if isinstance(slot.error, Conflict) else _DRAIN_ATTEMPTS
+        lasting = isinstance(slot.error, TableStopped) or slot.failures >= attempts
         return isinstance(slot.error, Dropped) or (self._ends is not None and lasting)
 
-    def _note_missing_topics(self) -> None:
+    def _note_missing_topics(self, topics: dict[str, list[int]]) -> None:
         for slot in self.slots:
-            if not slot.partitions:
-                if RawTable(self._context.store, slot.table.name).state.offsets:
-                    cause = f"The topics of {slot.table.name} no longer exist."
-                    self._fail(slot, TableStopped(cause, "Restore them, or `lakefeed drop` the table."))
+            had_topic, slot.has_topic = slot.has_topic, any(map(slot.table.reads, topics))
+            if slot.has_topic and not had_topic:
+                slot.forget_failures()
+            elif had_topic and not slot.has_topic:
+                self._wait()
+                try:
+                    if RawTable(self._context.store, slot.table.name).state.offsets:
+                        cause = f"The topics of {slot.table.name} no longer exist."
+                        raise TableStopped(cause, "Restore them, or `lakefeed drop` the table.")
+                except Exception as error:
+                    self._fail(slot, explained(error))
                 else:
-                    _log.warning(
-                        "no topic yet matches %s", ", ".join(slot.table.topics), extra={"table": slot.table.name}
-                    )
+                    names = ", ".join(slot.table.topics)
+                    _log.warning("no topic yet matches %s", names, extra={"table": slot.table.name})
 
     def _step(self) -> bool:
         """Fetches once, and returns whether anything came."""
@@ -177,9 +182,12 @@ class Ingest:
         for feed in feeds:
             if feed.undecoded_bytes > (0 if crowded else _DECODE_BYTES):
                 self._submit(feed.take_decoding())
-        settled = self._closing is None or self._closing.done()
-        if settled and sum(feed.batch_bytes for feed in feeds) > self._config.ingest.batch_size:
-            self._closing = self._submit(max(feeds, key=lambda feed: feed.batch_bytes).take_commit(backlog=True))
+        limit, sizes = self._config.ingest.batch_size, {feed: feed.batch_bytes for feed in feeds}
+        if (self._closing is None or self._closing.done()) and sum(sizes.values()) > limit:
+            while sum(sizes.values()) > limit // 2:  # of many tables, one batch frees too little
+                largest = max(sizes, key=sizes.__getitem__)
+                self._closing = self._submit(largest.take_commit(backlog=True))
+                del sizes[largest]
 
     def _feeds(self) -> list[Feed]:
         return [slot.feed for slot in self.slots if slot.feed]
@@ -194,10 +202,12 @@ class Ingest:
                 self._wait()
                 self._discard(slot)
                 slot.partitions, slot.retry_at = own, 0
+                if slot.has_topic and not own:
+                    slot.forget_failures()
 
     def _open_feeds(self) -> None:
         for slot in self.slots:
-            due = slot.partitions and time.monotonic() >= slot.retry_at and not self._given_up(slot)
+            due = slot.partitions and slot.has_topic and time.monotonic() >= slot.retry_at and not self._given_up(slot)
             if slot.feed is None and due and not self._stop.is_set():
                 try:
                     slot.feed = Feed(self._context, slot.table, slot.partitions)
@@ -213,28 +223,15 @@ class Ingest:
             if slot.feed and slot.feed.failure:
                 self._fail(slot, slot.feed.failure)
             elif slot.feed and slot.feed.healthy:
-                slot.error, slot.failures = None, 0
+                slot.forget_failures()
 
     def _fail(self, slot: Slot, error: LakefeedError) -> None:
         self._discard(slot)
-        repeated = slot.error is not None and slot.error.cause == error.cause
-        slot.error = error
-        slot.failures += 1
-        slot.retry_at = time.monotonic() + min(0.25 * 2 ** min(slot.failures, 10), _LONGEST_BACKOFF)
-        metrics.INGEST_FAILURES.labels(slot.table.name).inc()
-        if isinstance(error, TableStopped):
-            with suppress(OSError):
-                Notes(self._context.store, slot.table.name).record_stop(error)
-        if not repeated:
-            level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
-            outcome = "table stopped" if isinstance(error, TableStopped | Dropped) else "reading again"
-            _log.log(level, "%s: %s", outcome, error, extra={"table": slot.table.name})
+        slot.fail(error, self._context.store)
 
     def _discard(self, slot: Slot) -> None:
         if slot.feed:
-            slot.events += slot.feed.events
-            slot.dead_letters += slot.feed.dead_letters
-            slot.feed = None
+            slot.discard_feed()
             self._drop_fetcher()
 
     def _drop_fetcher(self) -> None:
@@ -267,22 +264,15 @@ class Ingest:
             self._group.report(offsets)
             self._reported = offsets
 
-    def _discover(self) -> None:
-        try:
-            topics = self._cluster.topics()
+    def _take_in(self, survey: Survey) -> None:
+        survey.watched = self._owned
+        self.ready = bool(survey.reachable) and not self._group.error
+        if (topics := survey.topics) is not None and topics != self._topics:
+            self._topics = topics
             self._group.subscribe(sorted(name for name in topics if any(s.table.reads(name) for s in self.slots)))
-            ends = self._cluster.ends(partition for partition in self._owned if partition[0] in topics)
-        except Unavailable as error:
-            _log.log(logging.WARNING if self.ready or not self._reported else logging.DEBUG, "%s", error)
-            self.ready = False
-            return
-        self.ready = True
+            self._note_missing_topics(topics)
         for slot in self.slots:
-            if slot.feed:
-                lag = sum(max(ends.get(at, 0) - offset, 0) for at, offset in slot.feed.committed.items())
-                metrics.LAG.labels(slot.table.name).set(lag)
-            elif not slot.partitions:
-                metrics.LAG.labels(slot.table.name).set(0)
+            metrics.LAG.labels(slot.table.name).set(slot.lag(survey.ends))
 
     def _copy_schema_changes(self) -> None:
         self._context.copy_schema_changes({name for feed in self._feeds() for name in schema_topics(feed.raw.state)})

@@ -21,7 +21,7 @@ _EXAMPLES = 3
 _FIXES = {
     TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
     "larger than ingest.max_record_size": "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
-    "Avro schema not in the registry": "Point `schema_registry.url` at the producer's registry, then `lakefeed dlq replay`.",
+    "Avro schema not in the registry": "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",
     "no message key": "Set `primary_key`, then `lakefeed dlq replay`.",
     "the message key is not a JSON object": "Set `primary_key`, then `lakefeed dlq replay`.",
     "a column of primary_key is missing or null": "Correct `primary_key`, then `lakefeed dlq replay`.",

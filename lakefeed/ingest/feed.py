@@ -31,6 +31,7 @@ from lakefeed.sources.kafka import Cluster, Partition
 from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
+_DEAD_LETTER_BYTES = 1000  # beside its key and value
 
 
 @dataclass
@@ -75,19 +76,21 @@ class Feed:
         self.next = resumption.offsets  # accepted
         self.committed = dict(self.next)
         self.failure: LakefeedError | None = None
-        self.healthy = False  # a batch has gone through
+        self.healthy = False  # a batch has gone through, or there was nothing to read
         self.events = self.dead_letters = 0
         self.undecoded_bytes = 0
         self.flushed_at = time.monotonic()
         self.unfolded: set[date] = set()
         self._topic_ids, self._generation = resumption.topic_ids, self.raw.state.generation
+        self._began_at_end = resumption.at_end
         self._chunks: dict[str, Chunk] = {}
         self._decoder = new_decoder(context.config, table, self.raw.state, context.registry.schema)
         self._batch = Batch(self._decoder, self.raw.state)
 
     @property
     def batch_bytes(self) -> int:
-        return self._batch.size
+        batch = self._batch
+        return batch.size + _DEAD_LETTER_BYTES * len(batch.dead)
 
     def accept(self, messages: list[Message], partitions: np.ndarray, offsets: np.ndarray, size: int) -> None:
         """Takes those messages of one topic that the table has not had yet."""
@@ -139,6 +142,8 @@ class Feed:
             if ends == self.committed:
                 self.raw.refresh()
                 self._require_unmoved(self.raw.state)  # an idle table notices a reset here
+                if not (self.healthy or self._began_at_end):
+                    return
             else:
                 with metrics.BATCH_SECONDS.labels(self.table.name).time():
                     self._commit(writer, ends)

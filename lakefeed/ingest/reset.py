@@ -1,5 +1,10 @@
 """Starting a table over, and removing it. Both are safe beside a running consumer."""
 
+from contextlib import suppress
+
+from deltalake.exceptions import DeltaError
+
+from lakefeed.errors import LakefeedError
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import Change, RawTable
 from lakefeed.lake.raw_state import RawState
@@ -26,8 +31,11 @@ def reset(store: Store, table: str) -> None:
 
 def drop(store: Store, table: str) -> None:
     notes = Notes(store, table)
+    if not notes.dropped_ms():
+        RawTable(store, table)  # refuses a table that is not lakefeed's
     notes.record_drop()  # running consumers leave the table alone from here on
-    reset(store, table)  # and a commit that is under way fails
+    with suppress(DeltaError, LakefeedError):  # a drop that was cut short leaves half a log
+        reset(store, table)  # and a commit that is under way fails
     for layer in _LAYERS:
         # The log goes first, so that a drop that is cut short leaves no table with files missing.
         store.delete_folder(f"{layer}/{table}/_delta_log")

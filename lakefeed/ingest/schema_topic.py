@@ -29,6 +29,8 @@ def copy_schema_changes(store: Store, cluster: Cluster, lookup: SchemaLookup, co
             continue
         for partition, first in cluster.starts(partitions).items():
             stored = progress.offsets.get(partition[1], 0) if progress.topic_id == topic_id else 0
+            if 0 < stored < first:
+                _log.warning("schema changes were removed by retention before they were read", extra={"topic": topic})
             for message in cluster.read(
                 partition, stored if first <= stored <= ends[partition] else first, ends[partition]
             ):

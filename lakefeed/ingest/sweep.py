@@ -4,6 +4,7 @@ A sweep first commits how far back it goes. A writer that stalled sees that and 
 a file that is gone.
 """
 
+import re
 from collections.abc import Callable
 
 from lakefeed import clock
@@ -13,6 +14,7 @@ from lakefeed.lake.merged import Cursor, MergedTable
 from lakefeed.lake.raw import Change, RawTable, created_ms
 from lakefeed.lake.raw_state import RawState
 
+_DRAFT = re.compile(r"(\.tmp|#\d+)$")  # as lakefeed and delta-rs name a file until it is whole
 _LONGEST_WRITE_MS = 600_000
 _LONGEST_MERGE_MS = 86_400_000
 _LONGEST_LOAD_MS = 14 * 86_400_000
@@ -51,8 +53,8 @@ def sweep_raw(raw: RawTable, keep_ms: int, amend: Callable[[RawState], None]) ->
     store.delete(unused)
     store.delete_empty({path.rpartition("/")[0] for path in unused if "/day=" in path})
     raw.delta.trim_log(now - keep_ms)
-    drafts = (entry for entry in store.list(f"state/{raw.name}") if entry.path.endswith(".tmp"))
-    store.delete(entry.path for entry in drafts if entry.modified_ms < cutoff)
+    for folder in (f"state/{raw.name}", *(f"{layer}/{raw.name}/_delta_log" for layer in ("raw", "merged", "history"))):
+        store.delete(e.path for e in store.list(folder) if _DRAFT.search(e.path) and e.modified_ms < cutoff)
     return len(unused)
 
 

@@ -1,20 +1,26 @@
 """A Delta table whose every commit carries lakefeed's state, and lands only on the version that it was built on."""
 
 import json
+import uuid
 from collections.abc import Sequence
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, TableFeatures
-from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from lakefeed.errors import Conflict, LakefeedError
 from lakefeed.lake.store import Store
 
 _STATE_KEY = "lakefeed"
-_PROPERTIES = {"delta.checkpointInterval": "25", "delta.deletedFileRetentionDuration": "interval 1 days"}
+_ID_KEY = "lakefeedCommit"
+_CHECKPOINT_COMMITS = 25
+_PROPERTIES = {
+    "delta.checkpointInterval": str(_CHECKPOINT_COMMITS),
+    "delta.deletedFileRetentionDuration": "interval 1 days",
+}
 _HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
 # A writer that stalls between its last look and its commit must still find its version taken.
 _KEPT_COMMITS = 100
@@ -33,6 +39,7 @@ class StatefulTable(Generic[State]):
         self._state_type = state_type
         self._delta: DeltaTable | None = None
         self._encoded: str | None = None
+        self._opened: tuple[int, dict[str, str]] = (0, {})  # the handle's first version and its credentials
 
     @property
     def version(self) -> int | None:
@@ -43,18 +50,24 @@ class StatefulTable(Generic[State]):
         return msgspec.json.decode(self._encoded, type=self._state_type) if self._encoded else None
 
     def refresh(self) -> None:
+        options = self.store.delta_options
+        if not (options == self._opened[1] and self._catch_up()):
+            delta = self._open()
+            self._delta, self._encoded = delta, self._read_state(delta.version()) if delta else None
+            self._opened = (self.version or 0, options)
+
+    def _catch_up(self) -> bool:
         known = self.state()
-        if self._delta and known:
-            try:
-                self._delta.update_incremental()
-                self._encoded = self._read_state(self._delta.version())
-                if (state := self.state()) and state.generation == known.generation:
-                    return
-            except (DeltaError, LakefeedError, OSError):
-                pass  # its log was trimmed or dropped under this handle
-        self._delta = self._encoded = None
-        if delta := self._open():
-            self._delta, self._encoded = delta, self._read_state(delta.version())
+        # A handle keeps the log files that it has read, so it is replaced long before they are trimmed.
+        if not (self._delta and known) or self._delta.version() - self._opened[0] > _CHECKPOINT_COMMITS:
+            return False
+        try:
+            self._delta.update_incremental()
+            self._encoded = self._read_state(self._delta.version())
+        except (DeltaError, LakefeedError, OSError):  # its log was trimmed or dropped under this handle
+            return False
+        state = self.state()
+        return state is not None and state.generation == known.generation
 
     def added_files(self, version: int | None = None) -> list[dict[str, Any]]:
         delta = self._delta if version is None else self._open(version)
@@ -69,25 +82,40 @@ class StatefulTable(Generic[State]):
         mode: Literal["append", "overwrite"] = "append",
     ) -> None:
         """Raises Conflict if another commit came first. After any other failure, only `refresh` knows the outcome."""
-        encoded = msgspec.json.encode(state).decode()
+        id = uuid.uuid4().hex
+        properties = _properties(msgspec.json.encode(state).decode(), id)
         try:
             if self._delta is None:
-                self._create(
-                    encoded, [action for action in actions if isinstance(action, AddAction)], schema, partition_by
+                path = self._commit_path(0)
+                self._create(properties, [a for a in actions if isinstance(a, AddAction)], schema, partition_by)
+            else:
+                path = self._commit_path(self._delta.version() + 1)
+                self._allow_naive_timestamps(self._delta, schema)
+                path = self._commit_path(self._delta.version() + 1)
+                self._delta.create_write_transaction(
+                    list(actions),
+                    mode,
+                    Schema.from_arrow(schema),
+                    partition_by,
+                    commit_properties=properties,
+                    post_commithook_properties=_HOOKS,
                 )
-                return self.refresh()
-            self._allow_naive_timestamps(self._delta, schema)
-            self._delta.create_write_transaction(
-                list(actions),
-                mode,
-                Schema.from_arrow(schema),
-                partition_by,
-                commit_properties=_properties(encoded),
-                post_commithook_properties=_HOOKS,
-            )
-        except CommitFailedError:
-            raise Conflict(f"Another process wrote to {self.folder} at the same time.", "Try again.") from None
+        except (DeltaError, OSError):
+            # delta-rs fails alike on a lost race, a full disk, a lost reply and a checkpoint that came after.
+            landed = self.store.read(path)
+            if landed is None and not self._log_passed():
+                raise
+            if landed is None or _commit_info(landed).get(_ID_KEY) != id:
+                raise Conflict(f"Another process wrote to {self.folder} at the same time.", "Try again.") from None
+        self.store.sync(path)
         self.refresh()
+
+    def _commit_path(self, version: int) -> str:
+        return f"{self.folder}/_delta_log/{version:020}.json"
+
+    def _log_passed(self) -> bool:
+        known = -1 if self.version is None else self.version
+        return any(version > known for version, name, _ in self._log_files() if name.endswith(".json"))
 
     def version_at(self, moment_ms: int) -> int | None:
         """The version that a reader saw at that moment, if the log goes back so far."""
@@ -115,35 +143,31 @@ class StatefulTable(Generic[State]):
 
     def _read_state(self, version: int) -> str:
         for number in range(version, -1, -1):  # past commits of other tools
-            commit = self.store.read(f"{self.folder}/_delta_log/{number:020}.json")
+            commit = self.store.read(self._commit_path(number))
             if commit is None:
                 break
-            for line in commit.splitlines():
-                if line.startswith(b'{"commitInfo"') and (state := json.loads(line)["commitInfo"].get(_STATE_KEY)):
-                    return str(state)
+            if state := _commit_info(commit).get(_STATE_KEY):
+                return str(state)
         raise LakefeedError(
             f"{self.store.url(self.folder)} is a Delta table that lakefeed did not write.",
             "Move it away, or give the table another name.",
         )
 
-    def _create(self, state: str, actions: list[AddAction], schema: pa.Schema, partition_by: list[str]) -> None:
+    def _create(
+        self, properties: CommitProperties, actions: list[AddAction], schema: pa.Schema, partition_by: list[str]
+    ) -> None:
         self.store.mark_format()
-        try:
-            create_table_with_add_actions(
-                self.store.url(self.folder),
-                Schema.from_arrow(schema),
-                actions,
-                "error",
-                partition_by,
-                configuration=_PROPERTIES,
-                storage_options=self.store.delta_options,
-                commit_properties=_properties(state),
-                post_commithook_properties=_HOOKS,
-            )
-        except DeltaError:
-            if self._open():
-                raise CommitFailedError from None
-            raise
+        create_table_with_add_actions(
+            self.store.url(self.folder),
+            Schema.from_arrow(schema),
+            actions,
+            "error",
+            partition_by,
+            configuration=_PROPERTIES,
+            storage_options=self.store.delta_options,
+            commit_properties=properties,
+            post_commithook_properties=_HOOKS,
+        )
 
     def _allow_naive_timestamps(self, delta: DeltaTable, schema: pa.Schema) -> None:
         needed = '"timestamp_ntz"' in Schema.from_arrow(schema).to_json()
@@ -151,11 +175,16 @@ class StatefulTable(Generic[State]):
             delta.alter.add_feature(
                 TableFeatures.TimestampWithoutTimezone,
                 allow_protocol_versions_increase=True,
-                commit_properties=_properties(self._encoded or ""),
+                commit_properties=_properties(self._encoded or "", uuid.uuid4().hex),
                 post_commithook_properties=_HOOKS,
             )
 
 
-def _properties(state: str) -> CommitProperties:
+def _commit_info(commit: bytes) -> dict[str, Any]:
+    lines = (line for line in commit.splitlines() if line.startswith(b'{"commitInfo"'))
+    return next((dict(json.loads(line)["commitInfo"]) for line in lines), {})
+
+
+def _properties(state: str, id: str) -> CommitProperties:
     # delta-rs would retry on top of the commit that won, without asking whether ours still holds.
-    return CommitProperties(custom_metadata={_STATE_KEY: state}, max_commit_retries=0)
+    return CommitProperties(custom_metadata={_STATE_KEY: state, _ID_KEY: id}, max_commit_retries=0)

@@ -6,20 +6,21 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import duckdb
 import msgspec
 import pyarrow as pa
 import pyarrow.fs
 
-from lakefeed.errors import LakefeedError, UsageError
+from lakefeed.errors import LakefeedError
 from lakefeed.sql import literal
+
+if TYPE_CHECKING:
+    from lakefeed.lake.s3 import Bucket
 
 FORMAT_VERSION = 1
 _FORMAT_FILE = "lakefeed.json"
-_ATTEMPTS = 3  # longer outages are retried a level up, where they hold up no other table
 
 T = TypeVar("T")
 
@@ -39,8 +40,12 @@ class Store:
         self.root = root
         self.is_local = not root.startswith("s3://")
         self._base = root.removeprefix("s3://")
-        self.delta_options: dict[str, str] = {}
-        self.files: Any = pyarrow.fs.LocalFileSystem() if self.is_local else self._s3()
+        self._disk = pyarrow.fs.LocalFileSystem()
+        self._bucket: Bucket | None = None
+        if not self.is_local:
+            from lakefeed.lake import s3
+
+            self._bucket = s3.Bucket(self._base.partition("/")[0])
         found = self.read_document(_FORMAT_FILE, _Format)
         if found and found.format_version > FORMAT_VERSION:
             raise LakefeedError(
@@ -50,20 +55,13 @@ class Store:
             )
         self._marked = found is not None
 
-    def _s3(self) -> Any:
-        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        options: dict[str, Any] = {"retry_strategy": pyarrow.fs.AwsStandardS3RetryStrategy(_ATTEMPTS)}
-        self.delta_options = {"max_retries": str(_ATTEMPTS), "conditional_put": "etag"}
-        if endpoint:
-            address = urlsplit(endpoint)
-            if address.scheme not in ("http", "https"):
-                raise UsageError("AWS_ENDPOINT_URL does not start with http:// or https://.", "Add the scheme.")
-            options |= {"endpoint_override": address.netloc + address.path.rstrip("/"), "scheme": address.scheme}
-            self.delta_options |= {"endpoint_url": endpoint, "allow_http": str(address.scheme == "http").lower()}
-        region = region or ("us-east-1" if endpoint else pyarrow.fs.resolve_s3_region(self._base.partition("/")[0]))
-        self.delta_options["region"] = region
-        return pyarrow.fs.S3FileSystem(region=region, allow_delayed_open=True, **options)
+    @property
+    def files(self) -> Any:
+        return self._bucket.files if self._bucket else self._disk
+
+    @property
+    def delta_options(self) -> dict[str, str]:
+        return self._bucket.delta_options if self._bucket else {}
 
     def mark_format(self) -> None:
         if not self._marked:
@@ -81,6 +79,8 @@ class Store:
         return self.files.open_input_file(self.native(path))
 
     def read(self, path: str) -> bytes | None:
+        if self._bucket:
+            return self._bucket.read(self.native(path))
         try:
             with self.open(path) as file:
                 return bytes(file.read())
@@ -119,6 +119,15 @@ class Store:
                 self.delete([path])
             raise
 
+    def sync(self, path: str) -> None:
+        """Makes a file that another library wrote outlast a power cut."""
+        for written in (path, path.rpartition("/")[0]) if self.is_local else ():
+            descriptor = os.open(self.native(written), os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
     def copy(self, source: str, target: str) -> None:
         if self.is_local:
             Path(self.native(target)).parent.mkdir(parents=True, exist_ok=True)
@@ -138,16 +147,17 @@ class Store:
         return int(self.files.get_file_info(self.native(path)).size)
 
     def delete(self, paths: Iterable[str]) -> None:
+        if self._bucket:
+            return self._bucket.delete(map(self.native, paths))
         for path in paths:
-            with suppress(FileNotFoundError):
-                self.files.delete_file(self.native(path))
+            Path(self.native(path)).unlink(missing_ok=True)
 
     def delete_folder(self, folder: str) -> None:
-        with suppress(FileNotFoundError):
-            if self.is_local:
+        if self._bucket:
+            return self.delete(entry.path for entry in self.list(folder))
+        while Path(self.native(folder)).exists():
+            with suppress(FileNotFoundError):  # another process deletes it too
                 shutil.rmtree(self.native(folder))
-            else:
-                self.files.delete_dir(self.native(folder))
 
     def delete_empty(self, folders: Iterable[str]) -> None:
         for folder in folders if self.is_local else ():
@@ -159,8 +169,12 @@ class Store:
         if not self.is_local and not connection.filesystem_is_registered("lake"):
             from fsspec.implementations.arrow import ArrowFSWrapper
 
+            store = self
+
             class LakeFiles(ArrowFSWrapper):  # type: ignore[misc]
                 protocol = "lake"
+                # A long merge outlasts a role's credentials.
+                fs = property(lambda _: store.files, lambda *_: None)
 
                 def modified(self, path: str) -> Any:
                     return self.info(path)["mtime"]

@@ -1,6 +1,7 @@
 """What the Kafka cluster holds: topics, partitions and their offsets."""
 
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import cached_property
@@ -16,7 +17,7 @@ from confluent_kafka import (
     TopicCollection,
     TopicPartition,
 )
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ClusterMetadata
 
 from lakefeed.config import Table
 from lakefeed.errors import Unavailable, UsageError
@@ -25,11 +26,15 @@ Partition = tuple[str, int]
 
 _log = logging.getLogger("lakefeed.kafka")
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
+_FIX = "Check that the broker runs, and the settings under `kafka`."
+_QUIET_SECONDS = 2  # after a timeout, in which questions fail at once: each table would wait for its own
+# What brokers answer while a partition gets its leader.
+_ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
 _DEFAULTS = {
     "group.id": "lakefeed",
     "client.id": "lakefeed",
     "queued.max.messages.kbytes": "32768",
-    "fetch.max.bytes": str(16 << 20),
+    "fetch.max.bytes": str(4 << 20),  # compressed, and envelopes with schemas shrink fifty times
     "fetch.queue.backoff.ms": "10",
     "fetch.wait.max.ms": "100",
     "topic.metadata.refresh.interval.ms": "15000",
@@ -52,10 +57,14 @@ class Cluster:
             raise UsageError("The config names no Kafka broker.", "Set `bootstrap.servers` under `kafka`.")
         self._properties, self._timeout = properties, timeout
         self._last_error = ""
+        self._outage: tuple[float, str] = (0, "")  # until when, and why
 
     def consumer(self, **overrides: Any) -> Consumer:
+        # The default, `range`, would give every topic's first partition to one replica.
+        classic = self._properties.get("group.protocol", "classic") == "classic"
+        defaults = _DEFAULTS | ({"partition.assignment.strategy": "roundrobin"} if classic else {})
         try:
-            return Consumer(_DEFAULTS | self._properties | _FIXED | self._callbacks() | overrides)
+            return Consumer(defaults | self._properties | _FIXED | self._callbacks() | overrides)
         except KafkaException as error:
             raise UsageError(f"kafka: {error.args[0].str()}.", "Use librdkafka's property names and values.") from None
 
@@ -75,16 +84,15 @@ class Cluster:
         return AdminClient({"enable.metrics.push": "false"} | self._properties | self._callbacks())
 
     def topics(self) -> dict[str, list[int]]:
-        try:
-            found = self._client.list_topics(timeout=self._timeout).topics
-        except KafkaException as error:
-            raise self._unavailable(error) from None
-        self._client.poll(0)
+        found = self._metadata().topics
         return {name: sorted(topic.partitions) for name, topic in found.items() if topic.partitions}
 
     def partitions(self, table: Table, topics: dict[str, list[int]] | None = None) -> list[Partition]:
         topics = self.topics() if topics is None else topics
         return [(topic, number) for topic, numbers in topics.items() if table.reads(topic) for number in numbers]
+
+    def partitions_of(self, topic: str) -> list[int]:
+        return sorted(self._metadata(topic).topics[topic].partitions)
 
     def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
         return self._offsets(partitions, OFFSET_BEGINNING)
@@ -95,10 +103,10 @@ class Cluster:
 
     def topic_id(self, topic: str) -> str | None:
         """Changes when a topic is deleted and made again. Brokers before 2.8 have none."""
+        cluster = self._metadata(topic)
+        if cluster.controller_id not in cluster.brokers:  # as in the embedded broker, which takes no admin calls
+            return None
         try:
-            cluster = self._client.list_topics(topic, timeout=self._timeout)
-            if cluster.controller_id not in cluster.brokers:  # as in the embedded broker, which takes no admin calls
-                return None
             answer = self._admin.describe_topics(TopicCollection([topic]), request_timeout=self._timeout)
             found = str(answer[topic].result().topic_id)
         except KafkaException as error:
@@ -126,21 +134,34 @@ class Cluster:
         if client := vars(self).pop("_client", None):
             client.close()
 
+    def _metadata(self, topic: str | None = None) -> ClusterMetadata:
+        if time.monotonic() < self._outage[0]:
+            raise Unavailable(self._outage[1], _FIX)
+        try:
+            found: ClusterMetadata = self._client.list_topics(topic, timeout=self._timeout)
+        except KafkaException as error:
+            failure = self._unavailable(error)
+            self._outage = (time.monotonic() + _QUIET_SECONDS, failure.cause)
+            raise failure from None
+        self._client.poll(0)
+        return found
+
     def _offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
         asked = [TopicPartition(topic, number, which) for topic, number in partitions]
-        try:
-            found = self._client.offsets_for_times(asked, timeout=self._timeout) if asked else []
-            for answer in found:
-                if answer.error or answer.offset < 0:
-                    raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-        except KafkaException as error:
-            raise self._unavailable(error) from None
-        return {(answer.topic, answer.partition): answer.offset for answer in found}
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                found = self._client.offsets_for_times(asked, timeout=self._timeout) if asked else []
+                for answer in found:
+                    if answer.error or answer.offset < 0:
+                        raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+                return {(answer.topic, answer.partition): answer.offset for answer in found}
+            except KafkaException as error:
+                if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
+                    raise self._unavailable(error) from None
+            time.sleep(0.2)
 
     def _unavailable(self, error: KafkaException) -> Unavailable:
         self._client.poll(0)
         reason, self._last_error = self._last_error or error.args[0].str(), ""
-        return Unavailable(
-            f"Kafka at {self._properties['bootstrap.servers']} did not answer: {reason}.",
-            "Check that the broker runs, and the settings under `kafka`.",
-        )
+        return Unavailable(f"Kafka at {self._properties['bootstrap.servers']} did not answer: {reason}.", _FIX)

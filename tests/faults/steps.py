@@ -1,0 +1,71 @@
+"""Watches lakefeed's durable steps from the outside, so that a test can make one fail."""
+
+import os
+import sys
+from contextlib import contextmanager
+
+from deltalake import DeltaTable
+from deltalake.table import TableAlterer
+
+from lakefeed.cli import main
+from lakefeed.lake import delta
+from lakefeed.lake.store import Store
+
+CRASHED = 86
+
+
+def watch(hook, patch=setattr):
+    """Calls `hook(step, moment)` "before" and "after" each step, and "during" the writing of a file."""
+
+    def around(owner, name, step):
+        original = getattr(owner, name)
+
+        def watched(*arguments, **options):
+            hook(step, "before")
+            result = original(*arguments, **options)
+            hook(step, "after")
+            return result
+
+        patch(owner, name, watched)
+
+    around(DeltaTable, "create_write_transaction", "commit")
+    around(delta, "create_table_with_add_actions", "commit")
+    around(TableAlterer, "add_feature", "commit")
+    around(Store, "write_document", "document")
+    around(Store, "copy", "copy")
+    create, delete, delete_folder = Store.create, Store.delete, Store.delete_folder
+
+    @contextmanager
+    def watched_create(store, path):
+        hook("file", "before")
+        with create(store, path) as file:
+            hook("file", "during")
+            yield file
+        hook("file", "after")
+
+    def watched_delete(store, paths):
+        for path in paths:
+            delete(store, [path])
+            hook("delete", "after")
+
+    def watched_delete_folder(store, folder):
+        store.delete(entry.path for entry in store.list(folder))
+        delete_folder(store, folder)
+
+    patch(Store, "create", watched_create)
+    patch(Store, "delete", watched_delete)
+    patch(Store, "delete_folder", watched_delete_folder)
+
+
+def crash_at(number, arguments):
+    """Runs a command, and ends the process with no cleanup once it has changed the lake `number` times."""
+    left = [number]
+
+    def count(_, moment):
+        left[0] -= moment != "before"
+        if not left[0]:
+            os._exit(CRASHED)
+
+    watch(count)
+    with open(os.devnull, "w") as sys.stdout:  # noqa: PTH123
+        main(arguments)
