@@ -132,7 +132,7 @@ class Replicator:
             self._count(written, deleted, progress.pending, progress.dead_letters)
 
         whole = signature != progress.signature or self._missed_changes(wanted, progress.stamp)
-        if whole or wanted.stamp > progress.stamp:
+        if whole or wanted.stamp > progress.stamp or wanted.live.cells:  # Cells expire with no commit.
             progress.signature, progress.error = "" if whole else signature, None
             with closing(Work(self.db, wanted, ledger, whole)) as work:
                 self.done, self.outcome.pending = 0, work.count

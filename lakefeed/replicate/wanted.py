@@ -32,11 +32,12 @@ class Wanted:
         if self.live.plan is None:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
         require_whole(table, self.live.raw.state)
-        self.plan, self._rows = self.live.plan, self.live.rows()
+        self.plan, self._cells = self.live.plan, self.live.cells
+        self._rows = self._cells.rows(times=True) if self._cells else self.live.rows()
         self.stamp, self.generation = self.live.raw.state.stamp, self.live.raw.state.generation
         self._types = self._schema_of(self._rows)
         transform = target.transform or Transform()
-        names = [item.name for item in self.plan.fields if item.name not in _CARRIED]
+        names = [item.name for item in self.plan.fields]
         self._primary = [self.plan.fields[at].name for at in self.plan.key]
         outputs = select.outputs(transform, names, [*self._primary, *self._chosen_keys()])
         self._outputs = {output.name: output for output in outputs}
@@ -46,7 +47,7 @@ class Wanted:
                 self._schema_of(self._select(f"({self._rows})", [self._condition]))
         self._key = self._keys()
         self._values = {output.name: select.value(output) for output in outputs}
-        self._values |= {name: name for name in _CARRIED if name in self._types.names}
+        self._values |= {name: name for name in _CARRIED if self._cells}
         if expiry := self._expiry():
             self._values[EXPIRES] = expiry
         self._schema = self._schema_of(self._select(f"({self._rows})", self._numbered()))
@@ -76,7 +77,9 @@ class Wanted:
         return self.rows_from(f"(SELECT *, false AS _deleted FROM ({self._rows}))")
 
     def changed_since(self, stamp: int, expired_after_ms: int) -> str:
-        return self.rows_from(f"({self.live.changed_since(stamp)})")
+        """The cells of a wide-column source also change by expiring."""
+        changes = self._cells.changed_since(stamp, True, expired_after_ms) if self._cells else None
+        return self.rows_from(f"({changes or self.live.changed_since(stamp)})")
 
     def rows_from(self, live: str) -> str:
         """Has the values as v0, v1, ..., and what the ledger and the options need to know of each row."""
@@ -133,7 +136,8 @@ class Wanted:
                     f"The transform leaves out the key column {name!r}.", "Keep it, or choose both keys of the target."
                 )
             primary.append(made[0])
-        partition = partition or [name for name in primary if name not in (sort or ())][:1]
+        width = len(self._cells.partition_key) if self._cells else 1
+        partition = partition or [name for name in primary if name not in (sort or ())][:width]
         if not partition:
             raise UsageError("No column is left for the target's partition key.", "Set `partition_key`.")
         return partition, [name for name in primary if name not in partition] if sort is None else sort
@@ -153,17 +157,13 @@ class Wanted:
         return f"CAST(ceil({start}) AS BIGINT) + {int(ttl.after.total_seconds())}"
 
     def _declared(self) -> dict[str, Column]:
-        declared = {}
-        for item in self.plan.fields:
-            forms = [
-                layout.columns[item.name]
-                for layout in sorted(self.plan.layouts, key=lambda layout: layout.last)
-                if item.name in layout.columns and not layout.key_only
-            ]
-            if forms and item.name in self._outputs and not self._outputs[item.name].hash:
+        declared = dict(self._cells.declared) if self._cells else {}
+        layouts = sorted((layout for layout in self.plan.layouts if not layout.key_only), key=lambda found: found.last)
+        for item in () if self._cells else self.plan.fields:
+            if forms := [layout.columns[item.name] for layout in layouts if item.name in layout.columns]:
                 digits = 3 if forms[-1].wire == "millis" and forms[-1].digits is None else forms[-1].digits
                 declared[item.name] = replace(forms[-1], type=item.type, digits=digits)
-        return declared
+        return {name: declared[name] for name, made in self._outputs.items() if name in declared and not made.hash}
 
     def _has_nulls(self, name: str) -> bool:
         column = sql.identifier(name)

@@ -164,3 +164,21 @@ def test_certificates_and_passwords_are_checked(target, cosmos):
             pass
     with opened(target("secured", **cosmos.settings, tls={"verify": False}), batch) as store:
         assert_scan_gives(store, write(store, batch))
+
+
+def test_a_late_cell_a_nulled_cell_and_a_list_under_carried_times(target, cql):
+    cql("CREATE TABLE made.late (id bigint PRIMARY KEY, a text, b text, items list<bigint>)")
+
+    def row(a, b, **times):
+        cells = {name: pa.array([value], pa.string()) for name, value in (("a", a), ("b", b))}
+        return pa.record_batch(
+            {"id": [1], **cells, "items": [[2, 1]], "_write_times": pa.array([{"items": 5, **times}], TIMES)}
+        )
+
+    with opened(target("late"), row("a", None)) as store:
+        memo = None
+        for batch in (row("a", None, a=50), row("a", None, a=50), row("a", "b", a=50, b=20), row(None, "b", b=20)):
+            [written] = write(store, batch, memo=memo)
+            assert_scan_gives(store, [written])
+            memo = written.memo
+    assert cql("SELECT a, b, writetime(b), items FROM made.late") == [(None, "b", 20, [2, 1])]
