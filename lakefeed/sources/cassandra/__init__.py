@@ -1,0 +1,1 @@
+"""Cassandra and ScyllaDB, read directly. Only `connection` and `session` import the driver."""
