@@ -41,25 +41,25 @@ def snapshot(
     config = read_config()
     if name is None and not (missing and path is None and shard is None):
         raise UsageError("Which table?", "Name it, or load all that have no history with --missing.")
+    options = ExportOptions(
+        delimiter=delimiter and export.unescaped(delimiter),
+        quotes=quotes,
+        escapes=escapes,
+        null=null,
+        encoding=encoding,
+        columns=tuple(columns.split(",")) if columns else (),
+        ignore_columns=tuple(ignore_column or ()),
+        skip_lines=skip_lines,
+        timezone=timezone,
+        date_order=date_order,
+        decimal_comma=decimal_comma,
+        binary=binary,
+    )
     if name is not None and path is not None:
         if missing:
             raise UsageError("--missing scans the source.", "Leave it or --from out.")
-        options = ExportOptions(
-            delimiter=delimiter and export.unescaped(delimiter),
-            quotes=quotes,
-            escapes=escapes,
-            null=null,
-            encoding=encoding,
-            columns=tuple(columns.split(",")) if columns else (),
-            ignore_columns=tuple(ignore_column or ()),
-            skip_lines=skip_lines,
-            timezone=timezone,
-            date_order=date_order,
-            decimal_comma=decimal_comma,
-            binary=binary,
-        )
         return export.snapshot_from(config, config.table(name), path, taken_at, shard, options)
-    if taken_at is not None:
-        raise UsageError("--taken-at belongs to an export.", "Name the export with --from.")
+    if taken_at is not None or options != ExportOptions():
+        raise UsageError("Some of these options are for reading an export.", "Name it with --from, or leave them out.")
     limits = ScanOptions(connections, rate, chunk_rows, scan.seconds("--wait", wait), restart)
     scan.snapshot_sources(config, name, shard, missing, limits)

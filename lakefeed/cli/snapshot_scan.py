@@ -11,7 +11,6 @@ from lakefeed.config.values import parse_duration
 from lakefeed.errors import UsageError
 from lakefeed.merge.shard_scan import ScanOptions
 from lakefeed.merge.snapshot_scan import TableScan, scan_tables
-from lakefeed.sources import is_relational
 
 DEFAULTS = ScanOptions()
 
@@ -40,9 +39,15 @@ def snapshot_sources(config: Config, name: str | None, shard: str | None, missin
         tables = [config.table(name)]
     else:
         wanting = [table for table in config.tables.values() if table.snapshot == "required"]
-        tables = [table for table in wanting if is_relational(table)]
-        if passed := [table.name for table in wanting if not is_relational(table)]:
-            note(f"Passed over, for lack of a MySQL or PostgreSQL `source`: {', '.join(passed)}")
+        tables = [table for table in wanting if table.source]
+        if passed := [table.name for table in wanting if not table.source]:
+            note(f"Passed over, for lack of a `source`: {', '.join(passed)}")
+    errors = []
+    if wide := [table for table in tables if table.is_wide_column]:
+        from lakefeed.cli.cells import snapshot_cells
+
+        errors = snapshot_cells(config, wide, shard, missing, options)
+        tables = [table for table in tables if not table.is_wide_column]
     with RowProgress() as bar:
 
         def progress(scans: list[TableScan]) -> None:
@@ -52,9 +57,9 @@ def snapshot_sources(config: Config, name: str | None, shard: str | None, missin
         scans = scan_tables(config, tables, options, shard, missing, progress)
     for scan in scans:
         _report(scan)
-    if not any(scan.shards or scan.error for scan in scans):
+    if not wide and not any(scan.shards or scan.error for scan in scans):
         print("No table with a `source` lacks its history.")
-    exit_for([error for scan in scans for error in scan.errors])
+    exit_for(errors + [error for scan in scans for error in scan.errors])
 
 
 def _report(scan: TableScan) -> None:

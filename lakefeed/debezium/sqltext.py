@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
 _ESCAPED = r"'(?:[^'\\]++|\\.|'')*+'"
 _SHARED = r"""|(?P<bits>[bBxX]'[0-9a-fA-F]*'|0x[0-9a-fA-F]+\b|0b[01]+\b)
-    |(?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?!\w))|(?P<word>[\w$]+)|(?P<open>['"`]|/\*)|(?P<sign>::|.)"""
+    |(?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?!\w))|(?P<word>(?:[\w$]|[^\s\0-\x7f])++)
+    |(?P<open>['"`]|/\*)|(?P<sign>::|.)"""
 _TOKENS = {
     "mysql": re.compile(
         rf"""(?P<skip>\s+|(?:--|\#)[^\n]*|/\*.*?\*/)|(?P<name>`(?:[^`]++|``)*+`)

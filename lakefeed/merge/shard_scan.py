@@ -3,10 +3,9 @@
 import hashlib
 import logging
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from typing import TypeVar
 
 import pyarrow as pa
 from msgspec import Struct
@@ -14,21 +13,19 @@ from msgspec import Struct
 from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.debezium.types import Definition
-from lakefeed.errors import LakefeedError, Unavailable, explained
+from lakefeed.errors import LakefeedError, explained
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.lake.store import Store
 from lakefeed.merge.load import Load, Place
 from lakefeed.merge.source_shards import place_at
 from lakefeed.sources import Key, KeyRange, Position, Source
+from lakefeed.sources.retry import retried
 from lakefeed.sources.throttle import Throttle
 
 _log = logging.getLogger(__name__)
 _CHUNK_BYTES, _FILE_BYTES = 256 << 20, 32 << 20
-_RETRY_PAUSES = (0.2, 1, 3)
 _DAY_MS = 86_400_000
-
-T = TypeVar("T")
 
 
 class ScanOptions(Struct, frozen=True):
@@ -145,7 +142,7 @@ class ShardScan:
         # A chunk with an end is full, and is paid for first so that readers do not start in a burst.
         prepaid = rows if chunk.upto else 0
         throttle.pay(prepaid, stop)
-        chunk.files = _retried(lambda: self._stage(reader, chunk, prepaid, throttle, stop), stop)
+        chunk.files = retried(lambda: self._stage(reader, chunk, prepaid, throttle, stop), stop)
         if not stop.is_set():
             self._store.write_document(f"{self._load.folder}/chunks/{chunk.number:09}.json", chunk)
             with self._lock:
@@ -164,7 +161,7 @@ class ShardScan:
                 upto = self._ahead[-1].after
             else:
                 span = KeyRange(reader.seek_key(), after)
-                upto = _retried(partial(reader.boundary, span, rows), stop)
+                upto = retried(partial(reader.boundary, span, rows), stop)
             self._last = _Chunk(number, after, upto)
             return self._last
         return None
@@ -214,15 +211,3 @@ def _gathered(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.Table]:
             held = []
     if held:
         yield pa.Table.from_batches(held)
-
-
-def _retried(read: Callable[[], T], stop: threading.Event) -> T:
-    """Outlasts a dropped connection, or a standby that cancels a query."""
-    for pause in _RETRY_PAUSES:
-        try:
-            return read()
-        except Unavailable as error:
-            _log.warning("trying again: %s", error.cause)
-            if stop.wait(pause):
-                raise
-    return read()

@@ -19,6 +19,8 @@ from lakefeed.merge.declarations import Declarations
 from lakefeed.merge.evolution import chosen_type
 from lakefeed.merge.layouts import Namer, layouts_of
 from lakefeed.merge.load import Load, place_export
+from lakefeed.merge.readiness import history_since
+from lakefeed.merge.source_shards import masked_columns
 from lakefeed.sources.base import is_sent
 from lakefeed.sources.exports import ExportOptions, read_export
 
@@ -36,15 +38,22 @@ def load_export(
     progress: Callable[[int], None] = lambda _: None,
 ) -> int:
     """Replaces the history of the table, or of one shard, and returns the number of rows. A failure changes nothing."""
+    if table.is_wide_column:
+        from lakefeed.merge.cells.export import load_copy
+
+        return load_copy(config, table, path, taken_ms, shard, options or ExportOptions(), note, progress)
     raw = RawTable(Store(config.lake), table.name)
     place = place_export(config, raw, table, shard, taken_ms)
+    if shard is not None and place.shard not in (*raw.state.shards, *table.topics):
+        _check_new_shard(table, raw, shard, note)
     declarations = Declarations(table, raw)
     definition, dialect = _definition(table, raw, declarations, place.shard)
     # What the connector keeps out of Kafka must not enter the lake by this door.
     captured = ".".join(place.shard.split(".")[-2:])
-    withheld = [
-        c.name for c in definition.columns if c.name not in definition.key and not is_sent(table, captured, c.name)
-    ]
+    masked, others = masked_columns(table, raw), (c.name for c in definition.columns if c.name not in definition.key)
+    withheld = [name for name in others if name in masked or not is_sent(table, captured, name)]
+    if withheld:
+        note(f"Left out, as the connector withholds or masks them: {', '.join(withheld)}.")
     options = options or ExportOptions()
     options = dataclasses.replace(
         options,
@@ -76,7 +85,31 @@ def load_export(
         load.commit(files)
     finally:  # the files stay, since a commit that seems to fail may have landed
         load.abandon()
+    if waiting := _without_history(table, raw):
+        note(f"These shards have no history yet: {', '.join(waiting)}.")
     return sum(file.rows for file in files)
+
+
+def _check_new_shard(table: Table, raw: RawTable, name: str, note: Callable[[str], None]) -> None:
+    """Rows under a mistyped name would never meet their changes."""
+    shards, topics = raw.state.shards.values(), [topic for topic in table.topics if not topic.startswith("^")]
+    streamed = [shard for shard in shards if shard.source]
+    is_routed = not streamed or any(shard.source != shard.topic for shard in streamed)
+    if "." not in name or (topics == table.topics and not is_routed):
+        known = ", ".join(list(dict.fromkeys([*raw.state.shards, *topics]))[:20])
+        raise UsageError(
+            f"{table.name} has no shard {name}.",
+            "Write it as database.table, and check the table's `topics`." + f" Known: {known}." * bool(known),
+        )
+    note(f"No event has come from {name} yet. If the name is wrong, load an empty export under it to remove its rows.")
+
+
+def _without_history(table: Table, raw: RawTable) -> list[str]:
+    shards = raw.state.shards
+    seen = {*shards, *(shard.topic for shard in shards.values())}
+    silent = [topic for topic in table.topics if not topic.startswith("^") and topic not in seen]
+    lacking = [name for name, shard in shards.items() if history_since(raw.state, shard) is None]
+    return lacking + (silent if len(table.topics) > 1 else []) if table.snapshot == "required" else []
 
 
 def _definition(table: Table, raw: RawTable, declarations: Declarations, shard: str) -> tuple[Definition, str | None]:

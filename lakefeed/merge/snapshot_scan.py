@@ -1,6 +1,7 @@
 """Loads tables' history by scanning their sources, within a limit of connections and rows for each server."""
 
 import logging
+import re
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -8,13 +9,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from lakefeed.config import Config, Table
+from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, UsageError, explained
 from lakefeed.lake.raw import Change, RawTable
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.lake.store import Store
 from lakefeed.merge.readiness import history_since
 from lakefeed.merge.shard_scan import ScanOptions, ShardScan
-from lakefeed.merge.source_shards import sources_by_shard, streamed_schemas
+from lakefeed.merge.source_shards import masked_columns, sources_by_shard, streamed_schemas
 from lakefeed.sources import Source
 from lakefeed.sources.throttle import Throttle
 
@@ -85,18 +87,14 @@ def _prepare(
 ) -> TableScan:
     try:
         raw = RawTable(store, table.name)
-        if (
-            missing
-            and raw.state.shards
-            and all(_has_history(raw.state, name) for name in raw.state.shards)
-            and not _sharded(table)
-        ):
+        whole = bool(raw.state.shards) and all(_has_history(raw.state, name) for name in raw.state.shards)
+        if missing and whole and not _sharded(table):  # else only the server knows whether there are more shards
             return TableScan(table)
         sources = sources_by_shard(table, raw, only)
         sources = {name: source for name, source in sources.items() if not (missing and _has_history(raw.state, name))}
         for source in sources.values():
             _check(table, source)
-        _warn_of_unsent_columns(raw, sources)
+        _require_sent(table, raw, sources)
         shards = [ShardScan(config, store, table, name, source, options) for name, source in sources.items()]
 
         def announce(state: RawState) -> Change | None:
@@ -130,13 +128,26 @@ def _check(table: Table, source: Source) -> None:
         raise UsageError(f"{source.name} has no primary key.", f"Name unique columns in `primary_key` of {table.name}.")
 
 
-def _warn_of_unsent_columns(raw: RawTable, sources: dict[str, Source]) -> None:
-    sent = {name for schema in streamed_schemas(raw) for name in schema.names}
-    unsent = {column.name for source in sources.values() for column in source.definition().columns} - sent
-    if sent and unsent and "field.name.adjustment.mode" not in next(iter(sources.values())).table.debezium:
-        _log.warning(
-            "no event has carried %s. If the connector leaves that out on purpose, stop this scan and copy its "
-            "column.exclude.list to the table's `debezium` settings.",
-            ", ".join(sorted(unsent)),
-            extra={"table": raw.name},
+def _require_sent(table: Table, raw: RawTable, sources: dict[str, Source]) -> None:
+    """What the connector keeps out of Kafka must not enter the lake by a scan."""
+    schemas = streamed_schemas(raw)
+    read = {column.name for source in sources.values() for column in source.definition().columns}
+    if masked := read & masked_columns(table, raw):
+        raise UsageError(
+            f"The connector masks or truncates {', '.join(sorted(masked))}, and a scan would load the true values.",
+            f"Copy its column.mask and column.truncate settings to the `debezium` settings of {table.name}.",
         )
+    # Avro's names have _ for every other character.
+    sent = {_letters(unescape(name, table.debezium)) for schema in schemas for name in schema.names}
+    sent |= {_letters(unescape(name, table.debezium)) for schema in schemas for name, _ in schema.hidden}
+    unsent = sorted(name for name in read if _letters(name) not in sent)
+    if sent and unsent and not table.debezium.keys() & {"column.exclude.list", "column.include.list"}:
+        raise UsageError(
+            f"No event has carried {', '.join(unsent)}, which the connector may leave out on purpose.",
+            f"Copy its column.exclude.list or column.include.list to the `debezium` settings of {table.name}; "
+            "if it has neither, write `column.exclude.list: ''`.",
+        )
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "_", name).lstrip("_")

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lakefeed.config import Table
 from lakefeed.debezium.order import Log
-from lakefeed.debezium.schemas import MICROSECONDS, Schema
+from lakefeed.debezium.schemas import MICROSECONDS, Schema, unescape
 from lakefeed.errors import NotReady, UsageError
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
@@ -24,7 +24,7 @@ def sources_by_shard(table: Table, raw: RawTable, only: str | None = None) -> di
         shard = shard_named(raw, table, source.name, source.index)
         if other := found.get(shard):
             raise UsageError(
-                f"{source.name} is both in {_where(other)} and in {_where(source)}, and nothing tells which shard each is.",
+                f"{source.name} is in {_where(other)} and in {_where(source)}, and nothing tells which shard each is.",
                 "List each one's URL in `source` and its topic in `topics`, in the same order.",
             )
         found[shard] = source
@@ -61,6 +61,15 @@ def place_at(raw: RawTable, shard: str, kind: Literal["scan", "repair"], positio
 def streamed_schemas(raw: RawTable) -> list[Schema]:
     schemas = (raw.schema(id) for id in {id for shard in raw.state.shards.values() for id in shard.schemas})
     return [schema for schema in schemas if not schema.loaded and not schema.key_only]
+
+
+def masked_columns(table: Table, raw: RawTable) -> set[str]:
+    """Those whose true values the connector keeps out of its latest messages."""
+    masked: set[str] = set()
+    for shard in raw.state.shards.values():
+        latest_first = (raw.schema(id) for id in sorted(shard.schemas, key=lambda id: shard.schemas[id].last)[::-1])
+        masked.update(next((schema.masked for schema in latest_first if not schema.loaded and not schema.key_only), ()))
+    return {unescape(name, table.debezium) for name in masked}
 
 
 def _captured(table: Table, raw: RawTable) -> Iterator[Source]:

@@ -41,7 +41,8 @@ def check(config: Config, tables: list[Table], records: int) -> list[Finding]:
             return Sampler(config, stack.enter_context(closing(Cluster(config.kafka))))
 
         attempt("lake", partial(_try_lake, config), f"{config.lake} can be written and read.")
-        sampler = attempt("kafka", connect_kafka, "The broker answers.")
+        streamed = any(table.topics for table in tables)
+        sampler = attempt("kafka", connect_kafka, "The broker answers.") if streamed or config.kafka else None
         if config.schema_registry:
             attempt("schema_registry", partial(SchemaRegistry(config.schema_registry).schema, 1), "It answers.")
         if config.metastore:
@@ -49,8 +50,14 @@ def check(config: Config, tables: list[Table], records: int) -> list[Finding]:
         connectors = None
         if config.connect:
             connectors = attempt("connect", partial(list_connectors, config.connect.url), "It answers.")
-        findings += _check_tables(tables, sampler, connectors, records)
-    if not config.connect:
+        relational = [table for table in tables if not table.is_wide_column]
+        findings += _check_tables(relational, sampler, connectors, records)
+        for table in tables:
+            if table.is_wide_column:
+                from lakefeed.setup.cells import check_cells
+
+                findings += check_cells(table, sampler, connectors, records)
+    if relational and not config.connect:
         cause = "The connectors' settings were not seen, and skipped truncates and deletes show nowhere else."
         findings.append(Finding("warning", "no-connect", "connect", cause, "Set `connect.url` to Kafka Connect's."))
     return list(dict.fromkeys(findings))
@@ -68,7 +75,9 @@ def _try_lake(config: Config) -> None:
 
 
 def _try_metastore(url: str) -> None:
-    raise NotImplementedError
+    from lakefeed.merge.catalog.metastore import try_metastore  # its driver is optional
+
+    try_metastore(url)
 
 
 def _check_tables(
@@ -91,10 +100,11 @@ def _check_tables(
         if all(finding.level == "ok" for finding in own):
             own.append(facts.found("ok", "table", "Nothing found.", ""))
         findings += [(names, finding) for finding in own]
+    tested = {table.name for table in tables}
     return [
         finding
         for names, finding in findings
-        if not (finding.code == "default-for-null" and finding.level == "loss" and any(map(keeps_nulls.get, names)))
+        if not (finding.code == "default-for-null" and finding.subject in tested and any(map(keeps_nulls.get, names)))
     ]
 
 
@@ -102,7 +112,7 @@ def _sampled(table: Table, sampler: Sampler | None, connectors: list[Connector],
     samples = []
     if sampler:
         topics = [topic for topic in sorted(sampler.topics) if table.reads(topic)]
-        samples = list(sampler.samples(dict.fromkeys(topics, table), records // max(len(topics), 1)))
+        samples = list(sampler.samples(topics, records // max(len(topics), 1), table))
     origins = [origin for sample in samples for origin in sample.origins]
     names = {origin.connector for origin in origins if origin.connector}
     owners = connectors_of(connectors, names, [*table.topics, *(sample.topic for sample in samples)])

@@ -16,7 +16,8 @@ UNREVEALED = {
 }
 # Without a schema in the messages, these do not show either.
 UNREVEALED_WITHOUT_SCHEMA = {"time.precision.mode": "adaptive", "bigint.unsigned.handling.mode": "long"}
-WITHHOLDING = re.compile(r"column\.((ex|in)clude\.list|mask\.with\..*|truncate\..*)")
+WITHHOLDING = re.compile(r"column\.((ex|in)clude\.list|blacklist|mask\..*|truncate\..*)")
+_HASHED = "column.mask.hash"
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,16 @@ class Connector:
         defaults = UNREVEALED | (UNREVEALED_WITHOUT_SCHEMA if schemaless else {})
         return {
             name: value
-            for name, value in sorted(self.settings.items())
+            for name, value in sorted(without_salts(self.settings).items())
             if WITHHOLDING.fullmatch(name) or (name in defaults and not is_default(name, value))
         }
+
+
+def without_salts(settings: dict[str, str]) -> dict[str, str]:
+    """The name of a setting that hashes columns holds the salt, which is a secret."""
+    hashed = sorted(value for name, value in settings.items() if name.startswith(_HASHED))
+    others = {name: value for name, value in settings.items() if not name.startswith(_HASHED)}
+    return others | ({_HASHED: ",".join(hashed)} if hashed else {})
 
 
 def is_default(name: str, value: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from lakefeed.debezium.envelopes import NO_KEY
 from lakefeed.setup.connectors import Connector, connectors_of
@@ -24,6 +25,7 @@ class Found:
     schemaless: bool = False
     dialect: str | None = None
     debezium: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] | None = None  # all of them, for a table that was found in its source
 
 
 @dataclass
@@ -37,7 +39,7 @@ def discover(
 ) -> Discovery:
     """With `asked_for` the user has named the topics, so even one that shows no sign of Debezium is taken."""
     samples = []
-    for sample in sampler.samples(dict.fromkeys(topics), _RECORDS):
+    for sample in sampler.samples(topics, _RECORDS):
         sample.rows.clear()
         samples.append(sample)
     prefixes = {origin.connector for sample in samples for origin in sample.origins if origin.connector}

@@ -44,13 +44,17 @@ class InitResult:
 
 def init_config(path: Path, options: InitOptions) -> InitResult:
     result = InitResult(created=not path.exists())
-    if options.source and not (_SERVER_URL.fullmatch(options.source) or _DATABASE_URL.fullmatch(options.source)):
+    keyspace = options.source if options.source and options.source.startswith("cassandra://") else None
+    if options.source and not (
+        keyspace or _SERVER_URL.fullmatch(options.source) or _DATABASE_URL.fullmatch(options.source)
+    ):
         raise UsageError(
             "--source does not name a server.",
-            "Write mysql://user:password@host or postgresql://user:password@host/database.",
+            "Write mysql://user:password@host or postgresql://user:password@host/database, "
+            "or cassandra://user:password@host/keyspace.",
         )
     if result.created:
-        if "bootstrap.servers" not in options.sections.get("kafka", {}):
+        if not keyspace and "bootstrap.servers" not in options.sections.get("kafka", {}):
             raise UsageError(f"There is no {path} yet.", "Name the broker with --bootstrap-servers.")
         original, text = "", config_text.block({"lake": "./lake"} | options.sections) + "tables:\n"
     else:
@@ -59,18 +63,23 @@ def init_config(path: Path, options: InitOptions) -> InitResult:
         text = original.removeprefix("\ufeff").replace("\r\n", "\n")
         text = config_text.with_sections(text, _new_sections(path, document, options.sections))
     before = _parse(text, path)
-    tables = _new_tables(before, options, result)
+    if keyspace:
+        from lakefeed.setup.cells import tables_of_keyspace
+
+        tables = tables_of_keyspace(keyspace, parse_yaml(text.encode(), path), path, options.topics, options.exclude)
+    else:
+        tables = _new_tables(before, options, result)
     name_tables(tables, before.tables)
     declined = config_text.commented_out(text)
     tables = sorted((table for table in tables if table.name not in declined), key=lambda table: table.name)
-    if result.created:
+    if result.created and not keyspace:
         _require_tables(tables, result)
         text = config_text.with_sections(text, _defaults(tables, options))
 
     defaults = parse_yaml(text.encode(), path).get("defaults") or {}
     entries = []
     for table in tables:
-        own = _differences(_settings(table, options), defaults, table.name)
+        own = _differences(table.settings or _settings(table, options), defaults, table.name)
         if table.keyless:
             entries.append("# " + config_text.entry(table.name, own | {"primary_key": []}) + _KEYLESS)
             result.keyless.append(table.name)

@@ -1,5 +1,6 @@
 """The ways in which a table's data is lost or changed before it reaches Kafka."""
 
+import json
 from collections.abc import Iterator
 
 from lakefeed.debezium.types import Column
@@ -47,12 +48,24 @@ def _defaults_for_nulls(facts: Facts) -> Iterator[Finding]:
         return
     setting = "=".join(list(_NULL_KEEPERS.items())[any(sample.avro for sample in facts.samples)])
     yield facts.found(
-        "loss",
+        "loss" if facts.connectors or any(_default_was_sent(facts, name) for name in names) else "warning",
         "default-for-null",
         f"Unless told otherwise, the converter sends the DEFAULT in place of NULL in {listed(names)}, "
         "and no sampled message holds a null there.",
         f"Set {setting} on the connector. {_REPAIR} If it is set already, repeat it under `debezium`.",
     )
+
+
+def _default_was_sent(facts: Facts, name: str) -> bool:
+    column = facts.sent().get(name)
+    # Without a schema in the messages, the default's wire form is not known.
+    return column is None or any(
+        value == json.loads(column.default) if column.default else _is_epoch(value) for value in facts.values(name)
+    )
+
+
+def _is_epoch(value: object) -> bool:
+    return value == 0 or str(value).startswith(("1970-01-01T00:00:00Z", "1970-01-01Z"))
 
 
 def _dropped_microseconds(facts: Facts) -> Iterator[Finding]:
@@ -102,10 +115,7 @@ def _zero_dates(facts: Facts) -> Iterator[Finding]:
     at_epoch = [
         name
         for name, column in columns.items()
-        if column.type.kind in DATES and not column.nullable
-        if any(
-            value == 0 or str(value).startswith(("1970-01-01T00:00:00Z", "1970-01-01Z")) for value in facts.values(name)
-        )
+        if column.type.kind in DATES and not column.nullable and any(map(_is_epoch, facts.values(name)))
     ]
     if names := facts.held.get("zero-date", at_epoch):
         seen = "The source holds zero dates" if "zero-date" in facts.held else "Messages hold 1970-01-01"

@@ -1,17 +1,18 @@
 """The latest records of topics, decoded as ingest would decode them."""
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import duckdb
 from confluent_kafka import KafkaError, Message, TopicPartition
+from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.events import Decoder, Origin
+from lakefeed.debezium.events import Decoded, Decoder, Origin
 from lakefeed.debezium.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, Schema
 from lakefeed.errors import LakefeedError, Unavailable
@@ -46,23 +47,20 @@ class Sampler:
         self.topics = cluster.topics()
         self._max_size = config.ingest.max_record_size
 
-    def samples(self, tables: Mapping[str, Table | None], count: int) -> Iterator[Sample]:
-        """About `count` records of each topic, in the order given. A topic's table says how to decode it."""
-        topics = list(tables)
+    def samples(self, topics: Sequence[str], count: int, table: Table | None = None) -> Iterator[Sample]:
+        """About `count` records of each topic, in the order given. Their table says how to decode them."""
         with connect(256 << 20, threads=1) as connection:
             for start in range(0, len(topics), _TOPICS_AT_ONCE):
-                group = topics[start : start + _TOPICS_AT_ONCE]
-                tails = self._tails(group, count)
-                for topic in group:
-                    yield self._decode(connection, topic, tails[topic], tables[topic])
+                yield from self._decode(connection, self._tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
 
     def _tails(self, topics: Sequence[str], count: int) -> dict[str, list[Message]]:
+        """Without tombstones, which show nothing, and whose meaning depends on the records around them."""
         partitions = [(topic, number) for topic in topics for number in self.topics[topic]]
         starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
         # A few at least, as a tombstone or a transaction's marker may come last.
         firsts = {p: max(starts[p], ends[p] - max(count // len(self.topics[p[0]]), 8)) for p in partitions}
         unread = {partition for partition in partitions if firsts[partition] < ends[partition]}
-        tails: dict[str, list[Message]] = defaultdict(list)
+        tails: dict[str, list[Message]] = {topic: [] for topic in topics}
         sizes: Counter[str] = Counter()
         with closing(self.cluster.consumer(**{"auto.offset.reset": "earliest"})) as consumer:
             consumer.assign([TopicPartition(*partition, firsts[partition]) for partition in unread])
@@ -75,44 +73,54 @@ class Sampler:
                 place: Partition = (message.topic() or "", message.partition() or 0)
                 if error or (message.offset() or 0) >= ends[place] or sizes[place[0]] > _BYTES_A_TOPIC:
                     unread.discard(place)
-                else:
+                elif message.value():
                     tails[place[0]].append(message)
                     sizes[place[0]] += len(message)
         return tails
 
     def _decode(
-        self, connection: duckdb.DuckDBPyConnection, topic: str, records: list[Message], table: Table | None
-    ) -> Sample:
-        values = [value for record in records if (value := record.value())]
-        sample = Sample(topic, len(records), avro=bool(values) and values[-1].startswith(b"\0"))
-        if not values:
-            return sample
+        self, connection: duckdb.DuckDBPyConnection, tails: dict[str, list[Message]], table: Table | None
+    ) -> list[Sample]:
+        """All topics in one batch, since each batch costs as much as thousands of records."""
+        samples = {topic: Sample(topic, len(tail)) for topic, tail in tails.items()}
+        records = [record for tail in tails.values() for record in tail]
         key, settings = (table.primary_key, table.debezium) if table else ([], {})
+        decoder = Decoder(key, settings, self.registry.schema, self._max_size)
         try:
-            decoded = Decoder(key, settings, self.registry.schema, self._max_size).decode(connection, records, set())
+            if records:
+                _distribute(decoder.decode(connection, records, set()), records, samples)
         except LakefeedError as error:
-            sample.error = error
-            return sample
-        self._describe(sample, max((record for record in records if record.value()), key=Message.timestamp))
-        sample.unusable.update(decoded.unusable.values())
-        events = decoded.events.sort_by("ts_ms").select(["op", "json_record", "shape", "position"]).to_pylist()
-        sample.has_positions = any(event["position"] is not None for event in events)
-        shapes = [decoded.shapes[event["shape"]] for event in events]
-        sample.origins = list(dict.fromkeys(shape.origin for shape in shapes))
-        whole = [
-            (shape.schema, event)
-            for shape, event in zip(shapes, events, strict=True)
-            if shape.schema and event["op"] != "d"
-        ]
-        sample.schemas = list(dict.fromkeys(schema for schema, _ in reversed(whole)))[::-1]
-        sample.rows = [json.loads(event["json_record"]) for schema, event in whole if schema == whole[-1][0]]
-        return sample
+            if len(tails) > 1:
+                return [self._decode(connection, {topic: tail}, table)[0] for topic, tail in tails.items()]
+            return [Sample(topic, len(records), error=error) for topic in tails]
+        for topic, tail in tails.items():
+            if tail:
+                self._describe(samples[topic], max(tail, key=Message.timestamp))
+        return list(samples.values())
 
     def _describe(self, sample: Sample, latest: Message) -> None:
         """What the decoder has no use for, and so does not keep."""
         unframer = Unframer(self.registry.schema)
+        sample.avro = (latest.value() or b"").startswith(b"\0")
         with suppress(Unusable):
             fields = unframer.fields[unframer.one(latest.value() or b"")[1]]
             sample.connect_times = any(field.get("items", field).get("name") in _CONNECT_TIMES for field in fields)
             key = members(unframer.one(latest.key() or b"")[0] or b"")
             sample.message_key = tuple(name for name in key if name != SHARD_FIELD)
+
+
+def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, Sample]) -> None:
+    owners = [samples[record.topic() or ""] for record in records]
+    for at, reason in decoded.unusable.items():
+        owners[at].unusable[reason] += 1
+    events = decoded.events.sort_by("ts_ms").select(["record", "op", "json_record", "shape", "position"])
+    for event in reversed(events.to_pylist()):
+        sample, shape = owners[event["record"]], decoded.shapes[event["shape"]]
+        sample.has_positions |= event["position"] is not None
+        if (origin := replace(shape.origin, topic=sample.topic)) not in sample.origins:
+            sample.origins.append(origin)
+        if shape.schema and event["op"] != "d":
+            if shape.schema not in sample.schemas:
+                sample.schemas.insert(0, shape.schema)
+            if shape.schema == sample.schemas[-1]:
+                sample.rows.append(json.loads(event["json_record"]))

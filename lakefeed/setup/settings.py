@@ -6,7 +6,14 @@ from collections.abc import Iterator
 
 from lakefeed.debezium.envelopes import NO_KEY
 from lakefeed.debezium.schemas import unescape
-from lakefeed.setup.connectors import UNREVEALED, UNREVEALED_WITHOUT_SCHEMA, Connector, is_default
+from lakefeed.setup.connectors import (
+    UNREVEALED,
+    UNREVEALED_WITHOUT_SCHEMA,
+    WITHHOLDING,
+    Connector,
+    is_default,
+    without_salts,
+)
 from lakefeed.setup.findings import Facts, Finding, listed
 
 # Each of these values lets the connector pass over a change.
@@ -114,20 +121,21 @@ def _key(facts: Facts) -> Iterator[Finding]:
 
 def _mirrored(facts: Facts, connector: Connector) -> Iterator[Finding]:
     schemaless = any(not sample.schemas[-1].columns for sample in facts.samples if sample.schemas)
-    actual = connector.for_config(schemaless)
+    actual, own = connector.for_config(schemaless), without_salts(facts.table.debezium)
     stated = {
         name: value
-        for name, value in facts.table.debezium.items()
+        for name, value in own.items()
         if name in UNREVEALED | (UNREVEALED_WITHOUT_SCHEMA if schemaless else {}) and not is_default(name, value)
     }
     for name in sorted(actual.keys() | stated.keys()):
-        if facts.table.debezium.get(name, "").lower() == actual.get(name, "").lower():
+        if own.get(name, "").lower() == actual.get(name, "").lower():
             continue
         if name == "decimal.handling.mode" and name not in stated and not schemaless:
             continue  # the schema and the declared type show it between them
         value = actual.get(name, "its default")
         cause = f"The connector's {name} is {value}, and the table's `debezium` does not say so."
-        yield facts.found("failed" if name in stated else "warning", "debezium", cause, "Make the two agree.")
+        leaks = bool(WITHHOLDING.fullmatch(name) and facts.table.source)  # a scan would read what Kafka never sees
+        yield facts.found("failed" if name in stated or leaks else "warning", "debezium", cause, "Make the two agree.")
 
 
 def _partial_snapshot(facts: Facts, connector: Connector) -> Iterator[Finding]:

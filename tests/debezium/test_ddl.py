@@ -210,3 +210,8 @@ def test_broken_sql_gives_no_traceback(tmp_path_factory, inside, after):
         assert read_ddl(path, ["t"])[0].columns
     except LakefeedError as error:
         assert str(path) in error.cause
+
+
+def test_a_bare_name_may_have_combining_marks(ddl):
+    definition, _ = read_ddl(ddl("CREATE TABLE t (id bigserial PRIMARY KEY, कीमत\u00a0int)"), ["t"])
+    assert [column.name for column in definition.columns] == ["id", "कीमत"]

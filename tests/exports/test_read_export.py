@@ -147,6 +147,7 @@ def test_a_bad_value_is_named_with_its_line(load, type, text, message):
         ("id, note, qty\n1, a, 1\n", "line 1: a space follows"),
         ("id,note,NOTE\n1,a,b\n", "twice"),
         ("Orders\nid,note,qty\n1,a,1\n", "line 1.*--skip-lines"),
+        ("Orders,,\n,,\nid,note,qty\n1,a,1\n", "line 3.*--skip-lines 2"),
         ("id,note,qty\n1,é,1\n".encode("cp1252"), "line 2.*--encoding"),
         (gzip.compress(CSV.encode())[:-9], "Cannot read"),
         ('{"id":1}\n{"id":2', "line 2"),
@@ -175,6 +176,19 @@ def test_what_can_be_read_in_two_ways_takes_an_option(load, content, option, rea
     with pytest.raises(ExportError, match=f"line [12], column 'note'.*--{option}"):
         load(content)
     assert {value: load(content, **{option: value})[0]["note"] for value in readings} == readings
+
+
+@pytest.mark.parametrize(
+    ("content", "notes"),
+    [
+        ("id\tnote\r\n1\ta\r\n2\tb\n", ["a", "b"]),
+        ("1\ta\r\n2\tb", ["a", "b"]),
+        ("id\tnote\n1\ta\r\n", ["a\r"]),
+        ("1\ta\r\n2\tb\n", ["a\r", "b"]),
+    ],
+)
+def test_a_cr_is_data_only_where_the_file_does_not_end_its_lines_with_one(load, content, notes):
+    assert [row["note"] for row in load(content, table(note="text"))] == notes
 
 
 def test_an_hour_that_comes_twice_is_refused(load):

@@ -35,6 +35,7 @@ ESCAPED_LETTERS = frozenset(b"bfnrtvZ")
 SEPARATOR_LINE = re.compile(rb'"?sep=(.)"?\r?\n')  # Excel's
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
+Flags = np.ndarray[Any, np.dtype[np.bool_]]
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Rows:
     firsts: Indexes  # each row's first cell
     widths: Indexes
     lines: Indexes
-    all_crlf: bool
+    has_cr: Flags  # before the LF that ends the row
 
     def column(self, index: int) -> pa.Array:
         return self.cells.take(self.firsts + index)
@@ -70,7 +71,7 @@ class Rows:
         return self.cells[self.firsts[0] : self.firsts[0] + self.widths[0]]
 
     def rest(self) -> "Rows":
-        return Rows(self.cells, self.firsts[1:], self.widths[1:], self.lines[1:], self.all_crlf)
+        return Rows(self.cells, self.firsts[1:], self.widths[1:], self.lines[1:], self.has_cr[1:])
 
 
 def escaped_positions(data: Bytes) -> Indexes:
@@ -88,7 +89,7 @@ def read_rows(file: File, style: Style, options: ExportOptions, keep_blank: bool
     newline = b"\r" if b"\r" in first and b"\n" not in first and style.crlf and not style.escapes else b"\n"
     skipped = options.skip_lines or int(bool(SEPARATOR_LINE.match(first)))
     first = b"".join(first.split(newline, skipped)[skipped:])
-    pending, line, tried = b"", 1 + skipped, 0
+    pending, line, tried, seen_cr = b"", 1 + skipped, 0, False
     for block in chain([first], blocks, [None]):
         if block is None and not pending:
             return
@@ -100,6 +101,8 @@ def read_rows(file: File, style: Style, options: ExportOptions, keep_blank: bool
         pending = pending[used:]
         tried = len(pending)
         if len(rows.firsts):
+            seen_cr = seen_cr or bool(rows.has_cr.any())
+            rows.has_cr[-1] |= block is None and seen_cr  # a last row without a line end counts as the others
             yield rows
         if len(pending) > MAX_ROW_BYTES:
             raise Misfit(file, line, "the row is longer than 64 MiB", "Look for a quote that is never closed.")
@@ -123,7 +126,7 @@ def _cut(block: bytes, style: Style, newline: int, line: int, keep_blank: bool) 
         ends = ends[~is_quote & ~np.logical_xor.accumulate(is_quote)]
     lasts = np.flatnonzero(is_newline[ends])
     if not len(lasts):
-        return Rows(pa.array([], pa.binary()), lasts, lasts, lasts, True), 0
+        return Rows(pa.array([], pa.binary()), lasts, lasts, lasts, np.zeros(0, bool)), 0
     ends = ends[: lasts[-1] + 1]
     used = int(ends[-1]) + 1
     starts = np.concatenate(([0], ends[:-1] + 1))
@@ -140,8 +143,8 @@ def _cut(block: bytes, style: Style, newline: int, line: int, keep_blank: bool) 
     cells = spans.take(np.arange(0, len(spans), 2))
     for row in np.flatnonzero((widths == 1) & filled & (not keep_blank))[:1000]:
         filled[row] = not block[starts[firsts[row]] : ends[lasts[row]]].isspace()
-    all_crlf = newline == _CR or bool(has_cr[:-1].all() and has_cr[0])
-    return Rows(cells, firsts[filled], widths[filled], lines[filled], all_crlf), used
+    has_cr |= newline == _CR
+    return Rows(cells, firsts[filled], widths[filled], lines[filled], has_cr[filled]), used
 
 
 def badly_quoted(cells: pa.Array, style: Style) -> pa.Array:

@@ -29,6 +29,8 @@ def read_delimited(
             f"{survey.maybe_nulls[marker]}: {marker or 'an empty value'} is read as NULL, here and below. "
             "This format writes NULL and that text alike."
         )
+    if survey.first_cr and text.keeps_cr(survey):
+        note(f"{survey.first_cr}: only some rows end in a CR, so it is kept as part of their last value.")
     for file, style, layout, rows in text.rows(survey.quotes, survey.escapes, crlf=not text.keeps_cr(survey)):
         batch = Batch(file, {}, rows.lines)
         for index, column in enumerate(layout.columns):

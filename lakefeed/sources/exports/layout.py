@@ -13,6 +13,7 @@ from lakefeed.sources.exports.header import Names
 from lakefeed.sources.exports.options import ExportOptions
 
 _DELIMITERS = b"\t,;|\x01"
+_TITLE_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Layout:
     columns: list[Column | None]
     has_header: bool
     unnamed: tuple[int, ...] = ()  # a spreadsheet leaves such columns, empty, at the edges
+    header_has_cr: bool = False
 
 
 def find_delimiter(file: File, names: Names, options: ExportOptions) -> int:
@@ -89,7 +91,8 @@ def _layout(
             )
         named = iter(names.columns([cell for cell in cells if cell.strip()], f"{file.path}, line {line}"))
         unnamed = tuple(index for index, cell in enumerate(cells) if not cell.strip())
-        return Layout([next(named) if cell.strip() else None for cell in cells], True, unnamed)
+        return Layout([next(named) if cell.strip() else None for cell in cells], True, unnamed, bool(rows.has_cr[0]))
+    _refuse_title(file, rows, style, names)
     if earlier:
         return replace(earlier, has_header=False)
     columns = names.definition.columns
@@ -101,3 +104,13 @@ def _layout(
             "Name the file's columns with --columns, pass over a title with --skip-lines, or give --delimiter.",
         )
     return Layout([None if column.name in options.ignore_columns else column for column in columns], False)
+
+
+def _refuse_title(file: File, rows: Rows, style: Style, names: Names) -> None:
+    """A spreadsheet pads a title to the table's width, and then it could pass for a row."""
+    for _ in range(min(_TITLE_ROWS, len(rows.lines) - 1)):
+        rows = rows.rest()
+        cells = _texts(rows, style)
+        if len(set(cells)) == len(cells) > 1 and all(map(names.knows, cells)):
+            line = rows.lines[0]
+            raise Misfit(file, line, "the header is not the first line", f"Add --skip-lines {line - 1}.")

@@ -30,7 +30,9 @@ class Survey:
     quotes: bool
     escapes: bool
     has_header: bool = False
+    header_has_cr: bool = False
     all_crlf: bool = True
+    first_cr: str = ""
     sure_nulls: dict[str, str] = field(default_factory=dict)  # markers in columns that cannot hold them as text
     maybe_nulls: dict[str, str] = field(default_factory=dict)
     quoted: str = ""
@@ -108,7 +110,8 @@ class TextFiles:
 
     def keeps_cr(self, survey: Survey) -> bool:
         """MySQL does not escape a CR, so one at the end of a row may be data."""
-        return not survey.all_crlf and not survey.quoted and (self._tabbed or survey.escapes)
+        is_line_end = survey.header_has_cr if survey.has_header else survey.all_crlf
+        return not is_line_end and not survey.quoted and (self._tabbed or survey.escapes)
 
     def _are_escapes(self, literal: Survey, escaped: set[int]) -> bool:
         """Both readings fit, so it depends on which program could have written the rest."""
@@ -162,7 +165,10 @@ class TextFiles:
         survey = Survey(quotes, escapes)
         for file, style, layout, rows in self.rows(quotes, escapes):
             survey.has_header |= layout.has_header
-            survey.all_crlf &= rows.all_crlf
+            survey.header_has_cr |= layout.header_has_cr
+            survey.all_crlf &= bool(rows.has_cr.all())
+            if not survey.first_cr and rows.has_cr.any():
+                survey.first_cr = f"{file.path}, line {rows.lines[rows.has_cr.argmax()]}"
             for index, column in enumerate(layout.columns):
                 cells = rows.column(index)
                 if quotes and (row := pc.index(badly_quoted(cells, style), True).as_py()) >= 0:

@@ -1,5 +1,6 @@
 """`snapshot` from the source, with and without Debezium's stream."""
 
+import json
 import threading
 from contextlib import closing
 
@@ -13,29 +14,58 @@ from tests.real.relational.shop import on
 
 def test_a_scan_under_writes_and_the_stream_equal_the_database(shop, pipeline):
     shop.orders(3000)
+    build = "JSON_OBJECT" if shop.mysql else "json_build_object"
+    shop.run("ALTER TABLE orders ADD doc JSON", f"UPDATE orders SET doc = {build}('id', id, 'note', note, 'no', NULL)")
     pipeline.add("orders")
     pipeline.capture()
-    with writing(shop, range(1, 3200), pause=0.001) as made:
-        pipeline.wait(lambda: len(made) > 50, "get writes")
+    with writing(shop, range(1, 3200), pause=0.001) as made, pipeline.running("ingest"):
+        pipeline.wait(lambda: pipeline.raw("orders").state.events, "get writes")
+        before = len(made)
         pipeline.run("snapshot", "orders", "--chunk-rows", 100, "--rate", 3000)
+        assert len(made) > before
     pipeline.drain()
-    pipeline.assert_equal("orders")
+
+    def parsed(rows):
+        return [(*row, json.loads(doc) if isinstance(doc, str) else doc) for *row, doc in rows]
+
+    expected = parsed(shop.run("SELECT * FROM orders ORDER BY id"))
+    assert parsed(row.values() for row in pipeline.rows("orders")) == expected
     pipeline.run("merge")
-    pipeline.assert_equal("orders")
+    assert parsed(row.values() for _, row in sorted(pipeline.merged("orders").items())) == expected
 
 
-def test_every_type_by_scan_equals_the_same_by_stream(shop, pipeline):
+def test_every_type_is_exact_by_the_connectors_snapshot_by_its_stream_and_by_a_scan(shop, pipeline):
     every_type.create(shop)
-    scanned = every_type.insert(shop)
-    pipeline.add("kinds")
-    pipeline.capture()
-    streamed = every_type.insert(shop, 100)
+    expected = every_type.insert(shop)
+    pipeline.add("kinds", source=None)
+    pipeline.capture(**{"snapshot.mode": "initial"})
+    expected += every_type.insert(shop, 100)
     pipeline.drain()
-    from_stream = pipeline.rows("kinds")
+    pipeline.run("merge")
+    published = [row for _, row in sorted(pipeline.merged("kinds").items())]
+    assert differences(published, expected) == []
+    pipeline.add("kinds")
     pipeline.run("snapshot", "kinds")
-    from_scan = pipeline.rows("kinds")
-    assert differences(from_scan, scanned + streamed) == []
-    assert differences(from_stream, streamed) == []
+    assert differences(pipeline.rows("kinds"), expected) == []
+
+
+@on("mariadb")
+def test_a_scan_does_not_load_what_the_connector_withholds(shop, pipeline):
+    shop.orders(2)
+    pipeline.add("orders")
+    hashed = {"column.mask.hash.SHA-256.with.salt.pepper": r".*\.orders\.status"}
+    excluded = {"column.exclude.list": r".*\.orders\.note"}
+    pipeline.capture(**hashed | excluded)
+    shop.run("UPDATE orders SET total = 0 WHERE id = 1")
+    pipeline.drain()
+    assert "masks or truncates status" in pipeline.run("snapshot", "orders", status=2).err
+    pipeline.add("orders", debezium=hashed)
+    assert "No event has carried note" in pipeline.run("snapshot", "orders", status=2).err
+    pipeline.add("orders", debezium=hashed | excluded)
+    pipeline.run("snapshot", "orders")
+    assert [row["id"] for row in pipeline.rows("orders")] == [1, 2]
+    stored = str(pipeline.delta("raw", "orders")["json_record"].to_pylist())
+    assert "Leave it" not in stored and '"new"' not in stored
 
 
 def differences(rows, expected):
@@ -145,7 +175,8 @@ def test_shards_are_loaded_and_replaced_one_by_one(shop, pipeline):
 @on("postgres")
 def test_partitions_are_shards_as_the_connector_names_them(shop, pipeline):
     shop.run(
-        "CREATE TABLE parts (id INT PRIMARY KEY, n INT, twice INT GENERATED ALWAYS AS (2 * n) STORED) PARTITION BY RANGE (id)"
+        "CREATE TABLE parts (id INT PRIMARY KEY, n INT, twice INT GENERATED ALWAYS AS (2 * n) STORED) "
+        "PARTITION BY RANGE (id)"
     )
     shop.run(*(f"CREATE TABLE parts_{n} PARTITION OF parts FOR VALUES FROM ({n}) TO ({n + 5})" for n in (0, 5)))
     shop.run("INSERT INTO parts SELECT n, n FROM generate_series(0, 9) n")
