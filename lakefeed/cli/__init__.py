@@ -23,6 +23,7 @@ _COMMANDS = {
     "check": "setup",
     "ingest": "ingest",
     "snapshot": "snapshot",
+    "poll": "cells",
     "compact": "ingest",
     "merge": "merge",
     "query": "query",

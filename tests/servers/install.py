@@ -12,6 +12,7 @@ INSTALLERS = {
     "postgres": "postgres:Postgres.install",
     "cassandra": "cassandra:Cassandra.install",
     "metastore": "metastore:Metastore.install",
+    "debezium-cassandra": "cassandra:CassandraConnector.install",
     "trino": "trino:Trino.install",
     "spark": "spark:delta_jars",
 }
