@@ -72,9 +72,11 @@ class Service:
         self._threads: list[threading.Thread] = []
         self.compaction = Chore("compact", tables, self._compact)
         self.merging = Chore("merge", tables, self._merge)
+        self.polling = Chore("poll", [table for table in tables if table.cassandra.poll], self._poll)
 
     def start(self, stop: threading.Event) -> None:
-        for name, work in (("compact", self.compaction.run), ("merge", self.merging.run), ("monitor", self._monitor)):
+        chores = {"compact": self.compaction.run, "merge": self.merging.run, "poll": self.polling.run}
+        for name, work in (chores | {"monitor": self._monitor}).items():
             self._threads.append(threading.Thread(target=work, args=[stop], name=f"lakefeed-{name}", daemon=True))
             self._threads[-1].start()
 
@@ -94,6 +96,11 @@ class Service:
             except Exception as error:
                 _log.warning("monitor failed: %s", explained(error))
             stop.wait(_MONITOR_PAUSE_SECONDS)
+
+    def _poll(self, table: Table) -> int:
+        from lakefeed.merge.cells.poll import poll_if_due
+
+        return poll_if_due(self._config, self._store, table, self._started_ms)
 
     def _compact(self, table: Table) -> int:
         interval_ms, now = clock.millis(self._config.compact.interval), clock.now_ms()

@@ -16,15 +16,18 @@ def run(table: Tables = None, listen: Listen = None) -> None:
     from lakefeed.service import Service
 
     tables = config.select(table)
-    consumer, service = Ingest(config, tables, stop), Service(config, tables)
+    consumer = Ingest(config, tables, stop) if any(item.topics for item in tables) else None  # polls need no Kafka
+    service = Service(config, tables)
     if listen:
         from lakefeed.monitor.server import serve
 
         serve(listen, config, tables, consumer)
     service.start(stop)
     try:
-        with keeping_views(config, tables, consumer.progress):
-            consumer.follow()
+        with keeping_views(config, tables, consumer.progress if consumer else dict):
+            if consumer:
+                consumer.follow()
+            stop.wait()
     finally:
         stop.set()
         finished = service.join(_GRACE_SECONDS)

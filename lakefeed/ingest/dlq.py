@@ -1,6 +1,7 @@
 """Listing, replaying and dismissing dead letters."""
 
 from collections.abc import Callable
+from contextlib import closing
 from itertools import groupby
 
 import numpy as np
@@ -15,6 +16,7 @@ from lakefeed.lake.dead_letters import DeadLetter, read_letters
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.store import Store
+from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.registry import SchemaRegistry
 
 _EXAMPLES = 3
@@ -62,6 +64,26 @@ def dismiss(config: Config, store: Store, table: Table, cause: str | None = None
     return _settle(config, store, table, lambda letter: cause in (None, letter.cause), use=False)
 
 
+def _has_bytes(letter: DeadLetter) -> bool:
+    return letter.key() is not None or letter.value() is not None
+
+
+def _with_bytes(config: Config, letters: list[DeadLetter]) -> list[DeadLetter]:
+    """A table with a `mask` keeps only a record's place, so the record is read again if Kafka still has it."""
+    if all(map(_has_bytes, letters)):
+        return letters
+    with closing(Cluster(config.kafka)) as cluster:
+
+        def read(letter: DeadLetter) -> DeadLetter:
+            partition, offset = (letter.topic(), letter.partition()), letter.offset()
+            kept = cluster.starts([partition])[partition] <= offset < cluster.ends([partition])[partition]
+            found = list(cluster.read(partition, offset, offset + 1)) if kept else []
+            same = found and found[0].timestamp()[1] == letter.timestamp()[1]  # The topic may have been made anew.
+            return DeadLetter.of(found[0], letter.cause) if same else letter
+
+        return [letter if _has_bytes(letter) else read(letter) for letter in letters]
+
+
 def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLetter], bool], use: bool) -> int:
     raw, settled = RawTable(store, table.name), 0
     decoder = new_decoder(config, table, raw.state, SchemaRegistry(config.schema_registry).schema)
@@ -72,7 +94,9 @@ def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLe
             taken = [letter for letter in letters if chosen(letter)]
             batch.dead = [letter for letter in letters if not chosen(letter) or (use and letter.cause == TOO_OLD)]
             replayed = sorted((letter for letter in taken if use and letter.cause != TOO_OLD), key=DeadLetter.topic)
-            for _, group in groupby(replayed, DeadLetter.topic):
+            replayed = _with_bytes(config, replayed)
+            batch.dead += [letter for letter in replayed if not _has_bytes(letter)]
+            for _, group in groupby(filter(_has_bytes, replayed), DeadLetter.topic):
                 own = list(group)
                 positions = np.array([(letter.partition(), letter.offset()) for letter in own])
                 batch.add(connection, own, positions[:, 0], positions[:, 1], set())

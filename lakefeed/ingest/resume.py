@@ -78,6 +78,7 @@ def _gap(cluster: Cluster, partition: Partition, cause: str, start: int, end: in
 
 
 def _step_over(state: RawState, starts: dict[Partition, int]) -> None:
+    state.blind = state.blind_spans()
     for gap in state.gaps:
         offsets = state.offsets.setdefault(gap.topic, {})
         if gap.topic_id and state.topic_ids.get(gap.topic, gap.topic_id) != gap.topic_id:

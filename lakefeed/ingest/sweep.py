@@ -93,6 +93,6 @@ def sweep_merged(
         held = pinned()
         doomed = {folder for folder in doomed if merged.store.url(merged.path(folder)) not in held}
     for folder in doomed:
-        merged.store.delete_folder(merged.path(folder))
+        merged.delete(folder)
     merged.delta.trim_log(now - retain_ms)
     return old[-1].cursor if old else None, sum(folders[folder] for folder in doomed)

@@ -16,14 +16,15 @@ from lakefeed.lake.store import Store
 
 _STATE_KEY = "lakefeed"
 _ID_KEY = "lakefeedCommit"
-_CHECKPOINT_COMMITS = 25
+_CHECKPOINT_COMMITS = 10
 _PROPERTIES = {
     "delta.checkpointInterval": str(_CHECKPOINT_COMMITS),
     "delta.deletedFileRetentionDuration": "interval 1 days",
 }
 _HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
-# A writer that stalls between its last look and its commit must still find its version taken.
-_KEPT_COMMITS = 100
+# A writer that stalls between its last look and its commit must still find its version taken. It is the age of the
+# commits that sees to that; this is for when the config makes the age short.
+_KEPT_COMMITS = 20
 
 
 class Generational(Protocol):

@@ -10,11 +10,13 @@ from tests.support.events import ms
 from tests.support.rig import eventually
 
 HOUR, DAY = 3_600_000, 86_400_000
+GO_ON = threading.Event()  # a stop that never comes
 
 
 class Clock:
     def __init__(self):
         self.ms = ms("2026-03-01T13:00Z")
+        self._given = set()
 
     def __call__(self):
         self.ms += 1
@@ -22,9 +24,11 @@ class Clock:
 
     def advance(self, span_ms, rig):
         """Files that were written since the last call get the time that is left, as a file system would give them."""
+        left_ns = self.ms * 1_000_000
+        self._given.add(left_ns)
         for path in (rig.folder / "lake").rglob("*"):
-            if path.stat().st_mtime_ns > (self.ms + 1) * 1_000_000:
-                os.utime(path, ns=(self.ms * 1_000_000,) * 2)
+            if path.stat().st_mtime_ns not in self._given:
+                os.utime(path, ns=(left_ns, left_ns))
         self.ms += span_ms
 
 

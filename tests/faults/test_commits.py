@@ -32,7 +32,7 @@ def test_a_writer_that_slept_through_a_trim_of_the_log_fails_and_catches_up(rig,
     busy = rig.raw("items")
     commit(busy, 0)
     writer, reader = rig.raw("items"), rig.raw("items")
-    for number in range(130):
+    for number in range(40):
         commit(busy, number)
     busy.delta.trim_log(2**62)
     assert f"raw/items/_delta_log/{1:020}.json" not in lake_files(rig)
@@ -40,7 +40,7 @@ def test_a_writer_that_slept_through_a_trim_of_the_log_fails_and_catches_up(rig,
     with pytest.raises(Conflict):
         commit(writer, -1)
     reader.refresh()
-    assert reader.state.events == rig.raw("items").state.events == 129
+    assert reader.state.events == rig.raw("items").state.events == 39
     assert reader.update(lambda _: Change())
 
 

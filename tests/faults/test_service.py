@@ -1,17 +1,14 @@
 """`run` and its schedules."""
 
-import threading
 from datetime import date
 
 from lakefeed import clock
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.notes import Notes
 from lakefeed.service import Service
-from tests.faults.support import DAY, HOUR, lake_files, names
+from tests.faults.support import DAY, GO_ON, HOUR, lake_files, names
 from tests.support.events import ms
 from tests.support.rig import eventually
-
-GO_ON = threading.Event()
 
 
 def service(rig):

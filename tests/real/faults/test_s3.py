@@ -1,0 +1,114 @@
+"""A lake on S3, with Moto in its place."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+import pytest
+
+from lakefeed import clock
+from lakefeed.lake.raw import Change
+from tests.faults.support import DAY, await_events, following, names, offsets
+from tests.servers.s3 import Moto
+from tests.support.rig import Record
+
+
+@pytest.fixture(scope="module")
+def moto(tmp_path_factory):
+    with Moto(tmp_path_factory.mktemp("moto")) as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def bucket(rig, moto, monkeypatch):
+    name = uuid4().hex
+    moto.client("s3").create_bucket(Bucket=name)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", moto.url)
+    rig.configure(lake=f"s3://{name}/a/lake")
+    return name
+
+
+def test_every_command(rig, items, moto, bucket, monkeypatch):
+    rig.configure(compact={"keep_versions": "0s"}, merge={"file_rows": 2})
+    rig.send([items.insert(id=1, name="a"), Record(items.topic, b"{}", b"junk")])
+    rig.run("ingest", "--drain")
+    export = rig.folder / "items.csv"
+    export.write_text("id,name\n" + "".join(f"{id},a\n" for id in range(1, 9)))
+    rig.run("snapshot", "items", "--from", export, "--taken-at", "2026-03-01T12:00:01Z")
+    assert rig.run("dlq", "list", "--json").json[0]["count"] == 1
+    rig.run("dlq", "replay")
+    rig.run("dlq", "dismiss")
+    loaded = dict.fromkeys(range(1, 9), "a")
+
+    items.now += DAY
+    with following(rig):
+        events = rig.raw("items").state.events
+        rig.send([items.update(id=1, name="b")])
+        await_events(rig, events + 1)
+    rig.run("merge", "--date", "2026-03-01")
+    rig.run("merge")
+    assert names(rig.merged("items")) == names(rig.live("items")) == loaded | {1: "b"}
+    rig.run("rollback", "--to", "2026-03-01")
+    assert names(rig.merged("items")) == loaded
+    rig.run("merge")
+    assert "items" in rig.run("status", status=None).out
+
+    present = clock.now_ms
+    monkeypatch.setattr(clock, "now_ms", lambda: present() + 8 * DAY)
+    assert rig.run("compact", "--json").json[0]["deleted_files"] > 0
+    assert rig.store.list("raw/items/day=2026-03-01") == []
+    assert names(rig.live("items")) == loaded | {1: "b"}
+
+    rig.run("reset", "items", "--yes")
+    rig.sync()
+    assert names(rig.merged("items")) == {1: "b"}
+    rig.run("drop", "items", "--yes")
+    left = [item["Key"] for item in moto.client("s3").list_objects_v2(Bucket=bucket)["Contents"]]
+    assert left == ["a/lake/lakefeed.json", "a/lake/state/items/dropped.json"]
+
+
+def test_concurrent_writers_lose_no_commit(rig, items):
+    def count(state):
+        state.events += 1
+        return Change()
+
+    def write(raw):
+        for _ in range(9):
+            raw.update(count)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(write, [rig.raw("items") for _ in range(3)]))
+    assert rig.raw("items").state.events == 27
+
+
+def test_a_profile_gives_endpoint_and_credentials_that_are_renewed(rig, items, moto, monkeypatch):
+    soon = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()  # so near that each use renews them
+
+    def issue(key):
+        keys = {"Version": 1, "AccessKeyId": key, "SecretAccessKey": "s", "SessionToken": "t", "Expiration": soon}
+        (rig.folder / "keys.json").write_text(json.dumps(keys))
+
+    (rig.folder / "aws").write_text(
+        f"[profile lake]\nendpoint_url = {moto.url}\ncredential_process = cat {rig.folder / 'keys.json'}\n"
+    )
+    for name in ("AWS_ENDPOINT_URL", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(rig.folder / "aws"))
+    monkeypatch.setenv("AWS_PROFILE", "lake")
+    issue("first")
+    store = rig.store
+    files = store.files
+    issue("second")
+    assert (store.delta_options["aws_access_key_id"], store.delta_options["aws_endpoint_url"]) == ("second", moto.url)
+    assert store.files is not files
+
+    rig.send([items.insert(id=1, name="a")])
+    rig.sync()
+    assert offsets(rig) == [0]
+
+
+def test_a_missing_bucket_is_named(rig, items):
+    rig.configure(lake="s3://no-such-bucket/lake")
+    error = rig.run("merge", status=1).err
+    assert "s3://no-such-bucket" in error and "NoSuchBucket" in error
