@@ -69,7 +69,8 @@ def _print(report: Report, repair: bool) -> None:
     counts = {"missing": report.missing, "extra": report.extra, "changed": report.changed}
     counts |= {"repaired": report.repaired, "still to check": report.pending, "too busy to compare": report.busy}
     found = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
-    print(f"{report.table}: {report.state}. The lake had {report.rows:,} rows{resumed}{found and '; ' + found}.")
+    outcome = f" The lake had {report.rows:,} rows{resumed}{found and '; ' + found}."
+    print(f"{report.table}: {report.state}.{outcome if report.rows or not report.errors else ''}")
     if report.differences:
         sharded = any(item.shard for item in report.differences)
         print_table(

@@ -33,18 +33,18 @@ class Ingestion:
         self, config: Config, store: Store, table: Table, shard: str, cluster: Cluster, options: Options, since_ms: int
     ) -> None:
         self._config, self._store, self._table, self._cluster, self._options = config, store, table, cluster, options
-        self._since_ms, self._began = since_ms, time.monotonic()
+        self._since_ms = since_ms
         self._raw = RawTable(store, table.name)
         self._shard = self._raw.state.shards.get(shard, Shard())
         self._connector = self._shard.captured[0] if self._shard.topic else None
         self._witnesses = {table.name: self._raw}
         self._ends: dict[Partition, int] = {}
-        self._moved_at = self._began
+        self._moved_at = time.monotonic()
         retried(self._sample)
         self.proved = False  # by a later event, and not by silence
 
     def wait(self) -> None:
-        sent, told = False, False
+        began, sent, told = time.monotonic(), False, False
         while True:
             for raw in self._witnesses.values():
                 raw.refresh()
@@ -55,7 +55,7 @@ class Ingestion:
             behind = self._behind()
             if sent and not behind:
                 return
-            waited = time.monotonic() - self._began
+            waited = time.monotonic() - began
             # Silence needs its time, however short the patience.
             patience = self._options.wait + self._options.settle * (not sent and not behind)
             if waited >= patience or (behind and not told and self._is_abandoned(behind[0])):
@@ -118,8 +118,8 @@ class Ingestion:
     def _not_ready(self, behind: list[Partition]) -> NotReady:
         if not behind:
             return NotReady(
-                f"Rows of {self._table.name} differ, but the connector is still sending older changes.",
-                "Run the command again once it has caught up; it goes on from here.",
+                f"Rows of {self._table.name} differ, but no ingested event shows that the connector has come that far.",
+                "Check that `lakefeed ingest` runs and that the connector has caught up, then run the command again.",
             )
         stop = Notes(self._store, self._table.name).stop()
         return NotReady(

@@ -39,7 +39,8 @@ def _character_ranks(source: Source, column: Column, alphabet: Sequence[str]) ->
     # Letters that differ in case or accent only interleave, as in a0 A0 a9 A9, and so get one rank.
     probes = [character + digit for character in alphabet for digit in "09"]
     ranks: Ranks = {}
-    rank, begun = _FIRST_RANK, set()
+    rank = _FIRST_RANK
+    begun: set[int] = set()
     for index in source.sort(column, [*probes, "5"]):
         if index == len(probes):  # Only a character that the collation skips can put its probes around this one.
             ranks |= dict.fromkeys(begun)

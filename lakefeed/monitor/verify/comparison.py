@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import duckdb
 import pyarrow as pa
+from msgspec.structs import replace
 
 from lakefeed import sql
 from lakefeed.config import Table
-from lakefeed.config.targets import Masking, Transform
+from lakefeed.config.targets import Masking
 from lakefeed.debezium.types import Column, Definition, Type, arrow_schema
 from lakefeed.errors import TableStopped
 from lakefeed.merge.duckdb_dialect import DuckDB
@@ -21,7 +22,7 @@ from lakefeed.monitor.verify import values
 from lakefeed.monitor.verify.lake_rows import LakeRows
 from lakefeed.sources import Source
 from lakefeed.sources.base import DIGEST
-from lakefeed.transforms import select
+from lakefeed.transforms.select import hash_function
 
 _TEXT = Type("text")
 _WHOLE = ("boolean", "int8", "int16", "int32", "int64", "uint64", "time")
@@ -115,18 +116,24 @@ class Comparison:
     def correction(self) -> tuple[Definition, dict[str, str]]:
         """What a correction says of the table, and the SQL over `source_rows` of each column that it holds.
 
-        A column that only the lake has is declared too, or the correction would look like its removal.
+        It has the lake's columns and types, even where the source has not, or it would look like a schema change.
+        Only hashed columns are the source's, since a load masks them itself.
         """
-        pairs, fields = self._by_field, self._plan.fields
-        columns = [pairs[f.name].source if f.name in pairs else Column(f.source_name, f.type) for f in fields]
-        held = {pair.source.name: f"_s{self.sent.index(pair.source)}" for pair in self.pairs}
+        columns, held = [], {}
+        for field in self._plan.fields:
+            column = Column(field.source_name, field.type)
+            if pair := self._by_field.get(field.name):
+                column = pair.source
+                if not pair.hashed and column.type != field.type:
+                    column = replace(column, type=field.type, declared=pair.lake.declared, default=None)
+                held[column.name] = f"_s{self.sent.index(pair.source)}" if pair.hashed else pair.value
+            columns.append(column)
         return Definition(tuple(columns), tuple(columns[at].name for at in self._plan.key)), held
 
     def _pair(self, field: Field, column: Column, mask: Masking) -> Pair:
         value, type = f"_s{self.sent.index(column)}", field.type
         if rule := next((rule for rule in mask.hash if rule.column.lower() == column.name.lower()), None):
-            select.add_hashes(self._db, Transform(hash=[rule]))
-            return Pair(Column(field.name, _TEXT), column, select.value(select.Output("", value, rule)), False, True)
+            return Pair(Column(field.name, _TEXT), column, f"{hash_function(self._db, rule)}({value})", False, True)
         value = f"CAST({DuckDB().convert(value, column.type, type)} AS {values.sql_type(type)})"
         declared = column.declared if column.type.element.kind == type.element.kind else ""
         return Pair(Column(field.name, type, declared=declared), column, value, _written_alike(column.type, type))

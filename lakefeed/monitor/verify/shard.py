@@ -203,7 +203,8 @@ class ShardCheck:
         comparison = self._comparison
         self._db.execute(f"CREATE OR REPLACE TABLE theirs AS {comparison.source_rows(None)}")
         if comparison.can_look_up:
-            batches = (rows for keys in self._suspects.keys(wanted) for rows in retried(partial(self._look_up, keys)))
+            groups = self._suspects.keys(wanted, self._scan.rows)
+            batches = (rows for keys in groups for rows in retried(partial(self._look_up, keys)))
         else:
             batches = (rows for span in self._scan.spans(KeyRange(comparison.seek)) for rows in self._scan.read(span))
         for rows in batches:

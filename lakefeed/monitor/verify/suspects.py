@@ -70,11 +70,11 @@ class Suspects:
         self._db.execute(f"UPDATE {self.table} SET _source = ({seen}) WHERE NOT _confirmed")
         self._clear()
 
-    def keys(self, among: str) -> Iterator[list[Key]]:
+    def keys(self, among: str, most: int) -> Iterator[list[Key]]:
         with self._db.cursor() as cursor:
             texts = self._comparison.key_texts("wanted")
             cursor.execute(f"SELECT {texts} FROM {among} AS wanted ORDER BY {self._comparison.key_names}")
-            while keys := cursor.fetchmany(_KEYS_IN_A_QUERY):
+            while keys := cursor.fetchmany(min(most, _KEYS_IN_A_QUERY)):
                 yield keys
 
     def drop(self) -> None:

@@ -142,11 +142,12 @@ def test_a_killed_run_is_resumed_with_what_it_had_found(shop, lake, monkeypatch)
 def test_one_table_s_trouble_leaves_the_others_compared(shop, lake):
     shop.orders(5)
     shop.orders(5, "fresh")
+    shop.orders(0, "empty")
     lake.table("bare", topics=["bare"])
     assert "no `source`" in lake.run("verify", status=2).err
-    for table in ("gone", "fresh", "orders"):
+    for table in ("gone", "fresh", "orders", "empty"):
         lake.add(table)
     lake.run("snapshot", "orders")
     result = lake.run("verify", "--json", status=2)
-    assert [report["state"] for report in result.json] == ["failed", "waiting", "equal"]
+    assert [report["state"] for report in result.json] == ["failed", "waiting", "equal", "equal"]
     assert all(words in result.err for words in ("has no table", "lakefeed snapshot fresh", "Passed over"))

@@ -41,10 +41,10 @@ def seed_faults(pipeline, ids):
 
 @on("mariadb", "postgres")
 @pytest.mark.parametrize(
-    ("rows", "clean_runs"),
-    [(20_000, 1), pytest.param(1_000_000, 10, marks=[pytest.mark.long, pytest.mark.timeout(3600)])],
+    ("rows", "clean_runs", "pause"),
+    [(20_000, 1, 0.02), pytest.param(1_000_000, 10, 0.2, marks=[pytest.mark.long, pytest.mark.timeout(3600)])],
 )
-def test_faults_under_writes_are_found_exactly_and_mended(shop, pipeline, rows, clean_runs):
+def test_faults_under_writes_are_found_exactly_and_mended(shop, pipeline, rows, clean_runs, pause):
     chosen = random.Random(rows).sample(range(1, rows + 1), 10_100)
     faulty, written = chosen[:100], [*chosen[100:], *range(rows + 26, rows + 500)]
     shop.orders(rows + 25)
@@ -57,6 +57,7 @@ def test_faults_under_writes_are_found_exactly_and_mended(shop, pipeline, rows, 
         "ALTER TABLE orders ADD FOREIGN KEY (customer) REFERENCES customers (id) ON DELETE CASCADE",
     )
     pipeline.add("orders")
+    pipeline.configure(ingest={"interval": f"{max(1, round(25 * pause))}s"})
     pipeline.capture()
     with metered(pipeline, "orders") as whole:
         pipeline.run("snapshot", "orders", "--rate", 0)
@@ -67,19 +68,18 @@ def test_faults_under_writes_are_found_exactly_and_mended(shop, pipeline, rows, 
     assert (report["state"], report["rows"]) == ("equal", rows)
     assert clean.sent < whole.sent / 100
 
-    with pipeline.running("ingest"), writing(shop, written, pause=0.02) as made:
+    with pipeline.running("ingest"), writing(shop, written, pause) as made:
         pipeline.wait(lambda: pipeline.raw("orders").state.events, "get its writes ingested")
-        for _ in range(clean_runs):
-            report = verify(pipeline)
-            print(f"after {len(made):,} writes: {report}")
-            assert (report["state"], found(report)) == ("equal", set())
         faults = seed_faults(pipeline, faulty)
         assert len(faults) == 100
         assert found(verify(pipeline, status=1)) == faults
         report = verify(pipeline, "--repair")
         assert (report["state"], report["repaired"], found(report)) == ("repaired", 100, faults)
-        assert verify(pipeline)["state"] == "equal"
-    print(f"100 faults found and mended, under {len(made):,} writes")
+        print(f"100 faults found and mended, after {len(made):,} writes")
+        for _ in range(clean_runs):
+            report = verify(pipeline)
+            print(f"after {len(made):,} writes: {report['state']}, with {report['busy']} busy rows")
+            assert (report["state"], found(report)) == ("equal", set())
 
     pipeline.drain()
     pipeline.run("merge")
