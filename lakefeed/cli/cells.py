@@ -7,6 +7,7 @@ from lakefeed import clock
 from lakefeed.cli.common import AsJson, Tables, exit_for, note, print_json, print_table, read_config
 from lakefeed.cli.progress import RowProgress
 from lakefeed.config import Config, Table
+from lakefeed.debezium.cells.changes import SOURCE
 from lakefeed.errors import LakefeedError, UsageError, explained
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -40,7 +41,6 @@ def poll(table: Tables = None, as_json: AsJson = False) -> None:
 def snapshot_cells(
     config: Config, tables: list[Table], shard: str | None, missing: bool, options: ScanOptions
 ) -> list[LakefeedError]:
-    from lakefeed.merge.cells.load import SOURCE
     from lakefeed.merge.cells.snapshot import scan_table
 
     store, errors = Store(config.lake), []

@@ -8,7 +8,10 @@ from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
+from cassandra.util import Duration
 
+from lakefeed.debezium.cells import scalars
+from lakefeed.debezium.cells.types import CqlDeclared, CqlType
 from lakefeed.debezium.types import Column
 from lakefeed.replicate.store import Unfit
 from lakefeed.transforms import values
@@ -46,6 +49,8 @@ def cql_type(type: pa.DataType, declared: Column | None, name: str, made: dict[s
     def inner(type: pa.DataType, suffix: str, declared: Column | None = None) -> str:
         return cql_type(type, declared, f"{name}_{suffix}", made, rounds)
 
+    if isinstance(declared, CqlDeclared):
+        return _as_at_source(declared.cql, made)
     # Frozen, since rows are written whole: a collection that is not leaves a tombstone at each write.
     if pa.types.is_map(type):
         return f"frozen<map<{inner(type.key_type, 'key')}, {inner(type.item_type, 'value')}>>"
@@ -64,6 +69,13 @@ def cql_type(type: pa.DataType, declared: Column | None, name: str, made: dict[s
     return "blob" if values.is_binary(type) else _PLAIN.get(type, "text")
 
 
+def _as_at_source(type: CqlType, made: dict[str, str]) -> str:
+    items = [_as_at_source(item, made) for item in type.items]
+    if type.label:
+        made[type.label] = ", ".join(f"{quoted(name)} {item}" for name, item in zip(type.fields, items, strict=True))
+    return "bigint" if type.name == "counter" else str(type)  # a counter can be added to, but not set
+
+
 def _bare(type: DriverType) -> DriverType:
     return (
         _bare(type.subtypes[0]) if type.typename in ("frozen", "org.apache.cassandra.db.marshal.ReversedType") else type
@@ -78,6 +90,9 @@ def converter(type: pa.DataType, target: DriverType, rounds: bool) -> Convert:
     target = _bare(target)
     if _has_fields(target) or target.subtypes:
         return _nested(type, target, rounds)
+    if getattr(target, "vector_size", 0) and values.is_list(type):
+        element = converter(type.value_type, target.subtype, rounds)
+        return lambda elements: [element(_present(value)) for value in elements]
     name = target.typename
     if name in ("text", "varchar"):
         return values.as_text(type)
@@ -122,7 +137,7 @@ def _nested(type: pa.DataType, target: DriverType, rounds: bool) -> Convert:
         key = converter(type.key_type, target.subtypes[0], rounds)
         item = converter(type.item_type, target.subtypes[1], rounds)
         return lambda pairs: _Pairs((key(name), item(_present(value))) for name, value in pairs)
-    if target.typename in ("list", "set", "vector") and values.is_list(type):
+    if target.typename in ("list", "set") and values.is_list(type):
         element = converter(type.value_type, target.subtypes[0], rounds)
         checked = _distinct if target.typename == "set" else values.same
         return lambda elements: checked([element(_present(value)) for value in elements])
@@ -184,6 +199,8 @@ _PARSERS: dict[str, Convert] = {
     "uuid": UUID,
     "timeuuid": UUID,
     "ascii": _ascii,
+    "time": scalars.parse_time,
+    "duration": lambda text: Duration(*scalars.parse_duration(text)),
     "inet": lambda text: str(ipaddress.ip_address(text)),
 }
 

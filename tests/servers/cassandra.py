@@ -1,11 +1,13 @@
-"""A one-node Cassandra 5 cluster."""
+"""A one-node Cassandra 5 cluster, and Debezium's connector beside it."""
+
+from pathlib import Path
 
 import yaml
 from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile
 from cassandra.policies import DCAwareRoundRobinPolicy
 
 from . import packages
-from .base import HOST, Server, free_port
+from .base import HOST, Server, free_port, write_properties
 
 # The parts of the JDK that Cassandra reaches into.
 INTERNALS = {
@@ -18,6 +20,7 @@ INTERNALS = {
     "java.rmi": "sun.rmi.registry sun.rmi.server",
     "jdk.management": "com.sun.management.internal",
 }
+OPENED = [f"--add-opens={module}/{name}=ALL-UNNAMED" for module in INTERNALS for name in INTERNALS[module].split()]
 
 # Without a file, logback prints everything down to DEBUG.
 LOGBACK = """<configuration>
@@ -48,7 +51,7 @@ class Cassandra(Server):
         logback.write_text(LOGBACK)
         return [
             *self.java("1g", jars),
-            *(f"--add-opens={module}/{name}=ALL-UNNAMED" for module in INTERNALS for name in INTERNALS[module].split()),
+            *OPENED,
             f"-javaagent:{next(jars.glob('jamm-*.jar'))}",
             f"-Dlogback.configurationFile={logback}",
             f"-Dcassandra.config={config.as_uri()}",
@@ -95,10 +98,58 @@ class Cassandra(Server):
             "rpc_address": HOST,
             "native_transport_port": self.port,
             "commitlog_sync": "periodic",
-            "commitlog_sync_period": "10000ms",
+            "commitlog_sync_period": "500ms",  # The connector sees a write once it is synced.
+            "cdc_enabled": True,
             "auto_snapshot": False,
             "read_request_timeout": "30s",
             "range_request_timeout": "30s",
             "write_request_timeout": "30s",
             "request_timeout": "30s",
         }
+
+
+class CassandraConnector(Server):
+    """Reads a node's commit log, and sends the changes of its tables with `cdc = true` to <prefix>.keyspace.table."""
+
+    def __init__(self, folder, cassandra, kafka, prefix, settings=None):
+        super().__init__(folder)
+        self._cassandra, self._kafka, self._prefix, self._settings = cassandra, kafka, prefix, settings or {}
+
+    @staticmethod
+    def install():
+        return packages.jars("debezium-cassandra")
+
+    def prepare(self):
+        node, driver = self._cassandra, self.folder / "driver.conf"
+        driver.write_text(f"""datastax-java-driver.basic {{
+            contact-points = ["{HOST}:{node.port}"]
+            load-balancing-policy.local-datacenter = {node.datacenter}
+            request.timeout = 60 seconds
+        }}
+        datastax-java-driver.advanced.connection.init-query-timeout = 60 seconds
+        """)
+        settings = {
+            "topic.prefix": self._prefix,
+            "cassandra.config": node.folder / "cassandra.yaml",
+            "cassandra.driver.config.file": driver,
+            "commit.log.relocation.dir": self.folder / "relocated",
+            "commit.log.real.time.processing.enabled": "true",
+            "commit.log.marked.complete.poll.interval.ms": 200,
+            "cdc.dir.poll.interval.ms": 200,
+            "offset.backing.store.dir": self.folder / "offsets",
+            "snapshot.mode": "never",
+            "kafka.producer.bootstrap.servers": self._kafka.address,
+            "key.converter": "org.apache.kafka.connect.json.JsonConverter",
+            "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+        }
+        return [
+            *self.java("512m", self.install()),
+            *OPENED,
+            f"-Dlogback.configurationFile={node.folder / 'logback.xml'}",
+            f"-Dcassandra.storagedir={node.folder / 'data'}",
+            Path(__file__).with_name("CassandraConnector.java"),
+            write_properties(self.folder / "connector.properties", settings | self._settings),
+        ]
+
+    def ready(self):
+        return "The connector is running." in self.log.read_text(errors="replace")

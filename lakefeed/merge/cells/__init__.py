@@ -1,0 +1,1 @@
+"""Loads, merges and comparisons of Cassandra and ScyllaDB tables, whose changes are cells."""
