@@ -1,17 +1,18 @@
 """One table's merge, from the checks to the record of how it went."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
-from lakefeed.errors import Conflict, LakefeedError, NotReady, explained
+from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, explained
 from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.notes import Notes, Run
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.merge.catalog.sync import sync_published
+from lakefeed.merge.catalog.sync import sync_catalog, sync_published
 from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
 from lakefeed.merge.history import publish_history
@@ -59,6 +60,9 @@ class Merger:
             outcome.error = explained(error)
             run.state, run.message = "waiting" if isinstance(error, NotReady) else "failed", str(outcome.error)
             self._finish(run, outcome, None if isinstance(error, AlreadyPassed) else notes)
+            if isinstance(error, TableStopped) and not self.dry_run:
+                with suppress(Exception):  # earlier days, or the table without its history, may have been published
+                    sync_catalog(self.config, self.store, table)
         return outcome
 
     def _new_run(self, table: Table, day: date | None) -> Run:
