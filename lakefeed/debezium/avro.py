@@ -19,8 +19,9 @@ class AvroReader:
     def __init__(self, text: str) -> None:
         schema = json.loads(text)
         self.schema = _connect_schema(schema, {})
-        self._parsed = fastavro.parse_schema(_bare(schema))
         self._has_floats = '"float"' in text or '"double"' in text
+        self.bare = _bare(schema)
+        self._parsed = fastavro.parse_schema(self.bare)
 
     def json(self, message: bytes) -> bytes:
         value = fastavro.schemaless_reader(io.BytesIO(message[HEADER_BYTES:]), self._parsed)

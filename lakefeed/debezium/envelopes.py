@@ -1,7 +1,7 @@
 """Reads a batch of envelopes with one SQL query. The row itself stays the text that Debezium sent."""
 
-import json
 import re
+from functools import cache
 
 import duckdb
 import numpy as np
@@ -18,11 +18,11 @@ MAX_DEPTH = 64
 SKIP = "skip"
 NO_KEY = "no message key"
 
+_SHARE = 2048
 _LAST_MS = 253_402_214_400_000  # the start of 9999-12-31
 _TEXTS = ("name", "connector", "db", "schema", "table", "snapshot", "file", "sequence", FORM)
 _NUMBERS = ("ts_ms", "server_id", "pos", "row", "lsn")
-_SOURCE = dict.fromkeys(_TEXTS, "VARCHAR") | dict.fromkeys(_NUMBERS, "BIGINT")
-_ENVELOPE = json.dumps({"op": "VARCHAR", "ts_ms": "BIGINT", "after": "JSON", "source": _SOURCE})
+_PATHS = ["$.op", "$.ts_ms", "$.after", *(f"$.source.{name}" for name in (*_TEXTS, *_NUMBERS))]
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 
@@ -37,11 +37,17 @@ class EnvelopeReader:
         self._sql = _query(primary_key, placeholder)
 
     def read(self, connection: duckdb.DuckDBPyConnection, envelopes: pa.Table) -> pa.Table:
-        connection.register("envelopes", envelopes)
+        # DuckDB gives a thread one batch at a time.
+        connection.register("envelopes", pa.Table.from_batches(envelopes.to_batches(_SHARE), envelopes.schema))
         try:
-            return connection.sql(self._sql).to_arrow_table().combine_chunks()
+            return connection.sql(_parsed(self._sql)).to_arrow_table().combine_chunks()
         finally:
             connection.unregister("envelopes")
+
+
+@cache
+def _parsed(query: str) -> duckdb.Statement:
+    return duckdb.extract_statements(query)[0]
 
 
 def too_deep(bodies: pa.Array) -> list[int]:
@@ -84,17 +90,23 @@ def _query(primary_key: list[str], placeholder: Placeholder) -> str:
             WHEN key IS NULL THEN '{NO_KEY}'
             WHEN coalesce(len(key_names), 0) = 0 THEN 'the message key is not a JSON object'"""
     traces = " OR ".join(f"contains(record, {literal(trace)})" for trace in placeholder.traces())
+    source = [f'e[{at}] AS "{name}"' for at, name in enumerate(_TEXTS, 4)]
+    source += [f'try_cast(e[{at}] AS BIGINT) AS "{name}"' for at, name in enumerate(_NUMBERS, 4 + len(_TEXTS))]
     return f"""
-    WITH parsed AS (SELECT *, try(json_transform(body, '{_ENVELOPE}')) AS e FROM envelopes),
-    parts AS (
-        SELECT body, key, value_schema, key_schema, e IS NULL AS malformed, e.op AS op, e.ts_ms AS stamped,
-            e.source AS s, e.source.{FORM} AS form, try(json_keys(key)) AS key_names,
-            CASE e.op WHEN 'd' THEN coalesce({before}, key) WHEN 't' THEN NULL ELSE e.after::VARCHAR END AS record,
-            try_cast(string_split(e.source.file, '.')[-1] AS INTEGER) AS file_number,
-            try_cast(string_split(e.source.sequence, '"')[-2] AS BIGINT) AS last_lsn,
-            CASE WHEN starts_with(e.source.sequence, '["')
-                THEN try_cast(string_split(e.source.sequence, '"')[2] AS BIGINT) END AS commit_lsn
+    WITH parsed AS (SELECT *, try(json_extract_string(body, {_PATHS})) AS e FROM envelopes),
+    named AS (
+        SELECT body, key, value_schema, key_schema, e IS NULL AS malformed, e[1] AS op,
+            try_cast(e[2] AS BIGINT) AS stamped, e[3] AS after, {", ".join(source)}
         FROM parsed
+    ),
+    parts AS (
+        SELECT *, {FORM} AS form, try(json_keys(key)) AS key_names,
+            CASE op WHEN 'd' THEN coalesce({before}, key) WHEN 't' THEN NULL ELSE after END AS record,
+            try_cast(string_split(file, '.')[-1] AS INTEGER) AS file_number,
+            try_cast(string_split(sequence, '"')[-2] AS BIGINT) AS last_lsn,
+            CASE WHEN starts_with(sequence, '["')
+                THEN try_cast(string_split(sequence, '"')[2] AS BIGINT) END AS commit_lsn
+        FROM named
     ),
     facts AS (
         SELECT *,
@@ -107,8 +119,10 @@ def _query(primary_key: list[str], placeholder: Placeholder) -> str:
             -- The commit before an event's own bounds it in the stream, where its LSN alone may not.
             coalesce(file_number::BIGINT * {1 << BINLOG_FILE_SHIFT} + try_cast(s.pos AS UINTEGER),
                 greatest(coalesce(s.lsn, last_lsn), commit_lsn)) AS position,
-            CASE WHEN value_schema = 0 OR op = 'd' THEN try(json_keys(record)) END AS names
-        FROM parts
+            CASE WHEN value_schema = 0 OR op = 'd' THEN try(json_keys(record)) END AS names,
+            -- DuckDB rewrites numbers and escapes. Where it did, the caller takes the original.
+            coalesce(NOT contains(body, record) AND (op <> 'd' OR record IS DISTINCT FROM key), false) AS rewritten
+        FROM parts AS s
     )
     SELECT
         CASE WHEN malformed THEN 'not valid JSON'
@@ -119,6 +133,7 @@ def _query(primary_key: list[str], placeholder: Placeholder) -> str:
             WHEN position < 0 OR s.row < 0 THEN 'negative log position'
             WHEN op = 't' THEN NULL
             WHEN record IS NULL OR NOT starts_with(record, '{{') THEN 'no row in the event'
+            WHEN rewritten AND op <> 'd' AND try(json_type(body, '$.after')) <> 'OBJECT' THEN 'no row in the event'
             {key_problems}
         END AS problem,
         CASE WHEN op <> 't' AND NOT malformed THEN try({row_key}) END AS row_key,
@@ -128,11 +143,10 @@ def _query(primary_key: list[str], placeholder: Placeholder) -> str:
         coalesce(s.server_id, 0) AS server, read::BIGINT AS read,
         coalesce(form = '{ORPHAN}', false) AS orphan,
         coalesce(op IN ('u', 'c') AND ({traces}), false) AS partial,
-        -- DuckDB rewrites numbers and escapes. Where it did, the caller takes the original.
-        coalesce(NOT contains(body, record) AND record IS DISTINCT FROM key, false) AS rewritten,
+        rewritten,
         hash(value_schema, key_schema, names, key_names, op = 't', op = 'd', op = 'd' AND record = key, form,
             s.name, s.db, s.schema, s.table, CASE WHEN s.table IS NULL OR form = '{ORPHAN}'
                 THEN try(json_extract_string(key, {pointer(SHARD_FIELD)})) END
         ) AS shape
-    FROM facts
+    FROM facts AS s
     """

@@ -55,7 +55,7 @@ class Decoder:
     def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
         self.flattened: dict[tuple[str, int | None], bool] = {}  # by topic and partition; None stands for the rest
         self._primary_key, self._max_size = tuple(primary_key), max_size
-        self._values, self._keys = Unframer(lookup), Unframer(lookup)
+        self._values, self._keys = Unframer(lookup, bool(primary_key)), Unframer(lookup)
         self._reader = EnvelopeReader(primary_key, Placeholder(settings))
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:

@@ -14,6 +14,7 @@ from lakefeed.errors import LakefeedError
 SchemaLookup = Callable[[int], str | None]
 
 NO_SCHEMA = 0
+MANY = 1000  # Avro messages that are worth decoding together
 _WRAPPER = b'{"schema":'
 _REMEMBERED_WRAPPERS = 32
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -44,13 +45,17 @@ class Unframed:
 
 
 class Unframer:
-    def __init__(self, lookup: SchemaLookup) -> None:
+    def __init__(self, lookup: SchemaLookup, before_image: bool = True) -> None:
+        """Without `before_image`, an update may lose its `before`."""
+        self._before_image = before_image
         self.fields: list[list[ConnectSchema]] = [[]]
         self._lookup = lookup
         self._wrappers: dict[bytes, int] = {}
         self._avro: dict[bytes, tuple[AvroReader, int] | None] = {}
 
     def unframe(self, messages: Sequence[bytes | None]) -> Unframed:
+        if len(messages) >= MANY and (together := self._avro_together(messages)):
+            return together
         result = Unframed([], [])
         bodies, schemas = result.bodies, result.schemas
         # The schema is most of a message and rarely changes, so it is compared and not parsed.
@@ -91,6 +96,24 @@ class Unframer:
                 self._wrappers.clear()
             self._wrappers[schema] = self._remember(lambda: msgspec.json.decode(schema))
         return body, self._wrappers[schema]
+
+    def _avro_together(self, messages: Sequence[bytes | None]) -> Unframed | None:
+        """Many times faster, for messages that share a schema and are all sound."""
+        present = list(filter(None, messages))
+        header = present[0][:HEADER_BYTES] if present else b""
+        if not header.startswith(b"\0") or len(present) != len(messages) - messages.count(None):
+            return None
+        try:
+            schema = self._from_avro(present[0])[1]
+        except Unusable:
+            return None
+        from lakefeed.debezium.avro_batches import as_json
+
+        known = self._avro[header]
+        if known is None or (bodies := as_json(known[0].bare, header, present, self._before_image)) is None:
+            return None
+        decoded = iter(bodies)
+        return Unframed([message and next(decoded) for message in messages], [schema] * len(messages))
 
     def _from_avro(self, message: bytes) -> tuple[bytes, int]:
         header = message[:HEADER_BYTES]

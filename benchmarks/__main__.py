@@ -1,0 +1,48 @@
+"""lakefeed beside its baselines and its limits. docs/performance.md explains the method."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import report, s3
+from benchmarks.measure import Measurement
+from benchmarks.scenarios import SCENARIOS, Comparison
+from benchmarks.stage import Stage
+from tests.servers.base import OFFLINE
+from tests.servers.kafka import Kafka
+
+
+def compare(comparison: Comparison, repeat: int) -> report.Result:
+    runs: dict[str, list[Measurement]] = {name: [] for name in comparison.contenders}
+    for _ in range(repeat):
+        for name, contender in comparison.contenders.items():
+            runs[name].append(run := contender.run())
+            if run.result != contender.truth:
+                raise SystemExit(f"{comparison.title}: {name} gave {run.result}, and the truth is {contender.truth}.")
+    return report.Result(comparison, runs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    names = [*SCENARIOS, "s3"]
+    parser.add_argument("--only", nargs="+", choices=names, default=names)
+    parser.add_argument("--scale", type=float, default=1, help="of every size")
+    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="draw the wall times into this image")
+    options = parser.parse_args()
+    os.environ.update(OFFLINE)
+    with tempfile.TemporaryDirectory(prefix="lakefeed-bench-") as folder, Kafka(Path(folder) / "kafka") as kafka:
+        stage, results = Stage(Path(folder), kafka), []
+        print(report.HEADER, flush=True)
+        for name in filter(SCENARIOS.__contains__, options.only):
+            for comparison in SCENARIOS[name](stage, options.scale):
+                results.append(compare(comparison, options.repeat))
+                print(results[-1].rows(), flush=True)
+                if options.chart:
+                    report.chart(results, options.chart)
+        for work, counts in s3.traffic(stage, options.scale).items() if "s3" in options.only else ():
+            print(f"\nOn S3, {work}: {', '.join(f'{count:,} {name}' for name, count in counts.items())}")
+
+
+main()

@@ -1,0 +1,154 @@
+"""A workload's events as the MySQL connector sends them: JSON, JSON with its schema, or Confluent Avro."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from confluent_kafka import Producer
+
+from benchmarks.workload import START_MS, Column, Workload, with_hash
+
+PARTITIONS = 4
+BATCH = 50_000
+_TEXT, _NUMBER = {"type": "string"}, {"type": "int64"}
+_NOW = f"({START_MS} + i * 5)"
+_NO_TEXT = "NULL::VARCHAR"
+_SOURCE = {
+    "version": ("'3.6.3.Final'", _TEXT),
+    "connector": ("'mysql'", _TEXT),
+    "name": ("'prod'", _TEXT),
+    "ts_ms": (f"{_NOW} // 1000 * 1000", _NUMBER),
+    "snapshot": ("'false'", _TEXT),
+    "db": ("'shop'", _TEXT),
+    "sequence": (_NO_TEXT, _TEXT),
+    "ts_us": (f"{_NOW} // 1000 * 1000000", _NUMBER),
+    "ts_ns": (f"{_NOW} // 1000 * 1000000000", _NUMBER),
+    "table": ("'orders'", _TEXT),
+    "server_id": ("101", _NUMBER),
+    "gtid": (_NO_TEXT, _TEXT),
+    "file": ("printf('mysql-bin.%06d', 1 + i // 2000000)", _TEXT),
+    "pos": ("4 + i % 2000000 * 500", _NUMBER),
+    "row": ("0", {"type": "int32"}),
+    "thread": ("17", _NUMBER),
+    "query": (_NO_TEXT, _TEXT),
+}
+
+
+def _struct(name: str, fields: dict[str, Any]) -> dict[str, Any]:
+    members = [field | {"optional": own != "id", "field": own} for own, field in fields.items()]
+    return {"type": "struct", "fields": members, "name": name}
+
+
+def connect_schemas(workload: Workload) -> tuple[dict[str, Any], dict[str, Any]]:
+    row = _struct("prod.shop.orders.Value", {column.name: column.field for column in workload.columns})
+    source = _struct("io.debezium.connector.mysql.Source", {name: field for name, (_, field) in _SOURCE.items()})
+    fields = {"before": row, "after": row, "source": source, "transaction": _struct("event.block", {"txid": _TEXT})}
+    fields |= {"op": _TEXT, "ts_ms": _NUMBER, "ts_us": _NUMBER, "ts_ns": _NUMBER}
+    return _struct("prod.shop.orders.Key", {"id": _NUMBER}), _struct("prod.shop.orders.Envelope", fields)
+
+
+def avro_schemas(workload: Workload) -> dict[int, str]:
+    def convert(schema: dict[str, Any], named: set[str]) -> Any:
+        if schema["type"] != "struct":
+            kind = {"int16": "int", "int32": "int", "int64": "long"}.get(schema["type"], schema["type"])
+            extras = {f"connect.{key}": schema[key] for key in ("name", "parameters") if key in schema}
+            extras |= {"connect.type": "int16"} if schema["type"] == "int16" else {}
+            return {"type": kind, **extras} if extras else kind
+        if schema["name"] in named:
+            return schema["name"]
+        named.add(schema["name"])
+        fields = [
+            {"name": item["field"], "type": ["null", convert(item, named)] if item["optional"] else convert(item, named)}
+            for item in schema["fields"]
+        ]
+        return {"type": "record", "name": schema["name"], "fields": fields}
+
+    return {id: json.dumps(convert(schema, set())) for id, schema in enumerate(connect_schemas(workload), 1)}
+
+
+def as_sent(column: Column, as_json: bool) -> str:
+    value = column.sent or column.value
+    return f"to_base64({value})" if as_json and column.field["type"] == "bytes" else value
+
+
+def _envelopes(workload: Workload, start: int, end: int, as_json: bool) -> str:
+    def image(h: str) -> str:
+        members = [f"'{column.name}': {as_sent(column, as_json)}" for column in workload.columns]
+        return f"list_transform([{h}], lambda h: {{{', '.join(members)}}})[1]"
+
+    source = ", ".join(f"'{name}': {value}" for name, (value, _) in _SOURCE.items())
+    return f"""
+        SELECT id, op, {{'id': id}} AS key, {{
+            'before': CASE WHEN op <> 'c' THEN {image("own + 1")} END,
+            'after': CASE WHEN op <> 'd' THEN {image("own")} END,
+            'source': {{{source}}}, 'transaction': {_NO_TEXT}, 'op': op,
+            'ts_ms': {_NOW}, 'ts_us': {_NOW} * 1000, 'ts_ns': {_NOW} * 1000000
+        }} AS value
+        FROM (SELECT * RENAME (h AS own) FROM {with_hash(workload.changes(start, end))})"""
+
+
+def _varints(numbers: pa.Array) -> pa.Array:
+    """Of numbers that are not negative."""
+    shifted = (numbers.fill_null(0).to_numpy().astype(np.uint64) * 2)[:, None] >> np.arange(0, 64, 7, dtype=np.uint64)
+    used = (shifted > 0) | (np.arange(10) == 0)
+    digits = (shifted & 0x7F | (shifted > 0x7F).astype(np.uint64) << 7).astype(np.uint8)
+    ends = np.append(0, used.sum(axis=1).cumsum()).astype(np.int32)
+    return pa.Array.from_buffers(pa.binary(), len(numbers), [None, pa.py_buffer(ends), pa.py_buffer(digits[used])])
+
+
+def _avro(values: pa.Array, optional: bool) -> pa.Array:
+    if pa.types.is_struct(values.type):
+        parts = [_avro(values.field(at), field.name != "id") for at, field in enumerate(values.type)]
+    elif pa.types.is_integer(values.type):
+        parts = [_varints(values)]
+    else:
+        parts = [_varints(pc.binary_length(values)), values.cast(pa.binary())]
+    joined = pc.binary_join_element_wise(b"\2" * optional, *parts, b"")
+    return pc.if_else(values.is_valid(), joined, b"\0")
+
+
+def batches(workload: Workload, form: str) -> Iterator[list[tuple[int, bytes, bytes | None]]]:
+    """Partition, key and value of each record. A tombstone follows a delete."""
+    key_head, value_head = (
+        b'{"schema":%b,"payload":' % json.dumps(schema, separators=(",", ":")).encode()
+        for schema in connect_schemas(workload)
+    )
+    key_head, value_head, tail = {
+        "json": (b"", b"", b""),
+        "schemas": (key_head, value_head, b"}"),
+        "avro": (b"\0\0\0\0\1", b"\0\0\0\0\2", b""),
+    }[form]
+    with duckdb.connect() as connection:
+        for start in range(0, workload.events, BATCH):
+            query = _envelopes(workload, start, min(start + BATCH, workload.events), form != "avro")
+            if form != "avro":
+                query = f"SELECT id, op, encode(to_json(key)) AS key, encode(to_json(value)) AS value FROM ({query})"
+            table = connection.sql(query).to_arrow_table()
+            keys, values = (table[name].combine_chunks() for name in ("key", "value"))
+            if form == "avro":
+                keys, values = _avro(keys, False), _avro(values, False)
+            records: list[tuple[int, bytes, bytes | None]] = []
+            for id, op, key, value in zip(*(c.to_pylist() for c in (table["id"], table["op"], keys, values)), strict=True):
+                records.append((id % PARTITIONS, key_head + key + tail, value_head + value + tail))
+                if op == "d":
+                    records.append((*records[-1][:2], None))
+            yield records
+
+
+def fill(address: str, topic: str, workload: Workload, form: str) -> list[list[int]]:
+    """Returns each partition's end offset after each batch."""
+    settings = {"compression.type": "lz4", "enable.idempotence": "true", "linger.ms": "20", "batch.size": "262144"}
+    settings["log_level"] = "3"
+    producer = Producer({"bootstrap.servers": address} | settings)
+    ends, history = [0] * PARTITIONS, []
+    for records in batches(workload, form):
+        for partition, key, value in records:
+            producer.produce(topic, value, key, partition)
+            ends[partition] += 1
+        producer.flush()
+        history.append(list(ends))
+    return history

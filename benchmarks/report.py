@@ -1,0 +1,52 @@
+"""Medians, as a Markdown table and as a chart."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from benchmarks.measure import Measurement
+from benchmarks.scenarios import Comparison
+
+HEADER = (
+    "| Work | Contender | Wall s | Range s | CPU s | Peak MB | Start-up s | Events/s | lakefeed's speed | Target |\n"
+    + "|---" * 10
+    + "|"
+)
+
+
+@dataclass
+class Result:
+    comparison: Comparison
+    runs: dict[str, list[Measurement]]
+
+    def median(self, name: str, quantity: str = "wall") -> float:
+        return float(median(getattr(run, quantity) for run in self.runs[name]))
+
+    def rows(self) -> str:
+        lines, events = [], self.comparison.events
+        for name, runs in self.runs.items():
+            wall, target = self.median(name), self.comparison.targets.get(name)
+            speed, first = wall / self.median("lakefeed"), name == "lakefeed"
+            cells = [self.comparison.title * first, name, f"{wall:.2f}"]
+            cells += [f"{min(run.wall for run in runs):.2f}-{max(run.wall for run in runs):.2f}"]
+            cells += [f"{self.median(name, 'cpu'):.1f}", f"{self.median(name, 'memory') / 1e6:,.0f}"]
+            cells += [f"{self.median(name, 'start_up'):.1f}", f"{events / wall:,.0f}" if events and "tenth" not in name else ""]
+            cells += ["" if first else f"{speed:.3g}x", f"{target:.2g}x: {'met' if speed >= target else 'missed'}" if target else ""]
+            lines.append(f"| {' | '.join(cells)} |")
+        return "\n".join(lines)
+
+
+def chart(results: list[Result], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    shown = [[name for name in result.runs if "tenth" not in name] for result in results]
+    figure = Figure(figsize=(8, sum(0.45 + 0.25 * len(names) for names in shown)), layout="constrained")
+    panels = figure.subplots(len(results), squeeze=False, height_ratios=list(map(len, shown)))[:, 0]
+    for panel, result, names in zip(panels, results, shown, strict=True):
+        colours = ["#1f6feb" if name == "lakefeed" else "#b6bec8" for name in names]
+        panel.bar_label(panel.barh(names, list(map(result.median, names)), color=colours), fmt="%.3g s", padding=3)
+        panel.set_title(result.comparison.title, loc="left", fontsize=10, fontweight="bold")
+        panel.set(xticks=[], xmargin=0.1, frame_on=False)
+        panel.tick_params(length=0)
+        panel.invert_yaxis()
+    figure.savefig(path, dpi=110)

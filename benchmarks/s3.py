@@ -1,0 +1,47 @@
+"""The requests and bytes that a batch and a merge cost on S3, counted in front of Moto."""
+
+import logging
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Any
+from unittest.mock import patch
+
+import boto3
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+from benchmarks.messages import BATCH
+from benchmarks.stage import Stage
+from benchmarks.workload import Workload
+from tests.servers.base import HOST, OFFLINE
+
+
+def traffic(stage: Stage, scale: float) -> dict[str, dict[str, int]]:
+    counts: Counter[str] = Counter()
+    moto = DomainDispatcherApplication(create_backend_app)
+
+    def counting(request: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
+        body = b"".join(moto(request, respond))
+        counts["LIST" if "list-type" in request["QUERY_STRING"] else request["REQUEST_METHOD"]] += 1
+        counts.update({"bytes written": int(request.get("CONTENT_LENGTH") or 0), "bytes read": len(body)})
+        return [body]
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = make_server(HOST, 0, counting, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    keys, found = int(1e6 * scale), {}
+    with patch.dict(os.environ, OFFLINE | {"AWS_ENDPOINT_URL": f"http://{HOST}:{server.port}"}):
+        boto3.client("s3").create_bucket(Bucket="bench")
+        config = stage.config(stage.fresh("run"), stage.topic(Workload(BATCH, keys), "json"), "s3://bench/lake")
+        stage.load(config, keys)
+        for title, command in (
+            (f"ingest --drain of {BATCH:,} changes", ["ingest", "--drain"]),
+            (f"merge of them into {keys:,} rows", ["merge"]),
+        ):
+            counts.clear()
+            stage.run(config, *command)
+            found[title] = dict(sorted(counts.items()))
+    server.shutdown()
+    return found

@@ -1,0 +1,112 @@
+"""The table and its changes, as SQL. Every value follows from a key and a revision, so the truth needs no storage."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import duckdb
+
+START_MS = 1_768_435_200_000  # a midnight, UTC
+TAKEN_AT = "2026-01-14T12:00:00Z"  # of the rows that are there before
+_DEBEZIUM = "io.debezium.time."
+_MONEY = {"name": "org.apache.kafka.connect.data.Decimal"}
+
+
+class Column(NamedTuple):
+    name: str
+    declared: str
+    value: str  # over id, revision, and h: a number that looks random
+    field: dict[str, object]  # Kafka Connect's schema
+    sent: str = ""  # Debezium's encoding of `value`, if it differs
+
+
+_COLUMNS = [
+    Column("id", "BIGINT", "id", {"type": "int64"}),
+    Column("revision", "BIGINT", "revision", {"type": "int64"}),
+    Column("customer_id", "INT", "(hash(id) % 1000000)::INT", {"type": "int32"}),
+    Column("status", "VARCHAR(16)", "['new', 'paid', 'shipped', 'delivered'][1 + h % 4]", {"type": "string"}),
+    Column(
+        "total",
+        "DECIMAL(12,2)",
+        "((40000 + h % 900000)::DECIMAL(10,0) * 0.01)::DECIMAL(12,2)",
+        {"type": "bytes", **_MONEY, "parameters": {"scale": "2", "connect.decimal.precision": "12"}},
+        "unhex(lpad(hex(40000 + h % 900000), 6, '0'))",
+    ),
+    Column("currency", "CHAR(3)", "['EUR', 'USD', 'JPY'][1 + id % 3]", {"type": "string"}),
+    Column("quantity", "INT", "(1 + h % 9)::INT", {"type": "int32"}),
+    Column("coupon", "VARCHAR(16)", "CASE WHEN h % 5 = 0 THEN 'SAVE' || h % 97 END", {"type": "string"}),
+    Column("note", "VARCHAR(64)", "'Leave at door ' || hex(h)", {"type": "string"}),
+    Column("is_gift", "SMALLINT", "(h % 2)::SMALLINT", {"type": "int16"}),
+    Column(
+        "placed_at",
+        "DATETIME(6)",
+        "make_timestamp(1700000000000000 + id * 1234567)",
+        {"type": "int64", "name": _DEBEZIUM + "MicroTimestamp"},
+        "1700000000000000 + id * 1234567",
+    ),
+    Column(
+        "ship_date",
+        "DATE",
+        "DATE '1970-01-01' + (20000 + h % 400)::INT",
+        {"type": "int32", "name": _DEBEZIUM + "Date"},
+        "20000 + h % 400",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Event i, from 0, gives a key the revision i + 1. One in fifty is a delete, one in ten an insert."""
+
+    events: int
+    keys: int
+    spread: str = "uniform"  # or "skewed" to recent keys, or only the "newest" 1%
+    width: int = 12
+
+    @property
+    def columns(self) -> list[Column]:
+        return _COLUMNS + [
+            Column(f"n{n}", "INT", f"(h % {n * 1013})::INT", {"type": "int32"})
+            if n % 2
+            else Column(f"s{n}", "VARCHAR(16)", f"'v' || h % {n * 31}", {"type": "string"})
+            for n in range(len(_COLUMNS), self.width)
+        ]
+
+    @property
+    def ddl(self) -> str:
+        return f"CREATE TABLE orders ({', '.join(f'`{c.name}` {c.declared}' for c in self.columns)}, PRIMARY KEY (id));"
+
+    def changes(self, start: int, end: int) -> str:
+        share = "(hash(i) % 1000000007 / 1000000007)"
+        age = {"uniform": share, "skewed": f"pow({share}, 6)", "newest": f"{share} / 100"}[self.spread]
+        return f"""
+            SELECT i, {self.keys} - floor({age} * {self.keys})::BIGINT AS id, i + 1 AS revision,
+                CASE WHEN hash(i, 1) % 50 = 0 THEN 'd' WHEN hash(i, 1) % 10 = 1 THEN 'c' ELSE 'u' END AS op
+            FROM range({start}, {end}) AS events(i)"""
+
+    def typed(self, versions: str) -> str:
+        return f"SELECT {', '.join(f'{c.value} AS {c.name}' for c in self.columns)} FROM {with_hash(versions)}"
+
+    def loaded(self) -> str:
+        return f"SELECT id, 0::BIGINT AS revision FROM range(1, {self.keys + 1}) AS keys(id)"
+
+    def truth(self, loaded: bool) -> list[int]:
+        latest = f"SELECT id, max(revision) AS revision, arg_max(op, i) AS op FROM ({self.changes(0, self.events)})"
+        versions = f"WITH latest AS ({latest} GROUP BY id) SELECT id, revision FROM latest WHERE op <> 'd'"
+        if loaded:
+            versions += f" UNION ALL SELECT * FROM ({self.loaded()}) ANTI JOIN latest USING (id)"
+        with duckdb.connect() as connection:
+            return digest(connection, f"({self.typed(versions)})")
+
+
+def with_hash(versions: str) -> str:
+    return f"(SELECT *, (hash(id * 7919 + revision) >> 8)::BIGINT AS h FROM ({versions}))"
+
+
+# Enough to tell that a pipeline which keeps JSON holds the right version of every row.
+VERSIONS = "count(*), CAST(sum((id * 1000003 + revision) % 999983) AS BIGINT)"
+
+
+def digest(connection: duckdb.DuckDBPyConnection, rows: str) -> list[int]:
+    """`VERSIONS`, and a hash of every value."""
+    names = [name for name in connection.sql(f"FROM {rows}").columns if not name.startswith("_")]
+    return list(connection.sql(f"SELECT {VERSIONS}, sum(hash({', '.join(names)})) FROM {rows}").fetchall()[0])
