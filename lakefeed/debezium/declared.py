@@ -58,6 +58,7 @@ _TYPES = {
     for alias in names.split("=")
 }
 _UNSIGNED: dict[str, Kind] = {"tinyint": "int16", "smallint": "int32", "int": "int64", "bigint": "uint64"}
+_MAX_PRECISION = 1000
 _ARGUMENTS = re.compile(r"(?s)\((.*)\)")
 _NOISE = re.compile(r"\b(character set|charset|collate) .*|\b(unsigned|signed|zerofill|national)\b|(?<=.) binary$")
 
@@ -119,6 +120,8 @@ def declared_column(
 def _sized(dialect: str, declared: str, kind: Kind, length: int | None, scale: int | None) -> Type:
     if declared == "money":
         return decimal_type(19, 2)
+    if kind == "decimal" and (length or 0) > _MAX_PRECISION:  # as Debezium's snapshots describe a bare NUMERIC
+        return decimal_type(None, None)
     if kind == "decimal":
         return decimal_type(length or (10 if dialect == "mysql" else None), scale)
     if declared == "bit" or (declared == "varbit" and length and length < 2**31 - 1):

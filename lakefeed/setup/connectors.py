@@ -17,7 +17,7 @@ UNREVEALED = {
 # Without a schema in the messages, these do not show either.
 UNREVEALED_WITHOUT_SCHEMA = {"time.precision.mode": "adaptive", "bigint.unsigned.handling.mode": "long"}
 WITHHOLDING = re.compile(r"column\.((ex|in)clude\.list|blacklist|mask\..*|truncate\..*)")
-_HASHED = "column.mask.hash"
+HASHED = "column.mask.hash"
 
 
 @dataclass(frozen=True)
@@ -42,9 +42,9 @@ class Connector:
 
 def without_salts(settings: dict[str, str]) -> dict[str, str]:
     """The name of a setting that hashes columns holds the salt, which is a secret."""
-    hashed = sorted(value for name, value in settings.items() if name.startswith(_HASHED))
-    others = {name: value for name, value in settings.items() if not name.startswith(_HASHED)}
-    return others | ({_HASHED: ",".join(hashed)} if hashed else {})
+    hashed = sorted(value for name, value in settings.items() if name.startswith(HASHED))
+    others = {name: value for name, value in settings.items() if not name.startswith(HASHED)}
+    return others | ({HASHED: ",".join(hashed)} if hashed else {})
 
 
 def is_default(name: str, value: str) -> bool:

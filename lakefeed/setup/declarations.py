@@ -42,7 +42,7 @@ class Declarations:
                 yield facts.found("failed", "source", error.cause, error.fix)
 
     def _messages(self, facts: Facts) -> None:
-        """With `column.propagate.source.type`, the messages name the database's types."""
+        """Where the connector propagates them, the messages name the database's types."""
         sent = facts.sent()
         for schema in (schema for sample in facts.samples for schema in sample.schemas[-1:]):
             for field, type in schema.source_types if facts.dialect else ():
@@ -55,7 +55,7 @@ class Declarations:
     def _ddl(self, facts: Facts) -> None:
         if facts.table.ddl:
             topics = [topic for topic in facts.table.topics if not topic.startswith("^")]
-            names = [*_table_names(facts), facts.table.name, *(topic.rpartition(".")[2] for topic in topics)]
+            names = [*facts.captured(), facts.table.name, *(topic.rpartition(".")[2] for topic in topics)]
             table, facts.dialect = read_table(facts.table.ddl, names, facts.dialect)
             _take(facts, table)
             facts.replica_identity_full = table.replica_identity_full or None
@@ -64,7 +64,7 @@ class Declarations:
         connectors = {origin.connector for sample in facts.samples for origin in sample.origins}
         for topic in connectors & self._sampler.topics.keys() if self._sampler and facts.dialect == "mysql" else ():
             facts.has_schema_topic = True
-            for name in _table_names(facts):
+            for name in facts.captured():
                 for table in self._history(topic).named(name):
                     with suppress(TableStopped):  # the topic no longer holds the whole CREATE TABLE
                         _take(facts, table)
@@ -105,11 +105,6 @@ class Declarations:
             source.now()  # needs the same privileges as a snapshot
             yield Finding("ok", "source", server, "Its tables and its log position can be read.")
             yield from _binlog(source) if source.dialect == "mysql" else ()
-
-
-def _table_names(facts: Facts) -> list[str]:
-    names = (origin.name for sample in facts.samples for origin in sample.origins if origin.name)
-    return list(dict.fromkeys(".".join(name.split(".")[-2:]) for name in names))
 
 
 def _take(facts: Facts, table: DeclaredTable) -> None:

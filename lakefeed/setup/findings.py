@@ -46,6 +46,11 @@ class Facts:
         """The columns of the latest messages' schemas, by their names in the messages."""
         return {column.name: column for s in self.samples for schema in s.schemas[-1:] for column in schema.columns}
 
+    def captured(self) -> list[str]:
+        """The tables that the messages came from, as database.table or schema.table."""
+        names = (origin.name for sample in self.samples for origin in sample.origins if origin.name)
+        return list(dict.fromkeys(".".join(name.split(".")[-2:]) for name in names))
+
     def in_database(self, name: str) -> Column | None:
         return self.declared.get(unescape(name, self.table.debezium))
 

@@ -24,6 +24,7 @@ def losses(facts: Facts) -> Iterator[Finding]:
         yield from _cascades(facts)
         yield from _zero_dates(facts)
         yield from _early_years(facts)
+        yield from _snapshot_floats(facts)
     if facts.dialect == "postgres":
         yield from _not_a_number(facts)
 
@@ -138,6 +139,13 @@ def _early_years(facts: Facts) -> Iterator[Finding]:
         yield facts.found("loss", "early-year", f"{cause} The source holds such years in {listed(names)}.", fix)
     elif any(column.type.kind in ("date", "datetime") for column in (facts.sent() or facts.declared).values()):
         yield facts.found("warning", "early-year", cause, fix)
+
+
+def _snapshot_floats(facts: Facts) -> Iterator[Finding]:
+    names = [name for name, column in facts.declared.items() if column.type.kind == "float"]
+    if names and facts.setting("snapshot.mode") not in ("no_data", "schema_only", "never"):
+        cause = f"The connector's snapshots round the FLOAT in {listed(names)} to six digits; its stream is exact."
+        yield facts.found("warning", "float", cause, "Load the history with `lakefeed snapshot`, which is exact too.")
 
 
 def _not_a_number(facts: Facts) -> Iterator[Finding]:

@@ -51,9 +51,9 @@ class Sampler:
         """About `count` records of each topic, in the order given. Their table says how to decode them."""
         with connect(256 << 20, threads=1) as connection:
             for start in range(0, len(topics), _TOPICS_AT_ONCE):
-                yield from self._decode(connection, self._tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
+                yield from self._decode(connection, self.tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
 
-    def _tails(self, topics: Sequence[str], count: int) -> dict[str, list[Message]]:
+    def tails(self, topics: Sequence[str], count: int) -> dict[str, list[Message]]:
         """Without tombstones, which show nothing, and whose meaning depends on the records around them."""
         partitions = [(topic, number) for topic in topics for number in self.topics[topic]]
         starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from lakefeed.debezium.envelopes import NO_KEY
 from lakefeed.debezium.schemas import unescape
 from lakefeed.setup.connectors import (
+    HASHED,
     UNREVEALED,
     UNREVEALED_WITHOUT_SCHEMA,
     WITHHOLDING,
@@ -15,6 +16,7 @@ from lakefeed.setup.connectors import (
     without_salts,
 )
 from lakefeed.setup.findings import Facts, Finding, listed
+from lakefeed.sources.base import is_sent
 
 # Each of these values lets the connector pass over a change.
 _SKIPPING = {
@@ -73,6 +75,7 @@ def table_findings(facts: Facts) -> Iterator[Finding]:
     for connector in facts.connectors:
         yield from _mirrored(facts, connector)
         yield from _partial_snapshot(facts, connector)
+        yield from _not_hashed(facts, connector)
 
 
 def _messages(facts: Facts) -> Iterator[Finding]:
@@ -151,4 +154,18 @@ def _partial_snapshot(facts: Facts, connector: Connector) -> Iterator[Finding]:
             "snapshot.select.statement.overrides may keep rows out of the connector's snapshots, "
             "and a second snapshot would then remove them from the lake.",
             "Set `resnapshot: partial` on the table.",
+        )
+
+
+def _not_hashed(facts: Facts, connector: Connector) -> Iterator[Finding]:
+    """Debezium applies one rule to a column, and takes the propagation of its type before a hash."""
+    hashing = facts.table.model_copy(update={"debezium": {HASHED: without_salts(connector.settings).get(HASHED, "")}})
+    typed = {name for sample in facts.samples for schema in sample.schemas[-1:] for name, _ in schema.source_types}
+    names = [name for name in sorted(typed) if not all(is_sent(hashing, table, name) for table in facts.captured())]
+    if names:
+        yield facts.found(
+            "failed",
+            "not-hashed",
+            f"The connector is told to hash {listed(names)}, but sends the true values, as it propagates their type.",
+            "Make column.propagate.source.type and datatype.propagate.source.type leave these columns out.",
         )

@@ -59,6 +59,7 @@ def test_type_names(dialect, name, type, declared, digits):
 
 
 def test_lengths_as_arguments():
+    assert declared_column("c", "postgres", "NUMERIC", 131089, 0).type == Type("numeric")
     assert declared_column("c", "mysql", "BIT", 12).type == Type("binary", precision=12)
     assert declared_column("c", "postgres", "TIMESTAMP", 29, 3).digits == 3
 

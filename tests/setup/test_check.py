@@ -96,6 +96,14 @@ def test_without_kafka_connect_a_default_is_suspect_only_where_it_was_sent(rig, 
     assert levels(rig).get("default-for-null") == level
 
 
+def test_a_hash_that_type_propagation_switches_off_fails(rig, connect):
+    typed = {"type": "string", "parameters": {"__debezium.source.column.type": "VARCHAR"}}
+    items(rig, connect, columns={"id": "int32", "name": typed, "other": typed})
+    connect.add("db", **{"column.mask.hash.SHA-256.with.salt.pepper": r"shop\.items\.name"})
+    result = rig.run("check", status=1)
+    assert "told to hash name, but" in result.out and "pepper" not in result.out
+
+
 def test_a_config_that_contradicts_the_connector_fails(rig, connect):
     items(rig, connect)
     connect.add("db")

@@ -34,16 +34,25 @@ def test_a_scan_under_writes_and_the_stream_equal_the_database(shop, pipeline):
     assert parsed(row.values() for _, row in sorted(pipeline.merged("orders").items())) == expected
 
 
-def test_every_type_is_exact_by_the_connectors_snapshot_by_its_stream_and_by_a_scan(shop, pipeline):
+def test_every_type_by_the_connectors_snapshot_by_its_stream_and_by_a_scan(shop, pipeline):
     every_type.create(shop)
     expected = every_type.insert(shop)
-    pipeline.add("kinds", source=None)
+    pipeline.add("kinds", source=None if shop.mysql else shop.url("kinds"))  # only it can tell a domain's type
     pipeline.capture(**{"snapshot.mode": "initial"})
     expected += every_type.insert(shop, 100)
     pipeline.drain()
     pipeline.run("merge")
     published = [row for _, row in sorted(pipeline.merged("kinds").items())]
-    assert differences(published, expected) == []
+    from_snapshot, from_stream = published[: every_type.ROWS], published[every_type.ROWS :]
+    assert differences(from_stream, expected[every_type.ROWS :]) == []
+    # The connector's snapshots take MySQL's text: JSON with spaces, and a FLOAT rounded, which `check` warns of.
+    types = {name: type for name, (type, _) in every_type.types_of(shop).items()}
+    unequal = differences(from_snapshot, expected[: every_type.ROWS])
+    respelled = [(got, value) for name, got, value in unequal if shop.mysql and types[name] == "JSON"]
+    assert all(json.loads(got) == json.loads(value) for got, value in respelled)
+    rest = [(types[name], got) for name, got, value in unequal if (got, value) not in respelled]
+    assert rest == [("FLOAT", 1234570.0)] * shop.mysql
+    assert ("[float]" in pipeline.run("check").out) == shop.mysql
     pipeline.add("kinds")
     pipeline.run("snapshot", "kinds")
     assert differences(pipeline.rows("kinds"), expected) == []
