@@ -38,6 +38,21 @@ def _print(report: Status) -> None:
             for t in report.tables
         ),
     )
+    if targets := [(table.table, target) for table in report.tables for target in table.targets]:
+        print()
+        print_table(
+            ("table", "target", "state", "written", "deleted", "pending", "dead letters", "caught up"),
+            (
+                (
+                    name,
+                    t.name,
+                    t.state,
+                    *map(number, (t.written, t.deleted, t.pending, t.dead_letters)),
+                    ago(t.caught_up_ms),
+                )
+                for name, t in targets
+            ),
+        )
     for table in report.tables:
         for cause, fix in [(f.cause, f.fix) for f in table.findings] or [(table.cause, table.fix)]:
             if cause:

@@ -8,6 +8,7 @@ from prometheus_client.registry import Collector
 
 from lakefeed.monitor.findings import KINDS
 from lakefeed.monitor.status import STATES, Status, TableStatus
+from lakefeed.replicate.progress import TargetStatus
 
 
 def _seconds(ms: int | None) -> float | None:
@@ -30,6 +31,15 @@ _OF_TABLE: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
         ),
     ),
 }
+_OF_TARGET: dict[str, tuple[str, Callable[[TargetStatus], float]]] = {
+    "written_rows": ("Rows ever written to the target", lambda t: t.written),
+    "deleted_rows": ("Rows ever deleted from the target", lambda t: t.deleted),
+    "pending_rows": ("Rows left in the present pass", lambda t: t.pending),
+    "dead_letters": ("Rows that the target refused", lambda t: t.dead_letters),
+    "behind": ("Whether raw has commits that the target lacks", lambda t: int(t.behind)),
+    "failed": ("Whether the last pass failed", lambda t: int(t.state == "failed")),
+    "caught_up_timestamp_seconds": ("When the target last equalled the lake", lambda t: t.caught_up_ms / 1000),
+}
 
 
 class StatusMetrics(Collector):
@@ -48,6 +58,12 @@ class StatusMetrics(Collector):
             for table in readable:
                 if (value := value_of(table)) is not None:
                     family.add_metric([table.table], value)
+            yield family
+        for name, (description, count_of) in _OF_TARGET.items():
+            family = GaugeMetricFamily(f"lakefeed_target_{name}", description, labels=["table", "target"])
+            for table in readable:
+                for target in table.targets:
+                    family.add_metric([table.table, target.name], count_of(target))
             yield family
         states = GaugeMetricFamily("lakefeed_table_state", "1 for the table's state", labels=["table", "state"])
         for table in status.tables:

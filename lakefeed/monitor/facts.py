@@ -13,6 +13,7 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
 from lakefeed.monitor.memory import Offsets, TableMemory, read_table_memory
+from lakefeed.replicate.progress import TargetStatus, target_statuses
 from lakefeed.sources.kafka import Cluster, Partition
 
 _REMOTE_READERS = 8
@@ -30,6 +31,7 @@ class Facts:
     rows: int | None  # of the merged table
     stop: Stop | None
     runs: list[Run]
+    targets: list[TargetStatus]
     memory: TableMemory
 
     @property
@@ -70,7 +72,9 @@ class LakeReader:
 
         notes, memory = Notes(self.store, table.name), read_table_memory(self.store, table.name)
         state, rows = self._cached(f"merged/{table.name}", merged) or (None, None)
-        return Facts(table, self.raw_state(table.name), state, rows, notes.stop(), notes.runs(), memory)
+        raw = self.raw_state(table.name)
+        targets = target_statuses(self.store, table, raw.stamp)
+        return Facts(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory)
 
     def raw_state(self, table: str) -> RawState:
         return self._cached(f"raw/{table}", lambda: RawTable(self.store, table).state) or RawState(generation="")

@@ -8,6 +8,7 @@ from msgspec import Struct
 # late: it will mend itself once something moves again. lost: rows are wrong until they are repaired.
 Kind = Literal["lost", "failed", "late"]
 KINDS: tuple[Kind, ...] = ("lost", "failed", "late")
+INGEST = "ingest"  # the outage
 
 _ENGINE_DETAIL = re.compile(r"(does not fit its column): .*?\.(?= Check |$)", re.DOTALL)
 _FOREIGN_DETAIL = re.compile(
@@ -41,7 +42,7 @@ def connector_outage(table: str, probe: str, connector: str, cause: str, shard: 
 
 def ingest_outage(table: str, probe: str, cause: str, shard: str | None = None) -> Finding:
     fix = "Check that `lakefeed ingest` runs, and its log; under a backlog, add replicas."
-    return Finding(table, probe, "late", "Ingest is behind", cause, fix, "ingest", shard)
+    return Finding(table, probe, "late", "Ingest is behind", cause, fix, INGEST, shard)
 
 
 def rows_lost(table: str, probe: str, cause: str, shard: str | None = None) -> Finding:

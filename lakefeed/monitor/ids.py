@@ -35,8 +35,7 @@ def id_columns(table: Table, source: Source, live: LiveTable) -> tuple[str, str]
     if not leading or leading[0].type.kind not in _INTEGERS:
         return None
     name = leading[0].name
-    hashed = (rule.column for rules in (table.mask, table.transform) if rules for rule in rules.hash)
-    if name.lower() in (column.lower() for column in hashed):
+    if table.mask and name.lower() in (rule.column.lower() for rule in table.mask.hash):
         return None
     if live.plan is None:
         return name, name

@@ -54,13 +54,13 @@ def _place(mark: RecordMark) -> str:
 
 
 def _still_tells(mark: RecordMark, state: RawState, extent: Extent) -> bool:
-    """Not once its row may have expired, been mended or gone to dead letters, nor if its topic was made again."""
-    expired_ms = max((shard.expired_ms for shard in state.shards.values() if shard.topic == mark.topic), default=0)
+    """Not once its row may have expired, been loaded over or gone to dead letters, or its topic was made again."""
+    shards = [shard for shard in state.shards.values() if shard.topic == mark.topic]
+    horizons = [*(shard.expired_ms for shard in shards), *(f.source_ms for shard in shards for f in shard.floors)]
     dead = (file.offsets.get(mark.topic, {}).get(mark.partition) for file in state.dead)
     return (
         mark.offset < extent.ends.get((mark.topic, mark.partition), 0)
-        and mark.source_ms > expired_ms
-        and state.loaded_ms(mark.topic) < mark.noted_ms
+        and mark.source_ms > max([state.loaded_ms(mark.topic), *horizons])
         and mark.offset not in dead
     )
 

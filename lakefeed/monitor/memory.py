@@ -1,5 +1,8 @@
 """What the monitor keeps in the lake between rounds and across restarts."""
 
+from typing import TypeVar
+
+import msgspec
 from msgspec import Struct
 
 from lakefeed.lake.store import Store
@@ -48,6 +51,7 @@ class Suspects(Struct):
 class ShardMemory(Struct, omit_defaults=True):
     column: str | None = None  # that the ids are values of; None if the table is counted as a whole
     suspects: dict[str, list[Suspects]] = {}  # by probe
+    ran_ms: dict[str, int] = {}
     counted_to: int | None = None  # ids above it are new, and are counted first
     cursor: int | None = None  # where the walk over the older ids goes on
 
@@ -82,9 +86,11 @@ class MonitorMemory(Struct, omit_defaults=True):
 
 _MONITOR = "monitor.json"
 
+Memory = TypeVar("Memory", TableMemory, MonitorMemory)
+
 
 def read_table_memory(store: Store, table: str) -> TableMemory:
-    return store.read_document(f"state/{table}/{_MONITOR}", TableMemory) or TableMemory()
+    return _read(store, f"state/{table}/{_MONITOR}", TableMemory)
 
 
 def write_table_memory(store: Store, table: str, memory: TableMemory) -> None:
@@ -92,8 +98,16 @@ def write_table_memory(store: Store, table: str, memory: TableMemory) -> None:
 
 
 def read_monitor_memory(store: Store) -> MonitorMemory:
-    return store.read_document(_MONITOR, MonitorMemory) or MonitorMemory()
+    return _read(store, _MONITOR, MonitorMemory)
 
 
 def write_monitor_memory(store: Store, memory: MonitorMemory) -> None:
     store.write_document(_MONITOR, memory)
+
+
+def _read(store: Store, path: str, type: type[Memory]) -> Memory:
+    """A damaged note is started anew: all that it held can be found again."""
+    try:
+        return msgspec.json.decode(store.read(path) or b"{}", type=type)
+    except msgspec.DecodeError:
+        return type()

@@ -1,6 +1,7 @@
 """What the probes of one round share."""
 
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -25,10 +26,12 @@ class Round:
     throttle: Throttle
     stop: threading.Event
     progress: Callable[[], None]
+    deadline: float | None  # of time.monotonic; None if the round runs every probe to its end
     cluster: Cluster | None = None  # None if Kafka did not answer, and then the next two are empty
     topics: dict[str, list[int]] = field(default_factory=dict)
     extents: dict[str, Extent] = field(default_factory=dict)
     started_ms: int = field(default_factory=clock.now_ms)
+    unfinished: set[tuple[str, str]] = field(default_factory=set)  # tables and probes with shards left
     _by_connector: dict[str, tuple[int, int]] | None = None
 
     @property
@@ -36,6 +39,10 @@ class Round:
         """How long a row may be on its way."""
         given = self.config.monitor.late_after
         return 2 * clock.millis(self.config.ingest.interval) + _MINUTE_MS if given is None else clock.millis(given)
+
+    @property
+    def is_over(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
 
     def pay(self, rows: int) -> None:
         """Called after each read of a source."""

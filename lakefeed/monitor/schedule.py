@@ -28,14 +28,16 @@ from lakefeed.monitor.memory import (
     write_table_memory,
 )
 from lakefeed.monitor.round import Interrupted, Round
-from lakefeed.monitor.source_probes import is_comparable, probe_counts, probe_greatest_id
+from lakefeed.monitor.source_probes import probe_counts, probe_greatest_id
 from lakefeed.monitor.standing import STANDING, standing_findings
+from lakefeed.sources import is_relational
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.throttle import Throttle
 
 _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 1
 _KAFKA_SECONDS = 5
+_RECHECK = timedelta(minutes=5)
 
 T = TypeVar("T")
 
@@ -80,7 +82,7 @@ class Monitor:
             self._lake = self._lake or LakeReader(Store(self._config.lake))
         except OSError as error:
             return self._conclude({}, {table.name: explained(error) for table in self._tables})
-        round = Round(self._config, self._lake, self._throttle, self._stop, self._progress)
+        round = Round(self._config, self._lake, self._throttle, self._stop, self._progress, deadline)
         kafka_error = self._ask_kafka(round)
         read = self._lake.read_all(self._tables)
         failures = {name: error for name, error in read.items() if isinstance(error, LakefeedError)}
@@ -90,7 +92,7 @@ class Monitor:
             with suppress(LakefeedError, OSError):
                 self._lake.raw_state(name)
         with suppress(Interrupted):
-            self._check_all(round, list(tables.values()), kafka_error, deadline)
+            self._check_all(round, list(tables.values()), kafka_error)
         for name, facts in tables.items():
             try:
                 if msgspec.json.encode(facts.memory) != stored[name]:
@@ -130,9 +132,7 @@ class Monitor:
                 raise
             return attempt()
 
-    def _check_all(
-        self, round: Round, tables: list[Facts], kafka_error: LakefeedError | None, deadline: float | None
-    ) -> None:
+    def _check_all(self, round: Round, tables: list[Facts], kafka_error: LakefeedError | None) -> None:
         connectors, due = ConnectorCheck(round), []
         for facts in tables:
             memory = facts.memory = _carried_over(self._unsaved.pop(facts.table.name, facts.memory), facts, round)
@@ -146,15 +146,19 @@ class Monitor:
                 if check.every is None:
                     self._run(round, facts, check)
                     continue
-                due_ms = memory.ran_ms.get(check.name, 0) + clock.millis(check.every)
+                due_ms = memory.ran_ms.get(check.name, 0) + clock.millis(_pause(check, check.every, memory))
                 # Without the slack, a probe would miss its round by a moment and wait for the next.
-                if deadline is None or due_ms <= round.started_ms + clock.millis(self._config.monitor.interval) / 2:
+                if (
+                    round.deadline is None
+                    or due_ms <= round.started_ms + clock.millis(self._config.monitor.interval) / 2
+                ):
                     due.append((due_ms, facts, check))
         for number, (_, facts, check) in enumerate(sorted(due, key=lambda entry: entry[0])):
-            if number and deadline is not None and time.monotonic() > deadline:
+            if number and round.is_over:
                 break
             self._run(round, facts, check)
-            facts.memory.ran_ms[check.name] = round.started_ms
+            if (facts.table.name, check.name) not in round.unfinished:
+                facts.memory.ran_ms[check.name] = round.started_ms
 
     def _checks(self, facts: Facts, connectors: ConnectorCheck) -> Iterator[Check]:
         table, settings = facts.table, self._config.monitor
@@ -167,7 +171,7 @@ class Monitor:
                 Check("compaction", checks.check_compaction),
             ]
             probes = [Check("kafka_to_lake", probe_kafka, True, settings.kafka_to_lake)]
-            if is_comparable(table):
+            if is_relational(table):
                 counts = settings.shard_counts if len(facts.raw.shards) > 1 else settings.counts
                 probes += [
                     Check("source_to_lake", probe_greatest_id, True, settings.source_to_lake),
@@ -222,6 +226,12 @@ def _carried_over(memory: TableMemory, facts: Facts, round: Round) -> TableMemor
         memory = TableMemory(memory.first_seen_ms, samples=memory.samples)
     memory.first_seen_ms, memory.generation = memory.first_seen_ms or round.started_ms, facts.raw.generation
     return memory
+
+
+def _pause(check: Check, every: timedelta, memory: TableMemory) -> timedelta:
+    """What mends itself is looked at again sooner, so that its alert does not outlast it by much."""
+    late = any(finding.kind == "late" for finding in memory.findings.get(check.name, ()))
+    return min(every, _RECHECK) if late or _failure_of(check) in memory.findings else every
 
 
 def _failure_of(check: Check) -> str:

@@ -23,7 +23,7 @@ from lakefeed.monitor.status import Status, StatusReader
 _log = logging.getLogger(__name__)
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[^:\[\]\s]*)):)?(?P<port>[0-9]{1,5})")
 _STALLED_SECONDS = 300
-_FRESH_SECONDS = 2
+_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 1, 30
 _PATIENCE_SECONDS = 5  # Prometheus gives a scrape 10
 _REST_FACTOR = 10  # times as long as a reading took, which caps the share of the process that requests can take
 _TEXT = "text/plain; charset=utf-8"
@@ -69,13 +69,14 @@ class _LatestStatus:
             self._reader.close()
 
     def _read(self) -> None:
-        used = time.thread_time()
+        began = time.monotonic()
         try:
             self._reader = self._reader or StatusReader(self._config, self._tables)
             self._status = self._reader.read()
         except Exception as error:
             _log.warning("the status was not read: %s", explained(error))
-        self._fresh_until = time.monotonic() + max(_FRESH_SECONDS, _REST_FACTOR * (time.thread_time() - used))
+        rest = _REST_FACTOR * (time.monotonic() - began)
+        self._fresh_until = time.monotonic() + min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
 
 
 class Server(socketserver.ThreadingTCPServer):

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from contextlib import closing
 
-from lakefeed.config import Table
+import duckdb
+
 from lakefeed.merge.live import LiveTable, open_duckdb
 from lakefeed.merge.source_shards import sources_by_shard
 from lakefeed.monitor.facts import Facts
@@ -13,100 +14,124 @@ from lakefeed.monitor.memory import ShardMemory, Suspects
 from lakefeed.monitor.round import Round
 from lakefeed.monitor.standing import is_whole
 from lakefeed.monitor.suspects import Comparison, range_of
-from lakefeed.sources import is_relational
+from lakefeed.sources import Source
 
+_SQL_MEMORY = 512 << 20  # under `run`, a merge may be using its own at the same time
 _NEW_RANGES = 4  # that one walk narrows down in a round; it goes on from there in the next
 _KEPT_RANGES = 16
 
-# Loads the lake's side, that of the known suspects included, and gives what finds the new ones.
-Survey = Callable[[Round, Comparison, ShardMemory, list[Range]], Callable[[list[Suspects]], list[Suspects]]]
+
+class GreatestId:
+    """A survey reads the source when it is made, names the ranges that it needs of the lake, and finds suspects."""
+
+    def __init__(self, round: Round, comparison: Comparison, memory: ShardMemory) -> None:
+        self._comparison, greatest = comparison, comparison.theirs.greatest
+        self.ranges = [] if greatest is None else [Range(greatest - 1, greatest)]
+
+    def add_suspects(self, known: list[Suspects]) -> None:
+        if self.ranges and len(known) < _KEPT_RANGES:
+            known += self._comparison.suspect(self.ranges[0], known)
 
 
-def is_comparable(table: Table) -> bool:
-    """Whether the lake should have a row for each one of a source that can be counted."""
-    return is_relational(table) and not (table.transform and table.transform.where)
+class Counts:
+    """A table too large for one round has two walks: over the ids that are new, and round and round over all."""
+
+    def __init__(self, round: Round, comparison: Comparison, memory: ShardMemory) -> None:
+        self._comparison, self._memory, rows = comparison, memory, round.config.monitor.count_rows
+        self._new = {} if memory.counted_to is None else comparison.theirs.walk(memory.counted_to, rows // 2)
+        self._all = comparison.theirs.walk(memory.cursor, rows - sum(filter(None, self._new.values())))
+        self.ranges = [Range(walk[0].after, walk[-1].upto) for walk in (list(self._new), list(self._all)) if walk]
+
+    def add_suspects(self, known: list[Suspects]) -> None:
+        memory = self._memory
+        if self.ranges[-1] == (None, None):
+            memory.counted_to = None
+        elif memory.counted_to is None:
+            memory.counted_to = self._comparison.theirs.greatest
+        elif (arrived := self._comparison.ours.greatest(self.ranges[0])) is not None:
+            self._follow_new(arrived, known)
+        memory.cursor = self._follow(self._all, memory.cursor, known)
+
+    def _follow_new(self, arrived: int, known: list[Suspects]) -> None:
+        """The ids above `arrived` are on their way, and wait for the next round."""
+        whole = {span: count for span, count in self._new.items() if span.upto is not None and span.upto <= arrived}
+        reached = self._follow(whole, self._memory.counted_to, known)
+        cut = next((span for span in self._new if span not in whole), None)
+        if cut and cut.after == reached and len(known) < _KEPT_RANGES:
+            known += self._comparison.suspect(Range(reached, arrived), known)
+            reached = arrived
+        self._memory.counted_to = reached
+
+    def _follow(self, walk: dict[Range, int | None], reached: int | None, known: list[Suspects]) -> int | None:
+        """Narrows down the ranges whose counts differ, and returns how far that went."""
+        narrowed = 0
+        for span, count in walk.items():
+            if count is not None and count != self._comparison.ours.count(span):
+                if narrowed == _NEW_RANGES or len(known) >= _KEPT_RANGES:
+                    break
+                narrowed += 1
+                known += self._comparison.suspect(span, known)
+            reached = span.upto
+        return reached
+
+
+Survey = Callable[[Round, Comparison, ShardMemory], GreatestId | Counts]
 
 
 def probe_greatest_id(round: Round, facts: Facts) -> list[Finding]:
-    return _probe(round, facts, "source_to_lake", _greatest_id)
+    return _probe(round, facts, "source_to_lake", GreatestId)
 
 
 def probe_counts(round: Round, facts: Facts) -> list[Finding]:
-    return _probe(round, facts, "counts", _counts)
+    return _probe(round, facts, "counts", Counts)
 
 
 def _probe(round: Round, facts: Facts, probe: str, survey: Survey) -> list[Finding]:
-    table, raw, memory, found = facts.table, facts.raw, facts.memory, []
+    table, raw, memory = facts.table, facts.raw, facts.memory
+    found = memory.findings.get(probe, [])
     # A snapshot in chunks marks no end, so its rows must have stopped coming.
     loading = any(round.started_ms - shard.incremental_ms < round.late_ms for shard in raw.shards.values())
     if loading or not is_whole(facts) or facts.stop or raw.open_gaps():
-        return memory.findings.get(probe, [])
+        return found
     with open_duckdb(round.config, round.lake.store) as connection:
+        connection.execute(f"SET memory_limit = '{min(_SQL_MEMORY, round.config.merge.memory)}B'")
         live = LiveTable(round.lake.store, table, connection)
         sources = sources_by_shard(table, live.raw)
         memory.shards = {shard: memory.shards.get(shard, ShardMemory()) for shard in sources}
-        for shard, source in sources.items():
-            with closing(source):
-                column, published = id_columns(table, source, live) or (None, None)
-                if memory.shards[shard].column != column:
-                    memory.shards[shard] = ShardMemory(column)
-                own, rows = memory.shards[shard], round.config.monitor.count_rows
-                step = round.throttle.chunk_rows(min(RANGE_ROWS, max(rows // 2, 1)))
-                theirs = SourceIds(source, column, step, round.pay) if column else WholeTable(source, rows, round.pay)
-                ours = LakeIds(connection, live, shard, published)
-                comparison = Comparison(round, facts, live, shard, source, theirs, ours)
-                known = own.suspects.pop(probe, [])
-                try:
-                    find_new = survey(round, comparison, own, [range_of(suspects) for suspects in known])
-                    known = comparison.review(known)
-                    found += comparison.findings(probe, known)
-                    known += find_new(known)
-                finally:
-                    own.suspects |= {probe: left} if (left := [group for group in known if group.counts]) else {}
+        found = [finding for finding in found if finding.shard in sources]
+        # Many shards take many rounds, so that the other checks are not held up.
+        finished_ms = memory.ran_ms.get(probe, 0)
+        due = [s for s in sources if round.deadline is None or memory.shards[s].ran_ms.get(probe, 0) <= finished_ms]
+        for number, shard in enumerate(due):
+            if number and round.is_over:
+                round.unfinished.add((table.name, probe))
+                break
+            with closing(sources[shard]) as source:
+                comparison = _comparison(round, facts, connection, live, shard, source)
+                own = _probe_shard(round, comparison, memory.shards[shard], probe, survey)
+            found = [finding for finding in found if finding.shard != shard] + own
     return found
 
 
-def _greatest_id(
-    round: Round, comparison: Comparison, memory: ShardMemory, reviewed: list[Range]
-) -> Callable[[list[Suspects]], list[Suspects]]:
-    greatest = comparison.theirs.greatest
-    wanted = [] if greatest is None else [Range(greatest - 1, greatest)]
-    comparison.ours.load(reviewed + wanted)
-    return lambda known: comparison.suspect(wanted[0], known) if wanted and len(known) < _KEPT_RANGES else []
+def _comparison(
+    round: Round, facts: Facts, connection: duckdb.DuckDBPyConnection, live: LiveTable, shard: str, source: Source
+) -> Comparison:
+    column, published = id_columns(facts.table, source, live) or (None, None)
+    if facts.memory.shards[shard].column != column:
+        facts.memory.shards[shard] = ShardMemory(column)
+    rows = round.config.monitor.count_rows
+    step = round.throttle.chunk_rows(min(RANGE_ROWS, max(rows // 2, 1)))
+    theirs = SourceIds(source, column, step, round.pay) if column else WholeTable(source, rows, round.pay)
+    return Comparison(round, facts, live, shard, source, theirs, LakeIds(connection, live, shard, published))
 
 
-def _counts(
-    round: Round, comparison: Comparison, memory: ShardMemory, reviewed: list[Range]
-) -> Callable[[list[Suspects]], list[Suspects]]:
-    """A table too large for one round has two walks: over the ids that are new, and round and round over all."""
-    theirs, ours, rows = comparison.theirs, comparison.ours, round.config.monitor.count_rows
-    newest = {} if memory.counted_to is None else theirs.walk(memory.counted_to, rows // 2)
-    older = theirs.walk(memory.cursor, rows - sum(filter(None, newest.values())))
-    walked = [Range(spans[0].after, spans[-1].upto) for spans in (list(newest), list(older)) if spans]
-    ours.load(reviewed + walked)
-
-    def find_new(known: list[Suspects]) -> list[Suspects]:
-        found: list[Suspects] = []
-
-        def follow(counted: dict[Range, int | None], reached: int | None) -> int | None:
-            narrowed = 0
-            for span, count in counted.items():
-                if count is not None and count != ours.count(span):
-                    if narrowed == _NEW_RANGES or len(known) + len(found) >= _KEPT_RANGES:
-                        break
-                    narrowed += 1
-                    found.extend(comparison.suspect(span, known + found))
-                reached = span.upto
-            return reached
-
-        if walked[-1] == (None, None):
-            memory.counted_to = None
-        elif memory.counted_to is None:
-            memory.counted_to = theirs.greatest
-        elif (arrived := ours.greatest(walked[0])) is not None:  # the ids above it are on their way
-            whole = {span: count for span, count in newest.items() if span.upto is not None and span.upto <= arrived}
-            memory.counted_to = follow(whole, memory.counted_to)
-        memory.cursor = follow(older, memory.cursor)
-        return found
-
-    return find_new
+def _probe_shard(
+    round: Round, comparison: Comparison, memory: ShardMemory, probe: str, survey: Survey
+) -> list[Finding]:
+    known, surveyed = memory.suspects.get(probe, []), survey(round, comparison, memory)
+    comparison.ours.load([*map(range_of, known), *surveyed.ranges])
+    known = memory.suspects[probe] = comparison.review(known)
+    found = comparison.findings(probe, known)
+    surveyed.add_suspects(known)
+    memory.ran_ms[probe] = round.started_ms
+    return found

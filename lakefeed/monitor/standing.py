@@ -27,6 +27,13 @@ def standing_findings(facts: Facts) -> list[Finding]:
     if facts.runs and (run := facts.runs[-1]).state == "failed" and not gaps:
         cause, fix = without_values(run.message), f"Mend that, then run `lakefeed merge --table {name}`."
         found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
+    for target in facts.targets:
+        if target.error:
+            cause, fix = f"{target.name}: {without_values(target.error)}", "See the log of `lakefeed replicate`."
+            found.append(Finding(name, "replicate", "failed", "A target failed", cause, fix, shard=target.name))
+        if target.dead_letters:
+            cause, fix = f"{target.name} refused {counted(target.dead_letters, 'row')}.", "See `lakefeed dlq list`."
+            found.append(Finding(name, "replicate", "failed", "A target refused rows", cause, fix, shard=target.name))
     return found
 
 

@@ -14,9 +14,10 @@ from lakefeed.ingest.dlq import fix_for
 from lakefeed.lake.notes import Run
 from lakefeed.lake.store import Store
 from lakefeed.monitor.facts import Extent, Facts, LakeReader, read_extents
-from lakefeed.monitor.findings import KINDS, Finding, without_values
+from lakefeed.monitor.findings import INGEST, KINDS, Finding, without_values
 from lakefeed.monitor.memory import read_monitor_memory
 from lakefeed.monitor.standing import STANDING, dead_letter_causes, is_whole, standing_findings
+from lakefeed.replicate.progress import TargetStatus
 from lakefeed.sources.kafka import Cluster
 
 State = Literal["unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok"]
@@ -55,6 +56,7 @@ class TableStatus(Struct):
     dead_letter_causes: list[DeadLetters] = []
     findings: list[Finding] = []
     merges: list[Run] = []  # oldest first
+    targets: list[TargetStatus] = []
     history: list[Point] = []
 
 
@@ -108,9 +110,9 @@ def _unreadable(table: str, error: LakefeedError) -> TableStatus:
 
 def _table_status(facts: Facts, extent: Extent | None) -> TableStatus:
     raw, memory, now = facts.raw, facts.memory, clock.now_ms()
-    findings = _findings(facts)
-    last_day = facts.merged.last_day if facts.merged else None
     lag = extent.lag(raw) if extent else None
+    findings = [finding for finding in _findings(facts) if lag != 0 or finding.outage != INGEST]
+    last_day = facts.merged.last_day if facts.merged else None
     behind = (now - memory.unread[0].at_ms) / 1000 if memory.unread and lag != 0 else 0
     return TableStatus(
         facts.table.name,
@@ -129,6 +131,7 @@ def _table_status(facts: Facts, extent: Extent | None) -> TableStatus:
         dead_letter_causes=[DeadLetters(c, count, fix_for(c)) for c, count in dead_letter_causes(facts).most_common()],
         findings=findings,
         merges=[replace(run, message=without_values(run.message)) for run in facts.runs],
+        targets=[replace(target, error=target.error and without_values(target.error)) for target in facts.targets],
         history=[
             Point(new.at_ms, max(new.events - old.events, 0) * 1000 / max(new.at_ms - old.at_ms, 1), new.lag)
             for old, new in pairwise(memory.samples)

@@ -4,6 +4,8 @@ Under writes, counts differ all the time. A difference means something only whil
 late until ingestion has passed the moment at which the source was read, and lost from then on.
 """
 
+from msgspec.structs import replace
+
 from lakefeed import clock
 from lakefeed.lake.raw_state import Shard
 from lakefeed.merge.live import LiveTable
@@ -36,7 +38,7 @@ class Comparison:
     ) -> None:
         self.theirs, self.ours = theirs, ours
         self._round, self._facts, self._source, self._state = round, facts, source, live.raw.state
-        self._name = shard if len(self._state.shards) > 1 else None
+        self._shard = shard
         known = self._state.shards.get(shard, Shard())
         self._connector = next(iter(connectors_of(facts.table, self._state, known)), facts.table.name)
         floor = live.plan.floors.get(shard) if live.plan else None
@@ -55,35 +57,35 @@ class Comparison:
     def review(self, known: list[Suspects]) -> list[Suspects]:
         """Those that still differ, and are lost by now if they can no longer arrive."""
         # A truncate, a load or a repair changes rows with no event of theirs.
-        left = [suspects for suspects in known if suspects.basis == self._basis]
-        for suspects in left:
-            now = self._differences(range_of(suspects)) or {}
-            if suspects.lost:
-                suspects.counts = {id: now[id] for id in suspects.counts if id in now}
-                continue
-            same = [id for id, pair in suspects.counts.items() if now.get(id) == pair]
-            suspects.counts = {id: now[id] for id in sorted(set(same) - self.ours.changed(suspects.stamp, same))}
-            if suspects.counts and self._ingestion_passed(suspects):
-                suspects.lost = self._overdue(suspects)
-        return [suspects for suspects in left if suspects.counts]
+        reviewed = (self._reviewed(suspects) for suspects in known if suspects.basis == self._basis)
+        return [suspects for suspects in reviewed if suspects.counts]
 
     def findings(self, probe: str, known: list[Suspects]) -> list[Finding]:
         """Of suspects that were just reviewed."""
         table, found = self._facts.table.name, []
         if lost := [suspects for suspects in known if suspects.lost]:
-            found.append(rows_lost(table, probe, f"{self._described(lost)}, and ingestion is past them.", self._name))
+            found.append(rows_lost(table, probe, f"{self._described(lost)}, and ingestion is past them.", self._shard))
             if self._state.dead:
                 found[0].fix = f"Replay the dead letters first, which may hold them. {found[0].fix}"
         if late := [suspects for suspects in known if not suspects.lost and self._overdue(suspects)]:
             cause = f"{self._described(late)}, after {span(clock.now_ms() - late[0].noted_ms)}."
             unread = self._facts.memory.unread
             if unread and self._round.started_ms - unread[0].at_ms >= self._round.late_ms / 2:
-                found.append(ingest_outage(table, probe, cause, self._name))
+                found.append(ingest_outage(table, probe, cause, self._shard))
             elif late[0].ends is None:
                 cause += f" Connector {self._connector} has sent no later change."
-                found.append(connector_outage(table, probe, self._connector, cause, self._name))
+                found.append(connector_outage(table, probe, self._connector, cause, self._shard))
                 found[-1].fix += f" If it runs and the database is idle, run `lakefeed verify --table {table}`."
         return found
+
+    def _reviewed(self, suspects: Suspects) -> Suspects:
+        now = self._differences(range_of(suspects)) or {}
+        if suspects.lost:
+            return replace(suspects, counts={id: now[id] for id in suspects.counts if id in now})
+        same = [id for id, pair in suspects.counts.items() if now.get(id) == pair]
+        left = replace(suspects, counts={id: now[id] for id in set(same) - self.ours.changed(suspects.stamp, same)})
+        left.lost = bool(left.counts) and self._ingestion_passed(left) and self._overdue(left)
+        return left
 
     def _differences(self, ids: Range) -> dict[int, tuple[int, int]] | None:
         if (theirs := self.theirs.each(ids)) is None:
@@ -111,4 +113,4 @@ class Comparison:
         missing, extra = sum(max(d, 0) for d in differences), sum(max(-d, 0) for d in differences)
         parts = [f"lacks {counted(missing, 'row')} of the source"] * bool(missing)
         parts += [f"has {counted(extra, 'row')} that the source does not"] * bool(extra)
-        return f"{f'Shard {self._name}' if self._name else 'The lake'} {' and '.join(parts)}"
+        return f"{f'Shard {self._shard}' if len(self._facts.memory.shards) > 1 else 'The lake'} {' and '.join(parts)}"
