@@ -33,6 +33,9 @@ def verify(
         int, typer.Option(metavar="ROWS", min=0, help="The most rows to list per table.")
     ] = _DEFAULTS.limit,
     restart: Annotated[bool, typer.Option("--restart", help="Begin anew instead of resuming.")] = False,
+    write_times: Annotated[
+        bool, typer.Option("--write-times", help="Compare Cassandra's write times and TTLs.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Compare every value of every row with the source."""
@@ -50,7 +53,7 @@ def verify(
             )
         note(f"Passed over, for lack of a `source`: {', '.join(passed)}")
     patience = 2 * config.ingest.interval.total_seconds() + 120 if wait is None else seconds("--wait", wait)
-    options = Options(repair, rate, chunk_rows, patience, seconds("--settle", settle), limit, restart)
+    options = Options(repair, rate, chunk_rows, patience, seconds("--settle", settle), limit, restart, write_times)
     with RowProgress() as bar:
         reports = verify_tables(config, [item for item in tables if item.source], options, bar.show)
     if as_json:

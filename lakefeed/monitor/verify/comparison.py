@@ -12,7 +12,6 @@ from msgspec.structs import replace
 
 from lakefeed import sql
 from lakefeed.config import Table
-from lakefeed.config.targets import Masking
 from lakefeed.debezium.types import Column, Definition, Type, arrow_schema
 from lakefeed.errors import TableStopped
 from lakefeed.merge.duckdb_dialect import DuckDB
@@ -22,7 +21,7 @@ from lakefeed.monitor.verify import values
 from lakefeed.monitor.verify.lake_rows import LakeRows
 from lakefeed.sources import Source
 from lakefeed.sources.base import DIGEST
-from lakefeed.transforms.select import hash_function
+from lakefeed.transforms.mask import DROPPED, Mask
 
 _TEXT = Type("text")
 _WHOLE = ("boolean", "int8", "int16", "int32", "int64", "uint64", "time")
@@ -39,19 +38,21 @@ class Pair(NamedTuple):
 class Comparison:
     def __init__(self, db: duckdb.DuckDBPyConnection, table: Table, live: LakeRows, source: Source) -> None:
         assert live.plan
-        plan, mask = live.plan, table.mask or Masking()
-        self._db, self._plan, self._dialect = db, plan, source.dialect
+        plan = self._plan = live.plan
+        self._db, self._mask, self._dialect = db, Mask(table), source.dialect
         self.sent, withheld = source.definition().columns, masked_columns(table, live.raw)
-        usable = [column for column in self.sent if column.name not in withheld]
+        usable = [
+            column for column in self.sent if column.name not in withheld and self._mask.how(column.name) != DROPPED
+        ]
         by_name = {column.name.lower(): column for column in usable} | {column.name: column for column in usable}
         self._by_field = {
-            field.name: self._pair(field, column, mask)
+            field.name: self._pair(field, column)
             for field in plan.fields
             if (column := by_name.get(field.source_name) or by_name.get(field.source_name.lower()))
         }
         self.pairs = list(self._by_field.values())
         self.unpaired = [field.name for field in plan.fields if field.name not in self._by_field]
-        known = {pair.source.name.lower() for pair in self.pairs} | {name.lower() for name in mask.drop}
+        known = {pair.source.name.lower() for pair in self.pairs}
         self.lacking = [column.name for column in usable if column.name.lower() not in known]
 
         key = [plan.fields[at].name for at in plan.key]
@@ -78,7 +79,8 @@ class Comparison:
     @property
     def signature(self) -> str:
         """While it stays the same, digests of different times compare."""
-        return repr([self.seek, *((pair.lake.name, pair.lake.type, pair.value) for pair in self.key + self.pairs)])
+        made = [(p.lake.name, p.lake.type, p.value, self._mask.how(p.source.name)) for p in self.key + self.pairs]
+        return repr([self.seek, made])
 
     def key_columns(self) -> str:
         return ", ".join(f"_k{at} {values.sql_type(pair.lake.type)}" for at, pair in enumerate(self.key))
@@ -109,7 +111,11 @@ class Comparison:
         """Also keeps the source's own columns, as _s0, _s1, ..."""
         columns = [*self.sent, *[DIGEST] * bool(self.digested)]
         given = arrow_schema(columns).empty_table() if rows is None else pa.table(rows)
-        self._db.register("fetched", given.rename_columns([f"_s{at}" for at in range(len(columns))]))
+        fetched = given.rename_columns([f"_s{at}" for at in range(len(columns))])
+        for pair in self.pairs:
+            if pair.hashed:
+                fetched = fetched.append_column(pair.value, self._mask.rows(given.select([pair.source.name]))[0])
+        self._db.register("fetched", fetched)
         formed = f"SELECT *, {self._in_form([pair.value for pair in self.pairs])} FROM fetched"
         return f"SELECT *, {f'_s{len(self.sent)}' if self.digested else self._digest()} AS _digest FROM ({formed})"
 
@@ -130,11 +136,11 @@ class Comparison:
             columns.append(column)
         return Definition(tuple(columns), tuple(columns[at].name for at in self._plan.key)), held
 
-    def _pair(self, field: Field, column: Column, mask: Masking) -> Pair:
-        value, type = f"_s{self.sent.index(column)}", field.type
-        if rule := next((rule for rule in mask.hash if rule.column.lower() == column.name.lower()), None):
-            return Pair(Column(field.name, _TEXT), column, f"{hash_function(self._db, rule)}({value})", False, True)
-        value = f"CAST({DuckDB().convert(value, column.type, type)} AS {values.sql_type(type)})"
+    def _pair(self, field: Field, column: Column) -> Pair:
+        at, type = self.sent.index(column), field.type
+        if self._mask.rule(column.name):
+            return Pair(Column(field.name, _TEXT), column, f"_h{at}", False, True)
+        value = f"CAST({DuckDB().convert(f'_s{at}', column.type, type)} AS {values.sql_type(type)})"
         declared = column.declared if column.type.element.kind == type.element.kind else ""
         return Pair(Column(field.name, type, declared=declared), column, value, _written_alike(column.type, type))
 

@@ -20,6 +20,7 @@ class Options(Struct, frozen=True):
     settle: float = 30  # seconds of silence after which the connector counts as caught up
     limit: int = 1000  # differences to list for each table
     restart: bool = False
+    write_times: bool = False  # of a Cassandra table's cells, and their TTLs
 
 
 class Difference(Struct):

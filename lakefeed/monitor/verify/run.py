@@ -44,6 +44,11 @@ def verify_tables(config: Config, tables: Sequence[Table], options: Options, pro
 
 
 def _checks(context: Context, table: Table, report: Report) -> list[ShardCheck]:
+    if table.is_wide_column:
+        from lakefeed.monitor.verify.cells import verify_cells
+
+        verify_cells(context, table, report)
+        return []
     raw = RawTable(context.store, table.name)
     sources = sources_by_shard(table, raw)
     if not any(shard.schemas for shard in raw.state.shards.values()) and all(map(_is_empty, sources.values())):
