@@ -35,7 +35,7 @@ class Hash(Section):
 class Transform(Section):
     columns: Names = []
     exclude: Names = []
-    where: str | None = Field(None, max_length=65_536)
+    where: str | None = Field(default=None, max_length=65_536)
     hash: list[Hash] = []
 
 

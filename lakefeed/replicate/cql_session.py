@@ -1,36 +1,19 @@
 """A connection to Cassandra, ScyllaDB or Cosmos DB, and its answers under load."""
 
 import re
-import ssl
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import cassandra
-from cassandra.auth import PlainTextAuthProvider
-from cassandra.cluster import EXEC_PROFILE_DEFAULT, Cluster, ExecutionProfile, NoHostAvailable
 from cassandra.concurrent import execute_concurrent
-from cassandra.connection import ConnectionException
-from cassandra.policies import DCAwareRoundRobinPolicy, FallthroughRetryPolicy, TokenAwarePolicy
-from cassandra.protocol import ErrorMessage, IsBootstrappingErrorMessage, OverloadedErrorMessage, ServerError
-from cassandra.query import SimpleStatement, tuple_factory
+from cassandra.protocol import ErrorMessage
+from cassandra.query import SimpleStatement
 
-from lakefeed.config.targets import Cql, Tls
-from lakefeed.errors import TableStopped, Unavailable, UsageError
+from lakefeed.config.targets import Cql
+from lakefeed.errors import TableStopped
 from lakefeed.replicate.pace import Backoff, Pace
+from lakefeed.sources.cassandra.connection import PASSING, connect, reason
 
-_PASSING = (
-    OverloadedErrorMessage,
-    IsBootstrappingErrorMessage,
-    ServerError,
-    ConnectionException,
-    NoHostAvailable,
-    cassandra.Unavailable,
-    cassandra.Timeout,
-    cassandra.OperationTimedOut,
-    cassandra.CoordinationFailure,
-)
-# Cosmos DB can retry a throttled request itself, for up to 60 s.
-_TIMEOUT, _COSMOS_TIMEOUT = 30, 90
 _PAGE_ROWS = 1000
 
 
@@ -38,38 +21,9 @@ class CqlSession:
     def __init__(self, settings: Cql, pace: Pace, workers: int) -> None:
         self._pace, self._workers = pace, workers
         self._where = ", ".join(settings.hosts)
-        profile = ExecutionProfile(
-            TokenAwarePolicy(DCAwareRoundRobinPolicy(settings.datacenter or "")),
-            # Retries are made here, after a wait.
-            FallthroughRetryPolicy(),
-            cassandra.ConsistencyLevel.name_to_value[settings.consistency],
-            request_timeout=_COSMOS_TIMEOUT if settings.cosmos else _TIMEOUT,
-            row_factory=tuple_factory,
-        )
-        tls = settings.tls or (Tls() if settings.cosmos and "tls" not in settings.model_fields_set else None)
-        try:
-            self.cluster = Cluster(
-                settings.hosts,
-                settings.port or (10350 if settings.cosmos else 9042),
-                protocol_version=4,  # the one that all three speak
-                execution_profiles={EXEC_PROFILE_DEFAULT: profile},
-                auth_provider=settings.username and PlainTextAuthProvider(settings.username, settings.password or ""),
-                ssl_context=tls and _tls_context(tls),
-                ssl_options=tls and _tls_options(tls, settings.hosts),
-                connect_timeout=_TIMEOUT,
-                control_connection_timeout=_TIMEOUT,
-            )
-        except cassandra.UnresolvableContactPoints:
-            raise Unavailable(f"No address is known for {self._where}.", "Check the target's `hosts`.") from None
-        try:
-            self._session = self.cluster.connect()
-        except NoHostAvailable as error:
-            self.cluster.shutdown()
-            reasons = "; ".join(dict.fromkeys(map(str, error.errors.values()))) or "no node is in the `datacenter`"
-            raise Unavailable(
-                f"Cannot connect to {self._where}: {reasons[:400]}.",
-                "Check the target's `hosts`, `port`, `datacenter`, `tls`, `username` and `password`.",
-            ) from None
+        fix = "Check the target's `hosts`, `port`, `datacenter`, `tls`, `username` and `password`."
+        self._session = connect(settings, fix)
+        self.cluster = self._session.cluster
 
     def close(self) -> None:
         self.cluster.shutdown()
@@ -109,7 +63,7 @@ class CqlSession:
                 for at, (succeeded, answer) in zip(sent, answers, strict=True):
                     if succeeded:
                         results[at] = answer
-                    elif isinstance(answer, _PASSING):
+                    elif isinstance(answer, PASSING):
                         failed.append((at, answer))
                     else:
                         results[at] = self._invalid(answer)
@@ -117,7 +71,7 @@ class CqlSession:
                 if len(failed) < len(sent):
                     backoff.progressed()
                 if failed:
-                    backoff.wait(_reason(failed[0][1]), max(_asked_wait(error) for _, error in failed))
+                    backoff.wait(reason(failed[0][1]), max(_asked_wait(error) for _, error in failed))
         return results
 
     def _invalid(self, error: Exception) -> str:
@@ -126,7 +80,7 @@ class CqlSession:
             r"does not exist|unconfigured|undefined column|unknown identifier", str(error), re.I
         )
         if isinstance(error, cassandra.InvalidRequest) and not about_the_table:
-            return f"the store refused the row: {_reason(error)}"
+            return f"the store refused the row: {reason(error)}"
         if isinstance(error, TypeError | ValueError):  # The driver's text quotes the value.
             return "a value does not fit its column's type"
         raise self._stopped(error)
@@ -136,39 +90,16 @@ class CqlSession:
         while True:
             try:
                 return request()
-            except _PASSING as error:
-                backoff.wait(_reason(error), _asked_wait(error))
+            except PASSING as error:
+                backoff.wait(reason(error), _asked_wait(error))
             except (cassandra.DriverException, ErrorMessage) as error:
                 raise self._stopped(error) from None
 
     def _stopped(self, error: Exception) -> TableStopped:
-        return TableStopped(f"{self._where}: {_reason(error)}", "Check the target's settings, table and permissions.")
-
-
-def _reason(error: Exception) -> str:
-    return " ".join(str(error).split())[:300].rstrip(".") + "."
+        return TableStopped(f"{self._where}: {reason(error)}", "Check the target's settings, table and permissions.")
 
 
 def _asked_wait(error: Exception) -> float:
     """Cosmos DB says in the text of its Overloaded error when to come back."""
     asked = re.search(r"RetryAfterMs=(\d{1,5})", str(error))
     return int(asked[1]) / 1000 if asked else 0
-
-
-def _tls_options(tls: Tls, hosts: Sequence[str]) -> dict[str, str] | None:
-    """The driver checks each node's certificate against its address, which a hosted service's does not hold."""
-    is_one_name = len(hosts) == 1 and not re.fullmatch(r"[\d.]+|.*:.*", hosts[0])
-    name = tls.server_name or (hosts[0] if is_one_name else None)
-    return {"server_hostname": name} if name else None
-
-
-def _tls_context(tls: Tls) -> ssl.SSLContext:
-    try:
-        context = ssl.create_default_context(cafile=tls.ca_file)
-        if tls.cert_file:
-            context.load_cert_chain(tls.cert_file, tls.key_file)
-    except OSError as error:
-        raise UsageError(f"Cannot load the files under `tls`: {error}.", "They must be PEM files.") from None
-    if not tls.verify:
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    return context

@@ -1,15 +1,17 @@
 """A DynamoDB table as a target."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import boto3
+import botocore.session
 import pyarrow as pa
 from botocore import exceptions
 from botocore.config import Config
+from botocore.loaders import create_loader
 
 from lakefeed.config.targets import DynamoDB
 from lakefeed.errors import TableStopped, Unavailable, UsageError
@@ -20,6 +22,7 @@ from lakefeed.replicate.store import Layout, Row
 T = TypeVar("T")
 R = TypeVar("R")
 
+_MODELS, _MODELS_LOCK = create_loader(), threading.Lock()  # AWS's descriptions of its services, slow to load
 _BATCH_ITEMS = 25
 _THROTTLED = {
     "ProvisionedThroughputExceededException",
@@ -37,6 +40,14 @@ class _Refused(Exception):
     """An answer that the caller of a request expects."""
 
 
+def _client(service: str, region: str | None, endpoint_url: str | None, config: Config) -> Any:
+    """Each has a session of its own, so that a new connection reads the credentials anew."""
+    with _MODELS_LOCK:
+        session = botocore.session.get_session()
+        session.register_component("data_loader", _MODELS)
+        return session.create_client(service, region, endpoint_url=endpoint_url, config=config)
+
+
 class DynamoStore:
     def __init__(self, settings: DynamoDB, pace: Pace, workers: int, overwrite: bool) -> None:
         self._settings, self._pace, self._overwrite = settings, pace, overwrite
@@ -49,10 +60,9 @@ class DynamoStore:
             parameter_validation=False,
         )
         try:
-            session = boto3.Session(region_name=settings.region)
-            self._client = session.client("dynamodb", endpoint_url=settings.endpoint_url, config=config)
+            self._client = _client("dynamodb", settings.region, settings.endpoint_url, config)
             if settings.offload:
-                self._s3 = session.client("s3", endpoint_url=settings.offload.endpoint_url, config=config)
+                self._s3 = _client("s3", settings.region, settings.offload.endpoint_url, config)
         except (exceptions.BotoCoreError, ValueError) as error:
             raise UsageError(f"DynamoDB: {error}", "Check the target's `region` and `endpoint_url`.") from None
         self._pool = ThreadPoolExecutor(workers)

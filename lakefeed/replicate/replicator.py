@@ -27,7 +27,7 @@ from lakefeed.replicate.wanted import Wanted
 from lakefeed.replicate.work import Work
 
 _log = logging.getLogger(__name__)
-_POLL_SECONDS = 1
+_POLL_SECONDS, _WAIT_SECONDS = 1, 3
 _REPLAN_SECONDS = 30  # MySQL's TRUNCATE and ALTER reach the lake without a commit to raw.
 _LONGEST_PAUSE = 60
 
@@ -71,13 +71,18 @@ class Replicator:
 
     def follow(self) -> None:
         """Until it is stopped, or the config proves wrong."""
+        awaited = ""
         while not self.stop.is_set():
             self._session(self._await_change)
             if isinstance(error := self.outcome.error, UsageError):
                 return _log.error("replication stopped: %s", error, extra=self._fields)
-            if error and not self.stop.is_set():
-                level = logging.INFO if isinstance(error, NotReady) else logging.WARNING
-                _log.log(level, "trying again in %d s: %s", self._pause, error, extra=self._fields)
+            if isinstance(error, NotReady):
+                if awaited != error.cause:
+                    _log.info("waiting: %s", error, extra=self._fields)
+                awaited = error.cause
+                self.stop.wait(_WAIT_SECONDS)
+            elif error and not self.stop.is_set():
+                _log.warning("trying again in %d s: %s", self._pause, error, extra=self._fields)
                 self.stop.wait(self._pause)
                 self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         self.outcome.error = None

@@ -31,7 +31,7 @@ def accept(ledger: Ledger, db: duckdb.DuckDBPyConnection) -> None:
     asked, known = ledger.folder.lake.scan(paths), ledger.current()
     found = db.sql(f"""
         SELECT DISTINCT ON (slot) slot, id, known.key, NULL AS digest, error, false AS kept,
-            kind <> 'dead' AS damaged, memo
+            kind = 'changed' OR (kind = 'missing' AND known.key IS NOT NULL) AS damaged, memo
         FROM {asked} AS asked LEFT JOIN {known} AS known USING (slot) WHERE kind <> 'extra' AND kept IS NOT true
         UNION ALL
         -- No row has such a slot, so it is deleted: unless its key has been written since it was seen.

@@ -1,5 +1,6 @@
 """Sends work to a store a chunk at a time, and keeps the ledger right around each chunk."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
@@ -21,6 +22,7 @@ class Sender:
         self._store, self._wanted, self._ledger, self._pace, self._report = store, wanted, ledger, pace, report
         self._progress, self._target = ledger.progress, wanted.target
         self._size = pace.portion(_FIRST_CHUNK)
+        self._most = int(pace.rate * _CHUNK_SECONDS) if pace.rate else sys.maxsize
 
     def send(self, work: Work) -> None:
         """Deletes go first, since a row may take the key that another had."""
@@ -39,7 +41,7 @@ class Sender:
                 chunk, batch, began = batch.slice(0, self._size), batch.slice(self._size), time.monotonic()
                 yield chunk
                 fitting = int(len(chunk) * _CHUNK_SECONDS / max(time.monotonic() - began, 0.001))
-                self._size = max(self._pace.portion(_FIRST_CHUNK), min(fitting, self._size * 8))
+                self._size = max(self._pace.portion(_FIRST_CHUNK), min(fitting, self._size * 8, self._most))
 
     def _put(self, chunk: pa.RecordBatch) -> None:
         clock, overwrite = self._tick(), self._target.overwrite

@@ -27,7 +27,9 @@ def replicators(config: Config, tables: Sequence[Table], stop: threading.Event) 
     with open_duckdb(config, lake) as db:
         for _, target in targets:
             add_hashes(db, target.transform)
-        yield [Replicator(lake, table, target, db.cursor(), stop) for table, target in targets]
+        # A catalog for each, since two targets of one table make scratch tables of one name.
+        cursors = [db.cursor().execute(f"ATTACH ':memory:' AS own{at}; USE own{at}") for at in range(len(targets))]
+        yield [Replicator(lake, *pair, cursor, stop) for pair, cursor in zip(targets, cursors, strict=True)]
 
 
 def run_all(chosen: Sequence[Replicator], work: Callable[[Replicator], None], tick: Callable[[], None]) -> None:

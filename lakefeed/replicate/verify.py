@@ -110,7 +110,9 @@ class _Comparison:
     def _fill(self, name: str, parts: Iterable[dict[str, object]], **examples: object) -> None:
         """Through a cursor, since `parts` may be read from the connection."""
         schema = pa.schema([(column, pa.scalar(example).type) for column, example in examples.items()])
+        [(catalog,)] = self._db.sql("SELECT current_database()").fetchall()
         with self._db.cursor() as cursor:
+            cursor.execute(f"USE {catalog}")
             cursor.register("part", schema.empty_table())
             cursor.execute(f"CREATE OR REPLACE TABLE {name} AS FROM part")
             for part in parts:
@@ -153,7 +155,8 @@ class _Comparison:
                 id, slot, coalesce(stored.key, expected.key) AS key, expected.cells AS wanted, stored.cells AS found,
                 CASE WHEN id IS NULL THEN {shared} AND stored.key NOT IN (SELECT key FROM listed WHERE key IS NOT NULL)
                     ELSE "at" >= {before} OR ("at" < {after} AND slot NOT IN (SELECT slot FROM listed))
-                        OR ({not self._target.overwrite} AND slot IN (SELECT slot FROM listed WHERE kept))
+                        OR ({not self._target.overwrite} AND (slot IN (SELECT slot FROM listed WHERE kept)
+                            OR stored.key IS NOT NULL AND slot NOT IN (SELECT slot FROM listed WHERE key IS NOT NULL)))
                 END AS left_alone,
                 coalesce(id IN (SELECT id FROM changing), false)
                     OR coalesce(stored.key IN (SELECT key FROM changing), false)

@@ -17,8 +17,8 @@ def masked_fields(table: Table, fields: list["Field"], layouts: list[Layout]) ->
     """Takes them with the source's types. A hashed column becomes text, in the layouts too."""
     mask, kept = Mask(table), []
     for layout in layouts:
-        for name, how in layout.hidden.items():
-            if how == DROPPED != mask.how(name):
+        for name, done in layout.hidden.items():
+            if done == DROPPED and mask.how(name) != DROPPED:
                 raise _changed(table, name)
     for item in fields:
         how = mask.how(item.source_name)

@@ -15,7 +15,15 @@ from lakefeed.config import Config
 from lakefeed.config.targets import Transform
 from lakefeed.debezium.types import Type
 from lakefeed.errors import UsageError
-from lakefeed.lake.merged import OWN_COLUMNS, ROW_GROUP_ROWS, Manifest, MergedTable, StoredColumn, merged_schema
+from lakefeed.lake.merged import (
+    OWN_COLUMNS,
+    ROW_GROUP_ROWS,
+    DataFile,
+    Manifest,
+    MergedTable,
+    StoredColumn,
+    merged_schema,
+)
 from lakefeed.merge.live import explaining, open_duckdb, with_zone
 from lakefeed.transforms import select
 from lakefeed.transforms.hashes import identity
@@ -51,7 +59,8 @@ def write_transformed(
     outputs = select.outputs(transform, list(stored), whole.key)
     columns = [StoredColumn(o.name, Type("text"), o.name) if o.hash else stored[o.name] for o in outputs]
     zoned = [f"{with_zone(sql.identifier(c.name), c.type)} AS {sql.identifier(c.name)}" for c in whole.columns]
-    key, files = [output.name for output in outputs if output.source in whole.key], []
+    key = [output.name for output in outputs if output.source in whole.key]
+    files: list[DataFile] = []
     with open_duckdb(config, merged.store) as db, explaining(merged.name):
         for file in whole.files:
             source = merged.store.scan([merged.untransformed().path(folder, file.name)])

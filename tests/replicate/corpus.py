@@ -1,5 +1,6 @@
 """Takes captured cases to a target through kills, and reads them back without lakefeed's own code."""
 
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -13,7 +14,7 @@ _READERS = {
     "datetime": lambda value: datetime.fromisoformat(str(value)),
     "instant": lambda value: datetime.fromisoformat(str(value)).replace(tzinfo=UTC),
     "time": int,
-    "binary": bytes,
+    "binary": lambda value: bytes.fromhex(value) if isinstance(value, str) else bytes(value),
     "text": str,
     "decimal": Decimal,
 }
@@ -22,42 +23,60 @@ _READERS = {
 def as_source(kind, value):
     """What a store gave, as the Python value that the corpus has for a column of that kind."""
     if value is not None and kind.endswith("[]"):
-        return [as_source(kind[:-2], item) for item in value]
+        items = json.loads(value, parse_float=Decimal) if isinstance(value, str) else value  # CQL's lists hold no null
+        return [as_source(kind[:-2], item) for item in items]
     return value if value is None or kind not in _READERS else _READERS[kind](value)
 
 
 def assert_holds(case, table, rows):
     kinds = case.tables[table]["columns"]
     found = [{column: as_source(kind, row.get(column)) for column, kind in kinds.items()} for row in rows]
-    assert case.comparable(table, found) == case.comparable(table, case.expected(table))
+    for got, expected in zip(case.comparable(table, found), case.comparable(table, case.expected(table)), strict=True):
+        assert got == expected, (
+            table,
+            {name: (got[name], expected[name]) for name in got if got[name] != expected[name]},
+        )
 
 
 def statuses(rig):
-    config = rig.config
-    return [status for table in config.tables.values() for status in target_statuses(rig.store, table)]
+    store = rig.store
+    return [status for table in rig.config.tables.values() for status in target_statuses(store, table)]
 
 
 def replicate_through_kills(rig, case):
     """A kill in the backfill, a stop while it follows, and a last run. Each has another number of workers."""
 
+    store, tables, stamps = rig.store, rig.config.tables, {}
+
+    def now():
+        return [status for name, table in tables.items() for status in target_statuses(store, table, stamps[name])]
+
     def written():
-        return sum(status.written for status in statuses(rig))
+        return sum(status.written for status in now())
 
     def ingest(records):
         rig.send(records)
         rig.run("ingest", "--drain")
+        stamps.update({name: rig.raw(name).state.stamp for name in tables})
+
+    def wait_for(condition, what):
+        def reached():
+            assert process.poll() is None and "warning trying" not in process.log.read_text(), process.log.read_text()
+            return condition()
+
+        eventually(reached, what)
 
     first, second, third = case.slices(3)
     ingest(first)
     process = rig.start("replicate", "--workers", 1, "--rate", 1)
-    eventually(lambda: any(status.written and status.pending for status in statuses(rig)), "half a backfill")
+    wait_for(lambda: any(status.written and status.pending for status in now()), "half a backfill")
     process.kill()
     process.wait()
     killed_at = written()
     process = rig.start("replicate", "--workers", 5)
-    eventually(lambda: written() > killed_at, "the resumed backfill")
+    wait_for(lambda: written() > killed_at, "the resumed backfill")
     ingest(second)
-    eventually(lambda: not any(status.behind for status in statuses(rig)), "the changes")
+    wait_for(lambda: not any(status.behind for status in now()), "the changes")
     process.terminate()
     assert process.wait(120) == 0, process.log.read_text()
     rig.run("merge")

@@ -179,7 +179,7 @@ def test_rows_that_the_target_had_are_never_overwritten(shop):
     shop.create({1: "theirs", 2: "theirs", 9: "theirs"})
     shop.configure(overwrite=False)
     shop.fill("abcd")
-    shop.replicate()
+    assert counts(shop.verify("--repair"), "left_alone", "repaired") == [3, 2]
     stream = shop.stream
     shop.replicate(stream.update(id=1), stream.delete(id=2), stream.update(id=3, name="new"), stream.delete(id=4))
     assert counts(shop.verify("--repair"), "left_alone", "repaired") == [3, 0]

@@ -169,7 +169,7 @@ def test_certificates_and_passwords_are_checked(target, cosmos):
 def test_a_late_cell_a_nulled_cell_and_a_list_under_carried_times(target, cql):
     cql("CREATE TABLE made.late (id bigint PRIMARY KEY, a text, b text, items list<bigint>)")
 
-    def row(a, b, **times):
+    def row(a, b, /, **times):
         cells = {name: pa.array([value], pa.string()) for name, value in (("a", a), ("b", b))}
         return pa.record_batch(
             {"id": [1], **cells, "items": [[2, 1]], "_write_times": pa.array([{"items": 5, **times}], TIMES)}

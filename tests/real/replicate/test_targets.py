@@ -1,4 +1,4 @@
-"""From the lake to a real Cassandra, through the command line."""
+"""From the lake to a real Cassandra, and to a throttling DynamoDB beside it, through the command line."""
 
 import pytest
 
@@ -26,20 +26,23 @@ def rows_of(session, table):
 
 
 @pytest.mark.parametrize("source", ["mysql-shop", "postgres-shop", "mysql-types", "postgres-types"])
-def test_every_value_arrives_through_kills(rig, session, target, source):
+def test_every_value_arrives_through_kills(rig, session, target, busy, scan, source):
+    busy.share = 0.3
     case = Case(source).set_up(rig)
     names = {table: f"{source}_{table}".replace("-", "_") for table in case.tables}
     for table, name in names.items():
-        rig.table(table, targets=[target(name)])
+        rig.table(table, targets=[target(name), {"dynamodb": {"table": name, "endpoint_url": busy.url}}])
     replicate_through_kills(rig, case)
     for table, name in names.items():
+        assert_holds(case, table, scan(name))
         assert_holds(case, table, rows_of(session, name))
+    assert busy.counts["throttled"] and busy.counts["unprocessed"]
     rig.run("verify", "--target")
 
 
 def test_chosen_keys_a_dropped_column_a_truncate_and_a_repair(rig, session, target):
     stream = Stream(columns={"id": "int32", "name": "string", "note": "string"})
-    chosen = target("chosen", partition_key="name", ttl={"after": "7000d"})
+    chosen = target("chosen", partition_key="name", ttl={"after": "4000d"})
     rig.table("items", topics=[stream.topic], snapshot="none", targets=[chosen])
 
     def replicate(*records):
@@ -69,9 +72,8 @@ def test_a_write_of_the_application_beats_the_backfill_from_its_time_on(rig, ses
     rig.send([stream.insert(id=id, name="lake") for id in (1, 2)])
     rig.table("items", topics=[stream.topic], targets=[target("dual") | {"changes_before": "2026-03-02T00:00Z"}])
     rig.run("ingest", "--drain")
-    session.execute(
-        "CREATE KEYSPACE IF NOT EXISTS replicated WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1}"
-    )
+    one_copy = {"class": "SimpleStrategy", "replication_factor": 1}
+    session.execute(f"CREATE KEYSPACE IF NOT EXISTS replicated WITH replication = {one_copy}")
     session.execute("CREATE TABLE replicated.dual (id int PRIMARY KEY, name text)")
     session.execute("INSERT INTO replicated.dual (id, name) VALUES (1, 'application')")
     rig.run("replicate", "--drain")

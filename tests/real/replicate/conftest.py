@@ -1,0 +1,1 @@
+from tests.replicate.conftest import busy, moto, scan  # noqa: F401
