@@ -109,11 +109,11 @@ class Cassandra(Server):
 
 
 class CassandraConnector(Server):
-    """Reads a node's commit log, and sends the changes of its tables with `cdc = true` to <prefix>.keyspace.table."""
+    """Reads a node's commit log, and sends the changes of a keyspace's `cdc = true` tables to app.keyspace.table."""
 
-    def __init__(self, folder, cassandra, kafka, prefix, settings=None):
+    def __init__(self, folder, cassandra, kafka, keyspace, settings=None):
         super().__init__(folder)
-        self._cassandra, self._kafka, self._prefix, self._settings = cassandra, kafka, prefix, settings or {}
+        self._cassandra, self._kafka, self._keyspace, self._settings = cassandra, kafka, keyspace, settings or {}
 
     @staticmethod
     def install():
@@ -127,9 +127,11 @@ class CassandraConnector(Server):
             request.timeout = 60 seconds
         }}
         datastax-java-driver.advanced.connection.init-query-timeout = 60 seconds
+        # It could not read the schema of a keyspace that has a vector.
+        datastax-java-driver.advanced.metadata.schema.refreshed-keyspaces = ["{self._keyspace}"]
         """)
         settings = {
-            "topic.prefix": self._prefix,
+            "topic.prefix": "app",
             "cassandra.config": node.folder / "cassandra.yaml",
             "cassandra.driver.config.file": driver,
             "commit.log.relocation.dir": self.folder / "relocated",

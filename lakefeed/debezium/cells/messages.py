@@ -108,7 +108,7 @@ class MessageReader:
         except Unfit:
             raise
         except (ValueError, ArithmeticError, TypeError, KeyError, AttributeError):
-            raise Unfit(f"the value of {column.name} is not a {column.type}") from None
+            raise Unfit(f"the value of {column.name} does not fit {column.type}") from None
 
     def _default_expiry(self, order: Order) -> int | None:
         """For an event that gives none."""

@@ -111,7 +111,7 @@ class _File:
             return binary.encode(column.type, literals.parse(column.type, text, null or ""))
         except (ValueError, ArithmeticError, TypeError, struct.error) as error:
             why = f": {error}" if isinstance(error, Unfit) else ""
-            raise self._error(f"{shown(text)} in {column.name} is not a {column.type}{why}", _AS_WRITTEN) from None
+            raise self._error(f"{shown(text)} in {column.name} does not fit {column.type}{why}", _AS_WRITTEN) from None
 
     def _error(self, cause: str, fix: str) -> ExportError:
         return ExportError(f"{self._file.path}, line {self._line}: {cause}.", fix)
