@@ -1,10 +1,14 @@
-"""Jars for PySpark, so that a session needs no download of its own."""
+"""Spark from PySpark's jars: a session that needs no download of its own, and a standalone cluster."""
 
 import importlib.util
+import os
 import re
 from pathlib import Path
 
 from . import packages
+from .base import HOST, Server, free_port
+
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:ReservedCodeCacheSize=256m"
 
 
 def own_jars():
@@ -23,3 +27,70 @@ def delta_jars():
 
 def _artifact(jar):
     return re.split(r"-\d", jar.name)[0]
+
+
+def reader_session(folder, metastore):
+    """Spark SQL on a metastore, with Delta. It is this process's one application, so merges run in it too."""
+    from pyspark.sql import SparkSession
+
+    os.environ["JAVA_HOME"] = str(packages.java().resolve().parents[1])
+    settings = {
+        "spark.master": "local[2]",
+        "spark.driver.host": HOST,
+        "spark.driver.memory": "2g",
+        "spark.driver.extraClassPath": ":".join(delta_jars()),
+        "spark.driver.extraJavaOptions": f"{QUICK_JVM} -Duser.timezone=UTC -Dderby.system.home={folder}",
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.log.level": "OFF",
+        "spark.hadoop.hive.metastore.uris": metastore.uri,
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        "spark.sql.session.timeZone": "UTC",
+        "spark.sql.shuffle.partitions": "1",
+        "spark.databricks.delta.snapshotPartitions": "1",
+    }
+    return SparkSession.builder.config(map=settings).enableHiveSupport().getOrCreate()
+
+
+class _Daemon(Server):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.web_port = free_port()
+
+    def command(self, name, *arguments):
+        environment = {"SPARK_HOME": own_jars().parent, "SPARK_SCALA_VERSION": "2.13", "SPARK_LOCAL_DIRS": self.folder}
+        return [
+            "env",
+            *(f"{variable}={value}" for variable, value in environment.items()),
+            f"JAVA_HOME={packages.java().resolve().parents[1]}",
+            *self.java("256m", own_jars()),
+            "-Dspark.master.rest.enabled=false",
+            f"org.apache.spark.deploy.{name}",
+            *("--host", HOST, "--port", self.port, "--webui-port", self.web_port, *arguments),
+        ]
+
+
+class SparkMaster(_Daemon):
+    """Of a standalone cluster."""
+
+    @property
+    def url(self):
+        return f"spark://{HOST}:{self.port}"
+
+    def prepare(self):
+        return self.command("master.Master")
+
+
+class SparkWorker(_Daemon):
+    def __init__(self, folder, master):
+        super().__init__(folder)
+        self.master = master
+
+    def prepare(self):
+        work = self.folder / "work"
+        return self.command("worker.Worker", "--cores", 1, "--memory", "1g", "--work-dir", work, self.master.url)
+
+    def ready(self):
+        return "Successfully registered with master" in self.log.read_text()

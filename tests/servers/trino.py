@@ -43,18 +43,25 @@ class Trino(Server):
 
     def query(self, sql):
         """Run one statement and return its rows as a list of tuples."""
+        return [tuple(row) for row in self._run(sql)[0]]
 
+    def rows(self, sql):
+        """The same, as dicts."""
+        rows, columns = self._run(sql)
+        return [{column.name: value for column, value in zip(columns, row, strict=True)} for row in rows]
+
+    def _run(self, sql):
         def attempt():
             with trino.dbapi.connect(host=HOST, port=self.port, user="lakefeed", timezone="UTC") as connection:
                 try:
-                    return [connection.cursor().execute(sql).fetchall()]
+                    cursor = connection.cursor().execute(sql)
+                    return cursor.fetchall(), cursor.description
                 except trino.exceptions.TrinoQueryError as error:
                     # For some seconds after it answers, the node is not yet known to serve the catalogs.
                     if error.error_name != "NO_NODES_AVAILABLE":
                         raise
 
-        [rows] = self.wait(attempt, "find its own node")
-        return [tuple(row) for row in rows]
+        return self.wait(attempt, "find its own node")
 
     def _catalogs(self):
         return {

@@ -19,7 +19,7 @@ Progress = Callable[[], Mapping[str, int]]
 
 @contextmanager
 def keeping_views(config: Config, tables: list[Table], progress: Progress) -> Iterator[None]:
-    """`progress` gives, by table, a number that rises after each commit. A failure never stops ingestion."""
+    """`progress` gives, by table, a number that changes after each commit. A failure never stops ingestion."""
     if not config.metastore:
         yield
         return

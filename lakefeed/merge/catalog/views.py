@@ -10,6 +10,7 @@ from deltalake import Schema
 
 from lakefeed.config import Config, Table
 from lakefeed.debezium.types import Type
+from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.merge.catalog.entries import Entry, Names, hive_columns, hive_name, require_fit, spark_schema
@@ -36,6 +37,8 @@ class _AnyFiles(RawTable):
 
 
 def view_plan(table: Table, merged: MergedTable) -> tuple[Plan, RawTable] | None:
+    if table.transform or (merged.state and merged.state.current.transform):
+        raise UsageError(f"{table.name} has a `transform`, which a view cannot apply.", "Use `lakefeed query`.")
     raw = _AnyFiles(merged.store, table.name)
     require_whole(table, raw.state)
     plan = make_plan(table, raw, merged)

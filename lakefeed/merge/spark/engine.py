@@ -4,6 +4,7 @@ import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
@@ -75,8 +76,9 @@ def _data_files(store: Store, folder: str) -> list[DataFile]:
         if re.fullmatch(r"part-[^/]*\.parquet", name):
             with store.open(entry.path) as source:
                 rows = pq.read_metadata(source).num_rows
-                if store.is_local:
-                    os.fsync(source.fileno())
+            if store.is_local:
+                with Path(store.native(entry.path)).open("rb") as file:
+                    os.fsync(file.fileno())
         return DataFile(name, entry.size, rows)
 
     with ThreadPoolExecutor(_FOOTER_READERS) as readers:

@@ -16,6 +16,7 @@ from lakefeed.merge.state import StateQuery
 
 _SQL = Spark()
 _PARTITION_BYTES = 16 << 20  # of Parquet input; adaptive execution joins partitions that turn out small
+_TINY_BYTES = 1 << 20
 _MAX_PARTITIONS = 10_000
 _RAW_TYPES = {
     pa.string(): "STRING",
@@ -78,7 +79,7 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
     if plan.base and plan.base.paths:
         stored = {column.name: _SQL.type(column.type) for column in plan.base.manifest.columns}
         stored |= {"_shard": "STRING", "_ts_ms": "BIGINT", "_order": "BINARY"}
-        location = _unglobbed(hadoop_url(store, merged.path(plan.base.version.folder)))
+        location = _unglobbed(hadoop_url(store, merged.whole().path(plan.base.version.folder)))
         read("merged_rows", stored, location, len(plan.base.paths))
     view("changes", query.changes("raw_rows", query.unmerged()))
     view("base", query.base("merged_rows" if "merged_rows" in inputs else None))
@@ -102,6 +103,8 @@ def _settings(config: Config, plan: Plan) -> dict[str, str]:
         "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
         "spark.sql.parquet.compression.codec": "snappy",
     }
+    if size < _TINY_BYTES:  # compiling code and planning again would take longer than the work
+        tuning |= {"spark.sql.codegen.wholeStage": "false", "spark.sql.adaptive.enabled": "false"}
     return SETTINGS | _FILE_SETTINGS | {name: config.spark.conf.get(name, value) for name, value in tuning.items()}
 
 

@@ -1,0 +1,73 @@
+"""The engines that analysts use, each reading a table by its name in the metastore."""
+
+from datetime import UTC, datetime
+
+STORED = ("trino-hive", "trino-delta", "spark-sql", "hive-serde", "delta-spark")
+LIVE = ("trino-live", "spark-live")
+
+
+class Readers:
+    def __init__(self, trino, spark, database):
+        self.trino, self.spark, self.database = trino, spark, database
+        self._sessions = {"spark-sql": spark, "delta-spark": spark}
+        self._sessions["hive-serde"] = spark.newSession()
+        self._sessions["hive-serde"].conf.set("spark.sql.hive.convertMetastoreParquet", "false")
+        # A view must not depend on its reader's settings.
+        self._sessions["spark-live"] = spark.newSession()
+        self._sessions["spark-live"].conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+        self._sessions["spark-live"].conf.set("spark.sql.ansi.enabled", "false")
+
+    def name(self, reader, entry):
+        catalog = "delta." if reader == "trino-delta" else "hive." * reader.startswith("trino")
+        return f"{catalog}{self.database}.{entry}"
+
+    def rows(self, reader, table, query="SELECT * FROM {}"):
+        """With lower-case names, and without lakefeed's own columns."""
+        text = query.format(self.name(reader, table + "_delta" * ("delta" in reader) + "_live" * ("live" in reader)))
+        if reader.startswith("trino"):
+            rows = self.trino.rows(text)
+        else:
+            rows = self._sessions[reader].sql(text).toArrow().to_pylist()
+        return [{c.lower(): value for c, value in row.items() if not c.startswith("_")} for row in rows]
+
+    def by_key(self, reader, table):
+        rows = self.rows(reader, table)
+        assert len({row["id"] for row in rows}) == len(rows), "a key is repeated"
+        return {row["id"]: row for row in rows}
+
+    def differences(self, reader, case, table, renames=None):
+        """Where the reader's rows are not the database's."""
+        kinds = case.tables[table]["columns"]
+        names = {column: (renames or {}).get(column, column).lower() for column in kinds}
+        rows = self.rows(reader, table)
+        if rows and set(rows[0]) != set(names.values()):
+            return [(reader, table, "columns", list(rows[0]))]
+        got = [{c: _zoned(reader, kind, row[names[c]]) for c, kind in kinds.items()} for row in rows]
+        expected = [{c: _held(reader, kind, row[c]) for c, kind in kinds.items()} for row in case.expected(table)]
+        key = case.tables[table]["primary_key"]
+        got, expected = (
+            sorted(case.comparable(table, side), key=lambda row: repr([row[c] for c in key]))
+            for side in (got, expected)
+        )
+        if len(got) != len(expected):
+            return [(reader, table, "rows", len(got), len(expected))]
+        pairs = zip(got, expected, strict=True)
+        return [(reader, table, c, one[c], other[c]) for one, other in pairs for c in kinds if one[c] != other[c]]
+
+
+def _zoned(reader, kind, value):
+    """Hive has one timestamp type for both of the source's, and it shows UTC."""
+    if isinstance(value, list):
+        return [_zoned(reader, kind.removesuffix("[]"), item) for item in value]
+    if isinstance(value, datetime) and reader in ("trino-hive", "spark-sql", "hive-serde"):
+        return value.replace(tzinfo=UTC if kind == "instant" else None)
+    return value
+
+
+def _held(reader, kind, value):
+    """Trino's Delta connector has instants only in milliseconds."""
+    if isinstance(value, list):
+        return [_held(reader, kind.removesuffix("[]"), item) for item in value]
+    if value is not None and (reader, kind) == ("trino-delta", "instant"):
+        return value.replace(microsecond=value.microsecond // 1000 * 1000)
+    return value

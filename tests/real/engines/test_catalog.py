@@ -1,0 +1,151 @@
+"""What lakefeed does to a real metastore."""
+
+import pytest
+
+from lakefeed.merge.catalog.metastore import open_metastore, ttypes
+from tests.servers.base import HOST, free_port
+from tests.support.events import Stream, ms
+
+
+@pytest.fixture
+def hive(metastore, database):
+    with open_metastore(metastore.uri, database, "the tests") as opened:
+        yield opened
+
+
+@pytest.fixture
+def items(rig, database):
+    stream = Stream()
+    rig.table("items", topics=[stream.topic], snapshot="none")
+    return stream
+
+
+def folders(rig):
+    return {path.name for path in (rig.folder / "lake/merged/items").glob("v-*")}
+
+
+def folder_of(entry):
+    return entry.sd.location.rpartition("/")[2]
+
+
+def test_retained_days_are_partitions_and_follow_a_rollback(rig, readers, hive, items):
+    records = [items.insert(id=1, name="first")]
+    items.now = ms("2026-03-02T12:00Z")
+    items.columns = {"id": "int64", "size": "int32"}
+    records += [items.update(id=1, size=5), items.insert(id=2, size=6)]
+    items.now = ms("2026-03-03T12:00Z")
+    rig.send([*records, items.delete(id=1)])
+    rig.run("ingest", "--drain")
+    rig.run("merge", "--date", "2026-03-01")
+    created = hive.get("items").createTime
+    rig.run("merge", "--date", "2026-03-02")
+
+    assert hive.get("items").createTime == created
+    for reader in ("trino-hive", "spark-sql", "hive-serde"):
+        assert readers.rows(reader, "items_days", "SELECT dt, id, name, size FROM {} ORDER BY dt, id") == [
+            {"dt": "2026-03-01", "id": 1, "name": "first", "size": None},
+            {"dt": "2026-03-02", "id": 1, "name": None, "size": 5},
+            {"dt": "2026-03-02", "id": 2, "name": None, "size": 6},
+        ], reader
+    for reader in ("trino-delta", "delta-spark"):
+        counted = readers.rows(reader, "items", f"SELECT count(*) AS n FROM {readers.name(reader, 'items_raw')}")
+        assert counted == [{"n": 4}]
+
+    rig.run("rollback", "--to", "2026-03-01")
+    assert [partition.values for partition in hive.partitions("items_days")] == [["2026-03-01"]]
+    assert readers.rows("trino-hive", "items") == [{"id": 1, "name": "first"}]
+    assert readers.by_key("trino-live", "items") == rig.live("items") == {2: {"id": 2, "size": 6}}
+
+
+def test_a_table_that_lakefeed_did_not_create_is_left_alone(rig, hive, database, items):
+    client = hive._client
+    client.create_database(ttypes.Database(name=database, parameters={}))
+    storage = ttypes.StorageDescriptor([ttypes.FieldSchema("mine", "int")], serdeInfo=ttypes.SerDeInfo())
+    client.create_table(ttypes.Table("items", database, sd=storage, parameters={}, partitionKeys=[]))
+    theirs = hive.get("items")
+    rig.send([items.insert(id=1, name="a")])
+    rig.run("ingest", "--drain")
+
+    assert "did not create" in rig.run("merge", status=1).err
+    assert rig.merged("items").keys() == {1}
+    rig.run("drop", "items", "--yes")
+    assert hive.names("items") == ["items"]
+    assert hive.get("items") == theirs
+
+
+def test_comments_and_properties_of_others_outlast_a_merge(rig, hive, database, items):
+    rig.send([items.insert(id=1, name="a")])
+    rig.sync()
+    table = hive.get("items")
+    table.sd.cols[1].comment, table.parameters["team"] = "as on the label", "sales"
+    table.parameters["spark.sql.statistics.numRows"] = "1"
+    hive._client.alter_table(database, "items", table)
+    rig.send([items.insert(id=2, name="b")])
+    rig.sync()
+
+    table = hive.get("items")
+    assert (table.sd.cols[1].comment, table.parameters["team"]) == ("as on the label", "sales")
+    assert table.parameters["numRows"] == "2"
+    assert "spark.sql.statistics.numRows" not in table.parameters
+
+
+@pytest.mark.parametrize(("column", "entry"), [("a,b", "items"), ("dt", "items_days")])
+def test_a_name_that_hive_cannot_hold_points_to_renames(rig, hive, items, column, entry):
+    items.columns = {"id": "int32", column: "string"}
+    first = items.insert(id=1)
+    items.now = ms("2026-03-02T12:00Z")
+    rig.send([first, items.insert(id=2)])
+    rig.run("ingest", "--drain")
+
+    assert f'renames: {{"{column}": NEW_NAME}}' in rig.run("merge", "--date", "2026-03-01", status=1).err
+    assert hive.get(entry) is None
+    rig.table("items", renames={column: "fine"})
+    rig.run("merge", "--date", "2026-03-01")
+    assert [column.name for column in hive.get(entry).sd.cols][:2] == ["id", "fine"]
+
+
+def test_an_outage_costs_no_folder_and_heals(rig, metastore, hive, items):
+    rig.configure(compact={"keep_versions": "0s"})
+    rig.send([items.insert(id=1, name="a")])
+    rig.sync()
+    named = folder_of(hive.get("items"))
+    away = f"thrift://{HOST}:{free_port()}"
+
+    rig.configure(metastore=away)
+    rig.send([items.insert(id=2, name="b")])
+    rig.run("ingest", "--drain")
+    assert "cannot be reached" in rig.run("merge", status=1).err
+    rig.run("compact")
+    assert named in folders(rig)
+
+    rig.configure(metastore=f"{away},{metastore.uri}")
+    assert [run["state"] for run in rig.run("merge", "--json").json] == ["unchanged"]
+    rig.run("compact")
+    assert folders(rig) == {folder_of(hive.get("items"))} != {named}
+    assert len(hive.names("items_live_v")) == 1
+
+
+def test_compaction_spares_a_folder_that_the_metastore_still_names(rig, metastore, hive, items):
+    rig.configure(compact={"keep_versions": "0s"})
+    rig.send([items.insert(id=1, name="a")])
+    rig.sync()
+    named = folder_of(hive.get("items"))
+    rig.configure(metastore=None)
+    rig.send([items.insert(id=2, name="b")])
+    rig.sync()
+
+    rig.configure(metastore=metastore.uri)
+    rig.run("compact")
+    assert named in folders(rig)
+    rig.run("compact")
+    assert folders(rig) == {folder_of(hive.get("items"))} != {named}
+
+
+def test_history_is_registered_and_drop_removes_every_entry(rig, readers, hive, items):
+    rig.table("items", mode="history")
+    rig.send([items.insert(id=1, name="a"), items.update(id=1, name="b")])
+    rig.sync()
+    rows = readers.rows("trino-hive", "items_history", "SELECT name FROM {} ORDER BY _valid_from")
+    assert rows == [{"name": "a"}, {"name": "b"}]
+    rig.run("drop", "items", "--yes")
+    assert hive.names("items") == []
