@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from lakefeed.config import Table
 from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.debezium.schemas import UNKNOWN
-from lakefeed.debezium.types import Type, common_type
+from lakefeed.debezium.types import Column, Type, common_type
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import StoredColumn
 from lakefeed.lake.raw import RawTable
@@ -15,6 +15,7 @@ from lakefeed.merge.declarations import Declarations
 from lakefeed.merge.evolution import Evolution, Field
 from lakefeed.merge.layouts import Layout, Namer, layouts_of
 from lakefeed.merge.plan import Plan, floors_of
+from lakefeed.transforms.mask import Mask
 
 _ADDED = {
     "_valid_from": Type("instant"),
@@ -43,49 +44,63 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
         name: floors_of(shard, statements[name], cutoff_ms) + resnapshots.get(name, [])
         for name, shard in raw.state.shards.items()
     }
-    present = {(layout.shard, layout.schema_id, layout.low) for layout in plan.layouts}
-    old = [
-        layout
-        for name in plan.floors
-        for layout in layouts_of(table, raw, name, declarations, namer, None, cutoff_ms)
-        if layout.schema_id and (layout.shard, layout.schema_id, layout.low) not in present
-    ]
     files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
     whole = replace(plan, floors={}, base=None, merged=None, pending=files, remembered=[], layouts=list(plan.layouts))
     history = HistoryPlan(whole, floors)
-    if not old:
+
+    def layouts(above: dict[str, Floor]) -> list[Layout]:
+        """New ones each time, since an evolution applies the mask to those that it is given."""
+        return [
+            layout
+            for name in raw.state.shards
+            for layout in layouts_of(table, raw, name, declarations, namer, above.get(name), cutoff_ms)
+        ]
+
+    def old_layouts() -> list[Layout]:
+        present = {(layout.shard, layout.schema_id, layout.low) for layout in plan.layouts}
+        return [old for old in layouts({}) if old.schema_id and (old.shard, old.schema_id, old.low) not in present]
+
+    if not (old := old_layouts()):
         return history
     with suppress(TableStopped):
-        evolution = Evolution(table, plan.layouts + old, declarations, namer)
+        every = layouts(plan.floors) + old
+        evolution = Evolution(table, every, declarations, namer)
         fields, key = evolution.fields(), evolution.key()
         if [item.name for item in fields] == [item.name for item in plan.fields] and len(key) == len(plan.key):
-            whole.fields, whole.layouts = fields, plan.layouts + old
+            whole.fields, whole.layouts = fields, every
             return history
-    # The table was loaded anew to get past a schema change. Of the rows before that, take what still fits.
-    for layout in old:
+    # The table was loaded anew to get past a change of schema or mask. Of the rows before, take what still fits.
+    for layout in old_layouts():
         _take_what_fits(table, history, layout, plan.floors[layout.shard])
     return history
 
 
 def _take_what_fits(table: Table, history: HistoryPlan, layout: Layout, floor: Floor) -> None:
     plan = history.plan
-    fitting = {item.name for item in plan.fields if _fits(table, layout, item)}
+    fitting = {item.name: column for item in plan.fields if (column := _fitting(table, layout, item))}
     key = {plan.fields[at].name for at in plan.key}
-    if not key <= fitting or (not table.primary_key and key != set(layout.key)):
+    if not key <= fitting.keys() or (not table.primary_key and key != set(layout.key)):
         history.since_ms = max(history.since_ms, floor.source_ms)
         return
-    plan.layouts.append(replace(layout, columns={name: layout.columns[name] for name in fitting}))
+    plan.layouts.append(replace(layout, columns=fitting))
     for at, item in enumerate(plan.fields):
         if item.name not in fitting and not layout.key_only:
             history.unreadable.setdefault(at, []).append(layout)
 
 
-def _fits(table: Table, layout: Layout, target: Field) -> bool:
+def _fitting(table: Table, layout: Layout, target: Field) -> Column | None:
+    """How to read a field from an old layout's rows, if it can be read from them."""
     column = layout.columns.get(target.name)
     if column is None or target.name in layout.absent or column.declared in (UNDECLARED, BINARY_AS_TEXT):
-        return False
+        return None
+    hidden = layout.hidden.get(column.name)
+    if hidden != Mask(table).how(target.source_name):
+        return None  # a value from before the mask must not be published in the clear
+    if hidden:
+        return Column(column.name, target.type)
     chosen = target.name in table.types or target.source_name in table.types
-    return chosen or (not column.declared.startswith(UNKNOWN) and common_type(column.type, target.type) == target.type)
+    widens = not column.declared.startswith(UNKNOWN) and common_type(column.type, target.type) == target.type
+    return column if chosen or widens else None
 
 
 def _require_possible(table: Table, raw: RawTable, plan: Plan) -> None:

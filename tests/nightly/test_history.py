@@ -193,6 +193,20 @@ def test_history_outlives_a_reload_that_changed_a_type(rig):
     ]
 
 
+def test_values_from_before_a_mask_stay_out_of_the_history(rig):
+    stream = items(rig, mode="history")
+    ingest(rig, hour(stream, 1).insert(id=1, name="secret"))
+    rig.table("items", mask={"hash": [{"column": "name", "algorithm": "sha-256"}]})
+    load(rig, "id,name\n1,secret\n", stream.ddl(), 2)
+    rig.run("merge")
+    hashed = rig.merged("items")[1]["name"]
+    assert hashed != "secret"
+    assert versions(rig.delta("history", "items"), "name", "_unknown") == [
+        (1, None, "name", 1, 2),
+        (1, hashed, None, 2, None),
+    ]
+
+
 def test_history_follows_days_rollback_and_sweeps(rig):
     stream = items(rig, mode="history")
     ingest(rig, *(at(stream, f"2026-03-0{day}T0{day}:00Z").update(id=1, name=str(day)) for day in (1, 2, 3)))
