@@ -10,6 +10,7 @@ from lakefeed.cli import snapshot_scan as scan
 from lakefeed.cli.common import read_config
 from lakefeed.errors import UsageError
 from lakefeed.merge.shard_scan import ScanOptions
+from lakefeed.setup.connectors import with_withheld_columns
 from lakefeed.sources.exports import ExportOptions
 
 
@@ -38,9 +39,9 @@ def snapshot(
     skip_lines: export.SkipLines = 0,
 ) -> None:
     """Load a table's historic rows from an export, or from its `source`."""
-    config = read_config()
     if name is None and not (missing and path is None and shard is None):
         raise UsageError("Which table?", "Name it, or load all that have no history with --missing.")
+    config = with_withheld_columns(read_config())
     options = ExportOptions(
         delimiter=delimiter and export.unescaped(delimiter),
         quotes=quotes,

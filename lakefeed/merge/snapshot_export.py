@@ -14,6 +14,7 @@ from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.debezium.types import Column, Definition
 from lakefeed.errors import UsageError
 from lakefeed.lake.raw import RawFile, RawTable
+from lakefeed.lake.raw_state import Shard
 from lakefeed.lake.store import Store
 from lakefeed.merge.declarations import Declarations
 from lakefeed.merge.evolution import chosen_type
@@ -49,7 +50,7 @@ def load_export(
     declarations = Declarations(table, raw)
     definition, dialect = _definition(table, raw, declarations, place.shard)
     # What the connector keeps out of Kafka must not enter the lake by this door.
-    captured = ".".join(place.shard.split(".")[-2:])
+    captured = _captured(table, raw, place.shard)
     masked, others = masked_columns(table, raw), (c.name for c in definition.columns if c.name not in definition.key)
     withheld = [name for name in others if name in masked or not is_sent(table, captured, name)]
     if withheld:
@@ -88,6 +89,17 @@ def load_export(
     if waiting := _without_history(table, raw):
         note(f"These shards have no history yet: {', '.join(waiting)}.")
     return sum(file.rows for file in files)
+
+
+def _captured(table: Table, raw: RawTable, shard: str) -> str:
+    """The source table as the connector's column lists name it: database.table."""
+    name = raw.state.shards.get(shard, Shard()).source or shard
+    if "." not in name and any(setting.startswith("column.") and value for setting, value in table.debezium.items()):
+        raise UsageError(
+            f"The connector withholds columns, and no event has shown which table of the source {table.name} is.",
+            "Name it with --shard database.table.",
+        )
+    return ".".join(name.split(".")[-2:])
 
 
 def _check_new_shard(table: Table, raw: RawTable, name: str, note: Callable[[str], None]) -> None:

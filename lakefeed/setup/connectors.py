@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from lakefeed.config import Config, Table
 from lakefeed.errors import Unavailable
 
 # The settings that change how values are written without showing in the messages, and Debezium's defaults.
@@ -78,3 +79,20 @@ def connectors_of(connectors: Iterable[Connector], names: set[str], topics: Iter
     return [
         c for c in connectors if (c.prefix in names if names else any(t.startswith(c.prefix + ".") for t in topics))
     ]
+
+
+def with_withheld_columns(config: Config) -> Config:
+    """Each table's `debezium` with the settings by which its connector keeps columns out of Kafka just now."""
+    if not config.connect:
+        return config
+    connectors = list_connectors(config.connect.url)
+
+    def completed(table: Table) -> Table:
+        settings = dict(table.debezium)
+        for owner in connectors_of(connectors, set(), [re.sub(r"[\\^]", "", topic) for topic in table.topics]):
+            for name, patterns in without_salts(owner.settings).items():
+                if WITHHOLDING.fullmatch(name):
+                    settings[name] = ",".join(dict.fromkeys(filter(None, [settings.get(name), patterns])))
+        return table.model_copy(update={"debezium": settings})
+
+    return config.model_copy(update={"tables": {name: completed(table) for name, table in config.tables.items()}})

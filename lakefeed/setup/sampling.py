@@ -7,7 +7,6 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import duckdb
 from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
 
@@ -46,12 +45,12 @@ class Sampler:
         self.cluster, self.registry = cluster, SchemaRegistry(config.schema_registry)
         self.topics = cluster.topics()
         self._max_size = config.ingest.max_record_size
+        self._connection = connect(256 << 20, threads=1)
 
     def samples(self, topics: Sequence[str], count: int, table: Table | None = None) -> Iterator[Sample]:
         """About `count` records of each topic, in the order given. Their table says how to decode them."""
-        with connect(256 << 20, threads=1) as connection:
-            for start in range(0, len(topics), _TOPICS_AT_ONCE):
-                yield from self._decode(connection, self.tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
+        for start in range(0, len(topics), _TOPICS_AT_ONCE):
+            yield from self._decode(self.tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
 
     def tails(self, topics: Sequence[str], count: int) -> dict[str, list[Message]]:
         """Without tombstones, which show nothing, and whose meaning depends on the records around them."""
@@ -78,9 +77,7 @@ class Sampler:
                     sizes[place[0]] += len(message)
         return tails
 
-    def _decode(
-        self, connection: duckdb.DuckDBPyConnection, tails: dict[str, list[Message]], table: Table | None
-    ) -> list[Sample]:
+    def _decode(self, tails: dict[str, list[Message]], table: Table | None) -> list[Sample]:
         """All topics in one batch, since each batch costs as much as thousands of records."""
         samples = {topic: Sample(topic, len(tail)) for topic, tail in tails.items()}
         records = [record for tail in tails.values() for record in tail]
@@ -88,10 +85,10 @@ class Sampler:
         decoder = Decoder(key, settings, self.registry.schema, self._max_size)
         try:
             if records:
-                _distribute(decoder.decode(connection, records, set()), records, samples)
+                _distribute(decoder.decode(self._connection, records, set()), records, samples)
         except LakefeedError as error:
             if len(tails) > 1:
-                return [self._decode(connection, {topic: tail}, table)[0] for topic, tail in tails.items()]
+                return [self._decode({topic: tail}, table)[0] for topic, tail in tails.items()]
             return [Sample(topic, len(records), error=error) for topic in tails]
         for topic, tail in tails.items():
             if tail:

@@ -137,7 +137,7 @@ def _mirrored(facts: Facts, connector: Connector) -> Iterator[Finding]:
             continue  # the schema and the declared type show it between them
         value = actual.get(name, "its default")
         cause = f"The connector's {name} is {value}, and the table's `debezium` does not say so."
-        leaks = bool(WITHHOLDING.fullmatch(name) and facts.table.source)  # a scan would read what Kafka never sees
+        leaks = bool(WITHHOLDING.fullmatch(name) and facts.table.source)  # verify would read what Kafka never sees
         yield facts.found("failed" if name in stated or leaks else "warning", "debezium", cause, "Make the two agree.")
 
 

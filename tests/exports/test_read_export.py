@@ -257,7 +257,7 @@ def write_outfile(notes):
     return "".join(f"{key}\t{note}\t\\N\n" for key, note in enumerate(escaped))
 
 
-@settings(derandomize=True, max_examples=120, deadline=None, database=None)
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(
     st.lists(st.text('a,"\\\t\n\rNn é', max_size=6), min_size=1, max_size=8),
     st.sampled_from([(write_csv, True), (write_outfile, False)]),

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import uuid
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -12,8 +13,8 @@ from lakefeed.debezium.ddl import read_ddl
 from lakefeed.sources.exports import ExportError, ExportOptions, read_export
 from tests.servers.base import HOST
 from tests.servers.database import PASSWORD, USER
-from tests.servers.databases import MariaDB, Postgres
 
+DATABASE = f"exports{uuid.uuid4().hex[:8]}"
 TEXTS = ["", 'say "hi", it\'s; a|b', "tab\tline\nreturn\r", "C:\\new\\", "\\N", "🍵 東京", " padded "]
 FULL = {
     "price": Decimal("-1234567890123456789012345678.0123456789"),
@@ -28,11 +29,11 @@ ROWS.append(dict.fromkeys(ROWS[0]) | {"id": 99})
 
 
 def fill(server, columns):
-    server.create_database("exports")
-    server.execute("exports", f"CREATE TABLE t ({columns})")
+    server.create_database(DATABASE)
+    server.execute(DATABASE, f"CREATE TABLE t ({columns})")
     for row in ROWS:
         server.execute(
-            "exports", f"INSERT INTO t ({', '.join(row)}) VALUES ({', '.join(['%s'] * len(row))})", [*row.values()]
+            DATABASE, f"INSERT INTO t ({', '.join(row)}) VALUES ({', '.join(['%s'] * len(row))})", [*row.values()]
         )
 
 
@@ -52,21 +53,21 @@ def read(path, definition, **options):
 
 
 @pytest.fixture(scope="module")
-def maria(tmp_path_factory):
+def maria(servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
-    with MariaDB(folder / "server") as server:
-        fill(
-            server,
-            "id int PRIMARY KEY, price decimal(38,10), ratio double, day date, seen datetime(6),"
-            " sent timestamp(6) NULL, picture blob, flag bit(1) DEFAULT 1, mask bit(12) DEFAULT 2049,"
-            " span time(1) DEFAULT '-100:00:00.5', big bigint unsigned DEFAULT 18446744073709551615, note text",
-        )
-        login = ["--no-defaults", f"-h{HOST}", f"-P{server.port}", f"-u{USER}", f"-p{PASSWORD}"]
-        login += ["--default-character-set=utf8mb4", "exports"]
-        yield (
-            login,
-            read_ddl(write(folder / "dump.sql", "mysqldump", *login, "--skip-extended-insert", "--hex-blob"), ["t"])[0],
-        )
+    server = servers("mariadb")
+    fill(
+        server,
+        "id int PRIMARY KEY, price decimal(38,10), ratio double, day date, seen datetime(6),"
+        " sent timestamp(6) NULL, picture blob, flag bit(1) DEFAULT 1, mask bit(12) DEFAULT 2049,"
+        " span time(1) DEFAULT '-100:00:00.5', big bigint unsigned DEFAULT 18446744073709551615, note text",
+    )
+    login = ["--no-defaults", f"-h{HOST}", f"-P{server.port}", f"-u{USER}", f"-p{PASSWORD}"]
+    login += ["--default-character-set=utf8mb4", DATABASE]
+    return (
+        login,
+        read_ddl(write(folder / "dump.sql", "mysqldump", *login, "--skip-extended-insert", "--hex-blob"), ["t"])[0],
+    )
 
 
 MARIA_ROWS = expected(flag=True, mask=b"\x08\x01", span=-360_000_500_000, big=2**64 - 1)
@@ -103,17 +104,17 @@ def test_mysql_into_outfile(maria, tmp_path, format):
 
 
 @pytest.fixture(scope="module")
-def postgres_table(tmp_path_factory):
+def postgres_table(servers, tmp_path_factory):
     folder = tmp_path_factory.mktemp("exports")
-    with Postgres(folder / "server") as server:
-        fill(
-            server,
-            "id serial PRIMARY KEY, price numeric(38,10), ratio float8, day date, seen timestamp, sent timestamptz,"
-            " picture bytea, flag bool DEFAULT true, mask bit(12) DEFAULT B'101000001010', cash money DEFAULT -1234.5,"
-            """ tags text[] DEFAULT '{"a\\"\\\\",NULL,"NULL",""}', doc jsonb DEFAULT '{"a": "x\\ny"}', note text""",
-        )
-        url = server.url("exports", "t").removesuffix("/public.t")
-        yield url, read_ddl(write(folder / "dump.sql", "pg_dump", url), ["t"])[0]
+    server = servers("postgres")
+    fill(
+        server,
+        "id serial PRIMARY KEY, price numeric(38,10), ratio float8, day date, seen timestamp, sent timestamptz,"
+        " picture bytea, flag bool DEFAULT true, mask bit(12) DEFAULT B'101000001010', cash money DEFAULT -1234.5,"
+        """ tags text[] DEFAULT '{"a\\"\\\\",NULL,"NULL",""}', doc jsonb DEFAULT '{"a": "x\\ny"}', note text""",
+    )
+    url = server.url(DATABASE, "t").removesuffix("/public.t")
+    return url, read_ddl(write(folder / "dump.sql", "pg_dump", url), ["t"])[0]
 
 
 @pytest.mark.parametrize(

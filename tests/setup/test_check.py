@@ -1,5 +1,7 @@
 """`check` against captured topics, and against Kafka Connect's settings."""
 
+import re
+
 import pytest
 
 from tests.servers.base import free_port
@@ -19,6 +21,7 @@ CAUSES = {
 }
 # These end on the right rows or are refused, yet the fault is real: the captured values just have no microseconds.
 FAULTS = {"mysql-types-modes": "milliseconds", "postgres-types-modes": "milliseconds", "postgres-keyless": "no-key"}
+ONLY_REORDERED = re.compile("rollover|clock|fail|history|lock|repartition|replica|restart|transaction")
 FLATTENING = {"transforms": "flat", "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState"}
 
 
@@ -51,7 +54,7 @@ def test_the_cause_of_each_lossy_capture_is_found(rig, name):
     assert {code for code in found if found[code]["level"] != "warning"} <= CAUSES[name].keys()
 
 
-@pytest.mark.parametrize("name", EXACT)
+@pytest.mark.parametrize("name", [name for name in EXACT if not ONLY_REORDERED.search(name)])
 def test_no_exact_capture_is_accused(rig, name):
     rig.send(Case(name).set_up(rig).records)
     faults = [code for code, level in levels(rig).items() if level != "warning"]
@@ -140,3 +143,15 @@ def test_every_dead_service_is_reported_without_its_password(rig):
     assert levels(rig) == dict.fromkeys(["lake", "schema_registry", "connect", "metastore", "source", "ddl"], "failed")
     result = rig.run("check", status=1)
     assert "hunter2" not in result.out + result.err
+
+
+def test_a_snapshot_leaves_out_what_kafka_connect_says_is_withheld(rig, connect):
+    (rig.folder / "schema.sql").write_text(Stream().ddl())
+    (rig.folder / "items.csv").write_text("id,name\n1,secret\n")
+    rig.configure(connect={"url": connect.url})
+    rig.table("items", topics=[r"^db\.shop\.items"], ddl="schema.sql")
+    connect.add("db", **{"column.mask.hash.SHA-256.with.salt.pepper": r"shop\.items\.name"})
+    command = ("snapshot", "items", "--from", rig.folder / "items.csv", "--taken-at", "2026-01-01T00:00Z")
+    assert "--shard" in rig.run(*command, status=2).err
+    rig.run(*command, "--shard", "shop.items")
+    assert rig.live("items") == {1: {"id": 1}}

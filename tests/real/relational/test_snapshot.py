@@ -1,8 +1,10 @@
 """`snapshot` from the source, with and without Debezium's stream."""
 
 import json
+import subprocess
 import threading
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -10,6 +12,7 @@ from lakefeed.sources import Source
 from tests.real.relational import every_type
 from tests.real.relational.pipeline import writing
 from tests.real.relational.shop import on
+from tests.servers.database import PASSWORD, USER
 
 
 def test_a_scan_under_writes_and_the_stream_equal_the_database(shop, pipeline):
@@ -137,11 +140,41 @@ def test_a_killed_scan_shows_nothing_and_resumes(shop, lake):
     with lake.running("snapshot", "orders", "--rate", 200, "--chunk-rows", 50):
         lake.wait(lambda: len(list(lake.folder.glob("lake/state/orders/loads/*/chunks/*.json"))) > 5, "stage chunks")
     lake.run("query", "SELECT * FROM orders", status=75)
+    lake.run("compact")
     sorted(lake.folder.glob("lake/state/orders/loads/*/chunks/*.json"))[2].unlink()  # a slow reader's hole
     out = lake.run("snapshot", "orders").out
     assert "loaded 5,000 rows" in out and "read by an earlier run" in out
     lake.assert_equal("orders")
     assert "earlier run" not in lake.run("snapshot", "orders").out
+
+
+def test_the_documented_privileges_are_enough(shop, lake):
+    shop.orders(5)
+    user = f"reader{shop.name}"
+    rights = {"mysql": "REPLICATION CLIENT", "mariadb": "BINLOG MONITOR, SLAVE MONITOR"}.get(shop.kind)
+    shop.run(f"CREATE USER {user} {'IDENTIFIED BY' if shop.mysql else 'PASSWORD'} '{PASSWORD}'")
+    lake.add("orders", source=shop.url("orders").replace(f"//{USER}:", f"//{user}:"))
+    assert "SELECT" in lake.run("snapshot", "orders", status=2).err
+    shop.run(f"GRANT SELECT ON orders TO {user}", *[f"GRANT {rights} ON *.* TO {user}"] * shop.mysql)
+    lake.run("check")
+    lake.run("snapshot", "orders")
+    lake.assert_equal("orders")
+
+
+@on("postgres")
+def test_an_export_under_writes_and_the_stream_equal_the_database(shop, pipeline):
+    shop.orders(500)
+    pipeline.add("orders")
+    pipeline.capture()
+    path, url = pipeline.folder / "orders.csv", shop.url("orders").rpartition("/")[0]
+    with writing(shop, range(1, 600), pause=0.001) as made:
+        pipeline.wait(lambda: len(made) > 50, "get writes")
+        began = datetime.now(UTC).isoformat()
+        subprocess.run(["psql", "-Xq", url, "-c", f"\\copy orders TO '{path}' CSV HEADER"], check=True)
+        pipeline.drain()
+        pipeline.run("snapshot", "orders", "--from", path, "--taken-at", began)
+    pipeline.drain()
+    pipeline.assert_equal("orders")
 
 
 @on("mariadb")
