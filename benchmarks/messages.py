@@ -62,7 +62,10 @@ def avro_schemas(workload: Workload) -> dict[int, str]:
             return schema["name"]
         named.add(schema["name"])
         fields = [
-            {"name": item["field"], "type": ["null", convert(item, named)] if item["optional"] else convert(item, named)}
+            {
+                "name": item["field"],
+                "type": ["null", convert(item, named)] if item["optional"] else convert(item, named),
+            }
             for item in schema["fields"]
         ]
         return {"type": "record", "name": schema["name"], "fields": fields}
@@ -132,7 +135,9 @@ def batches(workload: Workload, form: str) -> Iterator[list[tuple[int, bytes, by
             if form == "avro":
                 keys, values = _avro(keys, False), _avro(values, False)
             records: list[tuple[int, bytes, bytes | None]] = []
-            for id, op, key, value in zip(*(c.to_pylist() for c in (table["id"], table["op"], keys, values)), strict=True):
+            for id, op, key, value in zip(
+                *(c.to_pylist() for c in (table["id"], table["op"], keys, values)), strict=True
+            ):
                 records.append((id % PARTITIONS, key_head + key + tail, value_head + value + tail))
                 if op == "d":
                     records.append((*records[-1][:2], None))

@@ -30,8 +30,14 @@ class Result:
             cells = [self.comparison.title * first, name, f"{wall:.2f}"]
             cells += [f"{min(run.wall for run in runs):.2f}-{max(run.wall for run in runs):.2f}"]
             cells += [f"{self.median(name, 'cpu'):.1f}", f"{self.median(name, 'memory') / 1e6:,.0f}"]
-            cells += [f"{self.median(name, 'start_up'):.1f}", f"{events / wall:,.0f}" if events and "tenth" not in name else ""]
-            cells += ["" if first else f"{speed:.3g}x", f"{target:.2g}x: {'met' if speed >= target else 'missed'}" if target else ""]
+            cells += [
+                f"{self.median(name, 'start_up'):.1f}",
+                f"{events / wall:,.0f}" if events and "tenth" not in name else "",
+            ]
+            cells += [
+                "" if first else f"{speed:.3g}x",
+                f"{target:.2g}x: {'met' if speed >= target else 'missed'}" if target else "",
+            ]
             lines.append(f"| {' | '.join(cells)} |")
         return "\n".join(lines)
 

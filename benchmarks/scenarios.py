@@ -114,7 +114,9 @@ def _ingested(stage: Stage, workload: Workload) -> Path:
 
 
 def _merging(stage: Stage, workload: Workload, ingested: Path) -> Contender:
-    return Contender(lambda: measure(ours.merge, str(stage.fresh("run", ingested) / "lakefeed.yaml")), workload.truth(True))
+    return Contender(
+        lambda: measure(ours.merge, str(stage.fresh("run", ingested) / "lakefeed.yaml")), workload.truth(True)
+    )
 
 
 def merge(stage: Stage, scale: float) -> Iterator[Comparison]:

@@ -31,5 +31,7 @@ def batches(folder: str, address: str, topic: str, sizes: list[int], partitions:
             merger.when_matched_update_all().when_not_matched_insert_all().execute()
     consumer.close()
     connection.read_parquet(table.file_uris()).create_view("raw")
-    rows = """SELECT unnest(from_json(json_record, '{"id": "BIGINT", "revision": "BIGINT"}')) FROM raw WHERE op <> 'd'"""
+    rows = (
+        """SELECT unnest(from_json(json_record, '{"id": "BIGINT", "revision": "BIGINT"}')) FROM raw WHERE op <> 'd'"""
+    )
     return list(connection.sql(f"SELECT {VERSIONS} FROM ({rows})").fetchall()[0])

@@ -1,6 +1,7 @@
 """The second half of the upsert: removing rows that a later full image of their key replaces on the same day."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 import duckdb
@@ -13,12 +14,14 @@ from numpy.typing import NDArray
 
 from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
+from lakefeed.lake.row_groups import gathered
 from lakefeed.sql import literal
 
 Dropped = dict[RawFile, NDArray[np.int64]]  # row numbers
 
-_TARGET_BYTES = 128 << 20
+_TARGET_BYTES = 64 << 20
 _PART_BYTES = 8 << 20  # on disk, read at a time
+_WRITERS = 2
 _KEYS_PER_PASS = 4_000_000
 
 
@@ -97,13 +100,13 @@ def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: Dropped) -> list[R
                 size = 0
             groups[-1].append(file)
             size += file.size * kept // file.rows
-    return [
-        replace(
-            raw.write(group[0].day, _joined(chain.from_iterable(_kept(raw, f, dropped.get(f)) for f in group))),
-            stamp=max(file.stamp for file in group),
-        )
-        for group in groups
-    ]
+
+    def write(group: list[RawFile]) -> RawFile:
+        parts = chain.from_iterable(_kept(raw, file, dropped.get(file)) for file in group)
+        return replace(raw.write(group[0].day, gathered(parts, _PART_BYTES)), stamp=max(file.stamp for file in group))
+
+    with ThreadPoolExecutor(_WRITERS) as pool:
+        return list(pool.map(write, groups))
 
 
 def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.int64] | None) -> Iterator[pa.Table]:
@@ -119,15 +122,3 @@ def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.int64] | None) -> It
             start += len(part)
             part = part if mask.all() else part.filter(mask)
             yield part.set_column(stamp, "stamp", pc.fill_null(part["stamp"], file.stamp))
-
-
-def _joined(parts: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Many small batches would each become a row group."""
-    held: list[pa.Table] = []
-    for part in parts:
-        held.append(part)
-        if sum(table.nbytes for table in held) > _PART_BYTES:
-            yield pa.concat_tables(held)
-            held = []
-    if held:
-        yield pa.concat_tables(held)

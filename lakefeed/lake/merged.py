@@ -16,10 +16,12 @@ from lakefeed.debezium.types import Type
 from lakefeed.errors import LakefeedError
 from lakefeed.lake.delta import StatefulTable
 from lakefeed.lake.raw import RawFile, fresh_name
+from lakefeed.lake.row_groups import gathered
 from lakefeed.lake.store import Store
 
 OWN_COLUMNS = pa.schema([("_shard", pa.string()), ("_ts_ms", pa.int64()), ("_order", pa.binary())])
 ROW_GROUP_ROWS = 131_072
+_ROW_GROUP_BYTES = 24 << 20
 _MANIFEST = "_manifest.json"  # Hive skips names that start with an underscore
 
 
@@ -151,8 +153,8 @@ class MergedTable:
         options["use_dictionary"] = [column for column in schema.names if column not in (*key[:1], "_order", "_ts_ms")]
         with self.store.create(self.path(folder, name)) as sink:
             with pq.ParquetWriter(sink, schema, dictionary_pagesize_limit=1 << 16, **options) as writer:
-                for part in parts:
-                    writer.write_table(part.cast(schema), ROW_GROUP_ROWS)
+                for part in gathered((part.cast(schema) for part in parts), _ROW_GROUP_BYTES):
+                    writer.write_table(part, 2 * ROW_GROUP_ROWS)
                     rows += len(part)
             size = sink.tell()
         return DataFile(name, size, rows)

@@ -96,7 +96,7 @@ class LiveTable:
 
     def _parts(self) -> tuple[StateQuery, str]:
         assert self.plan
-        query, paths = StateQuery(self.plan, DuckDB()), self.plan.base.paths if self.plan.base else []
+        query, paths = StateQuery(self.plan, DuckDB(), for_lookups=True), self.plan.base.paths if self.plan.base else []
         return query, f"({query.base(self.merged.store.scan(paths) if paths else None)})"
 
     def _current(self, query: StateQuery, base: str) -> str:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from lakefeed.debezium.envelopes import pointer
 from lakefeed.debezium.types import Column, Type
 from lakefeed.errors import UsageError
 from lakefeed.merge.dialect import Dialect
@@ -25,13 +26,14 @@ LOST_VALUE = "lakefeed: no earlier value of column "
 
 
 class StateQuery:
-    def __init__(self, plan: Plan, dialect: Dialect) -> None:
+    def __init__(self, plan: Plan, dialect: Dialect, for_lookups: bool = False) -> None:
+        """`for_lookups` shapes the query so that DuckDB applies a filter on an integer key before it parses any row."""
         if plan.wide_column:
             raise UsageError(
                 f"{plan.table} is a Cassandra table, which has no live view and does not merge on Spark.",
                 "Read it with `lakefeed query`, or read its merged table.",
             )
-        self.plan, self.sql = plan, dialect
+        self.plan, self.sql, self._for_lookups = plan, dialect, for_lookups
         self.values = [f"c{at}" for at in range(len(plan.fields))]
         self.key = [f"c{at}" for at in plan.key] + ["_shard"] * (len(plan.shards) > 1)
         self.row = [*self.values, "_shard", "_ts_ms", "_order"]
@@ -60,17 +62,21 @@ class StateQuery:
         if covered := {shard: floor.covers + b"\0" for shard, floor in floors.items() if floor.covers}:
             condition += f" AND (topic IS NULL OR true{self._above('shard', 'log_order', covered)})"
         # Layouts that read alike, as those of shards do, share one pass over the rows.
-        passes: dict[tuple[str, str, str], list[str]] = {}
+        passes: dict[tuple[str, str, str, str], list[str]] = {}
         for layout in self.plan.layouts:
             if layout.schema_id:
                 passes.setdefault(self._reading(layout), []).append(self._rows_of(layout))
-        return "\nUNION ALL\n".join(
-            f"""SELECT {typed}, shard AS _shard, ts_ms AS _ts_ms, log_order AS _order, op AS _op, source_ts_ms AS _source_ms
-FROM (SELECT {texts}, json_record, shard, ts_ms, log_order, op, source_ts_ms
-    FROM (SELECT {members} AS members, json_record, shard, ts_ms, log_order, op, source_ts_ms, partial FROM {raw}
-        WHERE ({" OR ".join(dict.fromkeys(rows))}) AND {condition}) AS parsed) AS texts"""
-            for (members, texts, typed), rows in passes.items()
-        )
+        selects = []
+        for (keys, members, texts, typed), rows in passes.items():
+            kept = "json_record, shard, ts_ms, log_order, op, source_ts_ms"
+            source = f"{raw}\n        WHERE ({' OR '.join(dict.fromkeys(rows))}) AND {condition}"
+            if keys:
+                kept, source = f"{kept}, COLUMNS('^k[0-9]')", f"(SELECT *, {keys} FROM {source})"
+            selects.append(f"""SELECT {typed},
+    shard AS _shard, ts_ms AS _ts_ms, log_order AS _order, op AS _op, source_ts_ms AS _source_ms
+FROM (SELECT {texts}, {kept}
+    FROM (SELECT {members} AS members, {kept}, partial FROM {source}) AS parsed) AS texts""")
+        return "\nUNION ALL\n".join(selects)
 
     def base(self, merged: str | None) -> str:
         base, sql = self.plan.base, self.sql
@@ -111,8 +117,12 @@ WHERE _rank = 1 AND (base._order IS NULL OR latest._order {newer} base._order)""
 
     def current(self, base: str, winners: str) -> str:
         row = ", ".join(self.row)
-        return f"""SELECT {row} FROM {base} AS base
-WHERE NOT EXISTS (SELECT 1 FROM {winners} AS winners WHERE {self.same_key("winners", "base")})
+        same = self.same_key("winners", "base")
+        unchanged = f"WHERE NOT EXISTS (SELECT 1 FROM {winners} AS winners WHERE {same})"
+        if self._for_lookups:  # only this join passes a filter on to its other side
+            unchanged = f"LEFT JOIN {winners} AS winners ON {same} WHERE winners._order IS NULL"
+        return f"""SELECT {", ".join(f"base.{name}" for name in self.row)} FROM {base} AS base
+{unchanged}
 UNION ALL
 SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
 
@@ -128,7 +138,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         pairs = ((f"{one}.{name}", f"{other}.{name}", name in nullable) for name in self.key)
         return " AND ".join(self.sql.same(a, b) if null else f"{a} = {b}" for a, b, null in pairs)
 
-    def _reading(self, layout: Layout) -> tuple[str, str, str]:
+    def _reading(self, layout: Layout) -> tuple[str, str, str, str]:
         sql, fields = self.sql, self.plan.fields
         present = {
             at: layout.columns[field.name]
@@ -146,15 +156,21 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
                 texts.append(f"{unchanged} AS u{at}")
                 real, flags[at] = f"{real} AND NOT {unchanged}", f"u{at}"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
+        keys = []
         for at, field in enumerate(fields):
             value = self._default(field)
-            if column := present.get(at):
+            if self._for_lookups and at in self.plan.key and _in_row_key(layout, field):
+                text = f"json_extract_string(row_key, {pointer(present[at].name)})"
+                keys.append(f"CAST({text} AS {sql.type(field.type)}) AS k{at}")
+                value = f"k{at}"
+            elif column := present.get(at):
                 value = sql.convert(
                     f"({self._decoded(f't{at}', column, field, 'json_record')})", *_types(column, field)
                 )
                 value = self._unless_reborn(field, "shard", "log_order", value)
             typed.append(f"{value} AS c{at}")
         return (
+            ", ".join(keys),
             members,
             ",\n    ".join(texts),
             ",\n    ".join(typed + [f"{flag} AS m{at}" for at, flag in flags.items()]),
@@ -195,6 +211,12 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         column = layout.columns.get(field.name)
         placeholder = None if layout.loaded or layout.key_only else self.plan.placeholder
         return placeholder.spellings(column) if placeholder and column else []
+
+
+def _in_row_key(layout: Layout, field: Field) -> bool:
+    plain = all(name in layout.columns and layout.columns[name].wire == "plain" for name in layout.key)
+    kinds = (field.type.kind, layout.columns[field.name].type.kind)
+    return plain and field.name in layout.key and all(kind.startswith("int") for kind in kinds)
 
 
 def _types(column: Column, field: Field) -> tuple[Type, Type]:

@@ -25,13 +25,19 @@ def by_schema(case):
 @pytest.mark.parametrize("name", AVRO)
 def test_avro_rows_are_the_same(name):
     for reader, header, messages in by_schema(Case(name)):
-        sound = [message for message in messages if b'"NaN"' not in (text := reader.json(message)) and b"Infinity" not in text]
+        sound = [
+            message
+            for message in messages
+            if b'"NaN"' not in (text := reader.json(message)) and b"Infinity" not in text
+        ]
         together = as_json(reader.bare, header, sound, True)
         for message, body in zip(sound, together, strict=True):
             alone, found = json.loads(reader.json(message)), json.loads(body)
             if "op" in alone and "source" in alone:
                 assert found["source"].items() <= alone["source"].items()
-                alone, found = ([envelope[part] for part in ("before", "after", "op", "ts_ms")] for envelope in (alone, found))
+                alone, found = (
+                    [envelope[part] for part in ("before", "after", "op", "ts_ms")] for envelope in (alone, found)
+                )
             assert found == alone
         assert sound == messages or as_json(reader.bare, header, messages, True) is None
 
@@ -61,7 +67,9 @@ def test_raw_keeps_the_rows_text(tmp_path, row):
     assert lake.query("SELECT json_record FROM raw.items").to_pylist() == [{"json_record": row}]
 
 
-@pytest.mark.parametrize("row", [b'"{\\"id\\":1}"', b"[1]", b"null", b'{"id":1,"name":"\xff"}', b"[" * 9999 + b"]" * 9999])
+@pytest.mark.parametrize(
+    "row", [b'"{\\"id\\":1}"', b"[1]", b"null", b'{"id":1,"name":"\xff"}', b"[" * 9999 + b"]" * 9999]
+)
 def test_what_is_no_row_is_a_dead_letter(tmp_path, row):
     lake, items = Direct(tmp_path), Stream()
     record = items.insert(id=1, name="x")

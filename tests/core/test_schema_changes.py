@@ -77,7 +77,9 @@ def test_the_schema_change_topic_tells_a_rename_from_a_drop_and_an_add(rig, star
     start(items, [made, items.insert(id=1, a="kept", b="gone")])
     items.columns = {"id": "int32", "c": "string", "d": "string"}
     statement = "ALTER TABLE items CHANGE a c TEXT, DROP b, ADD d TEXT"
-    rig.send([items.schema_change(statement, {"id": "INT", "c": "TEXT", "d": "TEXT"}), items.insert(id=2, c="x", d="y")])
+    rig.send(
+        [items.schema_change(statement, {"id": "INT", "c": "TEXT", "d": "TEXT"}), items.insert(id=2, c="x", d="y")]
+    )
     assert column(rig, "c") == {1: "kept", 2: "x"}
     assert column(rig, "d") == {1: None, 2: "y"}
 
@@ -124,7 +126,10 @@ def test_a_computed_default_asks_for_the_older_rows_value(rig, start):
     rig.run("ingest", "--drain")
     assert "backfill" in rig.run("merge", status=1).err
     rig.table("items", backfill={"seen": "2020-01-01 00:00:00"})
-    assert {id: str(at) for id, at in column(rig, "seen").items()} == {1: "2020-01-01 00:00:00", 2: "1970-01-02 00:00:00"}
+    assert {id: str(at) for id, at in column(rig, "seen").items()} == {
+        1: "2020-01-01 00:00:00",
+        2: "1970-01-02 00:00:00",
+    }
 
 
 def test_a_dry_run_shows_the_changes_and_publishes_nothing(rig):

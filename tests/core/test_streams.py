@@ -68,7 +68,9 @@ def test_envelopes_of_debezium_1(rig, items):
     assert names(rig) == {1: "c", 2: "b"}
 
 
-@pytest.mark.parametrize("forms", [("shop", "shop-avro"), ("shop-avro", "shop-schemaless"), ("shop-schemaless", "shop")])
+@pytest.mark.parametrize(
+    "forms", [("shop", "shop-avro"), ("shop-avro", "shop-schemaless"), ("shop-schemaless", "shop")]
+)
 @pytest.mark.parametrize("database", ["mysql", "postgres"])
 def test_a_topic_that_changes_its_format(rig, database, forms):
     first, second = (Case(f"{database}-{form}").set_up(rig) for form in forms)

@@ -1,0 +1,83 @@
+"""Tables of many files, and tables larger than memory."""
+
+import random
+import re
+from contextlib import suppress
+from pathlib import Path
+from subprocess import TimeoutExpired
+
+import duckdb
+import pytest
+
+from lakefeed.lake.merged import MergedTable
+from tests.support.direct import Direct
+from tests.support.events import Stream
+
+
+def files(lake):
+    merged = MergedTable(lake.store, "items")
+    version = merged.state.current
+    return [path.stat().st_ino for path in Path(lake.store.url(merged.path(version.folder))).glob("*.parquet")]
+
+
+def peak_memory(process):
+    """As the kernel counted it, read until the process ends."""
+    peak = 0
+    while process.poll() is None:
+        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+            peak = int(found[1]) << 10
+        with suppress(TimeoutExpired):
+            process.wait(0.02)
+    return peak
+
+
+def test_files_that_no_change_touches_are_not_written_again(tmp_path):
+    lake, items = Direct(tmp_path, merge={"file_rows": 10}), Stream()
+    lake.ingest([items.insert(id=id, name="a") for id in range(100)])
+    lake.merge()
+    before = files(lake)
+    lake.ingest([items.update(id=55, name="b"), items.delete(id=56), items.insert(id=100, name="c")])
+    run = lake.merge()
+    assert (run.rows, run.inserted, run.updated, run.deleted) == (100, 1, 1, 1)
+    assert (len(before), len(set(before) - set(files(lake)))) == (10, 2)
+
+
+def test_ranges_of_a_composite_text_key_lose_and_double_nothing(tmp_path):
+    lake, rows, dice = Direct(tmp_path, merge={"file_rows": 5}), {}, random.Random(3)
+    items = Stream(columns={"a": "string", "b": "int32", "n": "int32"}, key=("a", "b"))
+    for round in range(5):
+        records = []
+        for _ in range(40):
+            key = dice.choice(["", "a", "A", "a ", "é", "'", "z\0"]), dice.randint(-3, 3 * round)
+            rows[key] = None if dice.random() < 0.3 else round
+            records.append(items.event("d" if rows[key] is None else "u", {"a": key[0], "b": key[1], "n": round}))
+        lake.ingest(records)
+        lake.merge()
+        found = [tuple(row.values()) for row in lake.query("SELECT a, b, n FROM merged.items").to_pylist()]
+        assert sorted(found) == sorted((*key, n) for key, n in rows.items() if n is not None)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+def test_a_table_five_times_the_memory_limit_merges_within_it(rig):
+    limit, count = 512 << 20, 2_700_000
+    items = Stream()
+    rig.configure(merge={"memory": limit})
+    rig.table("items", topics=[items.topic], ddl="items.sql")
+    (rig.folder / "items.sql").write_text(items.ddl())
+    noise = "concat(" + ", ".join(f"to_base64(unhex(sha256((id * 32 + {n})::VARCHAR)))" for n in range(24)) + ")"
+    export = rig.folder / "items.parquet"
+    duckdb.sql(f"SELECT id::INT AS id, {noise} AS name FROM range({count}) AS ids(id)").write_parquet(str(export))
+    rig.run("snapshot", "items", "--from", export, "--taken-at", "2026-01-01T00:00:00Z")
+    for changes in ([], [items.update(id=id, name="changed") for id in range(0, count, 1000)]):
+        rig.send(changes)
+        rig.run("ingest", "--drain")
+        process = rig.start("merge")
+        peak = peak_memory(process)
+        assert process.returncode == 0, process.log.read_text()
+        merged = MergedTable(rig.store, "items")
+        size = sum(file.size for file in merged.manifest(merged.state.current).files)
+        print(f"{size >> 20} MiB of Parquet merged in {peak >> 20} MiB")
+        assert size > 5 * limit and peak < limit
+    totals = rig.query("SELECT count(*), count(*) FILTER (name = 'changed') FROM merged.items").to_pylist()
+    assert list(totals[0].values()) == [count, count // 1000]
