@@ -24,7 +24,8 @@ def value_error(table: str, message: str) -> LakefeedError:
         return TableStopped(
             f"A row of {table} came with column {column} left unchanged, and its earlier value is not known: the "
             "row's key was updated, or its history is missing.",
-            f"Mend it with `lakefeed snapshot {table}`, and set REPLICA IDENTITY FULL on the source table.",
+            f"Mend it with `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, and set "
+            "REPLICA IDENTITY FULL on the source table.",
         )
     return TableStopped(
         f"A value of {table} does not fit its column: {message.splitlines()[0][:200]}.",
