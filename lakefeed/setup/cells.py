@@ -150,6 +150,8 @@ def _blind_spots(facts: Facts, table: CqlTable, forms: set[int]) -> Iterator[tup
         yield "statics", f"Debezium does not send the static {listed(sorted(table.statics))}.", _MEND
     if loose := [column.name for column in table.cells if column.type.multi_cell]:
         yield "collections", f"Debezium does not say how an UPDATE changed {listed(loose)}.", _MEND
+    if durations := holding("duration"):
+        yield "durations", f"Debezium turns the months and days of {durations} into nanoseconds.", _MEND
     for type, lossy, harm in (("decimal", "double", "rounds"), ("varint", "long", "cuts to 64 bits")):
         if (names := holding(type)) and (facts.setting(f"{type}.handling.mode") or lossy) == lossy:
             fix = f"Set {type}.handling.mode to string, on the connector and under `debezium`."

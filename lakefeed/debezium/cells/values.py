@@ -36,8 +36,6 @@ def from_json(type: CqlType, value: Any, binary_varints: bool) -> Any:
             return scalars.scaled(_unscaled(value), 0)
         return from_text(type, value)
     if isinstance(value, dict):
-        if type.name == "duration":
-            return scalars.duration(value["months"], value["days"], value["nanos"])
         if type.name == "decimal":
             return scalars.scaled(_unscaled(value["value"]), value["scale"])
     elif isinstance(value, bool):
@@ -120,4 +118,5 @@ _FROM_COUNT: dict[str, Callable[[int], Any]] = {
     "date": scalars.days,
     "timestamp": scalars.timestamp,
     "time": scalars.time,
+    "duration": lambda nanos: scalars.duration(0, 0, nanos),  # Debezium's sum, with 30 days to a month
 }

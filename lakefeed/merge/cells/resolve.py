@@ -57,16 +57,30 @@ def in_parts(schema: pa.Schema, rows: Iterable[tuple[Any, ...]]) -> Iterator[pa.
         yield pa.table([list(column) for column in zip(*chunk, strict=True)], schema)
 
 
-class Resolution:
-    """Its tables last until the connection's next one of the same table."""
+def _scratch_schema(connection: duckdb.DuckDBPyConnection, table: str) -> str:
+    """A connection that follows a table keeps the last two, so that a caller can compare then and now."""
+    [(database, names)] = connection.execute("""
+        SELECT current_database(), list(schema_name) FROM duckdb_schemas() WHERE database_name = current_database()
+    """).fetchall()
+    prefix = f"_cells of {table} "
+    numbers = sorted(int(name.removeprefix(prefix)) for name in names if name.startswith(prefix))
 
+    def named(number: int) -> str:  # in full, since a new cursor starts in the default database
+        return f"{sql.identifier(database)}.{sql.identifier(f'{prefix}{number}')}"
+
+    for number in numbers[:-1]:
+        connection.execute(f"DROP SCHEMA {named(number)} CASCADE")
+    connection.execute(f"CREATE SCHEMA {(home := named(max(numbers, default=0) + 1))}")
+    return home
+
+
+class Resolution:
     def __init__(self, plan: CellPlan, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> None:
         self._plan, self._raw, self._db, self._table = plan, raw, connection, plan.definition
         self.inserted = self.updated = self.incomplete = 0
-        home = sql.identifier(f"_cells of {plan.table}")
+        home = _scratch_schema(connection, plan.table)
         self._changes, self.touched, self.records = (f"{home}.{name}" for name in ("changes", "touched", "records"))
         raw.store.attach(connection)
-        connection.execute(f"CREATE SCHEMA IF NOT EXISTS {home}")
         fill(connection, self._changes, _CHANGES, in_parts(_CHANGES, self._read_changes()))
         self._find_touched()
         parts = (records.as_arrow(self._table, chunk) for chunk in chunks(self._resolve()))
