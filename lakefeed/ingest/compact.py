@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from datetime import date
 from itertools import groupby
 
@@ -11,12 +12,14 @@ from msgspec import Struct
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
+from lakefeed.errors import Unavailable
 from lakefeed.ingest.sweep import sweep_merged, sweep_raw
 from lakefeed.lake.fold import fold, rewrite, rows_by_file
 from lakefeed.lake.merged import Cursor, MergedTable
 from lakefeed.lake.raw import Change, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
+from lakefeed.sources.kafka import Cluster
 
 _log = logging.getLogger(__name__)
 _SQL_MEMORY = 384 << 20
@@ -43,7 +46,7 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
     result.deleted_files += sweep_merged(history, clock.millis(table.retain), keep_ms, pinned)[1]
     with sql.connect(min(_SQL_MEMORY, config.merge.memory), temp_dir=config.merge.temp_dir) as connection:
         if expirable and table.mode == "upsert" and merged.state and merged.state.generation == generation:
-            result.expired_rows = _expire(raw, connection, expirable)
+            result.expired_rows = _expire(config, table, raw, connection, expirable)
         folded_stamp = raw.state.stamp
         folded = [fold(raw, connection, files, drop=table.mode == "upsert") for files in _unfolded_days(raw)]
         result.folded_rows = sum(filter(None, folded))
@@ -67,11 +70,26 @@ def _unfolded_days(raw: RawTable) -> list[list[RawFile]]:
     return [files for files in days if len(files) > 1 and files[-1].stamp > raw.state.folded_stamp]
 
 
-def _expire(raw: RawTable, connection: duckdb.DuckDBPyConnection, merged: Cursor) -> int:
+def _none_behind(config: Config, table: Table, state: RawState, merged: Cursor) -> bool:
+    """Expiry makes older events unusable, so it waits for a partition that has yet to bring some."""
+    if merged.cutoff_ms is not None or sum(map(len, state.offsets.values())) < 2:
+        return True  # a dated merge has waited for every partition
+    try:
+        with closing(Cluster(config.kafka)) as cluster:
+            due = cluster.offsets_at(cluster.partitions(table), merged.stamp)
+        behind = [f"{topic}[{n}] is behind" for (topic, n), at in due.items() if (state.offset(topic, n) or 0) < at]
+    except Unavailable as error:
+        behind = [error.cause]
+    if behind:
+        _log.warning("expiry put off: %s", behind[0], extra={"table": table.name})
+    return not behind
+
+
+def _expire(config: Config, table: Table, raw: RawTable, connection: duckdb.DuckDBPyConnection, merged: Cursor) -> int:
     """Removes the files that every retained version holds, and remembers how far that went."""
     files, generation, stamp = raw.files(), raw.state.generation, raw.state.stamp
     old = [file for file in files if merged.holds(file)]
-    if not old:
+    if not old or not _none_behind(config, table, raw.state, merged):
         return 0
     old_rows, other_rows = raw.scan(connection, old), raw.scan(connection, [file for file in files if file not in old])
     # A statement that waited over midnight leaves a key's last change in the earlier day. It must outlive the other.

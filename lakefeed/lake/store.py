@@ -176,6 +176,10 @@ class Store:
                 # A long merge outlasts a role's credentials.
                 fs = property(lambda _: store.files, lambda *_: None)
 
+                @classmethod
+                def _strip_protocol(cls, path: str) -> str:
+                    return path.removeprefix("lake://")  # fsspec would take the bucket for a host
+
                 def modified(self, path: str) -> Any:
                     return self.info(path)["mtime"]
 

@@ -101,6 +101,11 @@ class Cluster:
         """The offsets after the last record that is not part of an open transaction."""
         return self._offsets(partitions, OFFSET_END)
 
+    def offsets_at(self, partitions: list[Partition], moment_ms: int) -> dict[Partition, int]:
+        """The offsets of the first records stamped then or later, or else the ends."""
+        ends, found = self.ends(partitions), self._offsets(partitions, moment_ms)
+        return {at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()}
+
     def topic_id(self, topic: str) -> str | None:
         """Changes when a topic is deleted and made again. Brokers before 2.8 have none."""
         cluster = self._metadata(topic)
@@ -153,7 +158,7 @@ class Cluster:
             try:
                 found = self._client.offsets_for_times(asked, timeout=self._timeout) if asked else []
                 for answer in found:
-                    if answer.error or answer.offset < 0:
+                    if answer.error or (answer.offset < 0 and which < 0):
                         raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
                 return {(answer.topic, answer.partition): answer.offset for answer in found}
             except KafkaException as error:

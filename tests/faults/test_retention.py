@@ -39,6 +39,20 @@ def test_an_old_event_after_expiry_brings_no_deleted_row_back(rig, items, now):
     assert names(rig.merged("items")) == names(rig.live("items")) == {2: "c"}
 
 
+def test_expiry_waits_for_a_partition_that_is_behind(rig, items, now):
+    rig.create_topic(items.topic, 2)
+    slow = items.insert(id=1, name="a")._replace(partition=1)
+    rig.send([items.insert(id=2, name="b"), items.delete(id=2)])
+    rig.sync()
+    rig.send([slow])
+    now.advance(8 * DAY, rig)
+    assert f"{items.topic}[1] is behind" in rig.run("compact").err
+    rig.sync()
+    assert names(rig.merged("items")) == {1: "a"}
+    now.advance(8 * DAY, rig)
+    assert rig.run("compact", "--json").json[0]["files"] == 0
+
+
 def test_readers_keep_their_files_for_a_while(rig, items, now):
     for name in "ab":
         rig.send([items.update(id=1, name=name)])
