@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-real lint bench chaos verify-scale test-long pins
+.PHONY: demo test test-real lint bench chaos endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -30,6 +30,9 @@ bench: .venv/real.installed
 
 chaos: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/faults
+
+endurance: .venv/real.installed
+	$(PYTEST) -s -m long tests/faults tests/core
 
 verify-scale: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/verify

@@ -4,6 +4,7 @@ import re
 
 _secrets: set[str] = set()
 _URL_PASSWORD = re.compile(r"(\w://[^/:@\s]*:)\S*@")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # delta-rs puts them in its messages
 # A shorter value would match inside ordinary words and garble every message.
 _SHORTEST_SECRET = 4
 
@@ -60,5 +61,5 @@ def explained(error: BaseException) -> LakefeedError:
     """Any exception as one line for an operator."""
     if isinstance(error, LakefeedError):
         return error
-    detail = " ".join(str(error).split())[:600]
+    detail = " ".join(_COLOUR.sub("", str(error)).split())[:600]
     return Unavailable(f"{type(error).__name__}: {detail}")
