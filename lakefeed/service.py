@@ -129,11 +129,14 @@ class Service:
         return int(moment.timestamp()) * 1000
 
     def _lacks(self, table: Table, day: date) -> bool:
-        if Notes(self._store, table.name).dropped_ms() >= self._started_ms:
+        notes = Notes(self._store, table.name)
+        if notes.dropped_ms() >= self._started_ms:
             return False
         merged, raw = MergedTable(self._store, table.name).state, RawTable(self._store, table.name).state
         if merged and merged.generation == raw.generation and merged.last_day and merged.last_day >= day:
-            return False
+            # A merge that stopped right after publishing still owes the history table and the metastore.
+            finished = {run.day for run in notes.runs() if run.state in ("succeeded", "unchanged")}
+            return merged.last_day == day and day not in finished
         # A history that begins after the day's end will never give that day.
         began_later = not has_history(table, raw, clock.end_of(day, self._config.timezone))
         return not (began_later and has_history(table, raw, clock.now_ms()))

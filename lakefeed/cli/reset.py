@@ -26,6 +26,8 @@ def reset(name: Name = None, table: Tables = None, dry_run: DryRun = False, yes:
         f"{chosen}: {sum(file.rows for file in raw.files()):,} raw rows, {raw.state.dead_letters:,} dead letters, the "
         "offsets and any loaded snapshot go. What Kafka no longer holds must be loaded again."
     )
+    if config.table(chosen).mode == "history":
+        print(f"{chosen} keeps history: the changes that Kafka no longer holds are lost for good.")
     if not dry_run:
         confirm(f"Reset {chosen}?", yes)
         lake.reset(store, chosen)

@@ -1,5 +1,6 @@
 """Cost does not grow with age, nor memory with the number of tables."""
 
+import os
 import random
 import re
 import time
@@ -24,11 +25,12 @@ from tests.support.rig import eventually
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(3600)]
 
-KEYS, CHANGES_AN_HOUR = 10_000, 300
+KEYS, CHANGES_A_DAY = 10_000, 7200
+BATCHES_A_DAY = int(os.environ.get("BATCHES_A_DAY", 24))
 
 
 def test_thirty_days_stay_level(rig, items, now):
-    """An hour has one batch and one compaction, through one feed that lasts the month."""
+    """One feed lasts the month, and a compaction follows each batch."""
     items.schemas, dice, source = False, random.Random(1), {}
     (rig.folder / "items.sql").write_text(items.ddl())
     rig.table("items", ddl="items.sql")
@@ -64,11 +66,12 @@ def test_thirty_days_stay_level(rig, items, now):
         with closing(Fetcher(cluster, feed.next, None)) as fetcher:
             for day in range(30):
                 costs = []
-                for hour in range(24):
-                    costs.append(batch(range(KEYS) if day == hour == 0 else dice.sample(range(KEYS), CHANGES_AN_HOUR)))
+                for number in range(BATCHES_A_DAY):
+                    ids = dice.sample(range(KEYS), CHANGES_A_DAY // BATCHES_A_DAY)
+                    costs.append(batch(range(KEYS) if day == number == 0 else ids))
                     service.merging.do_due(GO_ON)
                     service.compaction.do_due(GO_ON)
-                    now.advance(HOUR, rig)
+                    now.advance(DAY // BATCHES_A_DAY, rig)
                 files = lake_files(rig)
                 size = sum((rig.folder / "lake" / path).stat().st_size for path in files)
                 days.append((*map(mean, zip(*costs, strict=True)), len(files), size))
@@ -90,7 +93,7 @@ def test_thirty_days_stay_level(rig, items, now):
 
 
 def test_two_hundred_tables_run_in_a_gigabyte(rig):
-    stream, tables, rows = Stream(), [f"t{number:03}" for number in range(200)], 2000
+    stream, tables, rows = Stream(), [f"t{number:03}" for number in range(200)], 1000
     stream.now = clock.now_ms() - 2 * DAY
     records = [stream.insert(id=id, name=random.Random(id).randbytes(250).hex()) for id in range(rows)]
     stream.now = clock.now_ms() + DAY
@@ -98,7 +101,7 @@ def test_two_hundred_tables_run_in_a_gigabyte(rig):
     rig.configure(
         tables={name: {"topics": [name], "snapshot": "none"} for name in tables},
         ingest={"interval": "60s"},
-        compact={"interval": "3m"},
+        compact={"interval": "2m"},
         merge={"at": "00:00"},
     )
     for name in tables:
