@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from lakefeed import clock
 from lakefeed.config import Config
 from lakefeed.monitor.facts import Extent, Facts, nested, reached
-from lakefeed.monitor.findings import Finding, counted, ingest_outage, span, without_values
+from lakefeed.monitor.findings import Finding, counted, ingest_outage, mending, span, without_values
 from lakefeed.monitor.memory import Ends, Sample
 from lakefeed.monitor.round import Round
 from lakefeed.monitor.standing import OFFSETS_LOST
@@ -35,7 +35,7 @@ def check_freshness(round: Round, facts: Facts) -> list[Finding]:
     found = []
     if gone := sum(max(start - _stored(facts, at, start), 0) for at, start in extent.starts.items()):
         cause = f"Retention removed {counted(gone, 'offset')} before ingest read them."
-        fix = f"Start `lakefeed ingest`, then run `lakefeed verify --repair --table {name}`."
+        fix = f"Start `lakefeed ingest`, then run {mending(facts.table)}."
         found.append(Finding(name, "freshness", "lost", OFFSETS_LOST, cause, fix))
     if (unread := facts.memory.unread) and (waited := round.started_ms - unread[0].at_ms) > round.late_ms:
         cause = f"Kafka holds {counted(extent.lag(facts.raw), 'unread record')}, some for more than {span(waited)}."

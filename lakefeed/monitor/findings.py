@@ -5,6 +5,9 @@ from typing import Literal
 
 from msgspec import Struct
 
+from lakefeed.config import Table
+from lakefeed.sources import is_relational
+
 # late: it will mend itself once something moves again. lost: rows are wrong until they are repaired.
 Kind = Literal["lost", "failed", "late"]
 KINDS: tuple[Kind, ...] = ("lost", "failed", "late")
@@ -45,9 +48,14 @@ def ingest_outage(table: str, probe: str, cause: str, shard: str | None = None) 
     return Finding(table, probe, "late", "Ingest is behind", cause, fix, INGEST, shard)
 
 
-def rows_lost(table: str, probe: str, cause: str, shard: str | None = None) -> Finding:
-    fix = f"Run `lakefeed verify --repair --table {table}`."
-    return Finding(table, probe, "lost", "Rows are lost", cause, fix, shard=shard)
+def rows_lost(table: Table, probe: str, cause: str, shard: str | None = None) -> Finding:
+    return Finding(table.name, probe, "lost", "Rows are lost", cause, f"Run {mending(table)}.", shard=shard)
+
+
+def mending(table: Table) -> str:
+    if is_relational(table):
+        return f"`lakefeed verify --repair --table {table.name}`"
+    return f"`lakefeed snapshot {table.name}`" + " with `--from` and a new export" * (not table.source)
 
 
 def without_values(message: str) -> str:

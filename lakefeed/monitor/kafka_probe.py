@@ -41,7 +41,7 @@ def probe_kafka(round: Round, facts: Facts) -> list[Finding]:
     found = []
     if lost:
         cause = f"Raw lacks {counted(len(lost), 'sampled record')} that ingest has passed, such as {_place(lost[0])}."
-        found.append(rows_lost(table.name, _PROBE, cause))
+        found.append(rows_lost(table, _PROBE, cause))
     late = [mark for mark in unread if round.started_ms - mark.noted_ms > round.late_ms]
     if late and not (facts.stop or raw.state.open_gaps()):
         waited = span(round.started_ms - late[0].noted_ms)
@@ -107,7 +107,7 @@ def _new_marks(
             return []
         return [
             RecordMark(
-                *(row[name] for name in ("topic", "partition", "offset", "row_key")),
+                **{name: row[name] for name in ("topic", "partition", "offset", "row_key")},
                 position=row["log_order"][_POSITION],
                 source_ms=row["source_ts_ms"],
                 noted_ms=clock.now_ms(),

@@ -64,7 +64,8 @@ class Comparison:
         """Of suspects that were just reviewed."""
         table, found = self._facts.table.name, []
         if lost := [suspects for suspects in known if suspects.lost]:
-            found.append(rows_lost(table, probe, f"{self._described(lost)}, and ingestion is past them.", self._shard))
+            cause = f"{self._described(lost)}, and ingestion has passed the change."
+            found.append(rows_lost(self._facts.table, probe, cause, self._shard))
             if self._state.dead:
                 found[0].fix = f"Replay the dead letters first, which may hold them. {found[0].fix}"
         if late := [suspects for suspects in known if not suspects.lost and self._overdue(suspects)]:
