@@ -36,7 +36,8 @@ class Ingestion:
         self._since_ms = since_ms
         self._raw = RawTable(store, table.name)
         self._shard = self._raw.state.shards.get(shard, Shard())
-        self._connector = self._shard.captured[0] if self._shard.topic else None
+        # Before its first event, only the topic's name tells whose it is.
+        self._connector = (self._shard if self._shard.topic else Shard(topic=table.topics[0].lstrip("^"))).captured[0]
         self._witnesses = {table.name: self._raw}
         self._ends: dict[Partition, int] = {}
         self._moved_at = time.monotonic()
@@ -87,10 +88,11 @@ class Ingestion:
         return topic in (self._shard.topic, self._shard.schema_topic)
 
     def _is_past(self, state: RawState) -> bool:
-        connector = self._connector
-        if connector is None and len(state.shards) == 1:  # its first event may have come meanwhile
+        if (
+            state is self._raw.state and self._shard.topic is None and len(state.shards) == 1
+        ):  # its first event may have come meanwhile
             return state.source_ms > self._since_ms
-        logs = (shard.log for shard in state.shards.values() if shard.topic and shard.captured[0] == connector)
+        logs = (shard.log for shard in state.shards.values() if shard.topic and shard.captured[0] == self._connector)
         return any(name in state.logs and state.logs[name].source_ms > self._since_ms for name in logs)
 
     def _behind(self) -> list[Partition]:

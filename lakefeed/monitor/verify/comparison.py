@@ -65,9 +65,11 @@ class Comparison:
         self.key_names = ", ".join(f"_k{at}" for at in range(len(key)))
         self.can_look_up = all(pair.alike for pair in self.key)
         self.hides_key = any(pair.hashed for pair in self.key)
+        self.hides_index = any(map(self._mask.how, self.seek))
+        self.indexed = set(self.seek) == {pair.source.name for pair in self.key}
 
         self.obstacle: str | None = None  # why the database cannot compute the checksums
-        if set(self.seek) == {pair.source.name for pair in self.key}:
+        if self.indexed:
             self.key.sort(key=lambda pair: self.seek.index(pair.source.name))
         else:
             self.obstacle = "its key cannot be cut into ranges of the primary index"

@@ -60,7 +60,8 @@ class ShardCheck:
         self.table, self.shard, self.source, self.report = table, shard, source, report
         self._context, self._db, self._options, self._at_rest = context, context.db, context.options, at_rest
         self._ingestion: Ingestion | None = None
-        self._gave_up = self._assumed = False
+        self._unready: NotReady | None = None  # why the wait for ingestion ended
+        self._assumed = False  # that a silent connector had caught up
 
     @property
     def waits(self) -> bool:
@@ -90,8 +91,7 @@ class ShardCheck:
         try:
             ingestion.wait()
         except NotReady as error:
-            self.report.fail(error)
-            self._gave_up = True
+            self._unready = error
             return
         self._assumed |= not ingestion.proved
         live = self._reopen()
@@ -105,34 +105,44 @@ class ShardCheck:
                 self._watch()
 
     def finish(self) -> None:
-        live, report = self._reopen(), self.report
-        comparison, raw = self._comparison, live.raw
-        self._note_columns()
-        may_repair = self._options.repair and not comparison.lacking
+        live, comparison, whole = self._reopen(), self._comparison, True
+        raw, suspected = live.raw, self._suspects.count() > 0
         shard = raw.state.shards.get(self.shard)
         incomplete = bool(raw.state.open_gaps()) or not shard or history_since(raw.state, shard) is None
-        suspected = self._suspects.count() > 0
-        place = self._place(raw) if may_repair and (suspected or incomplete) else None
-        whole = not self._gave_up
+        repairs = self._options.repair and not comparison.lacking and (suspected or incomplete)
+        place = place_at(raw, self.shard, "repair", self.source.position(self._options.wait)) if repairs else None
+        pending = self.report.pending
         if suspected:
-            theirs = self._fetch(self._suspects.table)
-            verdict = Verdict(self._db, comparison, self._suspects, live, self.shard, theirs, self._at_rest)
-            found = verdict.tell(report, self._options.limit, self._gave_up, len(raw.state.shards) > 1)
-            if found:
-                self._note_causes(raw)
-            if place:
-                whole &= self._repair(live, place, verdict, theirs) == found
-        if place and whole and incomplete and self._standing.source_started_ms:
-            declare_whole(self._context.config, self.table, raw, place, comparison, self._standing.source_started_ms)
-        if not self._gave_up:
+            whole = self._judge(live, place)
+        if self._unready and (self.report.pending > pending or comparison.lacking):
+            self.report.fail(self._unready)
+        else:
+            if place and whole and incomplete and (as_of_ms := self._standing.source_started_ms):
+                declare_whole(self._context.config, self.table, raw, place, comparison, as_of_ms)
             self._checkpoint.forget()
+        self._note_columns()
         self._suspects.drop()
+
+    def _judge(self, live: LakeRows, place: Place | None) -> bool:
+        """Reports the differences, and repairs them if given a place. Returns whether none is left."""
+        theirs, report = self._fetch(self._suspects.table), self.report
+        verdict = Verdict(self._db, self._comparison, self._suspects, live, self.shard, theirs, self._at_rest)
+        verdict.tell(report, self._options.limit, len(live.raw.state.shards) > 1)
+        if self._unready:
+            report.pending += verdict.unsure
+        else:
+            report.busy += verdict.unsure
+        if verdict.found:
+            self._note_causes(live.raw)
+        return verdict.found == (self._repair(live, place, verdict, theirs) if place else 0)
 
     def _begin(self, live: LakeRows) -> Standing:
         state, address = live.raw.state, self.source.address
         basis = short_hash(repr([state.generation, address.server, address.database, self._comparison.signature]))
-        # Where the scan stands would show a key that the lake holds only as a hash.
-        self._checkpoint = Checkpoint(self._context.store, self.table.name, self.shard, not self._comparison.hides_key)
+        # Where the scan stands is a value of the index, which must not reach the lake if it is masked.
+        self._checkpoint = Checkpoint(
+            self._context.store, self.table.name, self.shard, not self._comparison.hides_index
+        )
         if not self._options.restart and (earlier := self._checkpoint.resume(basis, state)):
             return earlier
         self._checkpoint.forget()
@@ -212,6 +222,12 @@ class ShardCheck:
             if not comparison.can_look_up:
                 query += f" SEMI JOIN {wanted} AS wanted ON {comparison.same_key('found', 'wanted')}"
             self._db.execute(f"INSERT INTO theirs {query}")
+        twice = f"SELECT 1 FROM theirs GROUP BY {comparison.key_names} HAVING min(_digest) < max(_digest) LIMIT 1"
+        if not comparison.indexed and self._db.sql(twice).fetchall():
+            raise TableStopped(
+                f"Several rows of {self.source.name} have one key, and the lake holds only one row for each.",
+                f"Name unique columns in `primary_key`, then run `lakefeed snapshot {self.table.name}`.",
+            )
         # Keys that differ only in case find the same row.
         last = f"SELECT max(rowid) FROM theirs GROUP BY {comparison.key_names}"
         self._db.execute(f"DELETE FROM theirs WHERE rowid NOT IN ({last})")
@@ -222,22 +238,19 @@ class ShardCheck:
         names = [pair.source.name for pair in self._comparison.key]
         return list(self.source.look_up(names, keys, self._comparison.digested))
 
-    def _place(self, raw: RawTable) -> Place:
-        return place_at(raw, self.shard, "repair", self.source.position(self._options.wait))
-
     def _repair(self, live: LakeRows, place: Place, verdict: Verdict, theirs: str) -> int:
         """Returns how many of the differences are gone."""
         # A newer change mends a busy row, unless it may leave a value out.
-        if not (keys := verdict.to_correct(with_busy=live.raw.state.partial and not self._gave_up)):
+        if not (keys := verdict.to_correct(with_busy=live.raw.state.partial and not self._unready)):
             return 0
         stamp, config = live.raw.state.stamp, self._context.config
         write_corrections(
             config, self.table, live.raw, place, self._db, self._comparison, keys, theirs, self._scan.rows
         )
         self._suspects.touched(open_rows(self._context.store, self.table, self._db), stamp)
-        mended, left = verdict.outcome("touched")
+        mended = verdict.mended("touched")
         self.report.repaired += mended
-        if left:
+        if left := verdict.found - mended:
             cause = "the lake holds their keys only as hashes" if self._comparison.hides_key else _NEWER_IN_LAKE
             fix = f"Load the table anew with `lakefeed snapshot {self.table.name}`."
             self.report.fail(TableStopped(f"Corrections did not mend {left:,} rows: {cause}.", fix))
@@ -249,7 +262,7 @@ class ShardCheck:
             report.note(f"The rows were read out of the source, since {comparison.obstacle}.")
         if comparison.unpaired:
             report.note(f"Not compared, as the source lacks or withholds them: {', '.join(comparison.unpaired)}.")
-        if comparison.lacking and not self._gave_up:
+        if comparison.lacking and not self._unready:
             report.missing_columns += [name for name in comparison.lacking if name not in report.missing_columns]
             report.note(
                 f"The lake lacks the columns {', '.join(comparison.lacking)}, so no row can be repaired. If the "

@@ -34,12 +34,13 @@ class Suspects:
         self._db.from_arrow(rows).insert_into(self.table)
 
     def gather(self, listed: str, lake: str) -> None:
-        """From what a scan listed, and the lake's digests."""
+        """From what a scan listed, and the lake's digests. A key with two digests stays a suspect."""
         key, same = self._comparison.key_names, self._comparison.same_key("listed", "lake")
         own = ", ".join(f"listed.{name}" for name in key.split(", "))
         self._db.execute(f"""
             INSERT INTO {self.table} SELECT {own}, lake._digest, listed._digest, false
-            FROM (SELECT {key}, max(_digest) AS _digest FROM {listed} GROUP BY ALL) AS listed
+            FROM (SELECT {key}, if(min(_digest) < max(_digest), -1, max(_digest)) AS _digest
+                FROM {listed} GROUP BY {key}) AS listed
             LEFT JOIN {lake} AS lake ON {same} WHERE lake._digest IS DISTINCT FROM listed._digest
         """)
 

@@ -23,7 +23,7 @@ class Verdict:
     ) -> None:
         self._db, self._comparison, self._shard = db, comparison, shard
         key = ", ".join(f"suspect.{name}" for name in comparison.key_names.split(", "))
-        unmoved = "ours._digest IS NOT DISTINCT FROM _lake AND theirs._digest IS NOT DISTINCT FROM _source"
+        unmoved = "ours._digest IS NOT DISTINCT FROM suspect._lake AND theirs._digest IS NOT DISTINCT FROM _source"
         db.execute(f"""
             CREATE OR REPLACE TABLE verdict AS SELECT * FROM (
                 SELECT {key}, ours._digest AS _lake, _confirmed AND {"true" if at_rest else unmoved} AS _certain,
@@ -37,14 +37,13 @@ class Verdict:
                 WHERE ours._digest IS NOT NULL OR theirs._digest IS NOT NULL
             ) WHERE _kind <> 'changed' OR len(_columns) > 0
         """)
-
-    def tell(self, report: Report, limit: int, gave_up: bool, sharded: bool) -> int:
-        """Adds to the report, and returns the number of differences."""
         kinds = "SELECT CASE WHEN _certain THEN _kind END, count(*) FROM verdict GROUP BY ALL"
-        counts = dict(self._db.sql(kinds).fetchall())
-        unsure = counts.pop(None, 0)
-        report.pending += unsure * gave_up
-        report.busy += unsure * (not gave_up)
+        self._counts: dict[str | None, int] = dict(db.sql(kinds).fetchall())
+        self.unsure = self._counts.pop(None, 0)
+        self.found = sum(self._counts.values())
+
+    def tell(self, report: Report, limit: int, sharded: bool) -> None:
+        counts = self._counts
         report.missing += counts.get("missing", 0)
         report.extra += counts.get("extra", 0)
         report.changed += counts.get("changed", 0)
@@ -53,16 +52,14 @@ class Verdict:
         for kind, columns, *texts in self._db.sql(f"{listed} ORDER BY {comparison.key_names} LIMIT {room}").fetchall():
             key = {pair.lake.name: text for pair, text in zip(comparison.key, texts, strict=True)}
             report.differences.append(Difference(kind, key, columns or [], self._shard if sharded else None))
-        return int(sum(counts.values()))
 
     def to_correct(self, with_busy: bool) -> str | None:
-        keys = "verdict" if with_busy else "(SELECT * FROM verdict WHERE _certain)"
-        return keys if self._db.sql(f"SELECT 1 FROM {keys} LIMIT 1").fetchall() else None
+        if with_busy and self.unsure:
+            return "verdict"
+        return "(SELECT * FROM verdict WHERE _certain)" if self.found else None
 
-    def outcome(self, touched: str) -> tuple[int, int]:
-        """How many differences are gone and how many are left, given the lake's digests after the corrections."""
+    def mended(self, touched: str) -> int:
+        """How many differences are gone, given the lake's digests after the corrections."""
         same = self._comparison.same_key("verdict", "now")
         moved = f"EXISTS (SELECT 1 FROM {touched} AS now WHERE {same} AND now._digest IS DISTINCT FROM _lake)"
-        query = f"SELECT count(*) FILTER ({moved}), count(*) FROM verdict WHERE _certain"
-        [(mended, found)] = self._db.sql(query).fetchall()
-        return mended, found - mended
+        return int(self._db.sql(f"SELECT count(*) FROM verdict WHERE _certain AND {moved}").fetchall()[0][0])

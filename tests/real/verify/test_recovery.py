@@ -4,6 +4,7 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_END, TopicPartition
 
+from lakefeed.lake.store import Store
 from lakefeed.monitor.verify import shard
 from lakefeed.sources import Source
 from tests.real.relational.shop import on
@@ -103,6 +104,18 @@ def test_repair_mends_an_unchanged_value_that_the_lake_never_had(shop, pipeline)
 
 
 @on("postgres")
+def test_a_repair_stores_nothing_that_the_connector_masks(shop, pipeline):
+    shop.run("CREATE TABLE cards (id INT PRIMARY KEY, uses INT, number TEXT)")
+    pipeline.add("cards")
+    pipeline.capture(**{"column.mask.with.4.chars": r".*\.number"})
+    shop.run("INSERT INTO cards VALUES (1, 0, 'private'), (2, 0, 'private')")
+    unseen(pipeline, "UPDATE cards SET uses = 1 WHERE id = 2")
+    pipeline.drain()
+    assert found(verify(pipeline, "--repair", "--settle", 0)) == {("changed", "2", "uses")}
+    assert [tuple(row.values()) for row in pipeline.rows("cards")] == [(1, 0, "****"), (2, 1, None)]
+
+
+@on("postgres")
 def test_a_replica_that_is_behind_the_lake_raises_no_alarm(shop, pipeline, tmp_path):
     loaded(shop, pipeline)
     with closing(shop.server.replica(tmp_path / "replica")) as replica:
@@ -136,6 +149,34 @@ def test_a_killed_run_is_resumed_with_what_it_had_found(shop, lake, monkeypatch)
     assert 0 < report["resumed_rows"] < report["rows"] == 3000
     assert all(span.after for span in spans)
     assert found(report) == {("changed", "a10", "n"), ("changed", "B999", "n"), ("extra", "a100"), ("extra", "B1")}
+
+
+@on("mariadb")
+def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch):
+    shop.orders(20)
+    lake.add("orders")
+    lake.run("snapshot", "orders")
+    shop.run(
+        "UPDATE orders SET status = 'paid', total = 0 WHERE id = 7",
+        "DELETE FROM orders WHERE id = 12",
+        "INSERT INTO orders (id, customer, status) VALUES (21, 1, 'new')",
+    )
+
+    def refuse(store, path):
+        raise PermissionError(path)
+
+    monkeypatch.setattr(Store, "create", refuse)
+    monkeypatch.setattr(shard, "_SAVE_SECONDS", 0)
+    result = lake.run("verify", status=1)
+    assert "cannot be resumed" in result.err
+    assert [" ".join(line.split()) for line in result.out.splitlines() if "─" not in line] == [
+        "orders: different. The lake had 20 rows; 1 missing, 1 extra, 1 changed.",
+        "row key columns",
+        "changed id=7 status, total",
+        "extra id=12",
+        "missing id=21",
+        "Mend them with `lakefeed verify --repair --table orders`.",
+    ]
 
 
 @on("postgres")

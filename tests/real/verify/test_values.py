@@ -7,6 +7,7 @@ from tests.real.relational.shop import on
 from tests.real.verify.support import found, metered, unseen, verify
 
 
+@on("mysql", "postgres")
 def test_every_type_as_it_is_streamed(shop, pipeline):
     every_type.create(shop)
     pipeline.add("kinds")
@@ -30,6 +31,7 @@ def test_every_type_as_it_is_streamed(shop, pipeline):
     assert verify(pipeline, "--settle", "1h")["state"] == "equal"
 
 
+@on("mysql", "postgres")
 def test_keys_of_every_shape(shop, lake):
     binary = "VARBINARY(40)" if shop.mysql else "BYTEA"
     moment, odd = ("DATETIME", "'1000-01-01 00:00:00'") if shop.mysql else ("TIMESTAMP", "'infinity'")
@@ -135,6 +137,16 @@ def test_masked_columns_are_compared_and_never_stored_or_shown(shop, lake, hashe
     if hashed == "id":
         shop.run("DELETE FROM orders WHERE id = 5")
         assert "lakefeed snapshot orders" in lake.run("verify", "--repair", status=1).err
+
+
+@on("postgres")
+def test_a_key_that_is_not_unique_is_named(shop, lake):
+    shop.run("CREATE TABLE notes (name TEXT, n INT)", "INSERT INTO notes VALUES ('a', 1), (NULL, 2)")
+    lake.add("notes", primary_key=["name"])
+    lake.run("snapshot", "notes")
+    assert verify(lake)["state"] == "equal"
+    shop.run("INSERT INTO notes VALUES ('a', 3)")
+    assert "Name unique columns" in lake.run("verify", "--repair", status=1).err
 
 
 @on("mariadb")
