@@ -38,8 +38,9 @@ def _keep(config: Config, tables: list[Table], progress: Progress, stop: threadi
 
     # Each round covers every table, for the changes that other processes and the schema-change topic bring.
     period = max(config.ingest.interval.total_seconds(), _LEAST_ROUND_SECONDS)
-    next_round, seen, failures, last = time.monotonic() + period, dict(progress()), dict[str, str](), False
-    store = None
+    next_round, seen = time.monotonic() + _LEAST_ROUND_SECONDS, dict(progress())
+    failures: dict[str, str] = {}
+    store, last = None, False
     while not last:
         last = stop.wait(_LOOK_SECONDS)
         before, seen = seen, dict(progress())

@@ -122,6 +122,15 @@ class Metastore:
         """When lakefeed last wrote the entry, in seconds."""
         return int((stored.parameters or {}).get(_CHANGED, 0)) / 1e9
 
+    def drop_everywhere(self, prefix: str) -> list[str]:
+        """The marked entries of every database, since the config may no longer say which one they are in."""
+        found = self._client.get_table_meta("*", prefix + "*", [])
+        return [
+            f"{entry.dbName}.{entry.tableName}"
+            for entry in found
+            if Metastore(self._client, entry.dbName, self._owner).drop(entry.tableName)
+        ]
+
     def drop(self, name: str) -> bool:
         """Never deletes files."""
         if not self.owns(self.get(name)):

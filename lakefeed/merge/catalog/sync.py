@@ -68,9 +68,8 @@ def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
     """Returns the names that went. The database stays."""
     if not config.metastore:
         return []
-    names = Names(table.name)
     with _open(config, store, table) as metastore:
-        return [name for name in (*names.fixed, *metastore.names(names.base_prefix)) if metastore.drop(name)]
+        return metastore.drop_everywhere(Names(table.name).table)
 
 
 def _open(config: Config, store: Store, table: Table) -> "AbstractContextManager[Metastore]":

@@ -94,16 +94,18 @@ def _lives(context: Any) -> bool:
 
 def _defaults(config: Config) -> dict[str, str]:
     master = config.spark.master or config.spark.conf.get("spark.master")
+    # An installation of Spark may name a cluster in its own defaults.
+    local = master.startswith("local") if master else not {"SPARK_HOME", "SPARK_CONF_DIR"} & os.environ.keys()
     settings = {
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.driver.memory": f"{max(config.merge.memory >> 20, _LEAST_HEAP_MIB)}m",
-        "spark.log.level": "WARN" if _log.isEnabledFor(logging.DEBUG) else "OFF",
+        # Only Spark's warnings say why a cluster gives no executors. Here, they would only repeat an error.
+        "spark.log.level": "OFF" if local and not _log.isEnabledFor(logging.DEBUG) else "WARN",
     }
     if master:
         settings["spark.master"] = master
-    # An installation of Spark may name a cluster in its own defaults.
-    if master.startswith("local") if master else not {"SPARK_HOME", "SPARK_CONF_DIR"} & os.environ.keys():
+    if local:
         settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
         settings |= {"spark.local.dir": str(config.merge.temp_dir)} if config.merge.temp_dir else {}
     if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):

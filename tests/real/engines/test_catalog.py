@@ -147,5 +147,6 @@ def test_history_is_registered_and_drop_removes_every_entry(rig, readers, hive, 
     rig.sync()
     rows = readers.rows("trino-hive", "items_history", "SELECT name FROM {} ORDER BY _valid_from")
     assert rows == [{"name": "a"}, {"name": "b"}]
+    rig.configure(tables={"other": {"topics": ["other"]}})  # the config no longer knows its database
     rig.run("drop", "items", "--yes")
     assert hive.names("items") == []
