@@ -60,6 +60,8 @@ def test_changes_from_after_an_export_go_on_top_and_an_older_export_is_refused(r
     rig.sync()
     (tmp_path / "copy.gz").write_bytes(gzip.compress(HEADER.read_bytes()))
     load(tmp_path / "copy.gz", "--null", "<null>")
+    rig.table("copied", retain="0s")
+    rig.run("compact")  # the changes are merged, and still needed
     rig.run("merge")
     rows = rig.merged("copied")
     assert (sorted(rows), rows[1]) == ([1, 2], FULL | {"note": "later"})
@@ -71,6 +73,7 @@ def test_changes_from_after_an_export_go_on_top_and_an_older_export_is_refused(r
     [
         ("id,day,note\n1,2024-01-01,\n", "line 2: note is empty"),
         ("id,day,note\n1,2024-01-01\n", "line 2: it has 2 values for 3 columns"),
+        ("", "is empty"),
         ("id,day,colour\n", "no column 'colour'"),
         ("id,day,at\n1,2024-01-01,2024-01-01 00:00:00\n", "no offset"),
         ("id,day,items\n1,2024-01-01,['a'\n", "in items does not fit list<text>"),

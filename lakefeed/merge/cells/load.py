@@ -21,7 +21,7 @@ from lakefeed.lake.raw_state import RawState
 from lakefeed.merge.load import Load, Place, shard_named
 
 FILE_ROWS, FILE_BYTES = 20_000, 16 << 20
-_CLOCK_SKEW_MS = 5000
+_CLOCK_SKEW_MS = 60_000
 
 
 def place_images(raw: RawTable, table: Table, kind: Literal["scan", "repair"], taken_ms: int | None = None) -> Place:
@@ -32,8 +32,9 @@ def place_images(raw: RawTable, table: Table, kind: Literal["scan", "repair"], t
     """
     raw.refresh()
     now, state = clock.now_ms(), raw.state
-    ingested_ms = max((log.unplaced_ms for log in state.logs.values()), default=0)
-    covered_ms = min(now, max(now - _CLOCK_SKEW_MS, ingested_ms)) if taken_ms is None else taken_ms
+    known = [log.unplaced_ms for log in state.logs.values()]
+    known += [Order.unpack(floor.order).sent_ms for shard in state.shards.values() for floor in shard.floors]
+    covered_ms = min(now, max([now - _CLOCK_SKEW_MS, *known])) if taken_ms is None else taken_ms
     order, id = Order.of_read(covered_ms, now).pack(), f"load{uuid.uuid4().hex[:12]}"
     generation = state.generation if raw.exists else ""
     return Place(kind, shard_named(raw, table, None), order, taken_ms or now, generation, id, not table.topics)

@@ -94,7 +94,7 @@ def _can_resume(begun: _Begun, table: Table, raw: RawTable, definition: CqlTable
 
 def _read_range(reader: Reader, load: ImageLoad, tokens: Range, file_rows: int) -> Iterator[_Savepoint | None]:
     """Yields after every page, so that it can be stopped."""
-    after, files = tokens.after, []
+    after, files = tokens.after, list[RawFile]()
     images: list[Image] = []
     size = rows = 0
     token, in_partition = after, 0  # the partition that is being read, and its rows so far

@@ -1,5 +1,6 @@
 """Connects to Cassandra, ScyllaDB or Cosmos DB, as a source or as a target."""
 
+import logging
 import re
 import ssl
 from collections.abc import Sequence
@@ -34,6 +35,9 @@ _TIMEOUT, _COSMOS_TIMEOUT = 30, 90
 
 def connect(settings: Cql, fix: str) -> Any:
     """The driver's session. `fix` tells the operator which settings to check."""
+    # The driver logs a traceback for every failed connection, which its callers report in their own words.
+    debugging = logging.getLogger("lakefeed").isEnabledFor(logging.DEBUG)
+    logging.getLogger("cassandra").setLevel(logging.WARNING if debugging else logging.CRITICAL)
     where = ", ".join(settings.hosts)
     profile = ExecutionProfile(
         TokenAwarePolicy(DCAwareRoundRobinPolicy(settings.datacenter or "")),

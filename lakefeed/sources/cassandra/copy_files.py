@@ -26,8 +26,9 @@ def read_copy(path: Path, table: CqlTable, options: ExportOptions, note: Callabl
     ] * options.decimal_comma
     if given:
         raise UsageError(f"--{given[0].replace('_', '-')} does not apply to a file of COPY TO.", "Leave it out.")
-    if not (files := list_files(path)):
-        raise ExportError(f"{path} holds no files.", "Name the file or the folder that COPY TO wrote.")
+    files = list_files(path)
+    if all(file.format(options) == "empty" for file in files):
+        raise ExportError(f"{path} is empty, as a failed export is.", "Export an empty table WITH HEADER = true.")
     if rounded := [c.name for c in table.columns if c.type.holds("float") or c.type.holds("double")]:
         note(f"COPY TO rounds {', '.join(rounded)}, unless FLOATPRECISION and DOUBLEPRECISION were raised.")
     # Of the files that MAXOUTPUTSIZE makes, each has the header.

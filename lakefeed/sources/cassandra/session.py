@@ -81,10 +81,19 @@ class Session:
     def look_up(self, statement: Any, keys: Sequence[Sequence[bytes]]) -> list[RawRow | None]:
         """The one row, if any, of each key."""
 
-        def read(failures: int) -> Any:
-            return execute_concurrent_with_args(self._session, statement, keys, max(1, _LOOKUPS_AT_ONCE >> failures))
+        rows: dict[int, RawRow | None] = {}
 
-        return [next(iter(result), None) for _, result in self._patiently(read)]
+        def read_the_rest(failures: int) -> None:
+            left, at_once = [at for at in range(len(keys)) if at not in rows], max(1, _LOOKUPS_AT_ONCE >> failures)
+            answers = execute_concurrent_with_args(
+                self._session, statement, [keys[at] for at in left], at_once, raise_on_first_error=False
+            )
+            rows.update((at, next(iter(found), None)) for at, (ok, found) in zip(left, answers, strict=True) if ok)
+            if errors := [error for ok, error in answers if not ok]:
+                raise errors[0]
+
+        self._patiently(read_the_rest)
+        return [rows[at] for at in range(len(keys))]
 
     def _patiently(self, request: Callable[[int], Any]) -> Any:
         failures, deadline = 0, None

@@ -8,6 +8,8 @@ import pytest
 
 from lakefeed.merge.cells import snapshot
 from tests.cassandra.messages import Connector
+from tests.replicate.faulty import LikeCosmos
+from tests.servers import packages
 from tests.servers.base import HOST, free_port
 from tests.support.rig import by_key, eventually
 
@@ -103,6 +105,26 @@ def test_a_scan_resumes_with_another_number_of_readers(rig, keyspace, monkeypatc
     assert sorted(tuple(row.values()) for row in found) == sorted((p, c, "shared", 1) for p, c in keys)
 
 
+def test_a_cluster_with_tls_and_a_login_that_refuses_some_reads(rig, keyspace, tmp_path):
+    keyspace.run("CREATE TABLE guarded (id int PRIMARY KEY, v int)")
+    keyspace.run_many("INSERT INTO guarded (id, v) VALUES (?, 1)", [[n] for n in range(40)])
+    pem, key = tmp_path / "ca.pem", tmp_path / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=node -addext subjectAltName=DNS:node"
+    packages.run(packages.program("openssl", "openssl"), *request.split(), "-keyout", key, "-out", pem)
+    key.write_text(key.read_text() + pem.read_text())
+    with LikeCosmos(keyspace.port, key, ("reader", "p@ss/word"), throttle_every=7) as proxy:
+        source = f"cassandra://reader:p%40ss%2Fword@{HOST}:{proxy.port}/{keyspace.name}/guarded"
+        rig.table("guarded", source=source, cassandra={"tls": True})
+        assert "certificate verify failed" in rig.run("snapshot", "guarded", status=1).err
+        settings = {"tls": {"ca_file": "ca.pem", "server_name": "node"}, "page_rows": 5, "consistency": "all"}
+        rig.table("guarded", cassandra=settings | {"poll": True})
+        rig.run("snapshot", "guarded")
+        keyspace.run_many("UPDATE guarded SET v = 2 WHERE id = ?", [[n] for n in range(40)])
+        rig.run("poll")
+    assert proxy.counts["throttled"] > 5
+    assert rig.live("guarded") == {n: {"id": n, "v": 2} for n in range(40)}
+
+
 def test_rows_that_the_lake_cannot_hold_become_dead_letters(rig, keyspace):
     keyspace.run_script("""
         CREATE TABLE odd (p int, c int, s text static, t timestamp, PRIMARY KEY (p, c));
@@ -155,6 +177,26 @@ def test_polling_finds_changes_nulls_deletes_and_new_columns(rig, keyspace):
     keyspace.run("UPDATE notes USING TTL 5000 SET hits = 0 WHERE id = 5")
     assert verified(rig)["state"] == "equal"
     assert verified(rig, "--write-times", status=1)["differences"][0]["columns"] == ["writetime(hits)", "ttl(hits)"]
+
+
+def test_a_target_loses_elements_whose_removal_left_no_write_time(rig, keyspace):
+    keyspace.run_script("""
+        CREATE TYPE pair (a int, b int);
+        CREATE TABLE loose (id int PRIMARY KEY, tags set<int>, scores map<int, int>, both pair);
+        INSERT INTO loose (id, tags, scores, both) VALUES (1, {1, 2}, {1: 1, 2: 2}, {a: 1, b: 2});
+        INSERT INTO loose (id, tags, scores, both) VALUES (2, {1, 2}, {1: 1, 2: 2}, {a: 1, b: 2});
+    """)
+    copy = {"hosts": [HOST], "port": keyspace.port, "keyspace": keyspace.name, "table": "copy"}
+    add(rig, keyspace, "loose", cassandra={"poll": True}, targets=[{"cql": copy}])
+    removals = """
+        UPDATE loose SET tags = tags - {1}, scores[1] = null, both.a = null WHERE id = 1;
+        DELETE tags, scores, both FROM loose WHERE id = 2;
+    """
+    for changes in ("", removals):
+        keyspace.run_script(changes)
+        rig.run("poll")
+        rig.run("replicate", "--drain")
+        assert keyspace.run("SELECT * FROM copy") == keyspace.run("SELECT * FROM loose")
 
 
 def test_counters_are_polled_and_never_streamed(rig, keyspace):
