@@ -12,7 +12,7 @@ from lakefeed.config.targets import Cql
 from lakefeed.errors import TableStopped
 from lakefeed.replicate.cql_schema import CqlTable
 from lakefeed.replicate.cql_session import CqlSession
-from lakefeed.replicate.cql_times import ROW, Times, Written, after_delete, after_put, memo_of, read_times
+from lakefeed.replicate.cql_times import RETRY_ROOM, ROW, Times, Written, after_delete, after_put, memo_of, read_times
 from lakefeed.replicate.cql_types import Mismatch, canonical, converter, quoted, shown
 from lakefeed.replicate.pace import Pace
 from lakefeed.replicate.store import CLOCK_STEP, EXPIRES, EXPIRIES, WRITE_TIMES, Layout, Row, converted
@@ -88,12 +88,11 @@ class CqlStore:
             row.memo = memo_of(self._times(row, known, clock) if row.payload else after_delete(known, clock))
 
     def put(self, rows: Sequence[Row], clock: int) -> None:
-        writes = [(row, *write) for row in rows for write in self._writes(row)]
+        writes = [(row, *write) for row in rows for write in self._writes(row, clock)]
 
         def request(at: int, attempt: int) -> tuple[Any, Sequence[Any]]:
-            _, cells, carried, expires = writes[at]
-            # A list that is not frozen gets its elements twice from two writes of one timestamp.
-            timestamp = carried or clock + min(_PUT_AFTER_DELETE + attempt, CLOCK_STEP - 1)
+            _, cells, first, room, expires = writes[at]
+            timestamp = first + min(attempt, room)
             ttl = UNSET_VALUE if expires is None else min(max(expires - int(time.time()), 1), _MAX_TTL)
             return self._insert, (*cells, timestamp, ttl)
 
@@ -174,23 +173,27 @@ class CqlStore:
         least = max([times[ROW].micros + 1, *(cell.micros for cell in times.values()), *carried.values()])
         return times | {_MARKER: Written(least if carried else max(least, clock), True)}
 
-    def _writes(self, row: Row) -> Iterator[tuple[Sequence[Any], int | None, int | None]]:
-        """A row's cells, in one write for each write time and expiry that they carry."""
+    def _writes(self, row: Row, clock: int) -> Iterator[tuple[Sequence[Any], int, int, int | None]]:
+        """A row's cells, in one write for each write time and expiry that they carry.
+
+        Each has its cells, its timestamp, how far retries may raise that, and its expiry.
+        """
         payload: Payload = row.payload
         if not self._carries_times:
             # A null is a tombstone, which is of no use where there was nothing.
             cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.fresh else payload.cells
-            yield cells, None, payload.expires
+            yield cells, clock + _PUT_AFTER_DELETE, CLOCK_STEP - _PUT_AFTER_DELETE - 1, payload.expires
             return
         times, expiries = read_times(row.memo), dict(payload.expiries or ())
-        groups: dict[tuple[int, int | None], list[int]] = defaultdict(list)
+        groups: dict[tuple[int, int, int | None], list[int]] = defaultdict(list)
         for at, name in enumerate(self._names):
             if name in times:
                 # The write of a null renews the row's marker too, which must not outlive the row.
                 as_row = payload.cells[at] is None or not expiries or self._settings.cosmos
-                groups[times[name].micros, payload.expires if as_row else expiries.get(name)].append(at)
+                room = RETRY_ROOM * (name in self._lists and times[name].live)
+                groups[times[name].micros - room, room, payload.expires if as_row else expiries.get(name)].append(at)
         if not any(cell is not None for cell in payload.cells[self._key_size :]):
-            groups.setdefault((times[_MARKER].micros, payload.expires), [])
-        for (timestamp, expires), members in groups.items():
+            groups.setdefault((times[_MARKER].micros, 0, payload.expires), [])
+        for when, members in groups.items():
             chosen = {*range(self._key_size), *members}
-            yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(payload.cells)], timestamp, expires
+            yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(payload.cells)], *when

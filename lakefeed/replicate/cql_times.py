@@ -9,6 +9,9 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 ROW = ""  # stands for the row as a whole
+# A list that is not frozen gets its elements twice from two writes of one time, so each attempt has a later one.
+# What is remembered of such a cell is the last time that an attempt may have used.
+RETRY_ROOM = 999
 
 
 class Written(NamedTuple):
@@ -28,7 +31,7 @@ def memo_of(times: Times) -> str:
 
 
 def after_put(known: Times, live: Mapping[str, bool], carried: Mapping[str, int], appended: Collection[str]) -> Times:
-    """A null is written only over a cell that may be there. `appended` cells double when written twice at one time."""
+    """A null is written only over a cell that may be there. `appended` names the lists that are not frozen."""
     newest = max(carried.values(), default=1)
     deleted = known.get(ROW, Written(0, False))
     times = {ROW: deleted}
@@ -37,7 +40,8 @@ def after_put(known: Times, live: Mapping[str, bool], carried: Mapping[str, int]
         if is_live:
             least = before.micros + (not before.live or name in appended)
             wanted = carried.get(name, newest)
-            times[name] = Written(max(wanted, least + (before.live and wanted < before.micros)), True)
+            first = max(wanted, least + (before.live and wanted < before.micros))
+            times[name] = Written(first + RETRY_ROOM * (name in appended), True)
         elif name in known or name in carried:
             times[name] = Written(max(carried.get(name, 0), before.micros), False)
     return times

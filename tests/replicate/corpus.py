@@ -17,6 +17,7 @@ _READERS = {
     "binary": lambda value: bytes.fromhex(value) if isinstance(value, str) else bytes(value),
     "text": str,
     "decimal": Decimal,
+    "wide decimal": lambda value: format(Decimal(value), "f"),
 }
 
 

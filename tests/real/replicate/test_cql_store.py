@@ -11,6 +11,7 @@ import pytest
 
 from lakefeed.debezium.types import Column, Type
 from lakefeed.errors import TableStopped, Unavailable
+from lakefeed.replicate.cql_session import CqlSession
 from tests.replicate.faulty import LikeCosmos
 from tests.replicate.stores import assert_scan_gives, delete, opened, write
 
@@ -166,7 +167,14 @@ def test_certificates_and_passwords_are_checked(target, cosmos):
         assert_scan_gives(store, write(store, batch))
 
 
-def test_a_late_cell_a_nulled_cell_and_a_list_under_carried_times(target, cql):
+def test_a_late_cell_a_nulled_cell_and_a_list_under_carried_times(target, cql, monkeypatch):
+    run_all = CqlSession.run_all
+
+    def twice(session, count, request):  # as when the first answer is lost
+        run_all(session, count, request)
+        return run_all(session, count, lambda at, attempt: request(at, attempt + 1))
+
+    monkeypatch.setattr(CqlSession, "run_all", twice)
     cql("CREATE TABLE made.late (id bigint PRIMARY KEY, a text, b text, items list<bigint>)")
 
     def row(a, b, /, **times):

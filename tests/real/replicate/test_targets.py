@@ -1,5 +1,7 @@
 """From the lake to a real Cassandra, and to a throttling DynamoDB beside it, through the command line."""
 
+from datetime import datetime, timedelta
+
 import pytest
 
 from tests.replicate.corpus import assert_holds, replicate_through_kills
@@ -20,9 +22,16 @@ def target(cassandra):
     return settings
 
 
+def exact(value):
+    """A CQL timestamp is whole milliseconds. The driver reads it through a float, which blurs those of far years."""
+    if isinstance(value, datetime):
+        return value.replace(microsecond=0) + timedelta(milliseconds=round(value.microsecond / 1000))
+    return value
+
+
 def rows_of(session, table):
     found = session.execute(f"SELECT * FROM replicated.{table}")
-    return [dict(zip(found.column_names, row, strict=True)) for row in found]
+    return [dict(zip(found.column_names, map(exact, row), strict=True)) for row in found]
 
 
 @pytest.mark.parametrize("source", ["mysql-shop", "postgres-shop", "mysql-types", "postgres-types"])
