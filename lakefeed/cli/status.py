@@ -54,8 +54,10 @@ def _print(report: Status) -> None:
             ),
         )
     for table in report.tables:
-        for cause, fix in [(f.cause, f.fix) for f in table.findings] or [(table.cause, table.fix)]:
-            if cause:
-                print(f"\n{table.table}: {cause}" + f"\n  {fix}" * bool(fix))
+        causes = {table.fix: [table.cause]} if table.cause and not table.findings else {}
+        for finding in table.findings:
+            causes.setdefault(finding.fix, []).append(finding.cause)
+        for fix, own in causes.items():
+            print(f"\n{table.table}: {' '.join(own)}" + f"\n  {fix}" * bool(fix))
     if report.monitored_ms:
         print(f"\nThe monitor last ran {ago(report.monitored_ms)}.")

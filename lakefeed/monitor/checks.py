@@ -76,7 +76,7 @@ def check_merge(round: Round, facts: Facts) -> list[Finding]:
     name, config = facts.table.name, round.config
     day = _due_day(config, round.started_ms)
     cutoff_ms = clock.end_of(day, config.timezone)
-    if not facts.raw.shards or (facts.merged is None and facts.memory.first_seen_ms >= cutoff_ms):
+    if not facts.raw.shards or (facts.merged is None and facts.memory.filled_ms >= cutoff_ms):
         return []
     if facts.merged and facts.merged.last_day and facts.merged.last_day >= day:
         return []
@@ -103,8 +103,7 @@ def _due_day(config: Config, now_ms: int) -> date:
 
 def check_compaction(round: Round, facts: Facts) -> list[Finding]:
     raw = facts.raw
-    since_ms = raw.compacted_ms or next((s.at_ms for s in facts.memory.samples if s.events), round.started_ms)
-    waited = round.started_ms - since_ms
+    waited = round.started_ms - (raw.compacted_ms or facts.memory.filled_ms)
     if not raw.shards or waited <= _MISSED_COMPACTIONS * clock.millis(round.config.compact.interval):
         return []
     cause = f"It has not been compacted for {span(waited)}, so its files pile up."

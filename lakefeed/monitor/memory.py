@@ -58,6 +58,7 @@ class ShardMemory(Struct, omit_defaults=True):
 
 class TableMemory(Struct, omit_defaults=True):
     first_seen_ms: int = 0
+    filled_ms: int = 0  # when it was first seen to have rows
     generation: str = ""  # of the raw table that the marks are for
     ran_ms: dict[str, int] = {}  # by probe
     findings: dict[str, list[Finding]] = {}  # by the check that keeps them up to date

@@ -225,6 +225,7 @@ def _carried_over(memory: TableMemory, facts: Facts, round: Round) -> TableMemor
     if memory.generation not in ("", facts.raw.generation):
         memory = TableMemory(memory.first_seen_ms, samples=memory.samples)
     memory.first_seen_ms, memory.generation = memory.first_seen_ms or round.started_ms, facts.raw.generation
+    memory.filled_ms = memory.filled_ms or (round.started_ms if facts.raw.shards else 0)
     return memory
 
 

@@ -139,6 +139,16 @@ def test_a_missed_compaction_and_a_missed_merge(rig, time):
     assert not found(rig)
 
 
+def test_no_job_is_missed_before_a_table_has_rows(rig, time):
+    stream = watched(rig, rows=0)
+    assert not found(rig)
+    time.advance(3 * DAY)
+    stream.now = time.now()
+    rig.send([stream.insert(id=1, name="first")])
+    rig.run("ingest", "--drain")
+    assert not found(rig)
+
+
 def test_only_a_table_with_max_age_may_not_be_idle(rig, time):
     busy, _ = watched(rig, "busy"), watched(rig, "idle")
     rig.configure(monitor={"tables": {"busy": {"max_age": "30m"}}})

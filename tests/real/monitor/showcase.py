@@ -28,7 +28,8 @@ def play(rig, time):
     chance, ids = random.Random(1), dict.fromkeys(CHANGES, 0)
     streams = {name: Stream(name, connector="shop") for name in CHANGES}
     for name, stream in streams.items():
-        rig.table(name, topics=[stream.topic], snapshot="none")
+        rig.table(name, topics=[stream.topic], snapshot="none", source=f"mysql://127.0.0.1/shop/{name}")
+    rig.configure(monitor={"source_to_lake": "off", "counts": "off"})  # no database runs
 
     def write(share):
         for name, stream in streams.items():

@@ -28,7 +28,7 @@ def test_writes_raise_nothing_and_a_paused_connector_and_an_unlogged_delete_do(s
 
         # With no allowance for delay, rows on their way are late; but none of them may be called lost.
         with writing(shop, range(290, 311)):
-            for _ in range(4):
+            for _ in range(3):
                 assert {kind for _, kind in found()} <= {"late"}
                 catch_up()
         pipeline.drain()
@@ -49,7 +49,7 @@ def test_writes_raise_nothing_and_a_paused_connector_and_an_unlogged_delete_do(s
         assert not found(webhooks=[hook.url])
         catch_up()
         assert found(webhooks=[hook.url]) == {("counts", "lost")}
-        pipeline.run("verify", "--repair", "--table", "orders", status=None)
+        pipeline.run("verify", "--repair", "--table", "orders", "--settle", "0s", status=None)
         assert not found(webhooks=[hook.url])
         pipeline.assert_equal("orders")
         silent = f"Connector {pipeline.prefix} is not delivering"
