@@ -1,25 +1,29 @@
 """The type 2 table of `mode: history`. It is built from all of raw, so a late change finds its place like any other."""
 
+from collections.abc import Iterator
+
 import duckdb
 import pyarrow as pa
 from msgspec import Struct
 
-from lakefeed import clock
+from lakefeed import clock, sql
 from lakefeed.config import Config, Table
+from lakefeed.config.model import MergeSettings
 from lakefeed.errors import LakefeedError, NotReady, UsageError
 from lakefeed.lake.merged import ROW_GROUP_ROWS, DataFile, Manifest, MergedTable, Version, merged_schema
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.lake.store import Store
 from lakefeed.merge.history_plan import ADDED_COLUMNS, HistoryPlan, plan_history
-from lakefeed.merge.history_query import HistoryQuery
+from lakefeed.merge.history_query import HistoryQuery, valid_at
 from lakefeed.merge.live import explaining, open_duckdb
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.publish import publish
 from lakefeed.merge.readiness import has_history, require_no_loss, require_whole
+from lakefeed.merge.shares import memory_of, shares
 
 _ORIGIN = "_origin.json"
-_SHARE_OF_MEMORY = 12  # a pass sorts its rows several times
+_SHARE_OF_MEMORY = 10  # a pass sorts its rows several times
 
 
 class Origin(Struct):
@@ -64,20 +68,19 @@ def publish_history(config: Config, table: Table, raw: RawTable, merged: MergedT
 def unpublished_versions(
     store: Store, table: Table, connection: duckdb.DuckDBPyConnection, moment_ms: int
 ) -> str | None:
-    """The SQL of the versions in raw, or None if the history table reaches the moment. Raises if neither can tell."""
+    """The moment's versions from raw, or None if the history table reaches that far. Raises if neither can tell."""
     if table.mode != "history":
         raise UsageError(f"{table.name} keeps no history.", "--as-of needs a table with `mode: history`.")
     history, merged = MergedTable(store, table.name, layer="history"), MergedTable(store, table.name)
     raw = RawTable(store, table.name)
-    origin, versions = _origin(history, raw), None
+    origin, whole = _origin(history, raw), None
     current = history.state.current if history.state and origin.merged_folder else None
     if current is None or moment_ms >= (current.cursor.cutoff_ms or history.manifest(current).source_ms):
         require_whole(table, raw.state)
         if (plan := make_plan(table, raw, merged)) is None:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
         if plan.pending or plan.rewrites_base or not plan.base or plan.base.version.folder != origin.merged_folder:
-            query = HistoryQuery(_plan(table, raw, plan, origin, connection))
-            versions = query.versions(f"({_changes(query, raw, connection)})", zoned=True)
+            whole = _plan(table, raw, plan, origin, connection)
     require_no_loss(table, raw.state, moment_ms + 1)
     if moment_ms < origin.since_ms:
         raise LakefeedError(f"The history of {table.name} is whole only from {clock.iso(origin.since_ms + 999)} on.")
@@ -86,7 +89,7 @@ def unpublished_versions(
             f"{table.name} has no snapshot from before {clock.iso(moment_ms)}, so its rows then are not known.",
             "Ask for a later time, or set `snapshot: none` if the topic holds the table's whole life.",
         )
-    return versions
+    return _gather(whole, raw, connection, moment_ms) if whole else None
 
 
 def _origin(history: MergedTable, raw: RawTable) -> Origin:
@@ -117,8 +120,15 @@ def _plan(
     return whole
 
 
-def _changes(query: HistoryQuery, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> str:
-    return query.changes(raw.scan(connection, query.plan.pending), query.unmerged())
+def _versions(
+    whole: HistoryPlan, raw: RawTable, connection: duckdb.DuckDBPyConnection, most_rows: int, zoned: bool = False
+) -> Iterator[str]:
+    """A query for each share of the keys, so that memory does not grow with the history."""
+    query, rows = HistoryQuery(whole), raw.scan(connection, whole.plan.pending)
+    count, size = connection.execute(f"SELECT count(*), sum(strlen(json_record)) FROM {rows}").fetchall()[0]
+    parts = max(count // most_rows, (size or 0) * _SHARE_OF_MEMORY // memory_of(connection)) + 1
+    for changes in shares(connection, query.changes(rows, query.unmerged()), query.key, parts):
+        yield query.versions(changes, zoned)
 
 
 def _write(
@@ -129,23 +139,22 @@ def _write(
     folder: str,
     connection: duckdb.DuckDBPyConnection,
 ) -> list[DataFile]:
-    """One file for each share of the keys, so that memory does not grow with the history."""
-    query, plan = HistoryQuery(whole), whole.plan
-    sizes = f"SELECT count(*), coalesce(sum(strlen(json_record)), 0) FROM {raw.scan(connection, plan.pending)}"
-    rows, size = connection.execute(sizes).fetchall()[0]
-    shares = max(rows // config.merge.file_rows, size * _SHARE_OF_MEMORY // config.merge.memory) + 1
-    connection.execute(f"""
-        CREATE TEMP TABLE changes AS
-        SELECT *, hash({", ".join(query.key)}) % {shares} AS _share FROM ({_changes(query, raw, connection)})
-        {"ORDER BY _share" if shares > 1 else ""}
-    """)
-    schema, key = merged_schema(plan.columns + ADDED_COLUMNS), [plan.fields[at].name for at in plan.key]
+    schema = merged_schema(whole.plan.columns + ADDED_COLUMNS)
+    key = [whole.plan.fields[at].name for at in whole.plan.key]
     files = []
-    for share in range(shares):
-        reader = connection.sql(query.versions(f"(FROM changes WHERE _share = {share})")).to_arrow_reader(
-            ROW_GROUP_ROWS
-        )
-        parts = (pa.Table.from_batches([batch]) for batch in reader)
-        files.append(history.write(folder, f"part-{share:05}.parquet", parts, schema, key))
+    for number, versions in enumerate(_versions(whole, raw, connection, config.merge.file_rows)):
+        parts = (pa.Table.from_batches([batch]) for batch in connection.sql(versions).to_arrow_reader(ROW_GROUP_ROWS))
+        files.append(history.write(folder, f"part-{number:05}.parquet", parts, schema, key))
     history.store.delete(history.path(folder, file.name) for file in files if not file.rows)
     return [file for file in files if file.rows]
+
+
+def _gather(whole: HistoryPlan, raw: RawTable, connection: duckdb.DuckDBPyConnection, moment_ms: int) -> str:
+    name = sql.identifier(f"_as of {whole.plan.table}")
+    query = HistoryQuery(whole)
+    nothing = query.versions(f"({query.changes(raw.scan(connection, []), 'false')})", zoned=True)
+    connection.execute(f"CREATE TEMP TABLE {name} AS {nothing}")
+    with explaining(whole.plan.table):
+        for versions in _versions(whole, raw, connection, MergeSettings().file_rows, zoned=True):
+            connection.execute(f"INSERT INTO {name} {valid_at(versions, moment_ms)}")
+    return f"SELECT * FROM {name}"

@@ -11,7 +11,7 @@ from lakefeed.errors import LakefeedError, NotReady, TableStopped
 from lakefeed.lake.merged import Manifest
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.raw_state import Floor, RawState, Shard, gap_error
+from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, gap_error
 from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.lake.store import Store
 from lakefeed.sources.kafka import Cluster
@@ -120,9 +120,7 @@ class Readiness:
         """The connector's later snapshots that replace a shard's rows, so that those deleted meanwhile go."""
         floors = {}
         for name, shard in raw.state.shards.items() if table.resnapshot != "partial" else ():
-            ended = [
-                item for item in shard.snapshots if item.ended and (cutoff_ms is None or item.source_ms < cutoff_ms)
-            ]
+            ended = [item for item in _ended(raw.state, shard) if cutoff_ms is None or item.source_ms < cutoff_ms]
             applied = [merged.resnapshots.get(name, b"") if merged else b"", *(floor.order for floor in shard.floors)]
             if not ended or ended[-1].order <= max(applied):
                 continue
@@ -207,6 +205,16 @@ class Readiness:
     def _why_stopped(self, table: Table) -> str:
         stop = Notes(self._store, table.name).stop()
         return f"Its ingest has stopped: {stop.cause} {stop.fix}" if stop else ""
+
+
+def _ended(state: RawState, shard: Shard) -> list[ConnectorSnapshot]:
+    """Debezium 1.x marks no table's first or last row. Streaming shows that its latest snapshot ended, at least."""
+    streamed_ms = state.logs[shard.log].source_ms if shard.log in state.logs else 0
+    return [
+        item
+        for item in shard.snapshots
+        if item.ended or (not item.began and item is shard.snapshots[-1] and streamed_ms > item.source_ms)
+    ]
 
 
 def _behind(reached: Offsets, ends: Offsets) -> list[str]:

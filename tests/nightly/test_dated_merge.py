@@ -201,6 +201,23 @@ def test_days_whose_records_were_lost_are_never_published(rig):
     assert names(rig.merged("items")) == {1: "mended"}
 
 
+def test_a_second_snapshot_with_no_marks_replaces_the_rows_once_streaming_goes_on(rig):
+    stream = items(rig)
+
+    def snapshot(*ids):
+        stream.position, stream.now = stream.position + 100, stream.now + 1000
+        return [stream.event("r", {"id": id}, "true", step=0) for id in ids]
+
+    ingest(rig, *snapshot(1, 2, 3), stream.update(id=1))
+    rig.run("merge")
+    ingest(rig, *snapshot(1, 2))
+    rig.run("merge")
+    assert set(rig.merged("items")) == {1, 2, 3}  # the snapshot may still be running
+    ingest(rig, stream.insert(id=4))
+    rig.run("merge")
+    assert set(rig.merged("items")) == {1, 2, 4}
+
+
 def test_after_a_rollback_new_merges_rebuild_the_days_from_raw(rig):
     four_days(rig)
     merge(rig, "2026-03-01")

@@ -265,6 +265,7 @@ def test_as_of_is_each_keys_latest_change_among_those_stamped_by_then(tmp_path, 
     for start in range(0, 200, 100):
         lake.ingest(records[max(0, start - 20) : start + 100])
         lake.merge()
+    lake.ingest(records[-1:])  # with a change that is not merged, a late moment is read from raw
     stored = lake.query("FROM history.items").to_pylist()
     assert len(stored) == sum("name" in row for _, row in changes)
 
@@ -280,9 +281,10 @@ def test_as_of_is_each_keys_latest_change_among_those_stamped_by_then(tmp_path, 
             row for row in stored if row["_valid_from"] <= time and (not row["_valid_to"] or row["_valid_to"] > time)
         ]
         assert sorted((row["id"], row["name"]) for row in valid) == sorted(rows_at(moment).items())
-    with open_duckdb(lake.config, lake.store) as connection:
-        read = run_query(lake.config, lake.store, connection, "FROM items", changes[120][0]).read_all()
-    assert names(by_key(read)) == rows_at(changes[120][0])
+    for moment in (changes[120][0], stream.now + 1000):
+        with open_duckdb(lake.config, lake.store) as connection:
+            read = run_query(lake.config, lake.store, connection, "FROM items", moment).read_all()
+        assert names(by_key(read)) == rows_at(moment)
 
 
 CAPTURED = ["mysql-history-overlap", "mysql-replica-switch", "mysql-shards", "postgres-toast", "postgres-types"]
@@ -290,6 +292,7 @@ CAPTURED = ["mysql-history-overlap", "mysql-replica-switch", "mysql-shards", "po
 
 @pytest.mark.parametrize("name", CAPTURED)
 def test_the_open_versions_of_a_capture_are_the_databases_rows(rig, name):
+    rig.configure(merge={"file_rows": 20 if name == "postgres-types" else 1000})  # every type goes through a spill
     case = Case(name).set_up(rig, mode="history")
     ingest(rig, *case.records)
     rig.run("merge")
