@@ -19,9 +19,6 @@ import pyarrow.parquet as pq
 from boto3.dynamodb.types import TypeSerializer
 from cassandra.concurrent import execute_concurrent_with_args
 
-import lakefeed.replicate.cql
-import lakefeed.replicate.dynamodb
-import lakefeed.replicate.service  # noqa: F401  (Imports are not part of the measurement.)
 from tests.servers.base import HOST, OFFLINE
 from tests.servers.cassandra import Cassandra
 from tests.servers.s3 import Moto
@@ -93,10 +90,12 @@ class Cql:
         return [tuple(row.values()) for row in rows]
 
     def write(self, name, rows):
-        session = self._cassandra.session("bench")
+        session = self._cassandra.session()
         columns = ", ".join(f"{column} {type}" for column, (_, type, _) in COLUMNS.items())
-        session.execute(f"CREATE TABLE {name} ({columns}, PRIMARY KEY (id))")
-        insert = session.prepare(f"INSERT INTO {name} ({', '.join(COLUMNS)}) VALUES ({', '.join('?' * len(COLUMNS))})")
+        session.execute(f"CREATE TABLE bench.{name} ({columns}, PRIMARY KEY (id))")
+        insert = session.prepare(
+            f"INSERT INTO bench.{name} ({', '.join(COLUMNS)}) VALUES ({', '.join('?' * len(COLUMNS))})"
+        )
         for _ in execute_concurrent_with_args(session, insert, rows, self.workers, results_generator=True):
             pass
         session.cluster.shutdown()
@@ -128,6 +127,8 @@ def compare(kind, folder, count, repeat):
         store, seconds = kind(server), {"bare": [], "lakefeed": []}
         prepared = store.prepare(rows)
         store.write("warm_up", prepared[: len(prepared) // 3 + 1])
+        rig.table("orders", targets=[store.target("warm_up") | {"transform": {"where": "id < 100"}}])
+        rig.run("replicate", "--drain")  # Imports are not part of the measurement.
         store.count_and_drop("warm_up")
         for run in range(repeat):
             for contender in sorted(seconds, reverse=run % 2):  # Each goes first in turn.

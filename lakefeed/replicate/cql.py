@@ -55,6 +55,11 @@ class CqlStore:
         # Cassandra keeps no difference between an empty collection that is not frozen, and none.
         self._loose = {name for name in self._names if table.types[name].startswith(("list<", "set<", "map<"))}
         self._lists = {name for name in self._loose if table.types[name].startswith("list<")}
+        self._loose_user_types = {
+            name
+            for name, type in zip(self._names, self._types, strict=True)
+            if getattr(type, "fieldnames", None) and not table.types[name].startswith("frozen<")
+        }
         self._converters = []
         for name, target in zip(self._written, self._types, strict=False):
             type = layout.schema.field(name).type
@@ -168,7 +173,7 @@ class CqlStore:
         if self._settings.cosmos:  # It has one write time for a whole row.
             latest = max([*carried.values(), *(cell.micros + 1 for cell in known.values())], default=clock)
             carried = dict.fromkeys(names, latest)
-        times = after_put(known, live, carried, self._lists)
+        times = after_put(known, live, carried, self._loose | self._loose_user_types, self._lists)
         # The row's marker, which is all that a row of keys and nulls has.
         least = max([times[ROW].micros + 1, *(cell.micros for cell in times.values()), *carried.values()])
         return times | {_MARKER: Written(least if carried else max(least, clock), True)}

@@ -30,20 +30,29 @@ def memo_of(times: Times) -> str:
     return json.dumps(times, separators=(",", ":"))
 
 
-def after_put(known: Times, live: Mapping[str, bool], carried: Mapping[str, int], appended: Collection[str]) -> Times:
-    """A null is written only over a cell that may be there. `appended` names the lists that are not frozen."""
+def after_put(
+    known: Times,
+    live: Mapping[str, bool],
+    carried: Mapping[str, int],
+    loose: Collection[str],
+    appended: Collection[str],
+) -> Times:
+    """A null is written only over a cell that may be there.
+
+    `loose` names the columns that are not frozen, whose write clears only older elements. `appended` are their lists.
+    """
     newest = max(carried.values(), default=1)
     deleted = known.get(ROW, Written(0, False))
     times = {ROW: deleted}
     for name, is_live in live.items():
         before = known.get(name, deleted)
         if is_live:
-            least = before.micros + (not before.live or name in appended)
+            least = before.micros + (not before.live or name in loose)
             wanted = carried.get(name, newest)
             first = max(wanted, least + (before.live and wanted < before.micros))
             times[name] = Written(first + RETRY_ROOM * (name in appended), True)
         elif name in known or name in carried:
-            times[name] = Written(max(carried.get(name, 0), before.micros), False)
+            times[name] = Written(max(carried.get(name, 0), before.micros + (name in loose)), False)
     return times
 
 

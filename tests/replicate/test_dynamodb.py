@@ -106,7 +106,7 @@ def test_a_row_that_does_not_fit_fails_alone(target):
     with opened(target(sets="tags"), batch) as store:
         rows = write(store, batch)
         assert_scan_gives(store, rows)
-    causes = ["null, empty or over 2048"] * 3 + ["takes 400 KB", "tags: a set takes distinct"]
+    causes = ["null, empty or over 2048"] * 3 + ["DynamoDB's 400 KB", "tags: a set takes distinct"]
     assert rows[0].error is None
     assert all(cause in row.error for cause, row in zip(causes, rows[1:], strict=True))
 
