@@ -7,7 +7,6 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import closing
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -32,8 +31,11 @@ _MONITOR_PAUSE_SECONDS = 30
 class Chore:
     """Does a job for each table when it is due. `job` returns when it is due next, and is retried if it raises."""
 
-    def __init__(self, name: str, tables: list[Table], job: Callable[[Table], int]) -> None:
-        self._name, self._tables, self._job = name, tables, job
+    def __init__(
+        self, name: str, tables: list[Table], job: Callable[[Table], int], tidy: Callable[[], None] = lambda: None
+    ) -> None:
+        """`tidy` is called after each round of the tables."""
+        self._name, self._tables, self._job, self._tidy = name, tables, job, tidy
         self._due_ms = {table.name: 0 for table in tables}
         self._failures: dict[str, tuple[int, str]] = {}  # how many in a row, and the last one's cause
 
@@ -51,6 +53,7 @@ class Chore:
                 except Exception as error:
                     _log.debug("%s failed", self._name, exc_info=True)
                     self._put_off(table, explained(error))
+        self._tidy()
 
     def _put_off(self, table: Table, error: LakefeedError) -> None:
         count, cause = self._failures.get(table.name, (0, ""))
@@ -70,8 +73,10 @@ class Service:
         self._config, self._tables, self._store = config, tables, Store(config.lake)
         self._started_ms = clock.now_ms()
         self._threads: list[threading.Thread] = []
+        # One serves a whole round: for a table that is not ready, it opens all the others.
+        self._readiness = Readiness(config, self._store)
         self.compaction = Chore("compact", tables, self._compact)
-        self.merging = Chore("merge", tables, self._merge)
+        self.merging = Chore("merge", tables, self._merge, self._renew_readiness)
         self.polling = Chore("poll", [table for table in tables if table.cassandra.poll], self._poll)
 
     def start(self, stop: threading.Event) -> None:
@@ -115,14 +120,17 @@ class Service:
         if clock.now_ms() < self._merge_time(day):
             day -= timedelta(1)
         if self._lacks(table, day):
-            with closing(Readiness(self._config, self._store)) as readiness:
-                outcome = Merger(self._config, self._store, readiness).merge(table, day)
+            outcome = Merger(self._config, self._store, self._readiness).merge(table, day)
             for run in outcome.runs:
                 if run.state == "succeeded":
                     _log.info("merged", extra={"table": table.name, "day": run.day, "rows": run.rows})
             if outcome.error and not isinstance(outcome.error, AlreadyPassed):
                 raise outcome.error
         return self._merge_time(day + timedelta(1))
+
+    def _renew_readiness(self) -> None:
+        self._readiness.close()
+        self._readiness = Readiness(self._config, self._store)
 
     def _merge_time(self, day: date) -> int:
         moment = datetime.combine(day + timedelta(1), self._config.merge.at, ZoneInfo(self._config.timezone))

@@ -89,6 +89,9 @@ def _expire(config: Config, table: Table, raw: RawTable, connection: duckdb.Duck
     """Removes the files that every retained version holds, and remembers how far that went."""
     files, generation, stamp = raw.files(), raw.state.generation, raw.state.stamp
     old = [file for file in files if merged.holds(file)]
+    if table.is_wide_column and (later := [raw.order_range(file)[0] for file in files if file not in old]):
+        # A scan or a repair is merged by applying again all that was sent after it began.
+        old = [file for file in old if raw.order_range(file)[1] < min(later)]
     if not old or not _none_behind(config, table, raw.state, merged):
         return 0
     old_rows, other_rows = raw.scan(connection, old), raw.scan(connection, [file for file in files if file not in old])

@@ -112,7 +112,7 @@ class Ingest:
                     )
             self._flush_all()
             self._copy_schema_changes()
-            if not all(self._drained(slot, ends) for slot in self.slots):
+            if self._stop.is_set() and not all(self._drained(slot, ends) for slot in self.slots):
                 raise LakefeedError("Stopped before the end offsets; what was read is committed.", "Run it again.")
         finally:
             self._close()

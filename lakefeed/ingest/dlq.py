@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
+from lakefeed.debezium.cells.decoder import NOT_LEGACY
+from lakefeed.debezium.cells.images import NULL_KEY
 from lakefeed.errors import Conflict
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.writer import TOO_OLD, BatchWriter
@@ -21,6 +23,8 @@ from lakefeed.sources.registry import SchemaRegistry
 
 _EXAMPLES = 3
 _FIXES = {
+    NULL_KEY: "Most often a Cassandra partition with only static values, which has no row: `lakefeed dlq dismiss`.",
+    NOT_LEGACY: "Name the connector's format under `debezium`, then `lakefeed dlq replay`.",
     TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
     "larger than ingest.max_record_size": "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
     "Avro schema not in the registry": "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",

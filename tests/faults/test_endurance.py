@@ -105,7 +105,8 @@ def test_two_hundred_tables_run_in_a_gigabyte(rig):
         merge={"at": "00:00"},
     )
     for name in tables:
-        rig.send(record._replace(topic=name) for record in records)
+        rig.create_topic(name)
+    rig.send(record._replace(topic=name) for name in tables for record in records)
     process, store = rig.start("run"), rig.store
 
     for name in tables:
