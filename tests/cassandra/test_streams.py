@@ -134,6 +134,17 @@ def test_columns_come_and_go_and_other_changes_stop_the_table(rig):
     assert "the type of v" in rig.run("merge", status=1).err
 
 
+def test_a_transform_comes_and_goes_and_spark_is_refused(rig):
+    connector = table(rig)
+    rig.send(connector.insert([1, c], 1, {"v": c}) for c in (1, 2))
+    rig.run("ingest", "--drain")
+    assert "does not merge on Spark" in rig.run("merge", "--engine", "spark", status=2).err
+    for transform, expected in ((None, [1, 2]), ({"where": "v = 2"}, [2]), (None, [1, 2])):
+        rig.table("t", transform=transform)
+        rig.run("merge")
+        assert sorted(rig.merged("t", "c")) == expected
+
+
 def test_a_value_of_the_wrong_type_stops_the_table_and_is_not_shown(rig):
     rig.send([table(rig).insert([1, 1], 1, {"v": "private"})])
     rig.run("ingest", "--drain")

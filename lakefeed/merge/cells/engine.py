@@ -55,7 +55,7 @@ class _Writer:
         ends = [part.start for part in plan.stored.parts[1:]]
         for part, path, end in zip(plan.stored.parts, plan.stored_paths, [*ends, None], strict=True):
             if same_columns and not self._db.sql(f"{_within(resolution.touched, part.start, end)} LIMIT 1").fetchall():
-                self._reuse(part, plan.base.version.folder)
+                self._reuse(part, path.rpartition("/")[0])
             else:
                 self._write_range(resolution.current([path]), part.start, end)
         return self._parts
@@ -94,9 +94,9 @@ class _Writer:
 
     def _reuse(self, part: Part, folder: str) -> None:
         merged, (hidden, shown) = self._merged, self._next_names()
-        merged.store.copy(merged.path(folder, part.name), merged.path(self._folder, hidden))
+        merged.store.copy(f"{folder}/{part.name}", merged.path(self._folder, hidden))
         if part.published:
-            merged.store.copy(merged.path(folder, part.published.name), merged.path(self._folder, shown))
+            merged.store.copy(f"{folder}/{part.published.name}", merged.path(self._folder, shown))
         self._parts.append(replace(part, name=hidden, published=part.published and replace(part.published, name=shown)))
 
     def _next_names(self) -> tuple[str, str]:

@@ -41,9 +41,8 @@ class Writer:
         cells = {name: pick.choice(CHOICES[name]) for name in names}
         # Debezium tells of a TTL only on a value.
         has_value = any(value is not None for value in cells.values())
-        ttl = pick.choice([0, 0, 1, 5000]) if self.form == "debezium" and has_value else 0
-        if ttl:  # The later expiry wins a tie, so the test must know in which second Cassandra takes the write.
-            eventually(lambda: time.time() % 1 < 0.6)
+        long_ttl = 5000 + 100 * (self.clock * 7 % 601)  # no two are close, since the later expiry wins a tie
+        ttl = pick.choice([0, 0, 1, long_ttl]) if self.form == "debezium" and has_value else 0
         second = int(time.time())
         using = f"USING TIMESTAMP {at} AND TTL {ttl}"
         if inserts:
