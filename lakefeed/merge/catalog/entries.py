@@ -13,6 +13,7 @@ from lakefeed.lake.store import Store
 from lakefeed.merge.spark import hadoop_url
 
 DAY = "dt"
+NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
 _LONGEST_COLUMN = 128
 # Hive joins names with commas, and takes the others for parts of a type or a path.
 _UNFIT = re.compile(r"[,:;.\x00-\x1f]|^\s|\s$")
@@ -91,9 +92,9 @@ def days_entry(name: str, merged: MergedTable, latest: Entry) -> Entry:
 
 
 def delta_entry(name: str, store: Store, folder: str) -> Entry:
-    """Delta readers take the columns from the log, and Spark writes this placeholder for them."""
+    """Delta readers take the columns from the log."""
     properties = {"spark.sql.sources.provider": "delta", "spark.sql.partitionProvider": "catalog"}
-    return Entry(name, [("col", "array<string>")], hadoop_url(store, folder), properties | spark_schema([]), delta=True)
+    return Entry(name, NO_COLUMNS, hadoop_url(store, folder), properties | spark_schema([]), delta=True)
 
 
 def spark_schema(fields: list[dict[str, object]]) -> dict[str, str]:

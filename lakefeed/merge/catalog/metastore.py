@@ -6,6 +6,8 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -111,7 +113,7 @@ class Metastore:
     def put_if_it_fits(self, view: Entry, stored: Any) -> bool:
         """False if the metastore's database has no room for the text, as Derby has none past 32,700 characters."""
         try:
-            self.put(view, copy.deepcopy(stored))
+            self.put(view, stored)
         except (ttypes.MetaException, ttypes.InvalidOperationException, TApplicationException) as error:
             if not re.search("maximum length|too long|truncation", str(error), re.IGNORECASE):
                 raise
@@ -155,27 +157,42 @@ class Metastore:
             raise
 
     def _alter(self, entry: Entry, stored: Any) -> None:
-        if _columns(stored.sd.cols) != entry.columns:
-            # That check compares columns by position, and Parquet's are found by name. This lasts for one connection.
-            with suppress(ttypes.MetaException):
+        """A metastore may compare old and new columns by position, though Parquet's are found by name."""
+        old = _columns(stored.sd.cols)
+        in_place = [column for column in old if column in entry.columns]
+        in_place += [column for column in entry.columns if column not in old]
+        if sorted(old) != sorted(entry.columns):
+            with suppress(ttypes.MetaException):  # Hive 2 cannot turn the check off for one connection
                 self._client.setMetaConf(_TYPE_CHECK, "false")
+            if self._altered(entry, stored):
+                return
+        if self._altered(replace(entry, columns=in_place), stored):
+            return
+        # All that such a metastore allows is to take the columns off from the first change on, and add them again.
+        same = [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, entry.columns, strict=False))]
+        first = replace(entry, columns=same)
+        if not (same and self._altered(first, stored) and self._altered(entry, self.get(entry.name))):
+            raise LakefeedError(
+                f"The metastore does not let the columns of {self._database}.{entry.name} change.",
+                f"Set {_TYPE_CHECK} to false in its hive-site.xml.",
+            )
+
+    def _altered(self, entry: Entry, stored: Any) -> bool:
+        """False if the columns are refused."""
         seen = stored.parameters.get(_CHANGED, "")
         # Hive 2.3.10 and 4 refuse the change if another came between. With others, the caller's second look mends it.
         expected = {"expected_parameter_key": _CHANGED, "expected_parameter_value": seen}
         context = ttypes.EnvironmentContext({"DO_NOT_UPDATE_STATS": "true"} | (expected if seen else {}))
+        table = self._filled(copy.deepcopy(stored), entry)
         try:
-            self._client.alter_table_with_environment_context(
-                self._database, entry.name, self._filled(stored, entry), context
-            )
+            self._client.alter_table_with_environment_context(self._database, entry.name, table, context)
         except TException as error:
             if "types incompatible" in _reason(error):
-                raise LakefeedError(
-                    f"The metastore does not let the columns of {self._database}.{entry.name} change.",
-                    f"Set {_TYPE_CHECK} to false in its hive-site.xml.",
-                ) from None
+                return False
             if not (now := self.get(entry.name)) or now.parameters.get(_CHANGED, "") != seen:
                 raise Conflict(f"Another process changed {entry.name} at the same time.", "Try again.") from None
             raise
+        return True
 
     def _filled(self, table: Any, entry: Entry) -> Any:
         """What others added, such as comments and their own properties, stays."""
@@ -239,7 +256,7 @@ def _columns(stored: list[Any]) -> list[tuple[str, str]]:
 
 def _matches(stored: Any, entry: Entry) -> bool:
     return (
-        _columns(stored.sd.cols) == entry.columns
+        sorted(_columns(stored.sd.cols)) == sorted(entry.columns)
         and (stored.sd.location or None) == entry.location
         and (stored.viewOriginalText, stored.viewExpandedText) == (entry.trino_text, entry.spark_text)
         and entry.properties.items() <= stored.parameters.items()

@@ -1,6 +1,7 @@
 """The `<table>_live` view: the current-state query over one merged version and the raw Delta table.
 
-Trino reads a view's original text and Spark its expanded text, so one entry serves both.
+Trino reads a view's original text and Spark its expanded text, so one entry serves both. Each also has its own
+list of the columns, so the metastore's check of changed columns never applies.
 """
 
 import base64
@@ -13,7 +14,7 @@ from lakefeed.debezium.types import Type
 from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
 from lakefeed.lake.raw import RawFile, RawTable
-from lakefeed.merge.catalog.entries import Entry, Names, hive_columns, hive_name, require_fit, spark_schema
+from lakefeed.merge.catalog.entries import NO_COLUMNS, Entry, Names, hive_name, require_fit, spark_schema
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.portable_dialect import PortableDialect
 from lakefeed.merge.readiness import require_whole
@@ -61,7 +62,7 @@ def live_view(config: Config, table: Table, plan: Plan, raw: RawTable) -> Entry:
 _lakefeed_base AS ({query.base(merged_rows)}),
 _lakefeed_winners AS ({query.winners("_lakefeed_changes", "_lakefeed_base")})
 {query.published(f"({current})", lambda value, field: sql.shown(value, field.type))}
-UNION ALL {_nulls(sql, plan.columns)} FROM {raw_rows} WHERE {_unforeseen(query, raw)}"""
+UNION ALL {_guard(query, sql, raw, raw_rows)}"""
 
     trino = text(Trino(), [config.trino.hive_catalog], [config.trino.delta_catalog])
     return _entry(names.live, plan.columns, trino, text(Spark(), [], []), base)
@@ -73,17 +74,21 @@ def refusing_view(table: Table, columns: list[StoredColumn], why: str) -> Entry:
     return _entry(Names(table.name).live, columns, trino, spark, None)
 
 
-def _unforeseen(query: StateQuery, raw: RawTable) -> str:
-    """A condition that no row meets, and that fails on one which the view would pass over or misread."""
-    sql, shards = query.sql, raw.state.shards
+def _guard(query: StateQuery, sql: PortableDialect, raw: RawTable, raw_rows: str) -> str:
+    """Gives no rows, and fails on a raw row that the view would pass over or misread."""
+    shards = raw.state.shards
     schemas = sorted({id for shard in shards.values() for id in shard.schemas})
     unknown = [
         f"schema_id NOT IN ({', '.join(map(sql.text, schemas))})",
         f"shard NOT IN ({', '.join(map(sql.text, shards))})",
         *["partial"] * (query.plan.placeholder is None),
     ]
-    why = f"{raw.name} has rows of a kind that this view does not know yet. `lakefeed ingest` renews the view."
-    return f"CASE WHEN {' OR '.join(unknown)} THEN {_failing(sql, why)} ELSE false END"
+    why = f"lakefeed: {raw.name} has rows of a kind that this view does not know yet. `lakefeed ingest` renews it."
+    one = f"CASE WHEN {' OR '.join(unknown)} THEN CAST({sql.fail(why)} AS INT) ELSE 1 END"
+    # A planner that saw plain nulls would leave this part out of any query with a condition.
+    nulls = (f"CAST(NULL AS {sql.shown_type(type)})" for _, type in _typed(query.plan.columns))
+    values = ", ".join(f"element_at({sql.array_of.format(null)}, one)" for null in nulls)
+    return f"SELECT {values} FROM (SELECT {one} AS one FROM {raw_rows}) AS checked WHERE one <> 1"
 
 
 def _failing(sql: PortableDialect, why: str) -> str:
@@ -110,6 +115,4 @@ def _entry(name: str, columns: list[StoredColumn], trino: str, spark: str, base:
     properties = {"presto_view": "true", "comment": "Presto View", BASE: base or ""}
     properties |= spark_schema(json.loads(Schema.from_arrow(schema).to_json())["fields"])
     properties |= {f"view.sqlConfig.{setting}": value for setting, value in SETTINGS.items()}
-    return Entry(
-        name, hive_columns(schema), None, properties, trino_text=f"/* Presto View: {encoded} */", spark_text=spark
-    )
+    return Entry(name, NO_COLUMNS, None, properties, trino_text=f"/* Presto View: {encoded} */", spark_text=spark)

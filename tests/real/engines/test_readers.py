@@ -7,10 +7,10 @@ from tests.support.corpus import EXACT, Case
 
 RENAMES = {"unit.price": "unit_price", "a,b;c=d": "abcd"}
 REFUSED = ("postgres-keyless", "postgres-toast-key-change")
-IN_CI = ["mysql-types", "postgres-types", "mysql-schema-change", "postgres-schema-change"]
+LONG = pytest.mark.long
 
 
-def run_case(rig, readers, name, engines, stored=STORED):
+def run_case(rig, readers, name, engines, live, stored):
     """A merge for each slice of the events. The views are read before the last, and the tables after it."""
     case = Case(name).set_up(rig)
     if "odd_names" in case.tables:
@@ -19,22 +19,30 @@ def run_case(rig, readers, name, engines, stored=STORED):
         rig.send(records)
         rig.run("ingest", "--drain")
         if at == len(engines):
-            assert not [d for r in LIVE for t in case.tables for d in readers.differences(r, case, t, RENAMES)]
+            assert not [d for r in live for t in case.tables for d in readers.differences(r, case, t, RENAMES)]
         rig.run("merge", "--engine", engine)
     assert not [d for r in stored for t in case.tables for d in readers.differences(r, case, t, RENAMES)]
 
 
-@pytest.mark.parametrize("name", IN_CI)
-def test_five_readers_and_both_views(rig, readers, name):
-    run_case(rig, readers, name, ["duckdb", "duckdb"])
+@pytest.mark.parametrize(
+    ("name", "engine"),
+    [
+        ("mysql-types", "duckdb"),
+        ("postgres-types", "spark"),
+        pytest.param("mysql-types", "spark", marks=LONG),
+        pytest.param("postgres-types", "duckdb", marks=LONG),
+    ],
+)
+def test_five_readers_on_every_type(rig, readers, name, engine):
+    run_case(rig, readers, name, [engine], (), STORED)
 
 
-@pytest.mark.parametrize("name", IN_CI)
-def test_five_readers_on_what_spark_wrote(rig, readers, name):
-    run_case(rig, readers, name, ["duckdb", "spark"])
+@pytest.mark.parametrize(("name", "engine"), [("mysql-schema-change", "spark"), ("postgres-schema-change", "duckdb")])
+def test_five_readers_and_both_views_after_schema_changes(rig, readers, name, engine):
+    run_case(rig, readers, name, ["duckdb", engine], LIVE, STORED)
 
 
-@pytest.mark.long
+@LONG
 @pytest.mark.parametrize("name", [name for name in EXACT if name not in REFUSED])
-def test_every_case_with_engines_alternating(rig, readers, name):
-    run_case(rig, readers, name, ["spark", "duckdb", "spark"], ["trino-hive"])
+def test_both_views_on_every_case_with_engines_alternating(rig, readers, name):
+    run_case(rig, readers, name, ["spark", "duckdb", "spark"], LIVE, ["trino-hive"])
