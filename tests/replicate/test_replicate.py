@@ -5,12 +5,14 @@ import random
 import threading
 from datetime import UTC, datetime
 
+import httpx
 import pytest
 
 from lakefeed.replicate import lease, ledger, sender
 from lakefeed.replicate.dynamodb import DynamoStore
 from lakefeed.replicate.progress import TargetFolder
 from tests.replicate.corpus import statuses
+from tests.servers.base import free_port
 from tests.support.events import Stream
 from tests.support.rig import eventually
 
@@ -227,8 +229,11 @@ def test_verify_finds_and_mends_missing_extra_and_changed_rows(shop):
 
 def test_one_process_writes_a_target_and_makes_the_repairs_of_others(shop):
     shop.fill("ab")
-    shop.rig.start("replicate")
+    port = free_port()
+    shop.rig.start("replicate", "--listen", port)
     eventually(lambda: statuses(shop.rig)[0].state == "following")
+    metrics = httpx.get(f"http://127.0.0.1:{port}/metrics", timeout=120, trust_env=False).text
+    assert f'lakefeed_replicate_written_total{{table="items",target="dynamodb.{shop.name}"}} 2.0' in metrics
     assert "Another" in shop.replicate(status=75)["error"]
     shop.put(2, "wrong")
     assert shop.verify("--repair")["repaired"] == 1
