@@ -55,6 +55,11 @@ def deliver(rig, records):
     rig.run("ingest", "--drain")
 
 
+def suspected_ids(rig, table="items"):
+    [shard] = read_table_memory(rig.store, table).shards.values()
+    return {id for group in shard.suspects["counts"] for id in group.counts}
+
+
 def pulse(rig, table, id):
     """A change that is stamped after all that the probes have seen."""
     [record] = table.insert(id)
@@ -134,7 +139,7 @@ def test_text_and_composite_keys_are_counted_without_false_alarms(rig, shop):
     tables = [Captured(shop, name, key).watch(rig) for name, key in keys.items()]
     deliver(rig, [r for table in tables for r in table.insert(1, 2, 3) + table.insert(3, name="É") + table.delete(2)])
     assert not found(rig)
-    assert not any(any(s.suspects for s in read_table_memory(rig.store, name).shards.values()) for name in keys)
+    assert not any(suspected_ids(rig, name) for name in keys)
     lost = [record for table in tables for record in table.insert(1, name="lost")]
     assert not found(rig)
     pulse(rig, Captured(shop, "beats").watch(rig), 1)
@@ -178,8 +183,7 @@ def test_a_large_table_is_counted_a_part_at_a_time_and_its_new_rows_first(rig, s
         found(rig)
         rows = sum(sum(part.values()) for part in read)
         assert rows <= sum(paid) and rows <= 200 + 101, "the budget, and one range that is narrowed down"
-        [shard] = read_table_memory(rig.store, "items").shards.values()
-        return {id for group in shard.suspects.get("counts", ()) for id in group.counts}
+        return suspected_ids(rig)
 
     assert not suspected()
     deliver(rig, items.insert(*range(1001, 1021))[1:])
@@ -215,3 +219,17 @@ def test_a_source_that_refuses_is_one_finding_and_no_secret_shows(rig, shop):
     assert "has no table" in result.out and "db-secret" not in result.out + result.err
     items.watch(rig)
     assert not found(rig)
+
+
+@on("postgres")
+def test_a_replica_that_is_behind_the_lake_is_no_alarm(rig, shop, tmp_path):
+    items = Captured(shop).watch(rig)
+    deliver(rig, items.insert(1, 2, 3))
+    with closing(shop.server.replica(tmp_path / "replica")) as replica:
+        rig.table("items", source=shop.url("items", replica))
+        replica.pause()
+        deliver(rig, items.insert(4, 6) + items.delete(2))
+        assert not found(rig)
+        assert suspected_ids(rig) == {2, 4, 6}
+        pulse(rig, items, 5)
+        assert not found(rig)
