@@ -6,7 +6,6 @@ from lakefeed.merge.portable_dialect import PortableDialect
 # What the SQL relies on, whatever the session's own settings are.
 SETTINGS = {
     "spark.sql.variable.substitute": "false",
-    "spark.sql.parser.escapedStringLiterals": "false",
     "spark.sql.ansi.enabled": "true",
     "spark.sql.ansi.enforceReservedKeywords": "false",
     "spark.sql.caseSensitive": "false",

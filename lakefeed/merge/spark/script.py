@@ -32,6 +32,7 @@ _FILE_SETTINGS = {
     "spark.sql.parquet.int96TimestampConversion": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
+    "spark.sql.streaming.fileStreamSink.ignoreMetadata": "true",  # looking for it under a pattern logs a stack trace
 } | {
     f"spark.sql.parquet.{kind}RebaseModeIn{direction}": "CORRECTED"
     for kind in ("int96", "datetime")
