@@ -15,8 +15,8 @@ from lakefeed.merge.spark import hadoop_url
 DAY = "dt"
 NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
 _LONGEST_COLUMN = 128
-# Hive joins names with commas, and takes the others for parts of a type or a path.
-_UNFIT = re.compile(r"[,:;.\x00-\x1f]|^\s|\s$")
+# Hive passes names around inside lists, types and Parquet schemas that it parses, all without quotes.
+_UNFIT = re.compile(r"[,:;.=(){}\x00-\x20]")
 _PROPERTY_LENGTH = 1000  # characters; a value holds 4000 bytes
 _SIMPLE_TYPES = {
     pa.bool_(): "boolean",
@@ -117,7 +117,7 @@ def require_fit(table: str, columns: Iterable[str]) -> None:
         if not fits_hive(column):
             raise TableStopped(
                 f"Hive cannot hold the column {column!r} of {table}: a name has at most {_LONGEST_COLUMN} characters, "
-                "no space at its ends, and no comma, colon, semicolon or dot.",
+                "no space, and none of , : ; . = ( ) { }.",
                 _renaming(column),
             )
 

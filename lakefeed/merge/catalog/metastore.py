@@ -126,12 +126,11 @@ class Metastore:
 
     def drop_everywhere(self, prefix: str) -> list[str]:
         """The marked entries of every database, since the config may no longer say which one they are in."""
-        found = self._client.get_table_meta("*", prefix + "*", [])
-        return [
-            f"{entry.dbName}.{entry.tableName}"
-            for entry in found
-            if Metastore(self._client, entry.dbName, self._owner).drop(entry.tableName)
-        ]
+        gone = []
+        for database in self._client.get_all_databases():
+            there = Metastore(self._client, database, self._owner)
+            gone += [f"{database}.{name}" for name in there.names(prefix) if there.drop(name)]
+        return gone
 
     def drop(self, name: str) -> bool:
         """Never deletes files."""
@@ -159,8 +158,8 @@ class Metastore:
     def _alter(self, entry: Entry, stored: Any) -> None:
         """A metastore may compare old and new columns by position, though Parquet's are found by name."""
         old = _columns(stored.sd.cols)
-        in_place = [column for column in old if column in entry.columns]
-        in_place += [column for column in entry.columns if column not in old]
+        places = {name: at for at, (name, _) in enumerate(old)}
+        in_place = sorted(entry.columns, key=lambda column: places.get(column[0], len(old)))
         if sorted(old) != sorted(entry.columns):
             with suppress(ttypes.MetaException):  # Hive 2 cannot turn the check off for one connection
                 self._client.setMetaConf(_TYPE_CHECK, "false")
@@ -171,7 +170,7 @@ class Metastore:
         # All that such a metastore allows is to take the columns off from the first change on, and add them again.
         same = [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, entry.columns, strict=False))]
         first = replace(entry, columns=same)
-        if not (same and self._altered(first, stored) and self._altered(entry, self.get(entry.name))):
+        if not (self._altered(first, stored) and self._altered(entry, self.get(entry.name))):
             raise LakefeedError(
                 f"The metastore does not let the columns of {self._database}.{entry.name} change.",
                 f"Set {_TYPE_CHECK} to false in its hive-site.xml.",

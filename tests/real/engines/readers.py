@@ -1,6 +1,6 @@
 """The engines that analysts use, each reading a table by its name in the metastore."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 STORED = ("trino-hive", "trino-delta", "spark-sql", "hive-serde", "delta-spark")
 LIVE = ("trino-live", "spark-live")
@@ -65,9 +65,18 @@ def _zoned(reader, kind, value):
 
 
 def _held(reader, kind, value):
-    """Trino's Delta connector has instants only in milliseconds."""
+    """Trino's Delta connector has instants only in milliseconds, and Hive 2 has the Julian calendar before 1582."""
     if isinstance(value, list):
         return [_held(reader, kind.removesuffix("[]"), item) for item in value]
     if value is not None and (reader, kind) == ("trino-delta", "instant"):
         return value.replace(microsecond=value.microsecond // 1000 * 1000)
+    if reader == "hive-serde" and isinstance(value, date) and value.toordinal() < date(1582, 10, 15).toordinal():
+        return _julian(value)
     return value
+
+
+def _julian(moment):
+    """The same day under its name in the Julian calendar."""
+    years, rest = divmod(4 * (moment.toordinal() + 307) + 3, 1461)  # from 1 March of the year 0
+    months, days = divmod(5 * (rest // 4) + 2, 153)
+    return moment.replace(year=years + months // 10, month=(months + 2) % 12 + 1, day=days // 5 + 1)

@@ -74,6 +74,7 @@ def test_a_view_fails_rather_than_show_wrong_rows(rig, readers, metastore, items
         assert readers.by_key(reader, "items") == {1: {"id": 1, "title": "a"}, 2: {"id": 2, "title": "b"}}
 
 
+@pytest.mark.long
 def test_a_running_consumer_renews_the_view_and_its_checkpoints_are_read(rig, readers, items):
     rig.configure(ingest={"interval": "50ms"})
     rig.create_topic(items.topic)
