@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-real lint bench chaos endurance verify-scale test-long pins
+.PHONY: demo test test-real lint bench bench-backfill chaos endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -18,6 +18,7 @@ test: .venv/test.installed
 
 test-real: .venv/real.installed
 	$(BIN)/python -m tests.servers.install
+	$(BIN)/python -m tests.servers.tools
 	$(PYTEST) tests/real
 
 lint: .venv/real.installed
@@ -27,6 +28,9 @@ lint: .venv/real.installed
 
 bench: .venv/real.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-backfill: .venv/real.installed
+	$(BIN)/python -m benchmarks.backfill
 
 chaos: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/faults

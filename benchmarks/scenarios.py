@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import duckdb
@@ -70,7 +71,7 @@ def batches(stage: Stage, scale: float) -> Iterator[Comparison]:
     workload = Workload(max(2, round(20 * scale)) * BATCH, int(1e7 * scale))
     topic, truth = stage.topic(workload, "json"), workload.truth(True)
     totals = [0, *map(sum, topic.ends)]
-    sizes = [end - start for start, end in zip(totals, totals[1:], strict=False)]
+    sizes = [end - start for start, end in pairwise(totals)]
     where = (stage.kafka.address, topic.name)
 
     def lakefeed() -> Measurement:

@@ -26,7 +26,8 @@ _ROW = (
 )
 _LATEST = """
     SELECT row_key, last.* FROM (
-        SELECT row_key, max_by(struct(op, CAST(ts_ms AS BIGINT) AS ts_ms, coalesce(after, before) AS json_record), offset) AS last
+        SELECT row_key,
+            max_by(struct(op, CAST(ts_ms AS BIGINT) AS ts_ms, coalesce(after, before) AS json_record), offset) AS last
         FROM (SELECT CAST(key AS STRING) AS row_key, offset,
                 json_tuple(CAST(value AS STRING), 'op', 'ts_ms', 'before', 'after') AS (op, ts_ms, before, after)
             FROM batch WHERE value IS NOT NULL)
@@ -96,7 +97,8 @@ def night(folder: str, history: str, changes: list[str]) -> list[int]:
         SELECT {", ".join(names)} FROM (
             SELECT *, row_number() OVER (PARTITION BY id ORDER BY ts_ms DESC) AS rank FROM (
                 SELECT *, 'r' AS op, 0L AS ts_ms FROM history UNION ALL
-                SELECT {typed}, op, ts_ms FROM (SELECT from_json(json_record, '{_ROW}') AS row, op, ts_ms FROM changes)))
+                SELECT {typed}, op, ts_ms
+                FROM (SELECT from_json(json_record, '{_ROW}') AS row, op, ts_ms FROM changes)))
         WHERE rank = 1 AND op <> 'd'""")
     merged.where("id % 10 = 0").write.parquet(f"{folder}/warm-up")
     with timed():

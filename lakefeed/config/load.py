@@ -28,7 +28,7 @@ Place = tuple[str | int, ...]
 class _Loader(yaml.SafeLoader):
     """Keeps scalars as typed, so that `00:30`, `0123` and a column named `on` stay what they look like."""
 
-    yaml_implicit_resolvers = {  # noqa: RUF012
+    yaml_implicit_resolvers = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
         for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }

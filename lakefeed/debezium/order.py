@@ -259,7 +259,7 @@ class Log(Struct, omit_defaults=True):
 
 def _turns(time: Ints, read: Ints) -> Ints:
     switches = np.flatnonzero(np.diff(read))
-    return np.concatenate(([0, time.argmin(), time.argmax(), len(time) - 1], switches, switches + 1))
+    return np.concatenate((np.array([0, time.argmin(), time.argmax(), len(time) - 1]), switches, switches + 1))
 
 
 def _went_back(cursor: Cursor, event: Event) -> bool:

@@ -84,7 +84,7 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
 
 def _epochs(log: Log, events: pa.Table, topics: list[str], in_stream: bool) -> Ints:
     """With no position, an event's own time takes the epoch's place, and the offset breaks ties."""
-    epochs = events["ts_ms"].to_numpy().copy()
+    epochs: Ints = events["ts_ms"].to_numpy().copy()
     placed = events["position"].is_valid().to_numpy()
     streamed = events["source_ts_ms"].to_numpy()[events["read"].to_numpy() == Read.STREAM]
     log.source_ms = max(log.source_ms, int(streamed.max(initial=0)))

@@ -127,7 +127,8 @@ class DuckDB(Dialect):
             return f"CASE {spelled} WHEN regexp_matches({x}, '[0-9][eE]') THEN digits_text({x}) ELSE {x} END"
         if type.kind in ("date", "datetime", "instant"):
             moment = f"""CASE WHEN ends_with({x}, 'Z') THEN CAST(rtrim({x}, 'Z') AS TIMESTAMP)
-                WHEN {x} = 'infinity' THEN TIMESTAMP '{LAST_MOMENT}' WHEN {x} = '-infinity' THEN TIMESTAMP '{FIRST_MOMENT}'
+                WHEN {x} = 'infinity' THEN TIMESTAMP '{LAST_MOMENT}'
+                WHEN {x} = '-infinity' THEN TIMESTAMP '{FIRST_MOMENT}'
                 ELSE CAST(CAST({x} AS {"TIMESTAMPTZ" if type.kind == "instant" else "TIMESTAMP"}) AS TIMESTAMP) END"""
             return f"CAST({moment} AS DATE)" if type.kind == "date" else moment
         return f"CAST({x} AS {self.type(type)})"

@@ -188,7 +188,8 @@ class Evolution:
                 ):
                     gone = old.source_names[gone]
                     raise TableStopped(
-                        f"Column {gone!r} of {self._table.name} disappeared as {came!r} appeared, which may be a rename.",
+                        f"Column {gone!r} of {self._table.name} disappeared as {came!r} appeared, which may be "
+                        "a rename.",
                         f"If it is one, set `renames: {{{gone}: {came}}}`; if not, `renames: {{{gone}: null}}`.",
                     )
 
@@ -222,7 +223,8 @@ class Evolution:
 
     def _type_change(self, name: str, old: str, new: str) -> TableStopped:
         return TableStopped(
-            f"Column {name!r} of {self._table.name} changed from {old} to {new}, which may have changed or lost values.",
+            f"Column {name!r} of {self._table.name} changed from {old} to {new}, which may have changed or lost "
+            "values.",
             f"Convert them with `types: {{{name}: TYPE}}`, {self._resnapshot}.",
         )
 

@@ -17,9 +17,9 @@ from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
 from lakefeed.merge.history import publish_history
 from lakefeed.merge.plan import Plan, make_plan
-from lakefeed.transforms.merged import fingerprint, write_transformed
 from lakefeed.merge.publish import publish
 from lakefeed.merge.readiness import Readiness, has_history, require_no_loss, require_whole
+from lakefeed.transforms.merged import fingerprint, write_transformed
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3

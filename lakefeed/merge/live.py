@@ -16,10 +16,13 @@ from lakefeed.merge.engine import value_error
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.state import LOST_VALUE, StateQuery
 
+_IDLE_PROCESS = 256 << 20
 
-def open_duckdb(config: Config, store: Store) -> duckdb.DuckDBPyConnection:
-    # The rest of the limit is for Python and the Parquet writer.
-    connection = sql.connect(config.merge.memory * 6 // 10, temp_dir=config.merge.temp_dir)
+
+def open_duckdb(config: Config, store: Store, threads: int | None = None) -> duckdb.DuckDBPyConnection:
+    # The rest of the limit is for Arrow's batches and the Parquet writer.
+    memory = max((config.merge.memory - _IDLE_PROCESS) * 6 // 10, min(config.merge.memory // 2, 128 << 20))
+    connection = sql.connect(memory, threads, config.merge.temp_dir)
     store.attach(connection)
     add_functions(connection)
     return connection
@@ -91,7 +94,8 @@ class LiveTable:
         return f"""
             SELECT {", ".join(named)}, touched._shard, coalesce(live._ts_ms, touched._ts_ms) AS _ts_ms,
                 coalesce(live._order, touched._order) AS _order, live._order IS NULL AS _deleted
-            FROM {touched} AS touched LEFT JOIN {self._current(query, base)} AS live ON {query.same_key("touched", "live")}
+            FROM {touched} AS touched
+            LEFT JOIN {self._current(query, base)} AS live ON {query.same_key("touched", "live")}
         """
 
     def _parts(self) -> tuple[StateQuery, str]:

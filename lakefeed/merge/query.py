@@ -92,7 +92,8 @@ def _stored(merged: MergedTable, connection: duckdb.DuckDBPyConnection) -> str:
         rows = sql.identifier(f"_empty {merged.folder}")
         connection.register(f"_empty {merged.folder}", manifest.schema.empty_table())
     names = [(sql.identifier(column.name), column.type) for column in manifest.columns]
-    return f"SELECT {', '.join([f'{with_zone(name, type)} AS {name}' for name, type in names] + OWN_COLUMNS.names)} FROM {rows}"
+    columns = [f"{with_zone(name, type)} AS {name}" for name, type in names] + OWN_COLUMNS.names
+    return f"SELECT {', '.join(columns)} FROM {rows}"
 
 
 def _raw(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
