@@ -15,6 +15,7 @@ from lakefeed.lake.raw import Change, RawTable, created_ms
 from lakefeed.lake.raw_state import RawState
 
 _DRAFT = re.compile(r"(\.tmp|#\d+)$")  # as lakefeed and delta-rs name a file until it is whole
+_REMEMBERED_FOLDERS = 20  # deleted ones, too few to be worth a commit of their own
 _LONGEST_WRITE_MS = 600_000
 _LONGEST_MERGE_MS = 86_400_000
 _LONGEST_LOAD_MS = 14 * 86_400_000
@@ -77,12 +78,12 @@ def sweep_merged(
         state.current, [day for day in state.days if day.published_ms > now - retain_ms or day == state.current]
     )
     live = state.folders
-    state.retired = {folder: since for folder, since in state.retired.items() if folder in folders}
-    unused = {folder for folder, since in state.retired.items() if since <= now - keep_ms}
+    unused = {folder for folder, since in state.retired.items() if folder in folders and since <= now - keep_ms}
     abandoned = {f for f in folders if f not in state.retired and (created_ms(f) or now) < now - _LONGEST_MERGE_MS}
     if abandoned - live:
         state.swept_ms = now - _LONGEST_MERGE_MS
-    if state != merged.state:
+    if state != merged.state or len(state.retired.keys() - folders) > _REMEMBERED_FOLDERS:
+        state.retired = {folder: since for folder, since in state.retired.items() if folder in folders}
         try:
             merged.save(state)
         except Conflict:

@@ -17,14 +17,11 @@ from lakefeed.lake.store import Store
 _STATE_KEY = "lakefeed"
 _ID_KEY = "lakefeedCommit"
 _CHECKPOINT_COMMITS = 10
-_PROPERTIES = {
-    "delta.checkpointInterval": str(_CHECKPOINT_COMMITS),
-    "delta.deletedFileRetentionDuration": "interval 1 days",
-}
+_MERGED_CHECKPOINT_COMMITS = 5  # they have few commits, and a log is trimmed only at a checkpoint
 _HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
 # A writer that stalls between its last look and its commit must still find its version taken. It is the age of the
 # commits that sees to that; this is for when the config makes the age short.
-_KEPT_COMMITS = 20
+_KEPT_COMMITS = 15
 
 
 class Generational(Protocol):
@@ -158,13 +155,17 @@ class StatefulTable(Generic[State]):
         self, properties: CommitProperties, actions: list[AddAction], schema: pa.Schema, partition_by: list[str]
     ) -> None:
         self.store.mark_format()
+        interval = _CHECKPOINT_COMMITS if self.folder.startswith("raw/") else _MERGED_CHECKPOINT_COMMITS
         create_table_with_add_actions(
             self.store.url(self.folder),
             Schema.from_arrow(schema),
             actions,
             "error",
             partition_by,
-            configuration=_PROPERTIES,
+            configuration={
+                "delta.checkpointInterval": str(interval),
+                "delta.deletedFileRetentionDuration": "interval 1 days",
+            },
             storage_options=self.store.delta_options,
             commit_properties=properties,
             post_commithook_properties=_HOOKS,

@@ -65,23 +65,23 @@ def test_thirty_days_stay_level(rig, items, now):
         )
         with closing(Fetcher(cluster, feed.next, None)) as fetcher:
             for day in range(30):
-                costs = []
+                costs, stored = [], []
                 for number in range(BATCHES_A_DAY):
                     ids = dice.sample(range(KEYS), CHANGES_A_DAY // BATCHES_A_DAY)
                     costs.append(batch(range(KEYS) if day == number == 0 else ids))
                     service.merging.do_due(GO_ON)
                     service.compaction.do_due(GO_ON)
                     now.advance(DAY // BATCHES_A_DAY, rig)
-                files = lake_files(rig)
-                size = sum((rig.folder / "lake" / path).stat().st_size for path in files)
-                days.append((*map(mean, zip(*costs, strict=True)), len(files), size))
+                    sizes = [(rig.folder / "lake" / path).stat().st_size for path in lake_files(rig)]
+                    stored.append((len(sizes), sum(sizes)))  # logs are trimmed in steps, so once a day would miss peaks
+                days.append((*map(mean, zip(*costs, strict=True)), *map(max, zip(*stored, strict=True))))
                 print("day {}: {:.3f} CPU s and {:,.0f} bytes a batch, {} files, {:,} bytes".format(day + 1, *days[-1]))
 
     merges = [run.day for run in Notes(rig.store, "items").runs() if run.state == "succeeded"]
     assert merges == [date(2026, 3, 1) + timedelta(day) for day in range(29)]
     assert names(rig.live("items")) == source
     # The first period ends seven days after the first merge. Its first day, with the load of all rows, would flatter.
-    first, later = days[1:8], days[8:]
+    first, later, ratios = days[1:8], days[8:], {}
     for at, name in enumerate(("batch CPU", "batch bytes", "files", "disk")):
         if name.startswith("batch"):
             weeks = (mean(day[at] for day in later[start : start + 7]) for start in range(len(later) - 6))
@@ -89,7 +89,8 @@ def test_thirty_days_stay_level(rig, items, now):
         else:
             ratio = max(day[at] for day in later) / max(day[at] for day in first)
         print(f"{name}: {ratio:.2f} times the first period's")
-        assert ratio <= 1.2, name
+        ratios[name] = ratio
+    assert max(ratios.values()) <= 1.2, ratios
 
 
 def test_two_hundred_tables_run_in_a_gigabyte(rig):
