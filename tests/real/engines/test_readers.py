@@ -4,9 +4,9 @@ import pytest
 
 from tests.real.engines.readers import LIVE, STORED
 from tests.support.corpus import EXACT, Case
+from tests.test_corpus import REFUSED
 
 RENAMES = {"order total": "order_total", "amount (net)": "net", "unit.price": "unit_price", "a,b;c=d": "abcd"}
-REFUSED = ("postgres-keyless", "postgres-toast-key-change")
 LONG = pytest.mark.long
 
 

@@ -9,10 +9,16 @@ import pytest
 
 from tests.servers import packages
 from tests.servers.spark import QUICK_JVM, SparkMaster, SparkWorker, own_jars
-from tests.support.corpus import Case
+from tests.support.corpus import EXACT, Case
 from tests.support.events import Stream
+from tests.test_corpus import REFUSED
 
 QUICK = {"SPARK_SUBMIT_OPTS": QUICK_JVM}
+AS_IF_LARGE = {
+    "spark.sql.codegen.wholeStage": True,
+    "spark.sql.adaptive.enabled": True,
+    "spark.sql.shuffle.partitions": 8,
+}
 
 
 @pytest.fixture
@@ -31,6 +37,7 @@ def merge(rig, engine):
 
 def test_engines_alternate_and_count_alike(rig, spark):
     rig.configure(lake="it's {a}, b*", merge={"file_rows": 7})
+    rig.configure(spark={"conf": AS_IF_LARGE})
     items, model = Stream(), {}
     rig.table("items", topics=[items.topic], snapshot="none")
     for round, engine in enumerate(["spark", "duckdb", "spark", "spark", "duckdb"]):
@@ -128,3 +135,16 @@ def test_under_spark_submit(rig, items):
     environment = os.environ | QUICK | {"SPARK_HOME": str(home), "PYSPARK_PYTHON": sys.executable}
     packages.run(*submit, "merge", "--engine", "spark", cwd=rig.folder, env=environment)
     assert rig.merged("items") == {1: {"id": 1, "name": "a"}}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [name for name in EXACT if name not in REFUSED])
+def test_every_case_on_top_of_a_duckdb_merge(rig, spark, name):
+    case = Case(name).set_up(rig)
+    rig.configure(spark={"conf": AS_IF_LARGE if "toast" in name or "schema-change" in name else {}})
+    for records, engine in zip(case.slices(2), ("duckdb", "spark"), strict=True):
+        rig.send(records)
+        rig.run("ingest", "--drain")
+        rig.run("merge", "--engine", engine)
+    for table in case.tables:
+        case.assert_equals(table, rig.delta("merged", table))
