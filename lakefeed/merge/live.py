@@ -16,12 +16,12 @@ from lakefeed.merge.engine import value_error
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.state import LOST_VALUE, StateQuery
 
-_IDLE_PROCESS = 256 << 20
+_IDLE_PROCESS = 336 << 20  # Python, the libraries, and what their allocators hold back
 
 
 def open_duckdb(config: Config, store: Store, threads: int | None = None) -> duckdb.DuckDBPyConnection:
     # The rest of the limit is for Arrow's batches and the Parquet writer.
-    memory = max((config.merge.memory - _IDLE_PROCESS) * 6 // 10, min(config.merge.memory // 2, 128 << 20))
+    memory = max((config.merge.memory - _IDLE_PROCESS) * 6 // 10, min(config.merge.memory // 2, 100 << 20))
     connection = sql.connect(memory, threads, config.merge.temp_dir)
     store.attach(connection)
     add_functions(connection)
