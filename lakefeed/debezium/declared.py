@@ -112,7 +112,9 @@ def declared_column(
         declared=declared,
         digits=digits,
     )
-    if default_text is not None:
+    if default_text is not None and default_text.upper() in ("TRUE", "FALSE") and kind not in ("text", "binary"):
+        default_sql = default_text
+    elif default_text is not None:
         default_sql = "'" + default_text.replace("'", "''").replace("\\", "\\" * (1 + (dialect == "mysql"))) + "'"
     return column if default_sql is None else with_default(column, dialect, default_sql, length)
 

@@ -56,6 +56,8 @@ def schema_changes(body: bytes) -> list[SchemaChange]:
         elif entry["type"] == "DROP":
             changes.append(change(table, "drop", []))
         else:
+            if names[2:] not in ([], names[:2]):
+                changes.append(change(".".join(names[2:]), "drop", []))
             swapped = len(names) > 2 or verb.startswith("RENAME")
             changes.append(
                 change(table, "swap" if swapped else "create" if entry["type"] == "CREATE" else "alter", fields)

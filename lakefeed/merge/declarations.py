@@ -3,6 +3,7 @@
 In order: the types that the connector propagates in its schemas, the schema-change topic, `source`, `ddl`.
 """
 
+import json
 import logging
 import re
 from contextlib import suppress
@@ -13,8 +14,9 @@ from msgspec.structs import replace
 
 from lakefeed.config import Table
 from lakefeed.debezium import order
+from lakefeed.debezium.alterations import added_defaults, dropped_columns
 from lakefeed.debezium.ddl import read_ddl, renamed_columns
-from lakefeed.debezium.declared import declared_column
+from lakefeed.debezium.declared import declared_column, with_default
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.schema_changes import Action, DeclaredField, SchemaChange
 from lakefeed.debezium.schemas import SourceType
@@ -24,7 +26,8 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.schema_history import SchemaHistory
 
 _log = logging.getLogger(__name__)
-_COMPUTED = r"[^,]*?\b(DEFAULT\s*\(|DEFAULT\s+\w+\s*\(|AUTO_INCREMENT|AS\s*\(|CURRENT_|LOCALTIME)"
+DISPLACED = " (dropped at "  # in the name of a column whose own name has gone to another
+_MOMENT = re.compile(r"'(?!0000|1970-01-01 00:00:00)\d{4}-[-\d :.]+'")
 
 
 @dataclass
@@ -36,12 +39,16 @@ class Statement:
     source_ms: int
     columns: dict[str, Column]  # after it
     renames: dict[str, str] = field(default_factory=dict)
+    names: list[str] = field(default_factory=list)  # of all the columns, those of unknown types too
+    dropped: set[str] = field(default_factory=set)  # even if it adds them again
+    displaced: dict[str, str] = field(default_factory=dict)  # new names for dropped columns that a rename replaces
 
 
 class Declarations:
     def __init__(self, table: Table, raw: RawTable, cutoff_ms: int | None = None) -> None:
         self._table, self._raw, self._cutoff_ms = table, raw, cutoff_ms
         self._statements: dict[str, list[Statement]] = {}
+        self._source_answered = False
 
     def statements(self, shard_name: str) -> list[Statement]:
         if shard_name not in self._statements:
@@ -52,6 +59,9 @@ class Declarations:
             found = [_statement(change, log) for change in changes]
             wanted = (item for item in found if self._cutoff_ms is None or item.source_ms < self._cutoff_ms)
             self._statements[shard_name] = sorted(wanted, key=lambda statement: statement.order)
+            exports = (floor.taken_ms or 0 for floor in shard.floors)
+            exported_ms = max((ms for ms in exports if self._cutoff_ms is None or ms < self._cutoff_ms), default=0)
+            _follow_drops(self._statements[shard_name], exported_ms)
         return self._statements[shard_name]
 
     def dialect(self) -> str:
@@ -73,6 +83,10 @@ class Declarations:
     def column(self, *names: str) -> Column | None:
         known = {column.name: column for column in self.current[0].columns} if self.current else {}
         return next((known[name] for name in names if name in known), None)
+
+    def has_only(self, names: set[str]) -> bool:
+        """Whether the database itself says that it has no column but these."""
+        return bool(self.current and self._source_answered and {c.name for c in self.current[0].columns} <= names)
 
     def _from_ddl(self) -> tuple[Definition, str] | None:
         if not self._table.ddl:
@@ -98,6 +112,7 @@ class Declarations:
                 raise
             _log.warning("using the column types known before: %s", error.cause, extra={"table": self._table.name})
             return kept
+        self._source_answered = True
         if found != kept:
             with suppress(OSError):  # a reader of the lake may not write to it
                 store.write_document(path, found)
@@ -112,21 +127,40 @@ def propagated(name: str, dialect: str, type: SourceType) -> Column | None:
 
 
 def _statement(change: SchemaChange, log: Log) -> Statement:
-    columns = {}
+    columns, defaults = {}, added_defaults(change.statement)
     for item in change.fields:
         with suppress(TableStopped):
-            columns[item.name] = _column(item, change.statement)
+            columns[item.name] = _column(item, defaults.get(item.name.lower()))
     place = order.before(*log.place(change.source_ms, change.position, change.stamped_ms))
-    return Statement(place, change.action, change.source_ms, columns, renamed_columns(change.statement))
+    renames, names = renamed_columns(change.statement), [item.name for item in change.fields]
+    return Statement(place, change.action, change.source_ms, columns, renames, names, dropped_columns(change.statement))
 
 
-def _column(item: DeclaredField, statement: str) -> Column:
+def _column(item: DeclaredField, default_sql: str | None) -> Column:
+    """A constant instant has a `default` and also counts as computed, since it is in the server's unknown zone."""
     column = declared_column(
         item.name, "mysql", item.type, item.length, item.scale, nullable=item.nullable, default_text=item.default
     )
+    if column.type.kind == "instant" and _MOMENT.fullmatch(default_sql or f"'{item.default}'"):
+        return replace(column, default=json.dumps(item.default), computed_default=True)
     # The record reports CURRENT_TIMESTAMP as the epoch, and other expressions not at all.
-    bare = re.sub(r"'(?:[^'\\]|\\.)*'|\(\s*\d+\s*,\s*\d+\s*\)", "", statement)
-    computed = re.search(rf"\bADD\s+(COLUMN\s+)?`?{re.escape(item.name)}`?\s{_COMPUTED}", bare, re.IGNORECASE)
-    if computed or (column.type.kind in ("datetime", "instant") and item.default == "1970-01-01 00:00:00"):
+    if default_sql is not None:
+        return with_default(column, "mysql", default_sql, item.length)
+    if column.type.kind in ("datetime", "instant") and item.default == "1970-01-01 00:00:00":
         return replace(column, default=None, computed_default=True)
     return column
+
+
+def _follow_drops(statements: list[Statement], exported_ms: int) -> None:
+    before: list[str] = []
+    gone: set[str] = set()
+    for item in (statement for statement in statements if statement.names):
+        kept = {name.lower() for name in (*item.names, *item.renames)} - {name.lower() for name in item.dropped}
+        item.dropped = {name for name in before if name.lower() not in kept} if before else item.dropped
+        if item.source_ms < exported_ms:  # the export shows its result, though it may be placed below it
+            item.dropped = set()
+        gone |= {name.lower() for name in item.dropped}
+        replaced = (name for name in item.renames.values() if name.lower() in gone)
+        item.displaced = {name: f"{name}{DISPLACED}{item.source_ms})" for name in replaced}
+        before = item.names
+        gone -= {name.lower() for name in before}

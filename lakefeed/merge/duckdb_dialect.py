@@ -120,6 +120,8 @@ class DuckDB(Dialect):
             return x
         if type.kind == "binary":
             return f"unhex({x})"
+        if type.kind == "int8":  # MySQL's BOOLEAN may arrive as true or false
+            return f"CAST(CASE {x} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {x} END AS TINYINT)"
         if type.kind == "uint64":
             return self.convert(f"CAST({x} AS HUGEINT)", Type("int64"), type)
         if type.kind == "numeric":

@@ -13,10 +13,13 @@ from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.debezium.types import Column, Kind, Type, common_type
 from lakefeed.errors import TableStopped, UsageError
 from lakefeed.lake.merged import OWN_COLUMNS
-from lakefeed.merge.declarations import Declarations
-from lakefeed.merge.layouts import Layout, Namer, declared_as_published
+from lakefeed.merge.declarations import DISPLACED, Declarations
+from lakefeed.merge.layouts import Layout, Namer, declared_as_published, dropped_as_published, just_below
 
 _NUMBERS = ("int8", "int16", "int32", "int64", "uint64", "float", "double", "decimal", "numeric", "time")
+_PLAIN_TEXTS = ("char", "varchar", "text", "json", "jsonb", "uuid")
+
+Life = list[tuple[bytes, Layout | None]]  # a column's history in one shard: None where the table lacked it
 
 
 @dataclass
@@ -39,14 +42,27 @@ class Evolution:
         # A schema can come back, so each has two places in its shard's history: its first row and its last.
         self._history: dict[str, list[tuple[bytes, Layout]]] = {}
         for layout in layouts:
-            if not layout.key_only:
+            if not (layout.key_only or layout.unlikely):
                 self._history.setdefault(layout.shard, []).extend([(layout.first, layout), (layout.last, layout)])
         for history in self._history.values():
             history.sort(key=lambda entry: entry[0])
+        self._drops = {
+            shard: [
+                (just_below(item.order), dropped_as_published(shard, item, namer))
+                for item in declarations.statements(shard)
+                if item.dropped
+            ]
+            for shard in self._history
+        }
 
     def fields(self) -> list[Field]:
         latest = [history[-1][1] for history in self._history.values()]
-        source_names = {name: layout.source_names[name] for layout in latest for name in layout.columns}
+        source_names = {
+            name: layout.source_names[name]
+            for layout in latest
+            for name in layout.columns
+            if not self._is_gone(name, layout)
+        }
         self._require_distinct(list(source_names))
         for layout in self._all:
             for name in layout.key if layout.key_only else layout.columns:
@@ -85,19 +101,47 @@ class Evolution:
         now_declared = stored.element.kind == "text" and target.type.element.kind in ("decimal", "numeric")
         if self._setting(self._table.types, target.name, target.source_name) or now_declared:
             return target.type
-        found = common_type(stored, target.type) or common_type(target.type, stored)
+        self._require_known_scale(target, stored)
+        found = self._common(stored, target.type) or self._common(target.type, stored)
         if found is None:
             raise self._type_change(target.name, str(stored), str(target.type))
         return found
 
+    def _is_gone(self, name: str, layout: Layout) -> bool:
+        """Whether a column of the latest rows has been dropped since."""
+        if layout.columns[name].declared != UNDECLARED or name in layout.key:
+            return DISPLACED in name
+        if DISPLACED in name or self._table.renames.get(layout.source_names[name], name) is None:
+            return True
+        # A column that is new to the rows may just not have reached the replica that `source` names.
+        always = all(name in other.columns for _, other in self._history[layout.shard])
+        return always and self._declarations.has_only({*layout.columns, *layout.source_names.values()})
+
+    def _life(self, shard: str, name: str) -> Life:
+        """A statement shows a drop even if no row came before the name was back."""
+        history = self._history[shard]
+        life: Life = [(order, layout if name in layout.columns else None) for order, layout in history]
+        drops = (order for order, names in self._drops[shard] if name in names)
+        life += [(order, None) for order in drops if history[0][0] <= order < history[-1][0]]
+        return sorted(life, key=lambda entry: entry[0])
+
+    def _common(self, old: Type, new: Type) -> Type | None:
+        """MySQL's BOOLEAN is an integer, which the connector sends as a boolean if it saw the column being made."""
+        other = new if old.kind == "boolean" else old if new.kind == "boolean" else None
+        if other and other.kind.startswith("int") and any(map(self._declarations.is_mysql, self._history)):
+            return other
+        return common_type(old, new)
+
     def _field(self, name: str, source_name: str) -> Field:
         having = [layout.columns[name] for layout in self._all if name in layout.columns and not layout.key_only]
         result = Field(name, source_name, self._type(name, source_name), any(column.nullable for column in having))
-        for shard, history in self._history.items():
-            lacking = [order for order, layout in history if name not in layout.columns]
-            if lacking and any(order < lacking[-1] and name in layout.columns for order, layout in history):
-                result.reborn[shard] = lacking[-1]
-        if any(name not in layout.columns or name in layout.absent for layout in self._all if not layout.key_only):
+        for shard in self._history:
+            life = self._life(shard, name)
+            lacking = [at for at, (_, layout) in enumerate(life) if layout is None]
+            if lacking and any(layout for _, layout in life[: lacking[-1]]):
+                result.reborn[shard] = life[lacking[-1]][0]
+        rows = (layout for layout in self._all if not layout.key_only)
+        if result.reborn or any(name not in layout.columns or name in layout.absent for layout in rows):
             result.default = self._default(result)
         return result
 
@@ -105,10 +149,10 @@ class Evolution:
         if chosen := self._setting(self._table.types, name, source_name):
             return chosen_type(self._table.name, name, self._table.types[chosen])
         types = []
-        for history in self._history.values():
+        for shard in self._history:
             current: tuple[Layout, Type] | None = None
-            for _, layout in history:
-                if name not in layout.columns:
+            for _, layout in self._life(shard, name):
+                if layout is None:
                     current = None
                     continue
                 column = layout.columns[name]
@@ -116,7 +160,7 @@ class Evolution:
                     current = current or (layout, column.type)
                     continue
                 before, was = current[0], current[0].columns[name]
-                type = common_type(current[1], column.type) if was.type != column.type else current[1]
+                type = self._common(current[1], column.type) if was.type != column.type else current[1]
                 if before.loaded:  # an export has the types of today's `ddl`, which may be ahead of the stream
                     type = type or common_type(column.type, current[1])
                 elif was.digits is not None and column.digits is not None and column.digits < was.digits:
@@ -127,7 +171,7 @@ class Evolution:
             types += [current[1]] if current else []
         result = types[0]
         for other in types[1:]:
-            if (common := common_type(result, other) or common_type(other, result)) is None:
+            if (common := self._common(result, other) or self._common(other, result)) is None:
                 raise self._type_change(name, f"{result} in one shard", f"{other} in another")
             result = common
         return result
@@ -138,28 +182,49 @@ class Evolution:
             value = self._table.backfill[chosen]
             given = value if target.type.item and isinstance(value, str) else json.dumps(value)
             return None if value is None else Column(target.name, target.type, default=given)
-        shard, history = next((s, h) for s, h in self._history.items() if target.name in h[-1][1].columns)
-        start = max((at + 1 for at, (_, layout) in enumerate(history) if target.name not in layout.columns), default=0)
-        order, layout = history[start]
-        sent = layout.columns[target.name]
-        since = history[start - 1][0] if start else order
+        name = target.name
+        having = [shard for shard, history in self._history.items() if name in history[-1][1].columns]
+        shard = next((shard for shard in having if shard in target.reborn), having[0])
+        life = self._life(shard, name)
+        start = max((at + 1 for at, (_, layout) in enumerate(life) if layout is None), default=0)
+        layouts = [layout for _, layout in life[start:] if layout]
+        sent, order = layouts[0].columns[name], life[start][0]
+        since = life[start - 1][0] if start else order
         statements = (item for item in self._declarations.statements(shard) if since < item.order <= order)
-        stated = (declared_as_published(shard, item, self._namer).get(target.name) for item in statements)
-        declared = next((found[1] for found in stated if found), None)
-        if declared is None and sent.default is None and not sent.computed_default:
-            declared = self._declarations.column(target.source_name, target.name)
-        # A constant instant is declared in the server's zone, which only the message's schema has applied.
-        in_zone = sent.type.kind == "instant" and sent.default is not None
-        column = declared if declared and (declared.computed_default or not in_zone) else sent
+        published = (declared_as_published(shard, item, self._namer) for item in statements)
+        stated = [columns[name][1] for columns in published if name in columns]
+        column = stated[0] if stated else sent if _has_default(sent) else self._todays_default(target, layouts)
+        if column.computed_default and column.default is not None:
+            # A constant instant is declared in the server's zone, which only the message's schema has applied.
+            if sent.default is None or sent.computed_default or stated[-1:] not in ([], [column]):
+                raise self._unknown_default(name, "a default in the server's time zone")
+            return sent
         if column.computed_default:
-            raise TableStopped(
-                f"Column {target.name!r} of {self._table.name} has a computed default, so its value in older rows is "
-                "not known.",
-                f"Give one with `backfill: {{{target.name}: VALUE}}` (null is allowed), {self._resnapshot}.",
-            )
+            raise self._unknown_default(name, "a computed default")
         if column.default is None and not column.nullable and start and self._declarations.is_mysql(shard):
             return self._implicit_default(target, column)
         return column if column.default is not None else None
+
+    def _todays_default(self, target: Field, layouts: list[Layout]) -> Column:
+        """For a column whose first rows came with no default: `source` and `ddl` know those that messages leave out."""
+        sent = layouts[0].columns[target.name]
+        today = self._declarations.column(target.source_name, target.name) or sent
+        if not layouts[0].described:
+            return today
+        if any(layout.described and _has_default(layout.columns[target.name]) for layout in layouts):
+            return sent  # it was set later, which changes no row
+        unusual = today.type.kind in ("text", "binary", "array") and today.declared not in _PLAIN_TEXTS
+        if sent.nullable and today.default is not None and not (unusual or today.type.item):
+            raise self._unknown_default(
+                target.name, "a default that its messages lack, and that may have been set later"
+            )
+        return today
+
+    def _unknown_default(self, name: str, what: str) -> TableStopped:
+        return TableStopped(
+            f"Column {name!r} of {self._table.name} has {what}, so its value in older rows is not known.",
+            f"Give one with `backfill: {{{name}: VALUE}}` (null is allowed), {self._resnapshot}.",
+        )
 
     def _implicit_default(self, target: Field, column: Column) -> Column | None:
         kind = target.type.kind
@@ -183,7 +248,7 @@ class Evolution:
                 was, now = old.columns[gone], new.columns[came]
                 if (
                     was.declared.startswith(UNKNOWN)
-                    or common_type(was.type, now.type)
+                    or self._common(was.type, now.type)
                     or was.type.kind == now.type.kind
                 ):
                     gone = old.source_names[gone]
@@ -193,8 +258,25 @@ class Evolution:
                         f"If it is one, set `renames: {{{gone}: {came}}}`; if not, `renames: {{{gone}: null}}`.",
                     )
 
+    def _require_known_scale(self, target: Field, stored: Type) -> None:
+        name, old, new = target.name, stored.element, target.type.element
+        assumed = (layout.columns[name] for layout in self._all if name in layout.assumed and name in layout.columns)
+        if old.scale not in (None, new.scale) and any(column.wire == "unscaled" for column in assumed):
+            raise TableStopped(
+                f"Column {name!r} of {self._table.name} changed from {old} to {new}, and its messages do not say "
+                "which scale each value has.",
+                f"If every row from before the change has been merged, set `types: {{{name}: '{target.type}'}}`; "
+                f"{self._resnapshot}.",
+            )
+
     def _require_readable(self, name: str, column: Column) -> None:
         where = f"Column {name!r} of {self._table.name}"
+        if column.declared == UNDECLARED and self._declarations.current:
+            raise TableStopped(
+                f"{where} has no known type: it is in messages, but not in the table's `ddl` or `source`.",
+                f"If it is new, add it to `ddl`; if it was renamed, set `renames: {{{name}: NEW_NAME}}`; "
+                f"if it was dropped, `renames: {{{name}: null}}`.",
+            )
         if column.declared == UNDECLARED:
             raise TableStopped(
                 f"{where} has no known type: its messages do not say how to read it.",
@@ -231,6 +313,10 @@ class Evolution:
     @staticmethod
     def _setting(settings: Mapping[str, object], *names: str) -> str | None:
         return next((name for name in names if name in settings), None)
+
+
+def _has_default(column: Column) -> bool:
+    return column.default is not None or column.computed_default
 
 
 def chosen_type(table: str, name: str, text: str) -> Type:

@@ -30,6 +30,9 @@ class Layout:
     loaded: bool = False
     absent: set[str] = field(default_factory=set)  # columns that an export lacked
     hidden: dict[str, str] = field(default_factory=dict)  # by JSON field: what `mask` did to it
+    unlikely: bool = False  # the schema came before and after, and another was probably in use here
+    described: bool = False  # its messages carry their schema
+    assumed: set[str] = field(default_factory=set)  # columns that only today's `source` or `ddl` says how to read
 
 
 class Namer:
@@ -45,11 +48,11 @@ class Namer:
 
     def since(self, shard: str, order: bytes) -> list[Renames]:
         own = _number(self._steps[shard])
-        elsewhere = [renames for id, renames in self._numbered().items() if id not in own]
-        return [item.renames for item in self._steps[shard] if item.order > order] + elsewhere
+        elsewhere = [item.renames for id, item in self._numbered().items() if id not in own]
+        return [item.displaced | item.renames for item in self._steps[shard] if item.order > order] + elsewhere
 
     def unapplied(self, applied: list[str]) -> list[Renames]:
-        return [renames for id, renames in self._numbered().items() if id not in applied]
+        return [item.displaced | item.renames for id, item in self._numbered().items() if id not in applied]
 
     def name(self, names: list[str], steps: list[Renames]) -> dict[str, tuple[str, str]]:
         """For each name, the source's name for it now, and the name that is published."""
@@ -61,13 +64,13 @@ class Namer:
             published = _renamed(published, {old: new for old, new in self._config.items() if new})
         return dict(zip(names, zip(current, published, strict=True), strict=True))
 
-    def _numbered(self) -> dict[str, Renames]:
-        return {id: renames for steps in self._steps.values() for id, renames in _number(steps).items()}
+    def _numbered(self) -> dict[str, Statement]:
+        return {id: item for steps in self._steps.values() for id, item in _number(steps).items()}
 
 
-def _number(steps: list[Statement]) -> dict[str, Renames]:
+def _number(steps: list[Statement]) -> dict[str, Statement]:
     texts = [repr(sorted(step.renames.items())) for step in steps]
-    return {f"{text}#{texts[:at].count(text)}": steps[at].renames for at, text in enumerate(texts)}
+    return {f"{text}#{texts[:at].count(text)}": steps[at] for at, text in enumerate(texts)}
 
 
 def _renamed(names: list[str], renames: Renames) -> list[str]:
@@ -89,18 +92,21 @@ def layouts_of(
     shard, statements = raw.state.shards[shard_name], declarations.statements(shard_name)
     declaring = [statement for statement in statements if statement.columns]
     spans = {id: span for id, span in shard.schemas.items() if cutoff_ms is None or span.first_ms < cutoff_ms}
+    ever_sent = {unescape(name, table.debezium) for id in spans for name in raw.schema(id).names}
     layouts: list[Layout] = []
     for id, span in spans.items():
         schema = raw.schema(id)
         inner = [] if schema.loaded else [item.order for item in declaring if span.first < item.order <= span.last]
         for low, high in zip([None, *inner], [*inner, None], strict=True):
-            part = Span(low or span.first, span.last if high is None else _just_below(high), span.first_ms)
+            part = Span(low or span.first, span.last if high is None else just_below(high), span.first_ms)
             statement = next((item for item in reversed(declaring) if item.order <= part.first), None)
             names = {name if schema.loaded else unescape(name, table.debezium) for name in schema.names}
-            if low and high and statement and not names <= statement.columns.keys():
+            between = set(statement.names) if low and high and statement else names
+            if not names <= between:
                 continue  # in between, the rows had another schema
             layout = _layout(table, shard_name, schema, part, statement, declarations, namer, shard.dialect)
             layout.low, layout.high, layout.hidden = low, high, dict(schema.hidden)
+            layout.unlikely = bool((between - names) & ever_sent)
             if schema.loaded and floor and part.last == floor.order:
                 layout.first = layout.last = max(part.last, floor.covers)
             layouts.append(layout)
@@ -112,7 +118,7 @@ def layouts_of(
     return [layout for layout in layouts if layout.last >= cut or layout in rows[-1:]]
 
 
-def _just_below(order: bytes) -> bytes:
+def just_below(order: bytes) -> bytes:
     return (int.from_bytes(order) - 1).to_bytes(len(order))
 
 
@@ -130,7 +136,7 @@ def _layout(
     fields = list(sent if schema.loaded else schema.names)
     own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
     names = namer.name(list(own_name.values()), namer.since(shard, span.last))
-    columns, source_names = {}, {}
+    columns, source_names, assumed = {}, {}, set()
     for name in fields:
         source_name, published = names[own_name[name]]
         source_names[published] = source_name
@@ -139,6 +145,8 @@ def _layout(
             continue
         declared = propagated(name, dialect, source_types[name]) if name in source_types and dialect else None
         declared = declared or (statement.columns.get(own_name[name]) if statement else None)
+        if not declared and name not in sent:
+            assumed.add(published)
         declared = declared or declarations.column(own_name[name], source_name, published)
         known = dialect or (declarations.dialect() if not sent else "")
         columns[published] = read_as(name, sent.get(name), declared, known, table.debezium)
@@ -157,6 +165,8 @@ def _layout(
         schema.key_only,
         schema.loaded,
         absent,
+        described=bool(sent) and not schema.loaded,
+        assumed=assumed,
     )
 
 
@@ -168,13 +178,21 @@ def _after_last_row(last: Layout, statements: list[Statement], namer: Namer) -> 
     before, after = (declared_as_published(last.shard, statement, namer) for statement in (earlier[-1], statements[-1]))
     columns = {name: column for name, column in last.columns.items() if name in after or name not in before}
     source_names = dict(last.source_names)
+    anew = {name for item in statements[len(earlier) :] for name in dropped_as_published(last.shard, item, namer)}
     for name, (source_name, column) in after.items():
         was = before[name][1] if name in before else None
-        if was is None or (name in columns and (was.type, was.digits) != (column.type, column.digits)):
+        if was is None or (
+            name in columns and (name in anew or (was.type, was.digits) != (column.type, column.digits))
+        ):
             columns[name], source_names[name] = column, source_name
     if columns.keys() == after.keys():
         columns = {name: columns[name] for name in after}
     return Layout(last.shard, None, statements[-1].order, statements[-1].order, columns, source_names, last.key)
+
+
+def dropped_as_published(shard: str, statement: Statement, namer: Namer) -> set[str]:
+    names = namer.name(list(statement.dropped), namer.since(shard, just_below(statement.order)))
+    return {published for _, published in names.values()}
 
 
 def declared_as_published(shard: str, statement: Statement, namer: Namer) -> dict[str, tuple[str, Column]]:

@@ -125,6 +125,8 @@ class PortableDialect(Dialect):
             return x
         if type.kind == "binary":
             return self.from_hex.format(x)
+        if type.kind == "int8":  # MySQL's BOOLEAN may arrive as true or false
+            return f"CAST(CASE {x} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {x} END AS TINYINT)"
         if type.kind == "uint64":
             return self._unsigned(f"CAST({x} AS DECIMAL(20,0))")
         if type.kind == "numeric":
