@@ -8,7 +8,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 
 import duckdb
@@ -43,10 +43,19 @@ class Context:
     cluster: Cluster
     registry: SchemaRegistry
     started_ms: int
+    _copied: dict[str, dict[Partition, int]] = field(default_factory=dict)  # the ends, by schema-change topic
 
     def copy_schema_changes(self, connectors: set[str]) -> None:
         if connectors:
             copy_schema_changes(self.store, self.cluster, self.registry.schema, connectors)
+
+    def catch_up(self, state: RawState) -> None:
+        """Copies a table's schema changes, at the price of two questions to Kafka if there are no new ones."""
+        for topic in schema_topics(state):
+            ends = self.cluster.ends((topic, number) for number in self.cluster.partitions_of(topic))
+            if ends != self._copied.get(topic, {}):
+                self.copy_schema_changes({topic})
+                self._copied[topic] = ends
 
 
 class Dropped(LakefeedError):
@@ -174,10 +183,9 @@ class Feed:
                 state.offsets[topic][number] = end
             state.ingested_ms = clock.now_ms()
 
-        # The statement behind a new schema is in the lake before its first row, or a merge could misread it.
-        files, dead = writer.commit(
-            batch, advance, lambda state: self._context.copy_schema_changes(schema_topics(state))
-        )
+        # A statement is in the lake before the rows after it, which a merge would misread: they may look like the
+        # rows before it, as after a change of scale in JSON without schemas.
+        files, dead = writer.commit(batch, advance, self._context.catch_up)
         self.committed = ends
         self.unfolded |= {file.day for file in files}
         self.events += count

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
-from lakefeed.debezium.schemas import Schema
 from lakefeed.ingest.batch import Batch
 from lakefeed.ingest.placement import place
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
@@ -29,7 +28,7 @@ class BatchWriter:
         self,
         batch: Batch,
         amend: Callable[[RawState], None],
-        on_new_schema: Callable[[RawState], None],
+        before_rows: Callable[[RawState], None],
         in_stream: bool = True,
     ) -> tuple[list[RawFile], list[DeadLetter]]:
         """`amend` sees the latest state before every attempt, and raises if the batch no longer follows it."""
@@ -44,7 +43,9 @@ class BatchWriter:
             amend(state)
             if events is not None:
                 placed = place(state, events, batch.shapes, in_stream)
-                self._store_schemas(placed.new_schemas, state, on_new_schema)
+                for schema in set(placed.new_schemas):
+                    self._raw.store_schema(schema)
+                before_rows(state)
                 rows = placed.rows.filter(~placed.too_old) if placed.too_old.any() else placed.rows
                 # Another replica's commit changes the outcome only if it showed a new epoch or shard.
                 outcome = rows.select(["shard", "log_order"])
@@ -69,12 +70,6 @@ class BatchWriter:
             own = [file for file in files if file.day == day]
             if len(own) > 1 and sum(file.rows for file in own) <= self._config.ingest.fold_limit:
                 fold(self._raw, self._connection, own)
-
-    def _store_schemas(self, schemas: list[Schema], state: RawState, then: Callable[[RawState], None]) -> None:
-        for schema in set(schemas):
-            self._raw.store_schema(schema)
-        if schemas:
-            then(state)
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
         quarters, quarter = np.unique(rows["source_ts_ms"].to_numpy() // _QUARTER_HOUR_MS, return_inverse=True)

@@ -2,10 +2,12 @@
 
 import json
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
 from lakefeed.debezium.schema_changes import schema_changes
+from lakefeed.debezium.types import Column, Definition, Type
 from lakefeed.errors import TableStopped
 from lakefeed.lake.schema_history import SchemaHistory
 from tests.support.corpus import Case
@@ -225,3 +227,18 @@ def test_a_captured_rename_with_no_schemas_and_no_statements(tmp_path):
     lake = Direct(tmp_path, {"ddl": case.folder / "source.sql", "renames": {"legacy_code": "supplier_code"}})
     lake.merge()
     case.assert_equals("products", lake.query("FROM merged.items"))
+
+
+@pytest.mark.parametrize("today", [["id"], ["id", "title"]])
+def test_a_column_that_the_source_lacks_was_dropped_unless_another_may_be_its_new_name(tmp_path, monkeypatch, today):
+    definition = Definition(tuple(Column(name, Type("int32")) for name in today), ("id",))
+    source = SimpleNamespace(definition=lambda: definition, dialect="postgres", close=lambda: None)
+    monkeypatch.setattr("lakefeed.sources.open_sources", lambda _: [source])
+    lake = Direct(tmp_path, {"source": "postgresql://localhost/app"})
+    lake.ingest([Stream(dialect="postgres", schemas=False).insert(id=1, name="a")])
+    if "title" in today:
+        with pytest.raises(TableStopped, match="if it was renamed"):
+            lake.merge()
+    else:
+        lake.merge()
+        assert lake.merged() == {1: {"id": 1}}

@@ -1,8 +1,11 @@
+from contextlib import closing
 from decimal import Decimal
 
 import pyarrow as pa
 import pytest
 
+from lakefeed.ingest.consumer import Ingest
+from lakefeed.sources.kafka import Cluster
 from tests.support.events import Stream
 
 DECIMAL = "org.apache.kafka.connect.data.Decimal"
@@ -153,3 +156,23 @@ def test_json_without_a_schema_is_not_published_until_its_types_are_known(rig):
     (rig.folder / "items.sql").write_text("CREATE TABLE items (id INT PRIMARY KEY, price DECIMAL(6,2));")
     rig.table("items", ddl="items.sql")
     assert column(rig, "price") == {1: Decimal("12.34")}
+
+
+def test_a_statement_is_in_the_lake_before_rows_that_do_not_show_it(rig, monkeypatch):
+    monkeypatch.setattr(Ingest, "_copy_schema_changes", lambda _: None)  # as between two periodic copies
+    items = Stream(columns={"id": "int32", "price": "bytes"}, schemas=False)
+    rig.table("items", topics=[items.topic])
+    for scale, verb in ((2, "CREATE"), (4, "ALTER")):
+        fields = {"id": "INT", "price": {"typeName": "DECIMAL", "length": 12, "scale": scale}}
+        rig.send([items.schema_change(f"{verb} TABLE items ...", fields, verb), items.insert(id=scale, price="BNI=")])
+        rig.sync()
+    assert column(rig, "price") == {2: Decimal("12.34"), 4: Decimal("0.1234")}
+
+
+def test_asking_for_a_schema_change_topic_does_not_create_it(rig):
+    items = Stream()
+    rig.table("items", topics=[items.topic])
+    rig.send([items.insert(id=1, name="a")])
+    rig.sync()
+    with closing(Cluster(rig.config.kafka)) as cluster:
+        assert items.connector not in cluster.topics()
