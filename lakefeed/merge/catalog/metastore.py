@@ -2,6 +2,7 @@
 
 import copy
 import getpass
+import logging
 import re
 import time
 from collections.abc import Iterator
@@ -22,6 +23,8 @@ try:
     from thrift.transport.TTransport import TBufferedTransport, TTransportException
 except ImportError:
     raise UsageError("`metastore` needs its driver.", "Install it: pip install 'lakefeed[hive]'.") from None
+
+logging.getLogger("thrift").setLevel(logging.CRITICAL)  # it logs what it also raises
 
 _PORT = 9083
 _CONNECT_MS, _ANSWER_MS = 10_000, 120_000
