@@ -1,5 +1,7 @@
 """The least that the same work could cost."""
 
+import gc
+
 from confluent_kafka import Consumer, TopicPartition
 
 from benchmarks.measure import timed
@@ -9,6 +11,7 @@ from benchmarks.workload import digest
 def bare_loop(address: str, topic: str, ends: list[int]) -> list[int]:
     """Reads each record's key, value and position, and does nothing with them."""
     count = 0
+    gc.set_threshold(100_000)  # as lakefeed does
     with timed():
         # By default librdkafka pauses for a second whenever its queue is full, which would flatter the rest.
         consumer = Consumer({"bootstrap.servers": address, "group.id": "bare", "fetch.queue.backoff.ms": 10})

@@ -37,6 +37,15 @@ def members(body: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
         raise Unusable("not valid JSON") from None
 
 
+def _all_bare(messages: Sequence[bytes | None]) -> bool:
+    """One search in place of one per message, for JSON that has no schemas."""
+
+    def bare(text: bytes) -> bool:
+        return b"\0" not in text and b'"payload"' not in text
+
+    return bare(next(filter(None, messages), b"")) and bare(b"".join(filter(None, messages)))
+
+
 @dataclass
 class Unframed:
     bodies: list[bytes | None]
@@ -56,6 +65,8 @@ class Unframer:
     def unframe(self, messages: Sequence[bytes | None]) -> Unframed:
         if len(messages) >= MANY and (together := self._avro_together(messages)):
             return together
+        if _all_bare(messages):
+            return Unframed(list(messages), [NO_SCHEMA] * len(messages))
         result = Unframed([], [])
         bodies, schemas = result.bodies, result.schemas
         # The schema is most of a message and rarely changes, so it is compared and not parsed.

@@ -1,5 +1,6 @@
 """The consumer's loop: fetch on this thread, decode and commit on another."""
 
+import gc
 import logging
 import threading
 import time
@@ -25,9 +26,9 @@ from lakefeed.sources.kafka import Cluster, Partition
 from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
-_DECODE_BYTES = 4 << 20
+_DECODE_BYTES = 16 << 20  # planning the query costs as much as decoding 3 MB
 _UNDECODED_BYTES = 32 << 20
-_QUEUED_JOBS = 4
+_QUEUED_JOBS = 2
 _SQL_MEMORY = 256 << 20
 _DRAIN_ATTEMPTS = 5
 _DRAIN_CONFLICTS = 20  # each means that another process made progress
@@ -44,7 +45,7 @@ class Ingest:
         registry = SchemaRegistry(config.schema_registry)
         self._context = Context(config, Store(config.lake), self._cluster, registry, clock.now_ms())
         self._group = Group(self._cluster, group_id(config, tables), self._flush_all)
-        self._connection = sql.connect(_SQL_MEMORY, 1, config.merge.temp_dir)
+        self._connection = sql.connect(_SQL_MEMORY, 2, config.merge.temp_dir)
         self._worker = ThreadPoolExecutor(1, "lakefeed-writer")
         self._jobs: deque[Future[None]] = deque()
         self._fetcher: Fetcher | None = None
@@ -53,6 +54,8 @@ class Ingest:
         self._reported: dict[Partition, int] = {}
         self._topics: dict[str, list[int]] | None = None
         self._closing: Future[None] | None = None
+        # By default the collector walks every waiting message again and again, which doubles the cost of fetching.
+        gc.set_threshold(100_000)
         for slot in self.slots:
             metrics.start_at_zero(slot.table.name)
 

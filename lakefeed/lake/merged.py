@@ -93,6 +93,13 @@ class MergedState(Struct, omit_defaults=True):
     def folders(self) -> set[str]:
         return {version.folder for version in (self.current, *self.days)}
 
+    def expire(self, until_ms: int) -> Version | None:
+        """Gives up the days that were published by then, and returns the last version that was."""
+        old = [mark for mark in self.marks if mark.published_ms <= until_ms]
+        self.marks = old[-1:] + self.marks[len(old) :]
+        self.move_to(self.current, [day for day in self.days if day.published_ms > until_ms or day == self.current])
+        return old[-1] if old else None
+
     def move_to(self, current: Version, days: list[Version]) -> None:
         before = self.folders
         self.current, self.days = current, days

@@ -30,6 +30,7 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
         if len(state.marks) > 1 and version.published_ms - state.marks[-2].published_ms < retain_ms // _MARK_SPACING:
             state.marks.pop()
         state.marks.append(version)
+        state.expire(version.published_ms - retain_ms)  # spares compaction a commit
         return state
 
     try:

@@ -216,7 +216,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
 def _in_row_key(layout: Layout, field: Field) -> bool:
     plain = all(name in layout.columns and layout.columns[name].wire == "plain" for name in layout.key)
     kinds = (field.type.kind, layout.columns[field.name].type.kind)
-    return plain and field.name in layout.key and all(kind.startswith("int") for kind in kinds)
+    return plain and field.name in layout.key and all(kind in ("int16", "int32", "int64") for kind in kinds)
 
 
 def _types(column: Column, field: Field) -> tuple[Type, Type]:
