@@ -14,12 +14,12 @@ demo: .venv/base.installed
 	@echo "The command is $(BIN)/lakefeed; '. $(BIN)/activate' puts it on your PATH."
 
 test: .venv/test.installed
-	$(PYTEST) -n auto --dist worksteal --ignore tests/real
+	$(PYTEST) -n auto --dist worksteal --ignore tests/real $(ARGS)
 
 test-real: .venv/real.installed
 	$(BIN)/python -m tests.servers.install
 	$(BIN)/python -m tests.servers.tools
-	$(PYTEST) tests/real
+	$(PYTEST) -n 2 --dist loadgroup tests/real $(ARGS)
 
 lint: .venv/real.installed
 	$(BIN)/ruff check .

@@ -49,3 +49,12 @@ def cassandra(tmp_path_factory):
 def real_rig(tmp_path, kafka):
     with closing(Rig(tmp_path, kafka)) as made:
         yield made
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Two workers, split so that few servers start in both."""
+    for item in items:
+        apart = item.path.parent.name in ("engines", "cassandra", "replicate", "faults")
+        if "real" in item.path.parts[-3:]:
+            item.add_marker(pytest.mark.xdist_group("engines" if apart else "databases"))
