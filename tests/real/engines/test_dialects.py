@@ -48,6 +48,7 @@ FORMS = [
     values("uint64", "plain", -1, 2**63 - 1, "18446744073709551615"),
     values("double", "plain", 1e308, 5e-324, -0.1, "Infinity"),
     values("float", "plain", 3.4028235e38, 0.1),
+    values("int8", "plain", True, False, -128),
     values("text", "plain", "", "null", '"\\\n😀'),
     values("binary", "plain", "", "00ff"),
     values("binary", "base64url", "-_8="),
