@@ -32,10 +32,31 @@ def dropped_columns(statement: str) -> set[str]:
     return {name.value for rest in columns for name in without(rest, "COLUMN", "IF EXISTS")[:1]}
 
 
+def renamed_columns(statement: str) -> dict[str, str]:
+    """Old name to new name. Anything but an ALTER TABLE, however broken, renames nothing."""
+    renames: dict[str, str] = {}
+    for clauses in _alterations(statement):
+        earlier = {new: old for old, new in renames.items()}
+        for clause in clauses:
+            if starts(clause, "CHANGE"):
+                names = without(clause, "CHANGE", "COLUMN", "IF EXISTS")[:2]
+            elif starts(clause, "RENAME COLUMN"):
+                names = without(clause, "RENAME COLUMN", "IF EXISTS")[:3:2]
+            else:
+                continue
+            if len(names) == 2:
+                renames[earlier.get(names[0].value, names[0].value)] = names[1].value
+    return {old: new for old, new in renames.items() if old != new}
+
+
 def _clauses(statement: str) -> list[Tokens]:
+    return [clause for clauses in _alterations(statement) for clause in clauses]
+
+
+def _alterations(statement: str) -> list[list[Tokens]]:
     try:
         # The server runs what a versioned comment holds.
         parsed = list(statements(re.sub(r"/\*M?!\d*([^*]*+)\*/", r" \1 ", statement), "mysql"))
     except ValueError:
         return []
-    return [clause for tokens in parsed for clause in alter_clauses(tokens, "mysql")[1]]
+    return [alter_clauses(tokens, "mysql")[1] for tokens in parsed]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
-from lakefeed.debezium.ddl_tables import DeclaredTable, Schema, alter_clauses
-from lakefeed.debezium.sqltext import starts, statements, without
+from lakefeed.debezium.ddl_tables import DeclaredTable, Schema
 from lakefeed.debezium.types import Definition
 from lakefeed.errors import TableStopped, UsageError
 
@@ -97,25 +96,3 @@ def _pick(path: Path, schema: Schema, names: Sequence[str]) -> DeclaredTable:
         f"{path} has no CREATE TABLE for {' or '.join(dict.fromkeys(names))}.",
         "Add it, as SHOW CREATE TABLE or pg_dump --schema-only prints it.",
     )
-
-
-def renamed_columns(statement: str) -> dict[str, str]:
-    """Old name to new name, for MySQL's ALTER TABLE. Anything else, however broken, renames nothing."""
-    renames: dict[str, str] = {}
-    try:
-        # The server runs what a versioned comment holds.
-        parsed = list(statements(re.sub(r"/\*M?!\d*([^*]*+)\*/", r" \1 ", statement), "mysql"))
-    except ValueError:
-        return renames
-    for tokens in parsed:
-        earlier = {new: old for old, new in renames.items()}
-        for clause in alter_clauses(tokens, "mysql")[1]:
-            if starts(clause, "CHANGE"):
-                names = without(clause, "CHANGE", "COLUMN", "IF EXISTS")[:2]
-            elif starts(clause, "RENAME COLUMN"):
-                names = without(clause, "RENAME COLUMN", "IF EXISTS")[:3:2]
-            else:
-                continue
-            if len(names) == 2:
-                renames[earlier.get(names[0].value, names[0].value)] = names[1].value
-    return {old: new for old, new in renames.items() if old != new}

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from lakefeed.config import Table
 from lakefeed.debezium import order
-from lakefeed.debezium.alterations import added_defaults, dropped_columns
-from lakefeed.debezium.ddl import read_ddl, renamed_columns
+from lakefeed.debezium.alterations import added_defaults, dropped_columns, renamed_columns
+from lakefeed.debezium.ddl import read_ddl
 from lakefeed.debezium.declared import declared_column, with_default
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.schema_changes import Action, DeclaredField, SchemaChange

@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakefeed.debezium.ddl import read_ddl, read_table, renamed_columns
+from lakefeed.debezium.alterations import renamed_columns
+from lakefeed.debezium.ddl import read_ddl, read_table
 from lakefeed.debezium.declared import declared_column
 from lakefeed.debezium.types import Type
 from lakefeed.errors import LakefeedError, TableStopped, UsageError
