@@ -10,7 +10,7 @@ import pyarrow as pa
 from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.ingest.batch import Batch
-from lakefeed.ingest.placement import place
+from lakefeed.ingest.placement import forget_pauses, place
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
 from lakefeed.lake.fold import fold, superseded
 from lakefeed.lake.raw import Change, RawFile, RawTable
@@ -54,6 +54,7 @@ class BatchWriter:
                     dead = batch.dead + _too_old(batch, placed.rows.filter(placed.too_old))
                     written, dead_files = outcome, []
                 state.events += len(rows)
+                forget_pauses(state, self._raw.store)
             if dead and not dead_files:
                 dead_files = [write_letters(self._raw, dead)]
             state.dead += dead_files

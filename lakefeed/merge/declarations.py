@@ -13,13 +13,13 @@ from functools import cached_property
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium import order
 from lakefeed.debezium.alterations import added_defaults, dropped_columns, renamed_columns
 from lakefeed.debezium.ddl import read_ddl
 from lakefeed.debezium.declared import declared_column, with_default
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.schema_changes import Action, DeclaredField, SchemaChange
 from lakefeed.debezium.schemas import SourceType
+from lakefeed.debezium.statement_order import statement_orders
 from lakefeed.debezium.types import Column, Definition
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.raw import RawTable
@@ -56,7 +56,7 @@ class Declarations:
             if topic := shard.schema_topic:
                 changes = SchemaHistory(self._raw.store, topic).of(".".join(shard.captured[1:]))
             log = self._raw.state.logs.get(shard.log, Log())
-            found = [_statement(change, log) for change in changes]
+            found = map(_statement, changes, statement_orders(log, changes))
             wanted = (item for item in found if self._cutoff_ms is None or item.source_ms < self._cutoff_ms)
             self._statements[shard_name] = sorted(wanted, key=lambda statement: statement.order)
             exports = (floor.taken_ms or 0 for floor in shard.floors)
@@ -126,12 +126,11 @@ def propagated(name: str, dialect: str, type: SourceType) -> Column | None:
         return None
 
 
-def _statement(change: SchemaChange, log: Log) -> Statement:
+def _statement(change: SchemaChange, place: bytes) -> Statement:
     columns, defaults = {}, added_defaults(change.statement)
     for item in change.fields:
         with suppress(TableStopped):
             columns[item.name] = _column(item, defaults.get(item.name.lower()))
-    place = order.before(*log.place(change.source_ms, change.position, change.stamped_ms))
     renames, names = renamed_columns(change.statement), [item.name for item in change.fields]
     return Statement(place, change.action, change.source_ms, columns, renames, names, dropped_columns(change.statement))
 
