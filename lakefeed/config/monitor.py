@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 from lakefeed.config.values import Duration, Section, parse_duration
 from lakefeed.errors import keep_secret
 
-Probe = Literal["kafka_to_lake", "source_to_lake", "counts", "freshness", "connector", "merge", "compaction"]
+Probe = Literal["kafka_to_lake", "source_to_lake", "counts", "freshness", "connector", "poll", "merge", "compaction"]
 
 
 def _duration_or_off(value: Any) -> timedelta | None:
