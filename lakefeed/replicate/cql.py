@@ -1,18 +1,31 @@
 """A table of Cassandra, ScyllaDB or Cosmos DB's Cassandra API as a target."""
 
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import xxhash
 from cassandra.query import UNSET_VALUE
 
 from lakefeed.config.targets import Cql
 from lakefeed.errors import TableStopped
 from lakefeed.replicate.cql_schema import CqlTable
 from lakefeed.replicate.cql_session import CqlSession
-from lakefeed.replicate.cql_times import RETRY_ROOM, ROW, Times, Written, after_delete, after_put, memo_of, read_times
+from lakefeed.replicate.cql_times import (
+    RETRY_ROOM,
+    ROW,
+    Content,
+    Times,
+    Written,
+    after_clearing,
+    after_delete,
+    after_put,
+    memo_of,
+    read_times,
+)
 from lakefeed.replicate.cql_types import Mismatch, canonical, converter, quoted, shown
 from lakefeed.replicate.pace import Pace
 from lakefeed.replicate.store import CLOCK_STEP, EXPIRES, EXPIRIES, WRITE_TIMES, Layout, Row, converted
@@ -89,16 +102,18 @@ class CqlStore:
 
     def remember(self, rows: Sequence[Row], clock: int) -> None:
         for row in rows if self._carries_times else ():
-            known = read_times(row.memo)
+            known = after_clearing(read_times(row.memo), read_times(row.cleared))
             row.memo = memo_of(self._times(row, known, clock) if row.payload else after_delete(known, clock))
 
     def put(self, rows: Sequence[Row], clock: int) -> None:
         writes = [(row, *write) for row in rows for write in self._writes(row, clock)]
+        # Unset leaves it to the table's default_time_to_live, which must not end a cell that its source keeps.
+        no_ttl = 0 if self._carries_times else UNSET_VALUE
 
         def request(at: int, attempt: int) -> tuple[Any, Sequence[Any]]:
             _, cells, first, room, expires = writes[at]
             timestamp = first + min(attempt, room)
-            ttl = UNSET_VALUE if expires is None else min(max(expires - int(time.time()), 1), _MAX_TTL)
+            ttl = no_ttl if expires is None else min(max(expires - int(time.time()), 1), _MAX_TTL)
             return self._insert, (*cells, timestamp, ttl)
 
         for (row, *_), result in zip(writes, self._session.run_all(len(writes), request), strict=True):
@@ -165,18 +180,38 @@ class CqlStore:
         }
 
     def _times(self, row: Row, known: Times, clock: int) -> Times:
-        names = self._names[self._key_size :]
-        live = {name: cell is not None for name, cell in zip(names, row.payload.cells[self._key_size :], strict=True)}
-        carried = dict(row.payload.write_times or ())
-        if row.damaged or (not carried and any(live.values())):
+        payload: Payload = row.payload
+        names, expiries = self._names[self._key_size :], self._expiries(payload)
+        try:
+            stored = self._cells(payload.cells)
+        except (TypeError, ValueError, struct.error):  # Its write fails too, and makes the row a dead letter.
+            stored = {}
+        cells = {
+            name: None if cell is None else Content(xxhash.xxh3_64_intdigest(stored.get(name, b"")), expiries[name])
+            for name, cell in zip(names, payload.cells[self._key_size :], strict=True)
+        }
+        carried = dict(payload.write_times or ())
+        if row.damaged or (not carried and any(cells.values())):
             carried = dict.fromkeys(names, clock)
         if self._settings.cosmos:  # It has one write time for a whole row.
             latest = max([*carried.values(), *(cell.micros + 1 for cell in known.values())], default=clock)
             carried = dict.fromkeys(names, latest)
-        times = after_put(known, live, carried, self._loose | self._loose_user_types, self._lists)
+        times = after_put(known, cells, carried, self._loose | self._loose_user_types, self._lists)
         # The row's marker, which is all that a row of keys and nulls has.
-        least = max([times[ROW].micros + 1, *(cell.micros for cell in times.values()), *carried.values()])
-        return times | {_MARKER: Written(least if carried else max(least, clock), True)}
+        before = known.get(_MARKER, times[ROW])
+        least = max([times[ROW].micros + 1, before.micros, *(c.micros for c in times.values()), *carried.values()])
+        # Every write gives the marker its TTL, so one that may have another than the row's needs a later write.
+        given = {*expiries.values(), before.expires if before.live else payload.expires}
+        least += bool(given - {payload.expires}) and not self._settings.cosmos
+        return times | {_MARKER: Written(least if carried else max(least, clock), True, expires=payload.expires)}
+
+    def _expiries(self, payload: Payload) -> dict[str, int | None]:
+        """The write of a null renews the row's marker too, which must not outlive the row."""
+        own = {} if self._settings.cosmos else dict(payload.expiries or ())
+        return {
+            name: own.get(name) if own and cell is not None else payload.expires
+            for name, cell in zip(self._names[self._key_size :], payload.cells[self._key_size :], strict=True)
+        }
 
     def _writes(self, row: Row, clock: int) -> Iterator[tuple[Sequence[Any], int, int, int | None]]:
         """A row's cells, in one write for each write time and expiry that they carry.
@@ -189,16 +224,17 @@ class CqlStore:
             cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.fresh else payload.cells
             yield cells, clock + _PUT_AFTER_DELETE, CLOCK_STEP - _PUT_AFTER_DELETE - 1, payload.expires
             return
-        times, expiries = read_times(row.memo), dict(payload.expiries or ())
+        times, expiries = read_times(row.memo), self._expiries(payload)
         groups: dict[tuple[int, int, int | None], list[int]] = defaultdict(list)
         for at, name in enumerate(self._names):
             if name in times:
-                # The write of a null renews the row's marker too, which must not outlive the row.
-                as_row = payload.cells[at] is None or not expiries or self._settings.cosmos
                 room = RETRY_ROOM * (name in self._lists and times[name].live)
-                groups[times[name].micros - room, room, payload.expires if as_row else expiries.get(name)].append(at)
-        if not any(cell is not None for cell in payload.cells[self._key_size :]):
-            groups.setdefault((times[_MARKER].micros, 0, payload.expires), [])
+                groups[times[name].micros - room, room, expiries[name]].append(at)
+        marker = times[_MARKER].micros
+        if all(cell is None for cell in payload.cells[self._key_size :]) or all(
+            first + room < marker for first, room, _ in groups
+        ):
+            groups.setdefault((marker, 0, payload.expires), [])
         for when, members in groups.items():
             chosen = {*range(self._key_size), *members}
             yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(payload.cells)], *when

@@ -12,11 +12,22 @@ ROW = ""  # stands for the row as a whole
 # A list that is not frozen gets its elements twice from two writes of one time, so each attempt has a later one.
 # What is remembered of such a cell is the last time that an attempt may have used.
 RETRY_ROOM = 999
+_EXPIRY_SLACK = 5  # seconds; two reads of one cell give expiries that are a moment apart
+
+
+class Content(NamedTuple):
+    digest: int  # of the value
+    expires: int | None
 
 
 class Written(NamedTuple):
     micros: int
     live: bool
+    digest: int = 0
+    expires: int | None = None
+
+    def holds(self, content: Content) -> bool:
+        return self.digest == content.digest and abs((self.expires or 0) - (content.expires or 0)) <= _EXPIRY_SLACK
 
 
 Times = dict[str, Written]
@@ -32,7 +43,7 @@ def memo_of(times: Times) -> str:
 
 def after_put(
     known: Times,
-    live: Mapping[str, bool],
+    cells: Mapping[str, Content | None],
     carried: Mapping[str, int],
     loose: Collection[str],
     appended: Collection[str],
@@ -44,16 +55,28 @@ def after_put(
     newest = max(carried.values(), default=1)
     deleted = known.get(ROW, Written(0, False))
     times = {ROW: deleted}
-    for name, is_live in live.items():
+    for name, content in cells.items():
         before = known.get(name, deleted)
-        if is_live:
+        if content:
             least = before.micros + (not before.live or name in loose)
             wanted = carried.get(name, newest)
-            first = max(wanted, least + (before.live and wanted < before.micros))
-            times[name] = Written(first + RETRY_ROOM * (name in appended), True)
+            # Of two writes of one time, the store keeps the greater value and not the later.
+            loses = wanted < before.micros or (wanted == before.micros and not before.holds(content))
+            first = max(wanted, least + (before.live and loses))
+            times[name] = Written(first + RETRY_ROOM * (name in appended), True, *content)
         elif name in known or name in carried:
             times[name] = Written(max(carried.get(name, 0), before.micros + (name in loose)), False)
     return times
+
+
+def after_clearing(known: Times, cleared: Times) -> Times:
+    """Adds a delete of the same key that was remembered elsewhere."""
+    if not cleared:
+        return known
+    tombstone = cleared[ROW]
+    return {ROW: tombstone} | {
+        name: cell if cell.micros > tombstone.micros else tombstone for name, cell in known.items()
+    }
 
 
 def after_delete(known: Times, now: int) -> Times:

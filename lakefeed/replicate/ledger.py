@@ -27,6 +27,7 @@ ENTRY = pa.schema(
     ]
 )
 ACTIVE = "(key IS NOT NULL OR error IS NOT NULL OR kept)"
+EXTRA = "extra "  # with the store's key, the slot of a row that only the target had
 _MERGE_AT = 16  # segments
 
 
@@ -58,6 +59,15 @@ class Ledger:
         return f"""(SELECT * EXCLUDE (age) FROM {self.history(segments)} WHERE {where}
             QUALIFY row_number() OVER (PARTITION BY slot ORDER BY age) = 1)"""
 
+    def has_extras(self) -> bool:
+        return bool(self._ask(f"SELECT 1 FROM {{}} WHERE starts_with(slot, '{EXTRA}') LIMIT 1"))
+
+    def extra_memos(self, keys: Sequence[str | None]) -> dict[str | None, str | None]:
+        """The memos of the deletes of extra rows, by key."""
+        query = "SELECT slot, arg_min(memo, age) FROM {} WHERE slot IN (SELECT unnest(?)) GROUP BY slot"
+        found = self._ask(query, [f"{EXTRA}{key}" for key in keys]) if keys else []
+        return {slot.removeprefix(EXTRA): memo for slot, memo in found}
+
     def intend(self, intended: pa.Table, more_dead: int) -> None:
         """Comes before the writes, so that after a kill no row is in the target that the ledger does not know of."""
         self._merge_newest()
@@ -84,6 +94,13 @@ class Ledger:
         """Deletes the files that the saved progress does not name."""
         named = set(map(self._path, self.progress.segments))
         self._lake.delete(item.path for item in self._lake.list(f"{self.folder.path}/ledger") if item.path not in named)
+
+    def _ask(self, query: str, *parameters: object) -> list[tuple[Any, ...]]:
+        """`{}` stands for the history."""
+        if not self.progress.segments:
+            return []
+        with self._db.cursor() as cursor:  # The connection may be in the middle of a stream.
+            return cursor.execute(query.format(self.history()), parameters).fetchall()
 
     def _merge_newest(self) -> None:
         """Joins segments of like size, so that an entry is rewritten only a few times however many there are."""

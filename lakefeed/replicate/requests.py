@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakefeed.lake.raw import ROW_GROUP_ROWS, fresh_name
-from lakefeed.replicate.ledger import Ledger
+from lakefeed.replicate.ledger import EXTRA, Ledger
 from lakefeed.replicate.progress import TargetFolder
 
 REQUEST = pa.schema([("kind", pa.string()), ("slot", pa.string()), ("key", pa.string())])
@@ -35,7 +35,7 @@ def accept(ledger: Ledger, db: duckdb.DuckDBPyConnection) -> None:
         FROM {asked} AS asked LEFT JOIN {known} AS known USING (slot) WHERE kind <> 'extra' AND kept IS NOT true
         UNION ALL
         -- No row has such a slot, so it is deleted: unless its key has been written since it was seen.
-        SELECT DISTINCT 'extra ' || key, NULL, key, NULL, NULL, false, false, NULL
+        SELECT DISTINCT '{EXTRA}' || key, NULL, key, NULL, NULL, false, false, NULL
         FROM {asked} ANTI JOIN {known} USING (key) WHERE kind = 'extra'
     """)
     ledger.add(pa.table(batch) for batch in found.to_arrow_reader(ROW_GROUP_ROWS))

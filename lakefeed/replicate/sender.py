@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import pyarrow as pa
 
@@ -43,6 +44,11 @@ class Sender:
                 fitting = int(len(chunk) * _CHUNK_SECONDS / max(time.monotonic() - began, 0.001))
                 self._size = max(self._pace.portion(_FIRST_CHUNK), min(fitting, self._size * 8, self._most))
 
+    @cached_property
+    def _has_tombstones(self) -> bool:
+        """Whether a repair's delete could hide a row that has its source's times. First asked after the deletes."""
+        return bool(self._target.cql and self._wanted.live.cells) and self._ledger.has_extras()
+
     def _put(self, chunk: pa.RecordBatch) -> None:
         clock, overwrite = self._tick(), self._target.overwrite
         rows, had = self._store.encode(self._wanted.values_of(chunk)), chunk["key"].to_pylist()
@@ -57,6 +63,10 @@ class Sender:
             for row, held in zip(unseen, self._store.holds(unseen), strict=True):
                 row.kept = held
         sent = [row for row in rows if not (row.error or row.kept)]
+        if self._has_tombstones:
+            cleared = self._ledger.extra_memos([row.key for row in sent])
+            for row in sent:
+                row.cleared = cleared.get(row.key)
         self._store.remember(sent, clock)
 
         def outcome() -> pa.Table:

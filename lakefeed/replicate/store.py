@@ -54,6 +54,7 @@ class Row:
     fresh: bool = False  # the store is known to have nothing under the key
     damaged: bool = False  # the store holds something else than was written, perhaps with a later write time
     memo: str | None = None  # what `remember` noted when the key was last written
+    cleared: str | None = None  # what it noted when a repair deleted an extra row of the key
     kept: bool = False  # a fresh row was not written, because somebody else wrote one first
 
 

@@ -12,7 +12,9 @@ import xxhash
 from msgspec import Struct
 
 from lakefeed.errors import NotReady
+from lakefeed.lake.raw import RawTable
 from lakefeed.merge.live import explaining
+from lakefeed.merge.readiness import has_history
 from lakefeed.replicate import requests
 from lakefeed.replicate.lease import Busy, is_held
 from lakefeed.replicate.ledger import ACTIVE, Ledger
@@ -53,6 +55,12 @@ class Report(Struct):
 
 def verify_target(replicator: Replicator, repair: bool) -> Report:
     """After a repair, the report is that of a second comparison."""
+    table = replicator.table
+    if repair and not has_history(table, RawTable(replicator.lake, table.name).state, 1 << 62):
+        raise NotReady(
+            f"{table.name} has no snapshot yet, so a repair would delete the target's older rows.",
+            f"Run `lakefeed snapshot {table.name}`, or wait until the connector's snapshot is ingested.",
+        )
     report = _Comparison(replicator).run()
     if not (repair and report.differences):
         return report

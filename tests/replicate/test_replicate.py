@@ -311,3 +311,13 @@ def test_wrong_settings_are_named_and_make_no_table(shop, target, cause):
     shop.fill("a")
     assert cause in shop.replicate(status=2)["error"]
     assert shop.name not in shop.client.list_tables()["TableNames"]
+
+
+def test_a_repair_waits_for_the_table_s_snapshot(shop):
+    shop.rig.table("items", snapshot="required")
+    shop.fill("a")
+    shop.replicate()
+    shop.put(9, "older")
+    result = shop.rig.run("verify", "--target", "--repair", status=None)
+    assert result.status and "no snapshot yet" in result.out + result.err
+    assert shop.names() == {1: "a", 9: "older"}
