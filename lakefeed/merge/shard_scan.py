@@ -22,6 +22,7 @@ from lakefeed.merge.source_shards import place_at
 from lakefeed.sources import Key, KeyRange, Position, Source
 from lakefeed.sources.retry import retried
 from lakefeed.sources.throttle import Throttle
+from lakefeed.transforms.mask import Mask
 
 _log = logging.getLogger(__name__)
 _CHUNK_BYTES, _FILE_BYTES = 256 << 20, 32 << 20
@@ -70,6 +71,7 @@ class ShardScan:
         self._ahead: list[_Chunk] = []  # read before a kill, and not yet reached
         self._last: _Chunk | None = None  # handed out
         self._readers = 0
+        self._keeps_notes = False
         with closing(source):
             self.expected_rows, size = source.size()
         self._chunk_rows = max(1, min(options.chunk_rows, _CHUNK_BYTES * max(self.expected_rows, 1000) // (size + 1)))
@@ -100,6 +102,8 @@ class ShardScan:
 
     def _begin(self) -> None:
         raw = self._raw = RawTable(self._store, self.table.name)
+        # A chunk's note holds values of the key, in the clear.
+        self._keeps_notes = not any(map(Mask(self.table).how, self.source.seek_key()))
         earlier = self._store.read_document(self._note, _Begun)
         if earlier and self._can_resume(earlier):
             self._begun = earlier
@@ -129,7 +133,7 @@ class ShardScan:
             return False
         if earlier.committed_rows is not None:
             return clock.now_ms() - place.taken_ms < _DAY_MS
-        staged = self._store.read(f"{self._folder(place)}/place.json") is not None
+        staged = self._keeps_notes and self._store.read(f"{self._folder(place)}/place.json") is not None
         return staged and earlier.definition == self.source.definition() and self.source.resume(earlier.position)
 
     def _read_next(self, reader: Source, throttle: Throttle, stop: threading.Event) -> bool:
@@ -144,7 +148,8 @@ class ShardScan:
         throttle.pay(prepaid, stop)
         chunk.files = retried(lambda: self._stage(reader, chunk, prepaid, throttle, stop), stop)
         if not stop.is_set():
-            self._store.write_document(f"{self._load.folder}/chunks/{chunk.number:09}.json", chunk)
+            if self._keeps_notes:
+                self._store.write_document(f"{self._load.folder}/chunks/{chunk.number:09}.json", chunk)
             with self._lock:
                 self._done.append(chunk)
                 self.rows += chunk.rows

@@ -35,10 +35,11 @@ class MaskDecoder(Decoder):
         decoded = super().decode(connection, batch, after_gap)
         events, shapes = decoded.events, list(map(self._masked_shape, decoded.shapes))
         keys, rows, usable = [], [], []
-        columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial"))
-        for at, key, row, partial in zip(*columns, strict=True):
+        columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial", "shape"))
+        kept = [_kept_names(shape) for shape in decoded.shapes]
+        for at, key, row, partial, shape in zip(*columns, strict=True):
             try:
-                key, row = self._masked(key, False), self._masked(row, partial)
+                key, row = self._masked(key, False), self._masked(row, partial, kept[shape])
             except (Unusable, ValueError):
                 key, row, decoded.unusable[at] = None, None, "not valid JSON"
             keys.append(key)
@@ -51,14 +52,19 @@ class MaskDecoder(Decoder):
     def _masked_shape(self, shape: Shape) -> Shape:
         if shape.schema is None:
             return shape
-        if not shape.schema.key_only:
-            self._mask.require_present(shape.schema.names)
-        return replace(shape, schema=self._mask.schema(shape.schema))
+        schema = shape.schema
+        if (kept := _kept_names(shape)) is None:
+            self._mask.require_present(schema.names)
+        else:
+            schema = replace(schema, names=tuple(name for name in schema.names if name.lower() in kept))
+        return replace(shape, schema=self._mask.schema(schema))
 
-    def _masked(self, text: str | None, partial: bool) -> str | None:
+    def _masked(self, text: str | None, partial: bool, kept: set[str] | None = None) -> str | None:
         if text is None:
             return None
         parts: dict[str, Any] = members(text.encode())
+        if kept is not None:
+            parts = {name: part for name, part in parts.items() if name.lower() in kept}
         if not self._seen.issuperset(parts):
             self._learn(parts)
         for name, digest in self._hashers.items():
@@ -77,3 +83,8 @@ class MaskDecoder(Decoder):
                 self._hashers[name] = hasher(rule)
             elif self._mask.how(name) == DROPPED:
                 self._hashers[name] = None
+
+
+def _kept_names(shape: Shape) -> set[str] | None:
+    """A delete that need not have every column cannot show that a masked one was renamed, so it keeps only its key."""
+    return {name.lower() for name in shape.schema.key} if shape.schema and shape.schema.key_only else None

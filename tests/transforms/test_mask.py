@@ -1,10 +1,18 @@
 """Masked values are stored nowhere in the lake."""
 
 import hashlib
+import threading
+from unittest.mock import Mock
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from lakefeed import clock
+from lakefeed.debezium.types import Column, Definition, Type
+from lakefeed.merge.shard_scan import ScanOptions, ShardScan
+from lakefeed.sources import Position
+from lakefeed.sources.throttle import Throttle
 from tests.support.corpus import Case
 from tests.support.events import Stream
 
@@ -115,3 +123,34 @@ def test_captured_formats(rig, name):
         id: email and sha(email) for id, email in emails.items()
     }
     assert_stored_nowhere(rig, *filter(None, emails.values()))
+
+
+def test_a_delete_without_a_schema_does_not_store_a_renamed_column(rig):
+    stream = Stream(columns=COLUMNS, schemas=False)
+    (rig.folder / "schema.sql").write_text(stream.ddl())
+    set_up(rig, stream, drop="card")
+    rig.table("items", snapshot="none", ddl="schema.sql")
+    rig.send([stream.insert(id=1), stream.insert(id=2)])
+    stream.columns["card_no"] = stream.columns.pop("card")
+    rig.send([stream.delete(id=1, card_no=SECRET)])
+    rig.sync()
+    assert list(rig.merged("items")) == [2]
+    assert_stored_nowhere(rig, SECRET)
+
+
+@pytest.mark.parametrize("masked", ["id", "email"])
+def test_a_scan_notes_its_chunks_unless_their_key_is_masked(rig, masked):
+    set_up(rig, Stream(), hash=hashed(masked))
+    definition = Definition((Column("id", Type("text")), Column("email", Type("text"))), ("id",))
+    stop, ends = threading.Event(), iter([(f"{SECRET}1",)])
+    source = Mock(**{"size.return_value": (2, 100), "seek_key.return_value": ("id",)})
+    source.copy.return_value, source.definition.return_value = source, definition
+    source.position.return_value = Position((), clock.now_ms(), "primary")
+    source.boundary = lambda *_: next(ends, None) or stop.set()
+    source.read = lambda span: iter([pa.record_batch({"id": [f"{SECRET}1"], "email": ["a"]})])
+    scan = ShardScan(rig.config, rig.store, rig.config.table("items"), "items", source, ScanOptions())
+    scan.work(Throttle(0), stop)
+    assert (scan.error, scan.rows) == (None, 1)
+    assert len(list(rig.folder.glob("lake/state/items/loads/*/chunks/*.json"))) == (masked != "id")
+    if masked == "id":
+        assert_stored_nowhere(rig, SECRET)
