@@ -36,7 +36,10 @@ class Row:
             self.purge(change.written)
         else:
             for name, cell in change.cells.items():
-                if cell.written > max(hidden, self.deleted) and _beats(table, name, cell, self.cells.get(name)):
+                held = self.cells.get(name)
+                if self.imaged and _is_same_collection_write(table, name, cell, held):
+                    continue
+                if cell.written > max(hidden, self.deleted) and _beats(table, name, cell, held):
                     self.cells[name] = cell
         self.seen = max(self.seen, order)
 
@@ -63,6 +66,13 @@ class Row:
             if cell.value is None or (settled and cell.written != UNKNOWN)
         }
         self.cells, self.imaged = gone | cells, order
+
+
+def _is_same_collection_write(table: CqlTable, name: str, new: Cell, old: Cell | None) -> bool:
+    """Removing elements leaves a collection's write time as it was, so a read knows more than a copy of the write."""
+    if old is None or new.written != old.written or new.value is None or old.value is None:
+        return False
+    return name != MARKER and table.by_name[name].type.multi_cell
 
 
 def _beats(table: CqlTable, name: str, new: Cell, old: Cell | None) -> bool:

@@ -1,0 +1,23 @@
+"""A read of the source against changes that are sent after it."""
+
+import pytest
+
+from lakefeed.debezium.cells.changes import Cell, Change, Order
+from lakefeed.debezium.cells.ddl import read_table
+from lakefeed.merge.cells.rules import Row, settle
+
+
+@pytest.mark.parametrize(
+    ("name", "read", "sent", "kept"),
+    [
+        ("tags", ["b"], Cell(["a", "b"], 10), ["b"]),
+        ("tags", ["b"], Cell(["a", "b"], 11), ["a", "b"]),
+        ("tags", ["b"], Cell(None, 10), None),
+        ("v", 1, Cell(2, 10), 2),
+    ],
+)
+def test_a_late_copy_of_a_write_does_not_undo_a_collection_that_was_read(name, read, sent, kept):
+    table, row = read_table("CREATE TABLE ks.t (p int PRIMARY KEY, v int, tags set<text>)", ["t"], "t.cql"), Row([1])
+    image = Order.of_read(100, 100).pack(), Change("image", [1], {name: Cell(read, 10)})
+    settle(table, row, [image, (Order(200, 10, 1, 0).pack(), Change("write", [1], {name: sent}))], [], 0)
+    assert row.cells[name].value == kept
