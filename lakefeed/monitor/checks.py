@@ -1,4 +1,4 @@
-"""The checks that read no rows: freshness, and a missed merge or compaction."""
+"""The checks that read no rows: freshness, and a missed poll, merge or compaction."""
 
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lakefeed import clock
 from lakefeed.config import Config
+from lakefeed.merge.cells.last_poll import last_poll
 from lakefeed.monitor.facts import Extent, Facts, nested, reached
 from lakefeed.monitor.findings import Finding, counted, ingest_outage, mending, span, without_values
 from lakefeed.monitor.memory import Ends, Sample
@@ -16,6 +17,7 @@ from lakefeed.monitor.standing import OFFSETS_LOST
 _SAMPLES = 288  # a day of five-minute batches
 _UNREAD = 16
 _MISSED_COMPACTIONS = 3
+_MISSED_POLLS = 3
 
 
 def take_sample(round: Round, facts: Facts) -> None:
@@ -70,6 +72,20 @@ def check_age(round: Round, facts: Facts) -> list[Finding]:
     cause = f"No change is newer than {span(age)}, and `max_age` is {span(clock.millis(limit))}."
     fix = "Check that the source is written to, and that the connector captures the table."
     return [_blamed(facts, Finding(name, "max_age", "late", "A table is stale", cause, fix))]
+
+
+def check_polls(round: Round, facts: Facts) -> list[Finding]:
+    """A poll that takes longer than `every` is followed by the next at once."""
+    table = facts.table
+    assert table.cassandra.poll
+    last = last_poll(round.lake.store, table)
+    pace_ms = max(clock.millis(table.cassandra.poll.every), last.finished_ms - last.started_ms if last else 0)
+    waited = round.started_ms - (last.finished_ms if last else facts.memory.first_seen_ms)
+    if waited <= max(_MISSED_POLLS * pace_ms, round.late_ms):
+        return []
+    cause = f"No poll has finished for {span(waited)}."
+    fix = f"Run `lakefeed poll --table {table.name}`, and check what schedules it."
+    return [Finding(table.name, "poll", "late", "Polls are overdue", cause, fix)]
 
 
 def check_merge(round: Round, facts: Facts) -> list[Finding]:

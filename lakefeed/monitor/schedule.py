@@ -167,9 +167,12 @@ class Monitor:
             every += [
                 Check("freshness", checks.check_freshness, needs_kafka=True),
                 Check("connector", connectors, needs_kafka=True),
-                Check("merge", checks.check_merge),
-                Check("compaction", checks.check_compaction),
             ]
+        if table.cassandra.poll:
+            every.append(Check("poll", checks.check_polls))
+        if table.topics or table.cassandra.poll:
+            every += [Check("merge", checks.check_merge), Check("compaction", checks.check_compaction)]
+        if table.topics:
             probes = [Check("kafka_to_lake", probe_kafka, True, settings.kafka_to_lake)]
             if is_relational(table):
                 counts = settings.shard_counts if len(facts.raw.shards) > 1 else settings.counts

@@ -42,7 +42,9 @@ class Comparison:
         known = self._state.shards.get(shard, Shard())
         self._connector = next(iter(connectors_of(facts.table, self._state, known)), facts.table.name)
         floor = live.plan.floors.get(shard) if live.plan else None
-        self._basis = f"{floor.order.hex() if floor else ''} {known.loaded_ms}"
+        # A repair leaves no floor, but its rows widen the span of a loaded schema.
+        repaired = max((used.last for id, used in known.schemas.items() if live.raw.schema(id).loaded), default=b"")
+        self._basis = f"{floor.order.hex() if floor else ''} {known.loaded_ms} {repaired.hex()}"
         self._position = source.now()
 
     def suspect(self, ids: Range, known: list[Suspects]) -> list[Suspects]:

@@ -11,6 +11,7 @@ from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.store import Store
 from lakefeed.merge.cells.compare import Comparison
 from lakefeed.merge.cells.definition import describe
+from lakefeed.merge.cells.last_poll import last_poll, note_poll
 from lakefeed.merge.cells.load import ImageLoad, place_images
 from lakefeed.merge.cells.resolve import chunks
 from lakefeed.merge.cells.snapshot import scan_table
@@ -32,10 +33,6 @@ class Polled(Struct):
     unusable: int = 0
 
 
-def last_poll(store: Store, table: Table) -> Polled | None:
-    return store.read_document(_path(table), Polled)
-
-
 def poll_if_due(config: Config, store: Store, table: Table, running_since_ms: int) -> int:
     """Returns when the next is due."""
     assert table.cassandra.poll
@@ -54,7 +51,7 @@ def poll_table(config: Config, store: Store, table: Table) -> Polled:
         _read_changes(config, table, raw, result)
     else:
         result.rows = result.changed = scan_table(config, table, ScanOptions(rate=table.cassandra.poll.rate)).rows
-    store.write_document(_path(table), result)
+    note_poll(store, table, result.started_ms)
     if result.unusable:
         message = "%s rows hold a key or a value that the lake cannot; `lakefeed verify` lists them"
         _log.warning(message, result.unusable, extra={"table": table.name})
@@ -85,7 +82,3 @@ def _read_changes(config: Config, table: Table, raw: RawTable, result: Polled) -
                 load.commit(files, complete=False)
         finally:
             load.abandon()
-
-
-def _path(table: Table) -> str:
-    return f"state/{table.name}/polled.json"
