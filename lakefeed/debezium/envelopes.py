@@ -55,6 +55,8 @@ def too_deep(bodies: pa.Array) -> list[int]:
     if not len(bodies) or bodies.buffers()[2] is None:
         return []
     ends = np.frombuffer(bodies.buffers()[1], np.int32, len(bodies) + 1)
+    if np.diff(ends).max() <= MAX_DEPTH:
+        return []
     opening = np.flatnonzero(np.frombuffer(bodies.buffers()[2], np.uint8, ends[-1]) | 0x20 == ord("{"))
     suspects = np.flatnonzero(np.diff(np.searchsorted(opening, ends)) > MAX_DEPTH)
     return [int(index) for index in suspects if _depth(bodies[index].as_py()) > MAX_DEPTH]

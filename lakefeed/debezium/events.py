@@ -31,6 +31,7 @@ class Origin(Struct, frozen=True):
     dialect: str | None
     flattened: bool
     binlog: str = ""
+    tombstone: bool = False
 
 
 class Shape(Struct, frozen=True):
@@ -54,6 +55,7 @@ class Decoder:
 
     def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
         self.flattened: dict[tuple[str, int | None], bool] = {}  # by topic and partition; None stands for the rest
+        self.undecided: dict[str, list[Record]] = {}  # by topic: tombstones that may be its first flattened records
         self._primary_key, self._max_size = tuple(primary_key), max_size
         self._values, self._keys = Unframer(lookup, bool(primary_key)), Unframer(lookup)
         self._reader = EnvelopeReader(primary_key, Placeholder(settings))
@@ -101,6 +103,9 @@ class Decoder:
             events = events.filter(~bad)
         return Decoded(events, shapes, unusable)
 
+    def has_envelopes(self, topic: str, partition: int) -> bool:
+        return self.flattened.get((topic, partition), self.flattened.get((topic, None))) is False
+
     def _unframe(self, batch: Sequence[Record], after_gap: set[int]) -> tuple[Unframed, Unframed]:
         messages = [record.value() for record in batch]
         key_messages = [record.key() for record in batch]
@@ -111,14 +116,12 @@ class Decoder:
             for at in oversize:
                 messages[at] = key_messages[at] = None
         keys = self._keys.unframe(key_messages)
-        if all(message is None or message.startswith(_ENVELOPE) for message in messages):
-            values = Unframed(messages, [NO_SCHEMA] * len(batch))
-        else:
-            values = self._values.unframe(messages)
+        bare = all(message is None or message.startswith(_ENVELOPE) for message in messages)
+        values = Unframed(messages, [NO_SCHEMA] * len(batch)) if bare else self._values.unframe(messages)
         values.unusable |= dict.fromkeys(oversize, "larger than ingest.max_record_size")
 
         topic, bodies = batch[0].topic(), values.bodies
-        envelopes_only = all(body is None or body.startswith(_ENVELOPE) for body in bodies)
+        envelopes_only = bare or all(body is None or body.startswith(_ENVELOPE) for body in bodies)
         seen = [flat for (name, _), flat in self.flattened.items() if name == topic]
         if after_gap or not envelopes_only or any(seen) or not seen:
             self._rewrite(batch, values, keys, after_gap)
@@ -127,6 +130,7 @@ class Decoder:
     def _rewrite(self, batch: Sequence[Record], values: Unframed, keys: Unframed, after_gap: set[int]) -> None:
         topic, bodies = batch[0].topic(), values.bodies
         previous: dict[int, bytes] = {}
+        previous_key: dict[int, bytes | None] = {}
         waiting: dict[int, list[int]] = {}  # tombstones that the partition's next record will explain
 
         def delete(at: int, neighbour: bytes | None) -> None:
@@ -140,7 +144,11 @@ class Decoder:
                 flat = self.flattened.get((topic, partition), self.flattened.get((topic, None)))
                 if flat:
                     delete(at, None)
-                elif flat is None or at in after_gap:
+                elif (
+                    at in after_gap
+                    or previous_key.get(partition) != keys.bodies[at]
+                    or not records.is_delete(previous[partition])
+                ):
                     waiting.setdefault(partition, []).append(at)
                 continue
             flat = False
@@ -152,7 +160,7 @@ class Decoder:
                 bodies[at] = body
             if body:
                 self.flattened[topic, partition] = self.flattened[topic, None] = flat
-                previous[partition] = body
+                previous[partition], previous_key[partition] = body, keys.bodies[at]
                 for tombstone in waiting.pop(partition, ()):
                     if flat or tombstone in after_gap:
                         delete(tombstone, None if flat else body)
@@ -196,7 +204,8 @@ def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origi
     flattened = form in (records.FLATTENED, records.TOMBSTONE)
     connector = source.get("name")
     binlog = (source.get("file") or "").rpartition(".")[0]
-    return Origin(topic, name and str(name), connector and str(connector), dialect, flattened, binlog)
+    tombstone = form == records.TOMBSTONE
+    return Origin(topic, name and str(name), connector and str(connector), dialect, flattened, binlog, tombstone)
 
 
 def _key_columns(key: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:

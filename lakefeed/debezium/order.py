@@ -12,11 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT, LogPosition
-
-Ints = NDArray[np.int64]
+from lakefeed.debezium.timeline import Burst, Deletes, Ints, Period, period_at, with_records
 
 # Later epochs are named by their time. The first has a fixed name, so that a scan can be placed before any event.
 FIRST_EPOCH = 1 << 20
@@ -76,6 +74,7 @@ class Event(NamedTuple):
     position: int
     server: int  # 0: unknown
     read: int
+    sent: int  # the connector's clock
 
 
 class Mark(Struct, array_like=True):
@@ -88,6 +87,14 @@ class Epoch(Struct, array_like=True):
     name: int
     start: Mark  # the earliest event seen in it
     previous: Mark  # the latest event known to precede it
+
+
+class Snapshot(Struct, array_like=True):
+    """The first row seen of a full snapshot."""
+
+    epoch: int
+    mark: Mark
+    sent: int
 
 
 class Cursor(Struct, array_like=True):
@@ -107,31 +114,53 @@ class Log(Struct, omit_defaults=True):
     epochs: list[Epoch] = []
     cursors: dict[str, Cursor] = {}
     newest: Mark | None = None  # streamed, in the last epoch
-    snapshot: int | None = None  # the position of the last full snapshot
+    newest_sent: int = 0
+    snapshot: Snapshot | None = None  # the last
     name: str = ""  # of the binlog
     source_ms: int = 0  # the latest source time of any streamed event
     placed_ms: int = 0  # the latest ts_ms of an event with a position
     unplaced_ms: int = 0  # and of one without
+    bursts: list[Burst] = []
+    periods: list[Period] = []
+    deletes: dict[str, Deletes] = {}  # by stream, once it is flattened
+    deleted_ms: int = 0  # the time of the latest tombstone that was a delete
 
-    def follow(self, streams: list[str], stream: Ints, time: Ints, position: Ints, server: Ints, read: Ints) -> Ints:
+    def inherit(self, other: "Log") -> None:
+        """Takes over from the log that a shard had while its records did not name their connector."""
+        other = copy.deepcopy(other)
+        if other.epochs and (not self.epochs or other.epochs[-1].name > self.epochs[-1].name):
+            self.epochs, self.bursts, self.snapshot = other.epochs, other.bursts, other.snapshot
+            self.newest, self.newest_sent = other.newest, other.newest_sent
+        self.cursors, self.deletes = other.cursors | self.cursors, other.deletes | self.deletes
+        self.name = self.name or other.name
+        for time in ("source_ms", "placed_ms", "unplaced_ms", "deleted_ms"):
+            setattr(self, time, max(getattr(self, time), getattr(other, time)))
+        edges = [(time, period.placed) for period in other.periods for time in (period.first_ms, period.last_ms)]
+        times, placed = np.array(edges, np.int64).reshape(-1, 2).T
+        self.periods = with_records(self.periods, times, placed > 0) if self.periods else other.periods
+
+    def follow(
+        self, streams: list[str], stream: Ints, time: Ints, position: Ints, server: Ints, read: Ints, sent: Ints
+    ) -> Ints:
         """Takes in a batch, in offset order within each stream, and returns each event's epoch."""
 
         def events(rows: Ints) -> list[Event]:
-            columns: list[Any] = [column[rows].tolist() for column in (stream, time, position, server, read)]
+            columns: list[Any] = [column[rows].tolist() for column in (stream, time, position, server, read, sent)]
             return [Event(streams[index], *rest) for index, *rest in zip(*columns, strict=True)]
 
         members = [np.flatnonzero(stream == index) for index in np.unique(stream)]
-        clock = np.empty_like(time)
+        clock, phase = np.empty_like(time), self._phases(position, read, sent)
         for rows in members:
             clock[rows] = np.maximum.accumulate(time[rows])
+            phase[rows] = np.maximum.accumulate(phase[rows])
 
         # Nearly always every stream only moves forward, and its turning points speak for all its events.
         if all((np.diff(position[rows]) >= 0).all() for rows in members):
-            points = np.unique(np.concatenate([rows[_turns(time[rows], read[rows])] for rows in members]))
-            sample = events(points[np.argsort(clock[points], kind="stable")])
+            points = np.unique(np.concatenate([rows[_turns(time[rows], read[rows], phase[rows])] for rows in members]))
+            sample = events(points[np.lexsort((clock[points], phase[points]))])
             if len(set(copy.deepcopy(self)._admit_all(sample))) == 1:
                 return np.full(len(time), self._admit_all(sample)[0])
-        in_time = np.argsort(clock, kind="stable")
+        in_time = np.lexsort((clock, phase))
         epochs = np.empty_like(time)
         epochs[in_time] = self._admit_all(events(in_time))
         return epochs
@@ -144,12 +173,13 @@ class Log(Struct, omit_defaults=True):
                 return epoch.name
         return self.epochs[0].name if self.epochs else FIRST_EPOCH
 
-    def place(self, time: int, position: int, stamped_ms: int) -> tuple[int, int]:
-        """The epoch and position of something that happened beside the row events."""
-        if self.unplaced_ms > self.placed_ms:
+    def place(self, time: int, position: int, stamped_ms: int, at: tuple[int, int] | None = None) -> tuple[int, int]:
+        """The epoch and position of something that happened beside the row events. `at` overrules its own."""
+        period = self.periods[int(period_at(self.periods, stamped_ms))] if self.periods else Period(0, 0, True)
+        if not period.placed:
             return stamped_ms, 0
-        lifted = self.unplaced_ms + 1 if stamped_ms >= self.unplaced_ms else 0
-        return max(self.epoch_at(time, position), lifted), position
+        epoch, position = at or (self.epoch_at(time, position), position)
+        return max(epoch, period.epoch, self.deleted_ms if stamped_ms >= self.deleted_ms else 0), position
 
     def safest(self, candidates: list[LogPosition]) -> int:
         """A replica has a place in two logs. Too low a place only lets the stream win, so doubt takes the lower."""
@@ -157,6 +187,13 @@ class Log(Struct, omit_defaults=True):
         if self.name and not named:
             return 0
         return min(candidate.position for candidate in named or candidates)
+
+    def _phases(self, position: Ints, read: Ints, sent: Ints) -> Ints:
+        """Changes made during a snapshot are older than its rows, and are sent after them."""
+        full = read >= Read.SNAPSHOT
+        starts = [sent[full & (position == at)].min() for at in np.unique(position[full])]
+        starts = sorted([*starts, self.snapshot.sent] if self.snapshot else starts)
+        return np.where(full, 2 * np.searchsorted(starts, sent, "right") - 1, 2 * np.searchsorted(starts, sent))
 
     def _admit_all(self, events: list[Event]) -> list[int]:
         epochs: list[int] = []
@@ -171,7 +208,7 @@ class Log(Struct, omit_defaults=True):
             # Another replica first repeats some events, which look like a replay until time moves on.
             for repeated in behind.pop(event.stream, ()):
                 position = events[repeated].position
-                if position <= event.position < high and _far(position, high) and not _far(position, event.position):
+                if position <= event.position < high and far(position, high) and not far(position, event.position):
                     epochs[repeated] = epochs[-1]
         return epochs
 
@@ -183,24 +220,29 @@ class Log(Struct, omit_defaults=True):
         epoch = self.epoch_at(event.time, event.position)
         if event.read == Read.INCREMENTAL:  # stamped by the connector's clock, so it proves nothing
             return cursor.epoch if cursor and self._continues(cursor, event, epoch) else epoch
+        streamed = event.read == Read.STREAM
+        known = self.snapshot if not streamed and self._is_snapshot(event.position) else None
+        if known and (cursor is None or cursor.epoch <= known.epoch):
+            epoch = min(epoch, known.epoch)  # its rows stay together, whatever began while it was read
         if cursor is None:
             epoch = self._precede(mark) or epoch
         elif epoch <= cursor.epoch:
-            if _went_back(cursor, event):
+            if _went_back(cursor, event) or self._new_below_snapshot(cursor, event):
                 epoch = self._begin(mark, Mark(cursor.time, cursor.position, cursor.server), cursor.epoch)
             elif self._continues(cursor, event, epoch):
                 epoch = cursor.epoch
             else:
                 return epoch  # a replay
 
-        streamed = event.read == Read.STREAM
-        if epoch == self.epochs[-1].name and (streamed or event.position != self.snapshot):
-            if self.newest and _contradicts(self.newest, mark):
-                epoch = self._begin(mark, self.newest, epoch)
+        if self.snapshot and epoch == self.snapshot.epoch and _was_open(self.snapshot, cursor, event):
+            epoch = self._begin(mark, self.snapshot.mark, epoch)
+        if epoch == self.epochs[-1].name and not known:
+            if previous := self._left_behind(event, mark):
+                epoch = self._begin(mark, previous, epoch)
             if streamed and (not self.newest or event.time >= self.newest.time):
-                self.newest = mark
-        if not streamed:
-            self.snapshot = event.position
+                self.newest, self.newest_sent = mark, event.sent
+        if not streamed and (not known or epoch > known.epoch):
+            self.snapshot = Snapshot(epoch, mark, event.sent)
         if cursor is None or epoch > cursor.epoch:
             cursor = Cursor(epoch, event.time, 0, 0, event.position, cursor is not None)
             self.cursors[event.stream] = cursor
@@ -208,6 +250,26 @@ class Log(Struct, omit_defaults=True):
             cursor.time, cursor.first_at_time = event.time, event.position
         cursor.position, cursor.server, cursor.streamed = event.position, event.server, cursor.streamed or streamed
         return epoch
+
+    def _is_snapshot(self, position: int) -> bool:
+        return self.snapshot is not None and self.snapshot.mark.position == position
+
+    def _new_below_snapshot(self, cursor: Cursor, event: Event) -> bool:
+        """An open transaction that commits during a snapshot is older than its rows, and yet no replay."""
+        if event.server or event.read != Read.STREAM or not self._is_snapshot(cursor.position):
+            return False
+        return self.newest is not None and self.newest.position < event.position < cursor.position
+
+    def _left_behind(self, event: Event, mark: Mark) -> Mark | None:
+        """The end of the last epoch, if another partition's events show that this one is of a new log."""
+        if event.read == Read.STREAM:
+            return self.newest if self.newest and _contradicts(self.newest, mark) else None
+        ends = [(self.newest, self.newest_sent)] if self.newest else []
+        if self.snapshot and self.snapshot.epoch == self.epochs[-1].name:
+            ends.append((self.snapshot.mark, self.snapshot.sent))
+        # A snapshot starts at its log's end, so nothing of that log that was sent before it lies higher.
+        lower = (end for end, sent in ends if sent < event.sent and end.time < event.time)
+        return next((end for end in lower if event.position < end.position), None)
 
     def _continues(self, cursor: Cursor, event: Event, epoch_by_time: int) -> bool:
         if event.position < cursor.position or epoch_by_time > cursor.epoch:
@@ -218,7 +280,7 @@ class Log(Struct, omit_defaults=True):
         previous = next((epoch.previous for epoch in self.epochs if epoch.name == cursor.epoch), Mark(0, 0, 0))
         return (
             not _differ(event.server, cursor.server)
-            and not _far(event.position, cursor.position)
+            and not far(event.position, cursor.position)
             and event.time > previous.time - _LOCK_WAIT_MS
             and (event.position > previous.position or 2 * event.position < previous.position + cursor.position)
         )
@@ -229,11 +291,7 @@ class Log(Struct, omit_defaults=True):
         later = [epoch for epoch in self.epochs if epoch.name > current]
         if later:
             known = later[0]
-            if (
-                name >= known.name
-                or start.time >= known.previous.time
-                or not _far(start.position, known.start.position)
-            ):
+            if name >= known.name or start.time >= known.previous.time or not far(start.position, known.start.position):
                 if known.previous.time <= start.time < known.start.time:
                     known.start = start
                 return known.name
@@ -249,16 +307,16 @@ class Log(Struct, omit_defaults=True):
         """A partition that is read late may start in a log older than every one seen."""
         first = self.epochs[0]
         older = mark.time < first.start.time and mark.position > first.start.position
-        other_log = _differ(mark.server, first.start.server) or _far(mark.position, first.start.position)
-        if not (older and other_log and first.start.position != self.snapshot):
+        other_log = _differ(mark.server, first.start.server) or far(mark.position, first.start.position)
+        if not (older and other_log and not self._is_snapshot(first.start.position)):
             return None
         first.previous = mark
         self.epochs.insert(0, Epoch(first.name - 1, mark, Mark(0, 0, 0)))
         return first.name - 1
 
 
-def _turns(time: Ints, read: Ints) -> Ints:
-    switches = np.flatnonzero(np.diff(read))
+def _turns(time: Ints, read: Ints, phase: Ints) -> Ints:
+    switches = np.flatnonzero(np.diff(read) | np.diff(phase))
     return np.concatenate((np.array([0, time.argmin(), time.argmax(), len(time) - 1]), switches, switches + 1))
 
 
@@ -269,7 +327,13 @@ def _went_back(cursor: Cursor, event: Event) -> bool:
     if event.time > cursor.time or (event.read == Read.STREAM and not cursor.streamed):
         return True
     unseen = event.time == cursor.time and event.position < cursor.first_at_time
-    return unseen and (_differ(event.server, cursor.server) or _far(event.position, cursor.first_at_time))
+    return unseen and (_differ(event.server, cursor.server) or far(event.position, cursor.first_at_time))
+
+
+def _was_open(snapshot: Snapshot, cursor: Cursor | None, event: Event) -> bool:
+    """A PostgreSQL transaction that was open across a snapshot lies below it, and is sent after it."""
+    unseen = event.read == Read.STREAM and (cursor is None or event.position > cursor.position)
+    return unseen and not event.server and event.sent > snapshot.sent and event.position < snapshot.mark.position
 
 
 def _contradicts(earlier: Mark, later: Mark) -> bool:
@@ -279,13 +343,13 @@ def _contradicts(earlier: Mark, later: Mark) -> bool:
         and later.position < earlier.position
         and (
             _differ(earlier.server, later.server)
-            or _far(earlier.position, later.position)
+            or far(earlier.position, later.position)
             or later.time - earlier.time > _CLEARLY_LATER_MS
         )
     )
 
 
-def _far(one: int, other: int) -> bool:
+def far(one: int, other: int) -> bool:
     return abs((one >> BINLOG_FILE_SHIFT) - (other >> BINLOG_FILE_SHIFT)) >= 2
 
 

@@ -71,6 +71,13 @@ def as_delete(record: Record, neighbour: bytes | None) -> bytes:
     return msgspec.json.encode(envelope | {"op": "d"})
 
 
+def is_delete(envelope: bytes) -> bool:
+    try:
+        return bytes(members(envelope).get("op", b"")) == b'"d"'
+    except Unusable:
+        return False
+
+
 def _is_envelope(parts: dict[str, msgspec.Raw]) -> bool:
     nested = [bytes(memoryview(parts[name])[:1]) for name in ("before", "after", "source") if name in parts]
     return b"{" in nested and set(nested) <= {b"{", b"n"}

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.events import Decoder, Shape
+from lakefeed.debezium.events import Decoded, Decoder, Shape
 from lakefeed.debezium.framing import SchemaLookup
 from lakefeed.debezium.records import Record
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw_state import RawState
 
 _DAY_MS = 86_400_000
+_MAX_UNDECIDED = 2  # one whose delete was in the batch before, and one that a restart repeats
 
 
 def new_decoder(config: Config, table: Table, state: RawState, lookup: SchemaLookup) -> Decoder:
@@ -55,7 +56,27 @@ class Batch:
         after_gap: set[int],
     ) -> None:
         """Takes records of one topic."""
+        topic = records[0].topic()
+        if held := self._decoder.undecided.pop(topic, []):
+            records, after_gap = [*held, *records], {at + len(held) for at in after_gap}
+            partitions = np.append([record.partition() for record in held], partitions)
+            offsets = np.append([record.offset() for record in held], offsets)
         decoded = self._decoder.decode(connection, records, after_gap)
+        self._keep(decoded, records, partitions, offsets)
+        deletes: list[int] = []
+        for partition in np.unique(partitions).tolist():
+            if not self._decoder.has_envelopes(topic, partition):
+                continue
+            last = _last_tombstones(decoded, records, partitions == partition)
+            if len(last) > _MAX_UNDECIDED:
+                self._decoder.flattened[topic, partition] = True
+                deletes += last
+            elif last:
+                self._decoder.undecided.setdefault(topic, []).extend(records[at] for at in last)
+        if deletes:
+            self.add(connection, [records[at] for at in deletes], partitions[deletes], offsets[deletes], set())
+
+    def _keep(self, decoded: Decoded, records: Sequence[Record], partitions: np.ndarray, offsets: np.ndarray) -> None:
         dead = [DeadLetter.of(records[at], cause) for at, cause in sorted(decoded.unusable.items())]
         if self._decoder.withholds:  # A replay reads them from Kafka again.
             dead = [DeadLetter(letter.row | {"key": None, "value": None, "headers": []}) for letter in dead]
@@ -80,3 +101,15 @@ class Batch:
             self._numbers[shape] = len(self.shapes)
             self.shapes.append(shape)
         return self._numbers[shape]
+
+
+def _last_tombstones(decoded: Decoded, records: Sequence[Record], in_partition: np.ndarray) -> list[int]:
+    """The tombstones after a partition's last event, but for that event's own."""
+    used = decoded.events["record"].to_numpy()
+    own, rows = np.flatnonzero(in_partition[used]), np.flatnonzero(in_partition)
+    deleted = None
+    if len(own):
+        rows = rows[rows > used[own[-1]]]
+        deleted = records[used[own[-1]]].key() if decoded.events["op"][own[-1]].as_py() == "d" else None
+    tombstones = (at for at in rows.tolist() if records[at].value() is None and at not in decoded.unusable)
+    return [at for at in tombstones if records[at].key() not in (None, deleted)]

@@ -7,15 +7,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lakefeed.debezium import order
+from lakefeed import clock
+from lakefeed.debezium import order, statement_order, timeline
 from lakefeed.debezium.events import Shape
-from lakefeed.debezium.order import Ints, Log, Rank, Read
+from lakefeed.debezium.order import Log, Rank, Read
 from lakefeed.debezium.schemas import Schema
+from lakefeed.debezium.timeline import Deletes, Flags, Ints
 from lakefeed.lake.raw import FILE_SCHEMA
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, Span
+from lakefeed.lake.schema_history import SchemaHistory
+from lakefeed.lake.store import Store
 
 _KEPT_SNAPSHOTS = 4
 _PARTITION_BITS = 32
+_FAR_AHEAD_MS = 86_400_000
 
 
 @dataclass
@@ -41,6 +46,8 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
     topic = np.array([topics.index(item.origin.topic) for item in shapes])[shape]
     facts = events.select(["ts_ms", "source_ts_ms", "position", "server", "read", "partition"])
     facts = facts.append_column("topic", [topic])
+    for form in ("flattened", "tombstone"):
+        facts = facts.append_column(form, [np.array([getattr(item.origin, form) for item in shapes])[shape]])
     epoch = np.empty(len(events), np.int64)
     for name, numbers in logs.items():
         rows = np.flatnonzero(np.isin(shape, numbers))
@@ -82,28 +89,70 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
     return Placed(pa.table(columns, FILE_SCHEMA), too_old, new_schemas)
 
 
+def forget_pauses(state: RawState, store: Store) -> None:
+    """Keeps the state small. Now and then that takes a look at the schema changes."""
+    for name, log in state.logs.items():
+        if len(log.bursts) > 3 * statement_order.RECENT_BURSTS:
+            changes = [
+                change
+                for shard in state.shards.values()
+                if shard.log == name and shard.schema_topic
+                for change in SchemaHistory(store, shard.schema_topic).of(".".join(shard.captured[1:]))
+            ]
+            statement_order.forget_pauses(log, changes)
+
+
 def _epochs(log: Log, events: pa.Table, topics: list[str], in_stream: bool) -> Ints:
     """With no position, an event's own time takes the epoch's place, and the offset breaks ties."""
-    epochs: Ints = events["ts_ms"].to_numpy().copy()
     placed = events["position"].is_valid().to_numpy()
-    streamed = events["source_ts_ms"].to_numpy()[events["read"].to_numpy() == Read.STREAM]
-    log.source_ms = max(log.source_ms, int(streamed.max(initial=0)))
-    unplaced = np.sort(np.append(epochs[~placed], [-1, log.unplaced_ms]))
-    log.unplaced_ms = int(unplaced[-1])
-    if not placed.any():
-        return epochs
-    events = events if placed.all() else events.filter(placed)
-    stamped, time, position, server, read, partition, topic = (column.to_numpy() for column in events.columns)
-    if in_stream:
-        codes, stream = np.unique(topic << _PARTITION_BITS | partition, return_inverse=True)
-        streams = [f"{topics[code >> _PARTITION_BITS]}/{code % (1 << _PARTITION_BITS)}" for code in codes.tolist()]
-        found = log.follow(streams, stream, time, position, server, read)
-    else:
-        found = np.array([log.epoch_at(*mark) for mark in zip(time.tolist(), position.tolist(), strict=True)])
-    # A topic that goes from flattened records to envelopes must go on above the former.
-    epochs[placed] = np.maximum(found, unplaced[np.searchsorted(unplaced, stamped, "right") - 1] + 1)
-    log.placed_ms = max(log.placed_ms, int(stamped.max()))
+    columns = (column.fill_null(0) if column.null_count else column for column in events.columns)
+    stamped, time, position, server, read, partition, topic, flattened, tombstone = (c.to_numpy() for c in columns)
+    codes, stream = np.unique(topic << _PARTITION_BITS | partition, return_inverse=True)
+    streams = [f"{topics[code >> _PARTITION_BITS]}/{code % (1 << _PARTITION_BITS)}" for code in codes.tolist()]
+
+    now = clock.now_ms()
+    log.source_ms = max(log.source_ms, min(int(np.minimum(time, stamped)[read == Read.STREAM].max(initial=0)), now))
+    log.placed_ms = max(log.placed_ms, int(stamped[placed].max(initial=0)))
+    log.unplaced_ms = max(log.unplaced_ms, int(stamped[~placed].max(initial=0)))
+    log.periods = timeline.with_records(log.periods, stamped[~tombstone], placed[~tombstone])
+
+    epochs: Ints = stamped.copy()
+    if placed.any():
+        # A session can set any time. Such an event proves as little as a row of an incremental snapshot.
+        ahead = time > np.maximum(stamped, now) + _FAR_AHEAD_MS
+        time, read = np.where(ahead, stamped, time), np.where(ahead, Read.INCREMENTAL, read)
+        if in_stream:
+            found = log.follow(streams, *(column[placed] for column in (stream, time, position, server, read, stamped)))
+        else:
+            marks = zip(time[placed].tolist(), position[placed].tolist(), strict=True)
+            found = np.array([log.epoch_at(*mark) for mark in marks])
+        timed = placed & (read != Read.INCREMENTAL)
+        log.bursts = timeline.with_rows(log.bursts, found[timed[placed]], time[timed], position[timed])
+        # A topic that goes from flattened records to envelopes must go on above the former.
+        least = np.array([period.epoch for period in log.periods])[timeline.period_at(log.periods, stamped[placed])]
+        epochs[placed] = np.maximum(found, least)
+    if log.deleted_ms or flattened.any():
+        partitions = [
+            (log.deletes.setdefault(name, Deletes()), np.flatnonzero(stream == at))
+            for at, name in enumerate(streams if in_stream else ())
+        ]
+        epochs = _around_tombstones(log, partitions, np.maximum(stamped, epochs), epochs, tombstone, placed)
     return epochs
+
+
+def _around_tombstones(
+    log: Log, partitions: list[tuple[Deletes, Ints]], times: Ints, epochs: Ints, tombstone: Flags, placed: Flags
+) -> Ints:
+    """A tombstone has only Kafka's time, so its offset must put it between the rows of its partition."""
+    for deletes, rows in partitions:
+        times[rows] = deletes.times(times[rows], tombstone[rows], placed[rows])
+    deleted = np.sort(np.append(times[tombstone], [0, log.deleted_ms]))
+    log.deleted_ms = int(deleted[-1])
+    # Positions must go on comparing across partitions, so a tombstone lifts the later rows of them all.
+    least = np.where(placed | tombstone, deleted[np.searchsorted(deleted, times, "right") - 1], 0)
+    for deletes, rows in partitions:
+        least[rows] = deletes.floors(least[rows])
+    return np.maximum(epochs, least)
 
 
 def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:

@@ -153,10 +153,15 @@ class RawState(Struct, omit_defaults=True):
         """The name of an event's shard, which it joins or founds."""
         name = self._find_shard(origin) or origin.name or origin.topic
         shard = self.shards.setdefault(name, Shard())
+        former = shard.log
         shard.source = shard.source or origin.name
         shard.topic, shard.flattened = origin.topic, origin.flattened
         shard.connector = shard.connector or origin.connector
         shard.dialect = shard.dialect or origin.dialect
+        if former != shard.log and former in self.logs:
+            self.logs.setdefault(shard.log, Log()).inherit(self.logs[former])
+            if all(other.log != former for other in self.shards.values()):
+                del self.logs[former]
         return name
 
     def _find_shard(self, origin: Origin) -> str | None:
