@@ -30,6 +30,7 @@ _DECODE_BYTES = 16 << 20  # planning the query costs as much as decoding 3 MB
 _UNDECODED_BYTES = 32 << 20
 _QUEUED_JOBS = 2
 _SQL_MEMORY = 256 << 20
+_SLOW_FAILURE = 5  # seconds
 _DRAIN_ATTEMPTS = 5
 _DRAIN_CONFLICTS = 20  # each means that another process made progress
 _DRAIN_PATIENCE = 60  # seconds with no record
@@ -159,8 +160,8 @@ class Ingest:
             return True
         if self._fetcher is None:
             starts: dict[Partition, int] = {}
-            for feed in feeds:
-                starts |= {at: min(offset, starts.get(at, offset)) for at, offset in feed.next.items()}
+            for opened in feeds:
+                starts |= {at: min(offset, starts.get(at, offset)) for at, offset in opened.next.items()}
             self._fetcher = Fetcher(self._cluster, starts, self._ends)
         fetched = self._fetcher.fetch()
         for slot in self.slots:
@@ -212,14 +213,23 @@ class Ingest:
         for slot in self.slots:
             due = slot.partitions and slot.has_topic and time.monotonic() >= slot.retry_at and not self._given_up(slot)
             if slot.feed is None and due and not self._stop.is_set():
+                began = time.monotonic()
                 try:
                     slot.feed = Feed(self._context, slot.table, slot.partitions)
                 except Exception as error:
                     _log.debug("cannot open the table", exc_info=True)
                     self._fail(slot, explained(error))
+                    self._put_off_retries(time.monotonic() - began)
                 else:
                     self._drop_fetcher()
                 self.progress_at = time.monotonic()
+
+    def _put_off_retries(self, wasted: float) -> None:
+        """An attempt that times out blocks this thread, so the tables that work get their turn before the next."""
+        if wasted > _SLOW_FAILURE and self._feeds():
+            for slot in self.slots:
+                if slot.failures:
+                    slot.retry_at = max(slot.retry_at, time.monotonic() + 2 * wasted)
 
     def _reap(self) -> None:
         for slot in self.slots:

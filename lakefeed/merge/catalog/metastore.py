@@ -33,8 +33,14 @@ _CHANGED = "lakefeed.changed"
 _TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
 _PARQUET = "org.apache.hadoop.hive.ql.io.parquet"
 # Properties that describe the old files or columns.
-_OUTDATED = ("spark.sql.statistics.", "spark.sql.sources.", "view.", "COLUMN_STATS_ACCURATE", "rawDataSize")
-_OUTDATED += ("transient_lastDdlTime",)
+_OUTDATED = (
+    "spark.sql.statistics.",
+    "spark.sql.sources.",
+    "view.",
+    "COLUMN_STATS_ACCURATE",
+    "rawDataSize",
+    "transient_lastDdlTime",
+)
 
 
 @contextmanager

@@ -40,7 +40,7 @@ def poll_if_due(config: Config, store: Store, table: Table, running_since_ms: in
     if Notes(store, table.name).dropped_ms() >= running_since_ms:
         return clock.now_ms() + every_ms
     if last is None or clock.now_ms() >= last.started_ms + every_ms:
-        last = poll_table(config, store, table)
+        return poll_table(config, store, table).started_ms + every_ms
     return last.started_ms + every_ms
 
 
