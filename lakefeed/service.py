@@ -124,7 +124,13 @@ class Service:
             for run in outcome.runs:
                 if run.state == "succeeded":
                     _log.info("merged", extra={"table": table.name, "day": run.day, "rows": run.rows})
-            if outcome.error and not isinstance(outcome.error, AlreadyPassed):
+            if isinstance(outcome.error, AlreadyPassed):
+                run = outcome.runs[-1]
+                run.state = "skipped"
+                run.message = f"{outcome.error.cause} A merge without --date before the nightly one costs that day."
+                _log.warning("day not published: %s", run.message, extra={"table": table.name, "day": day})
+                Notes(self._store, table.name).record_run(run)
+            elif outcome.error:
                 raise outcome.error
         return self._merge_time(day + timedelta(1))
 

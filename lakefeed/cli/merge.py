@@ -10,7 +10,7 @@ import typer
 from lakefeed import clock
 from lakefeed.cli.common import AsJson, DryRun, Tables, exit_for, note, parse_day, print_json, print_table, read_config
 from lakefeed.config.values import parse_duration
-from lakefeed.errors import NotReady, UsageError, explained
+from lakefeed.errors import NotReady, Unavailable, UsageError, explained
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.notes import Run
 from lakefeed.lake.store import Store
@@ -31,7 +31,9 @@ class Engine(StrEnum):
 def merge(
     table: Tables = None,
     date: Annotated[str | None, typer.Option(metavar="DAY", help="As of the end of this day, or `yesterday`.")] = None,
-    wait: Annotated[str, typer.Option(metavar="TIME", help="How long to wait for a table that is not ready.")] = "0s",
+    wait: Annotated[
+        str, typer.Option(metavar="TIME", help="How long to wait for readiness, or through an outage.")
+    ] = "0s",
     engine: Annotated[Engine | None, typer.Option(help="Default: each table's `engine`.")] = None,
     print_sql: Annotated[bool, typer.Option("--print-sql", help="Show the engine's script, and run nothing.")] = False,
     dry_run: DryRun = False,
@@ -55,7 +57,7 @@ def merge(
         with closing(Readiness(config, store)) as readiness:
             merger = Merger(config, store, readiness, engine and engine.value, dry_run)
             outcomes |= {chosen.name: merger.merge(chosen, day) for chosen in waiting}
-        waiting = [chosen for chosen in waiting if isinstance(outcomes[chosen.name].error, NotReady)]
+        waiting = [chosen for chosen in waiting if isinstance(outcomes[chosen.name].error, NotReady | Unavailable)]
         if not waiting or time.monotonic() >= deadline:
             break
         time.sleep(max(0, min(pause, deadline - time.monotonic())))

@@ -7,6 +7,7 @@ from lakefeed.errors import Conflict
 from lakefeed.lake.raw import Change, RawTable
 from lakefeed.lake.raw_state import Gap, RawState, gap_error
 from lakefeed.sources.kafka import Cluster, Partition
+from lakefeed.sources.losses import first_record_ms, loss_of
 
 
 @dataclass
@@ -24,6 +25,8 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
     # A topic's partitions all start in one commit, whoever reads them, so one that shows up later is really new.
     first_read = [(topic, n) for topic in ids if topic not in raw.state.offsets for n in cluster.partitions_of(topic)]
     starts, ends = cluster.starts({*partitions, *first_read}), cluster.ends(partitions)
+    cut_off = [partition for partition in first_read if starts[partition] > 0]
+    retained = {at: first_record_ms(cluster, at, starts[at], end) for at, end in cluster.ends(cut_off).items()}
 
     def settle(state: RawState) -> Change | None:
         if any(state.offset(*partition) != offset for partition, offset in seen.items() if offset is not None):
@@ -32,10 +35,13 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
             return None
         before = repr((state.offsets, state.topic_ids, state.gaps))
         _step_over(state, starts)
+        if first_read and not state.offsets:
+            state.first_read_ms = clock.now_ms()
         for topic, number in [partition for partition in first_read if partition[0] not in state.offsets]:
             state.offsets.setdefault(topic, {})[number] = starts[topic, number]
-            if starts[topic, number] > 0 and topic not in state.missing_start:
-                state.missing_start.append(topic)
+            if (topic, number) in retained:
+                state.missing_start += [topic] * (topic not in state.missing_start)
+                state.retained_ms[topic] = max(state.retained_ms.get(topic, 0), retained[topic, number])
         for partition in partitions:
             topic, number = partition
             if topic not in state.offsets:
@@ -44,7 +50,7 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
             state.offsets[topic].setdefault(number, 0)
             # Another replica may have begun the partition since the ends were read.
             if (seen[partition] is not None or not state.offset(*partition)) and (
-                cause := _loss(state, partition, *known)
+                cause := loss_of(partition, state.offsets[topic][number], state.topic_ids.get(topic), *known)
             ):
                 state.gaps.append(_gap(cluster, partition, cause, *known))
         if not state.open_gaps():
@@ -59,22 +65,9 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
     return Resumption(offsets, ids, all(offsets[partition] >= ends[partition] for partition in partitions))
 
 
-def _loss(state: RawState, partition: Partition, start: int, end: int, topic_id: str | None) -> str | None:
-    topic, number = partition
-    stored = state.offset(topic, number) or 0
-    if topic_id and state.topic_ids.get(topic, topic_id) != topic_id:
-        return f"The topic {topic} was deleted and made again, so its unread records are lost."
-    if stored > end:
-        return f"{topic}[{number}] ends at offset {end}, before the stored {stored}: it was made again or truncated."
-    if stored < start:
-        return f"Offsets {stored} to {start - 1} of {topic}[{number}] were removed by retention before they were read."
-    return None
-
-
 def _gap(cluster: Cluster, partition: Partition, cause: str, start: int, end: int, topic_id: str | None) -> Gap:
-    now = clock.now_ms()
-    first = next((message.timestamp()[1] for message in cluster.read(partition, start, end)), now)
-    return Gap(*partition, cause, start, min(first, now) if first > 0 else now, end, now, topic_id)
+    resume_ms = first_record_ms(cluster, partition, start, end)
+    return Gap(*partition, cause, start, resume_ms, end, clock.now_ms(), topic_id)
 
 
 def _step_over(state: RawState, starts: dict[Partition, int]) -> None:

@@ -3,12 +3,14 @@
 import logging
 from collections.abc import Iterable
 
+from lakefeed import clock
 from lakefeed.debezium.framing import SchemaLookup, Unframer, Unusable
 from lakefeed.debezium.schema_changes import schema_changes
 from lakefeed.lake.raw_state import RawState
-from lakefeed.lake.schema_history import Progress, SchemaHistory
+from lakefeed.lake.schema_history import Loss, Progress, SchemaHistory
 from lakefeed.lake.store import Store
 from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.losses import first_record_ms, loss_of
 
 _log = logging.getLogger(__name__)
 
@@ -28,12 +30,12 @@ def copy_schema_changes(store: Store, cluster: Cluster, lookup: SchemaLookup, co
         if reached == progress:
             continue
         for partition, first in cluster.starts(partitions).items():
-            stored = progress.offsets.get(partition[1], 0) if progress.topic_id == topic_id else 0
-            if 0 < stored < first:
-                _log.warning("schema changes were removed by retention before they were read", extra={"topic": topic})
-            for message in cluster.read(
-                partition, stored if first <= stored <= ends[partition] else first, ends[partition]
-            ):
+            stored, end = progress.offsets.get(partition[1], 0), ends[partition]
+            cause = loss_of(partition, stored, progress.topic_id, first, end, topic_id)
+            if cause and progress.offsets:
+                _log.warning("schema changes were lost: %s", cause, extra={"topic": topic})
+                history.add_loss(Loss(cause, first_record_ms(cluster, partition, first, end), clock.now_ms()))
+            for message in cluster.read(partition, first if cause else stored, end):
                 try:
                     value = message.value()
                     body = unframer.one(value)[0] if value else None

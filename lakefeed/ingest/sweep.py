@@ -4,8 +4,10 @@ A sweep first commits how far back it goes. A writer that stalled sees that and 
 a file that is gone.
 """
 
+import json
 import re
 from collections.abc import Callable
+from urllib.parse import unquote
 
 from lakefeed import clock
 from lakefeed.errors import Conflict
@@ -41,8 +43,6 @@ def sweep_raw(raw: RawTable, keep_ms: int, amend: Callable[[RawState], None]) ->
     if not raw.update(fence):
         return 0
     needed = {file.path for file in raw.files()} | {path_of(raw, file) for file in raw.state.dead}
-    if (version := raw.delta.version_at(now - keep_ms)) is not None:
-        needed |= {file.path for file in raw.files(version)}
     unused = [
         path
         for path in listed
@@ -51,12 +51,22 @@ def sweep_raw(raw: RawTable, keep_ms: int, amend: Callable[[RawState], None]) ->
         and (created_ms(path) or now) < cutoff
         and not any(f"/{load}-" in path for load in loading)
     ]
+    if unused:
+        unused = sorted(set(unused) - _removed_since(raw, now - keep_ms))
     store.delete(unused)
     store.delete_empty({path.rpartition("/")[0] for path in unused if "/day=" in path})
     raw.delta.trim_log(now - keep_ms)
     for folder in (f"state/{raw.name}", *(f"{layer}/{raw.name}/_delta_log" for layer in ("raw", "merged", "history"))):
         store.delete(e.path for e in store.list(folder) if _DRAFT.search(e.path) and e.modified_ms < cutoff)
     return len(unused)
+
+
+def _removed_since(raw: RawTable, moment_ms: int) -> set[str]:
+    """The files that readers may still hold. A file's own age says nothing: a load names its files hours ahead."""
+    log = raw.store.list(f"{raw.folder}/_delta_log")
+    commits = (raw.store.read(e.path) or b"" for e in log if e.path.endswith(".json") and e.modified_ms > moment_ms)
+    removals = (line for commit in commits for line in commit.splitlines() if line.startswith(b'{"remove"'))
+    return {f"{raw.folder}/{unquote(json.loads(line)['remove']['path'])}" for line in removals}
 
 
 def sweep_merged(
@@ -72,11 +82,7 @@ def sweep_merged(
         if folder.startswith("v-") and created_ms(folder):
             folders[folder] = folders.get(folder, 0) + 1
 
-    old = [mark for mark in state.marks if mark.published_ms <= now - retain_ms]
-    state.marks = old[-1:] + state.marks[len(old) :]
-    state.move_to(
-        state.current, [day for day in state.days if day.published_ms > now - retain_ms or day == state.current]
-    )
+    expired = state.expire(now - retain_ms)
     live = state.folders
     unused = {folder for folder, since in state.retired.items() if folder in folders and since <= now - keep_ms}
     abandoned = {f for f in folders if f not in state.retired and (created_ms(f) or now) < now - _LONGEST_MERGE_MS}
@@ -96,4 +102,4 @@ def sweep_merged(
     for folder in doomed:
         merged.delete(folder)
     merged.delta.trim_log(now - retain_ms)
-    return old[-1].cursor if old else None, sum(folders[folder] for folder in doomed)
+    return expired.cursor if expired else None, sum(folders[folder] for folder in doomed)

@@ -13,6 +13,14 @@ class Progress(Struct):
     topic_id: str | None = None
 
 
+class Loss(Struct):
+    """Records that went before they were read. A TRUNCATE may have been among them."""
+
+    cause: str
+    resume_ms: int  # a load from then on makes up for them
+    noticed_ms: int
+
+
 class SchemaHistory:
     def __init__(self, store: Store, connector: str) -> None:
         self._store, self._folder = store, f"connectors/{_safe(connector)}"
@@ -22,6 +30,15 @@ class SchemaHistory:
 
     def save_progress(self, progress: Progress) -> None:
         self._store.write_document(f"{self._folder}/progress.json", progress)
+
+    def add_loss(self, loss: Loss) -> None:
+        """Apart from the progress, which another replica may overwrite."""
+        self._store.write_document(f"{self._folder}/losses/{loss.resume_ms:015}.json", loss)
+
+    def losses(self) -> list[Loss]:
+        paths = [entry.path for entry in self._store.list(f"{self._folder}/losses")]
+        losses = (self._store.read_document(path, Loss) for path in paths if path.endswith(".json"))
+        return [loss for loss in losses if loss]
 
     def add(self, change: SchemaChange) -> None:
         """Named by its place in the log, so that any number of replicas and replays write one file."""

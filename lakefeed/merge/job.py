@@ -18,7 +18,14 @@ from lakefeed.merge.engine import Written
 from lakefeed.merge.history import publish_history
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.publish import publish
-from lakefeed.merge.readiness import Readiness, has_history, require_no_loss, require_whole
+from lakefeed.merge.readiness import (
+    Readiness,
+    has_history,
+    lost_schema_changes,
+    require_no_loss,
+    require_schema_changes,
+    require_whole,
+)
 from lakefeed.transforms.merged import fingerprint, write_transformed
 
 _log = logging.getLogger(__name__)
@@ -90,6 +97,7 @@ class Merger:
                 f"Merge a later day, or go back with `lakefeed rollback --table {table.name} --to DAY`.",
             )
         require_no_loss(table, raw.state, clock.end_of(day, zone))
+        require_schema_changes(table, raw, clock.end_of(day, zone))
         self.readiness.require_day(table, raw, day)
         last = merged.state.last_day if merged.state and merged.state.generation == raw.state.generation else None
         missed = [last + timedelta(days) for days in range(1, (day - last).days)] if last and not self.dry_run else []
@@ -98,6 +106,7 @@ class Merger:
             for d in missed
             if has_history(table, raw.state, clock.end_of(d, zone))
             and not (raw.state.blind_at(clock.end_of(d, zone)) or self._passed(merged, raw, d))
+            and not lost_schema_changes(table, raw, clock.end_of(d, zone))
         )
         return [*wanted, day]
 
@@ -126,6 +135,7 @@ class Merger:
             raise NotReady(f"{table.name} was reset during the merge, and waits for ingest to read it again.")
         run.offsets, run.dead_letters = raw.state.offsets, raw.state.dead_letters
         require_whole(table, raw.state)
+        require_schema_changes(table, raw, run.cutoff_ms)
         if run.day and self._passed(merged, raw, run.day):
             raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
         current = merged.state.current if merged.state and merged.state.generation == raw.state.generation else None
@@ -189,7 +199,8 @@ class Merger:
 
 
 def _manifest(plan: Plan, written: Written) -> Manifest:
-    newest = max([plan.declared_ms, *(file.last_ms for file in plan.pending)])
+    # A session can stamp its changes with any time, and one in the future would make every day a passed one.
+    newest = min(max([plan.declared_ms, *(file.last_ms for file in plan.pending)]), clock.now_ms())
     if plan.cursor.cutoff_ms is not None:
         newest = min(newest, plan.cursor.cutoff_ms - 1)
     return Manifest(

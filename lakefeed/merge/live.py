@@ -14,9 +14,11 @@ from lakefeed.lake.store import Store
 from lakefeed.merge.duckdb_dialect import DuckDB, add_functions
 from lakefeed.merge.engine import value_error
 from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.merge.resnapshots import proven
 from lakefeed.merge.state import LOST_VALUE, StateQuery
 
 _IDLE_PROCESS = 336 << 20  # Python, the libraries, and what their allocators hold back
+_BAD_VALUE = (LOST_VALUE, "Conversion Error", "Invalid Input Error", "Out of Range Error")
 
 
 def open_duckdb(config: Config, store: Store, threads: int | None = None) -> duckdb.DuckDBPyConnection:
@@ -35,7 +37,7 @@ def explaining(table: str) -> Iterator[None]:
     except (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException) as error:
         raise value_error(table, str(error)) from None
     except OSError as error:  # as which Arrow reports a failure in the middle of a stream
-        if LOST_VALUE in str(error) or "Conversion Error" in str(error):
+        if any(sign in str(error) for sign in _BAD_VALUE):
             raise value_error(table, str(error)) from None
         raise
 
@@ -60,7 +62,12 @@ class LiveTable:
         self._connection = connection
         self.merged = MergedTable(store, table.name)
         self.raw = RawTable(store, table.name)
-        self.plan = make_plan(table, self.raw, self.merged)
+        state, published = self.raw.state, self.merged.state
+        resnapshots = {}
+        if any(shard.snapshots for shard in state.shards.values()):
+            current = published.current if published and published.generation == state.generation else None
+            resnapshots = proven(table, state, self.merged.manifest(current) if current else None)
+        self.plan = make_plan(table, self.raw, self.merged, None, resnapshots)
         self.cells = None
         if self.plan and self.plan.wide_column:
             from lakefeed.merge.cells.live import LiveCells

@@ -90,6 +90,9 @@ def make_plan(
     if table.is_wide_column:
         from lakefeed.merge.cells.plan import plan_cells
 
+        if not (merged.state and merged.state.generation == raw.state.generation):
+            for shard in raw.state.shards.values():
+                _require_unexpired(table, shard, shard.floors)
         return plan_cells(table, raw, merged, cutoff_ms)
     state = raw.state
     if len(state.shards) > 1 and any(shard.guessed for shard in state.shards.values()):
@@ -110,6 +113,8 @@ def make_plan(
     layouts: list[Layout] = []
     for name, shard in state.shards.items():
         own = floors_of(shard, statements[name], cutoff_ms) + ([Floor(accepted[name], 0)] if name in accepted else [])
+        if version is None:
+            _require_unexpired(table, shard, own)
         if own:
             floors[name] = max(own, key=lambda floor: max(floor.order, floor.covers))
         layouts += layouts_of(table, raw, name, declarations, namer, floors.get(name), cutoff_ms)
@@ -156,6 +161,15 @@ def make_plan(
         previous,
         max((item.source_ms for own in statements.values() for item in own), default=0),
     )
+
+
+def _require_unexpired(table: Table, shard: Shard, floors: list[Floor]) -> None:
+    """With no merged table to build on, raw must hold all the rows."""
+    if shard.expired and all(floor.order <= shard.expired for floor in floors):
+        raise TableStopped(
+            f"The merged table of {table.name} is gone, and it alone held the rows that have expired from raw.",
+            f"Restore merged/{table.name}, or load the rows again with `lakefeed snapshot {table.name}`.",
+        )
 
 
 def floors_of(shard: Shard, statements: list[Statement], cutoff_ms: int | None) -> list[Floor]:

@@ -5,16 +5,19 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from lakefeed import clock
+from lakefeed import clock, sql
 from lakefeed.config import Config, Table
-from lakefeed.errors import LakefeedError, NotReady, TableStopped
+from lakefeed.errors import LakefeedError, NotReady, TableStopped, Unavailable
 from lakefeed.lake.merged import Manifest
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, gap_error
-from lakefeed.lake.schema_history import SchemaHistory
+from lakefeed.lake.schema_history import Loss, Progress, SchemaHistory
 from lakefeed.lake.store import Store
+from lakefeed.merge.live import LiveTable, explaining, open_duckdb
+from lakefeed.merge.resnapshots import looks_filtered, unapplied
 from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.losses import loss_of
 
 Offsets = dict[str, dict[int, int]]
 
@@ -28,7 +31,8 @@ class _Sample(Struct):
 
 def history_since(state: RawState, shard: Shard) -> int | None:
     """The source time from which all of a shard's rows are known."""
-    cut_off = shard.topic in state.missing_start
+    cut_off = [topic for topic in state.missing_start if any(own is shard for own in _shards_of(state, topic))]
+    retained_ms = max((state.retained_ms.get(topic, 0) for topic in cut_off), default=0)
     streamed_ms = state.logs[shard.log].source_ms if shard.log in state.logs else 0
     times = [
         snapshot.source_ms
@@ -36,7 +40,31 @@ def history_since(state: RawState, shard: Shard) -> int | None:
         if (snapshot.began and snapshot.ended) or (not cut_off and (snapshot.ended or streamed_ms))
     ]
     times += [shard.incremental_ms] if shard.incremental_ms and not cut_off else []
-    return min(times + ([shard.first_loaded_ms] if shard.first_loaded_ms else []), default=None)
+    return min(times + [at for at in _loads(shard) if at >= retained_ms], default=None)
+
+
+def _loads(shard: Shard) -> list[int]:
+    """When the shard was loaded or repaired in full."""
+    if not shard.first_loaded_ms:
+        return []
+    between = (floor.source_ms for floor in shard.floors if floor.loaded)
+    return [
+        shard.first_loaded_ms,
+        shard.loaded_ms,
+        *(at for at in between if shard.first_loaded_ms < at < shard.loaded_ms),
+    ]
+
+
+def _shards_of(state: RawState, topic: str) -> list[Shard]:
+    """Until its first event, a loaded shard has only its name to say which topic is its own."""
+
+    def named_like(name: str) -> list[str]:
+        return [known for known in state.offsets if f".{known}".endswith(f".{name}")]
+
+    heard = [shard for shard in state.shards.values() if shard.topic == topic]
+    return heard or [
+        shard for name, shard in state.shards.items() if shard.topic is None and topic in (named_like(name) or [topic])
+    ]
 
 
 def require_whole(table: Table, state: RawState) -> None:
@@ -44,11 +72,41 @@ def require_whole(table: Table, state: RawState) -> None:
     if gaps := state.open_gaps():
         raise gap_error(table.name, gaps)
     for topic in state.missing_start:
-        if any(history_since(state, shard) is None for shard in state.shards.values() if shard.topic == topic):
-            raise NotReady(
-                f"The beginning of {topic} was gone when it was first read, so {table.name} lacks rows.",
-                f"Load them with `lakefeed snapshot {table.name}`.",
+        shards = _shards_of(state, topic)
+        if any(history_since(state, shard) is None for shard in shards) or (not shards and table.reads(topic)):
+            since = (
+                f" A snapshot from before {clock.iso(at)} is too old." if (at := state.retained_ms.get(topic)) else ""
             )
+            raise NotReady(
+                f"The beginning of {topic} was gone when it was first read, so {table.name} lacks rows.{since}",
+                f"Load them with `lakefeed snapshot {table.name}` or `lakefeed verify --repair --table {table.name}`.",
+            )
+
+
+def lost_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -> Loss | None:
+    """A loss on a schema-change topic that no load from before the cutoff has made up for."""
+    shards = _followed(table, raw.state)
+    for topic in sorted({shard.schema_topic for shard in shards if shard.schema_topic}):
+        loads = [
+            [at for at in _loads(shard) if cutoff_ms is None or at < cutoff_ms]
+            for shard in shards
+            if shard.schema_topic == topic
+        ]
+        for loss in SchemaHistory(raw.store, topic).losses():
+            if raw.state.first_read_ms <= loss.noticed_ms and any(
+                max(own, default=0) < loss.resume_ms for own in loads
+            ):
+                return loss
+    return None
+
+
+def require_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -> None:
+    if loss := lost_schema_changes(table, raw, cutoff_ms):
+        raise TableStopped(
+            f"{loss.cause} They were schema changes, so a TRUNCATE of {table.name} may have been missed.",
+            f"Run `lakefeed snapshot {table.name}` or `lakefeed verify --repair --table {table.name}`, and merge a day "
+            f"from then on; if its topic holds a full snapshot, `lakefeed reset --table {table.name}` reads it anew.",
+        )
 
 
 def require_no_loss(table: Table, state: RawState, cutoff_ms: int) -> None:
@@ -63,7 +121,8 @@ def require_no_loss(table: Table, state: RawState, cutoff_ms: int) -> None:
 def has_history(table: Table, state: RawState, cutoff_ms: int) -> bool:
     """Whether raw can tell all the table's rows as of the cutoff."""
     required = table.snapshot == "required"
-    shards = [shard for shard in state.shards.values() if required or shard.topic in state.missing_start]
+    cut_off = [shard for topic in state.missing_start for shard in _shards_of(state, topic)]
+    shards = list(state.shards.values()) if required else cut_off
     since = [history_since(state, shard) for shard in shards]
     return (bool(since) or not required) and all(at is not None and at < cutoff_ms for at in since)
 
@@ -96,7 +155,7 @@ class Readiness:
         connectors = _connectors(table, raw.state)
         self._require_past(table, raw.state, connectors, day, cutoff_ms)
         # MySQL's truncates and renames come by the schema-change topic.
-        schema_topics = {shard.schema_topic for shard in raw.state.shards.values() if shard.schema_topic}
+        schema_topics = {shard.schema_topic for shard in _followed(table, raw.state) if shard.schema_topic}
         ends = self._require_ingested(table, raw, f"day-{day}", [str(cutoff_ms), *connectors], schema_topics)
         blocking = any(
             topic not in ends or offset < ends[topic].get(partition, 0)
@@ -118,27 +177,33 @@ class Readiness:
         self, table: Table, raw: RawTable, merged: Manifest | None, cutoff_ms: int | None
     ) -> dict[str, Floor]:
         """The connector's later snapshots that replace a shard's rows, so that those deleted meanwhile go."""
+
+        def streamed_ms(shard: Shard) -> int:
+            self._newest[table.name] = _newest_by_connector(raw.state)
+            return max(self._seen(name).get(shard.captured[0], 0) for name in (table.name, *self._config.tables))
+
         floors = {}
-        for name, shard in raw.state.shards.items() if table.resnapshot != "partial" else ():
-            ended = [item for item in _ended(raw.state, shard) if cutoff_ms is None or item.source_ms < cutoff_ms]
-            applied = [merged.resnapshots.get(name, b"") if merged else b"", *(floor.order for floor in shard.floors)]
-            if not ended or ended[-1].order <= max(applied):
-                continue
-            last = ended[-1]
-            if all(span.first >= last.order for span in shard.schemas.values()):
-                continue
-            if shard.topic in raw.state.missing_start and not last.began:
-                continue
-            if table.topics:
-                self._require_ingested(table, raw, f"snapshot-{last.order[:16].hex()}", [], set())
-            had = merged.rows // len(raw.state.shards) if merged else max((item.rows for item in ended[:-1]), default=0)
-            if table.resnapshot == "auto" and 2 * last.rows < had:
+        for name, item in unapplied(table, raw.state, merged, cutoff_ms, streamed_ms).items():
+            if table.topics:  # which also brings the snapshot that followed, if this one was interrupted
+                self._require_ingested(table, raw, f"snapshot-{item.order[:16].hex()}", [], set())
+            if (
+                looks_filtered(table, raw.state, name, item, merged)
+                and (gone := self._rows_below(table, name, item)) > item.rows
+            ):
                 raise TableStopped(
-                    f"The connector's new snapshot of {name} has {last.rows:,} rows where the table had {had:,}.",
+                    f"The connector's new snapshot of {name} has {item.rows:,} rows "
+                    f"where the table had {item.rows + gone:,}.",
                     "If it is the whole table, set `resnapshot: full`; if it was filtered, `resnapshot: partial`.",
                 )
-            floors[name] = Floor(last.order, last.source_ms)
+            floors[name] = Floor(item.order, item.source_ms)
         return floors
+
+    def _rows_below(self, table: Table, shard: str, snapshot: ConnectorSnapshot) -> int:
+        """How many live rows the snapshot would remove."""
+        with open_duckdb(self._config, self._store) as connection, explaining(table.name):
+            rows = LiveTable(self._store, table, connection).rows()
+            below = f"_shard = {sql.literal(shard)} AND _order < unhex('{snapshot.order.hex()}')"
+            return int(connection.sql(f"SELECT count(*) FROM ({rows}) WHERE {below}").fetchall()[0][0])
 
     def _require_past(self, table: Table, state: RawState, connectors: list[str], day: date, cutoff_ms: int) -> None:
         if clock.now_ms() < cutoff_ms and state.source_ms < cutoff_ms:
@@ -169,21 +234,26 @@ class Readiness:
     ) -> Offsets:
         """The ends are sampled once and kept: under writes, ingest never reaches those of the present."""
         path, basis = f"state/{table.name}/waiting/{occasion}.json", [*seen, *table.topics, *sorted(schema_topics)]
-        reached = raw.state.offsets | {
-            name: SchemaHistory(self._store, name).progress().offsets for name in schema_topics
-        }
+        read = {
+            topic: Progress(offsets, raw.state.topic_ids.get(topic))
+            for topic, offsets in raw.state.offsets.items()
+            if table.reads(topic)
+        } | {name: SchemaHistory(self._store, name).progress() for name in schema_topics}
+        reached = {topic: progress.offsets for topic, progress in read.items()}
         kept = self._store.read_document(path, _Sample)
+        if kept and kept.basis == basis and not _behind(reached, kept.ends):
+            return kept.ends
+        try:
+            ends = self._ends(table, schema_topics)
+            self._require_same_topics(table, read, ends)
+        except Unavailable as error:
+            raise NotReady(f"{table.name} waits for Kafka. {error.cause}", error.fix) from None
         if kept and kept.basis == basis:
-            if not _behind(reached, kept.ends):
-                return kept.ends
             # A topic that was made again ends earlier. One that is not listed may only be out of reach.
-            now = self._ends(table, schema_topics)
             ends = {
-                topic: {number: min(end, now.get(topic, {}).get(number, end)) for number, end in offsets.items()}
+                topic: {number: min(end, ends.get(topic, {}).get(number, end)) for number, end in offsets.items()}
                 for topic, offsets in kept.ends.items()
             }
-        else:
-            ends = self._ends(table, schema_topics)
         if kept != _Sample(basis, ends):
             self._store.write_document(path, _Sample(basis, ends))
         if behind := _behind(reached, ends):
@@ -192,6 +262,25 @@ class Readiness:
                 self._why_stopped(table) or "Keep `lakefeed ingest` running, or run `lakefeed ingest --drain`.",
             )
         return ends
+
+    def _require_same_topics(self, table: Table, read: dict[str, Progress], ends: Offsets) -> None:
+        """The ends of any other topic than the one that was read say nothing of what is unread."""
+        for topic, progress in read.items():
+            if progress.offsets and topic not in ends:
+                retire = "If its shard is retired, take it out of the table's `topics`."
+                raise NotReady(
+                    f"{table.name} waits for the topic {topic}, which Kafka no longer lists.",
+                    f"Restore the topic, or the right to describe it. {retire}",
+                )
+            topic_id = self._cluster.topic_id(topic) if progress.topic_id else None
+            for number, offset in progress.offsets.items():
+                if cause := loss_of(
+                    (topic, number), offset, progress.topic_id, 0, ends[topic].get(number, 0), topic_id
+                ):
+                    raise NotReady(
+                        f"{table.name} waits for ingest. {cause}",
+                        self._why_stopped(table) or "Run `lakefeed ingest`, which says how to recover.",
+                    )
 
     def _ends(self, table: Table, schema_topics: set[str]) -> Offsets:
         topics = self._cluster.topics()
@@ -207,14 +296,9 @@ class Readiness:
         return f"Its ingest has stopped: {stop.cause} {stop.fix}" if stop else ""
 
 
-def _ended(state: RawState, shard: Shard) -> list[ConnectorSnapshot]:
-    """Debezium 1.x marks no table's first or last row. Streaming shows that its latest snapshot ended, at least."""
-    streamed_ms = state.logs[shard.log].source_ms if shard.log in state.logs else 0
-    return [
-        item
-        for item in shard.snapshots
-        if item.ended or (not item.began and item is shard.snapshots[-1] and streamed_ms > item.source_ms)
-    ]
+def _followed(table: Table, state: RawState) -> list[Shard]:
+    """Without the retired shards, whose topics were taken out of the config."""
+    return [shard for shard in state.shards.values() if not (table.topics and shard.topic) or table.reads(shard.topic)]
 
 
 def _behind(reached: Offsets, ends: Offsets) -> list[str]:
@@ -229,7 +313,7 @@ def _behind(reached: Offsets, ends: Offsets) -> list[str]:
 def _connectors(table: Table, state: RawState) -> list[str]:
     """A topic with no event yet is taken to be named as Debezium does it: connector.database.table."""
     heard = {shard.topic for shard in state.shards.values()}
-    connectors = {shard.captured[0] for shard in state.shards.values() if shard.topic}
+    connectors = {shard.captured[0] for shard in _followed(table, state) if shard.topic}
     named = {topic for topic in (*table.topics, *state.offsets) if not topic.startswith("^") and table.reads(topic)}
     silent = {topic.rsplit(".", 2)[0] for topic in named - heard if topic.count(".") > 1}
     return sorted(connectors | silent) or table.topics[:1]

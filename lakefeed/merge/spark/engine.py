@@ -18,6 +18,7 @@ from lakefeed.merge.engine import Written, value_error
 from lakefeed.merge.plan import Plan
 from lakefeed.merge.spark.script import Script, merge_script
 from lakefeed.merge.spark.session import spark_session
+from lakefeed.merge.spark.starvation import unless_starved
 from lakefeed.merge.state import LOST_VALUE
 
 _BAD_VALUE = re.compile(
@@ -33,7 +34,8 @@ def merge_on_spark(config: Config, plan: Plan, raw: RawTable, merged: MergedTabl
     script = merge_script(config, plan, raw, merged, folder)
     with spark_session(config) as spark:
         try:
-            inserted, updated = _run(spark, script)
+            with unless_starved(spark.sparkContext):
+                inserted, updated = _run(spark, script)
         except LakefeedError:
             raise
         except Exception as error:

@@ -1,0 +1,51 @@
+"""The connector's later snapshots, which replace a shard's rows so that those deleted meanwhile go."""
+
+from collections.abc import Callable
+
+from lakefeed.config import Table
+from lakefeed.lake.merged import Manifest
+from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard
+
+
+def unapplied(
+    table: Table, state: RawState, merged: Manifest | None, cutoff_ms: int | None, streamed_ms: Callable[[Shard], int]
+) -> dict[str, ConnectorSnapshot]:
+    """Each shard's latest one that the connector has finished. Some of its rows may not be ingested yet."""
+    found = {}
+    for name, shard in state.shards.items() if table.resnapshot != "partial" else ():
+        applied = max([merged.resnapshots.get(name, b"") if merged else b"", *(floor.order for floor in shard.floors)])
+        for item in shard.snapshots:
+            if (
+                item.order > applied
+                and (cutoff_ms is None or item.source_ms < cutoff_ms)
+                and any(span.first < item.order for span in shard.schemas.values())
+                and (item.began or shard.topic not in state.missing_start)
+                and (item.ended or (_may_end_unmarked(shard, item) and streamed_ms(shard) > item.source_ms))
+            ):
+                found[name] = item
+    return found
+
+
+def _may_end_unmarked(shard: Shard, item: ConnectorSnapshot) -> bool:
+    """Debezium 1.x marks no table's first or last row, and later ones mark the first table's only row as first.
+
+    One that another snapshot follows may have been interrupted.
+    """
+    return item is shard.snapshots[-1] and (not item.began or item.rows == 1)
+
+
+def looks_filtered(table: Table, state: RawState, name: str, item: ConnectorSnapshot, merged: Manifest | None) -> bool:
+    """By an estimate that reads no rows, and so knows nothing of the deletes since."""
+    earlier = (other.rows for other in state.shards[name].snapshots if other.order < item.order)
+    had = merged.rows // len(state.shards) if merged else max(earlier, default=0)
+    return table.resnapshot == "auto" and 2 * item.rows < had
+
+
+def proven(table: Table, state: RawState, merged: Manifest | None) -> dict[str, Floor]:
+    """Those that the lake alone shows to be ingested whole: in one partition, the last row follows all others."""
+    return {
+        name: Floor(item.order, item.source_ms)
+        for name, item in unapplied(table, state, merged, None, lambda _: 0).items()
+        if len(state.offsets.get(state.shards[name].topic or "", ())) <= 1
+        and not (state.dead or looks_filtered(table, state, name, item, merged))
+    }
