@@ -20,16 +20,16 @@ def merged_days(rig):
     return [version.day.day for version in state.days] if state else []
 
 
-def change_on(rig, items, moment, name):
-    items.now = ms(moment)
+def change_on(rig, items, now, moment, name):
+    items.now = now.ms = ms(moment)  # an event from the future would prove nothing
     rig.send([items.update(id=1, name=name)])
     rig.run("ingest", "--drain")
 
 
 def test_the_merge_waits_for_its_time_and_for_the_connector_and_catches_up(rig, items, now):
     rig.configure(timezone="Asia/Tokyo", merge={"at": "02:30"})
-    change_on(rig, items, "2026-03-01T12:00+09:00", "first")
-    change_on(rig, items, "2026-03-02T00:01+09:00", "second")
+    change_on(rig, items, now, "2026-03-01T12:00+09:00", "first")
+    change_on(rig, items, now, "2026-03-02T00:01+09:00", "second")
     merging = service(rig).merging
     now.ms = ms("2026-03-02T02:29+09:00")
     merging.do_due(GO_ON)
@@ -41,12 +41,12 @@ def test_the_merge_waits_for_its_time_and_for_the_connector_and_catches_up(rig, 
     now.ms += DAY
     merging.do_due(GO_ON)
     assert Notes(rig.store, "items").runs()[-1].state == "waiting"
-    change_on(rig, items, "2026-03-03T02:31+09:00", "third")
+    change_on(rig, items, now, "2026-03-03T02:31+09:00", "third")
     now.ms += 5 * 60_000
     merging.do_due(GO_ON)
     assert (merged_days(rig), names(rig.merged("items"))) == ([1, 2], {1: "second"})
 
-    change_on(rig, items, "2026-03-06T09:00+09:00", "fourth")
+    change_on(rig, items, now, "2026-03-06T09:00+09:00", "fourth")
     now.ms = ms("2026-03-06T10:00+09:00")
     service(rig).merging.do_due(GO_ON)
     assert (merged_days(rig), names(rig.merged("items"))) == ([1, 2, 3, 4, 5], {1: "third"})
@@ -64,7 +64,7 @@ def test_a_day_from_before_the_snapshot_is_not_waited_for(rig, items, now):
 
 
 def test_compaction_keeps_its_interval_over_restarts_and_past_a_broken_table(rig, items, now):
-    change_on(rig, items, "2026-03-01T12:00Z", "first")
+    change_on(rig, items, now, "2026-03-01T12:00Z", "first")
     rig.configure(tables={"broken": {"topics": ["other"]}} | rig.settings["tables"])
     with rig.store.create(f"raw/broken/_delta_log/{0:020}.json") as file:
         file.write(b"junk")
@@ -77,7 +77,7 @@ def test_compaction_keeps_its_interval_over_restarts_and_past_a_broken_table(rig
 
 
 def test_a_dropped_table_is_left_alone(rig, items, now):
-    change_on(rig, items, "2026-03-01T12:00Z", "first")
+    change_on(rig, items, now, "2026-03-01T12:00Z", "first")
     running = service(rig)
     rig.run("drop", "items", "--yes")
     before = lake_files(rig)
