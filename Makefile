@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-real lint bench bench-backfill chaos endurance verify-scale test-long pins
+.PHONY: demo test servers test-real lint bench bench-backfill chaos endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -16,9 +16,11 @@ demo: .venv/base.installed
 test: .venv/test.installed
 	$(PYTEST) -n auto --dist worksteal --ignore tests/real $(ARGS)
 
-test-real: .venv/real.installed
+servers: .venv/real.installed
 	$(BIN)/python -m tests.servers.install
 	$(BIN)/python -m tests.servers.tools
+
+test-real: servers
 	$(PYTEST) -n 2 --dist loadgroup tests/real $(ARGS)
 
 lint: .venv/real.installed

@@ -55,6 +55,6 @@ def real_rig(tmp_path, kafka):
 def pytest_collection_modifyitems(items):
     """Two workers, split so that few servers start in both."""
     for item in items:
-        apart = item.path.parent.name in ("engines", "cassandra", "replicate", "faults")
+        apart = item.path.parent.name in ("engines", "cassandra", "replicate")
         if "real" in item.path.parts[-3:]:
             item.add_marker(pytest.mark.xdist_group("engines" if apart else "databases"))

@@ -1,6 +1,6 @@
 import signal
 
-from tests.real.relational.shop import writing
+from tests.real.relational.pipeline import writing
 from tests.support.rig import source_columns
 
 
