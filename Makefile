@@ -14,7 +14,7 @@ demo: .venv/base.installed
 	@echo "The command is $(BIN)/lakefeed; '. $(BIN)/activate' puts it on your PATH."
 
 test: .venv/test.installed
-	$(PYTEST) -n auto --dist worksteal --ignore tests/real $(ARGS)
+	$(PYTEST) -n 4 --dist worksteal --ignore tests/real $(ARGS)
 
 servers: .venv/real.installed
 	$(BIN)/python -m tests.servers.install

@@ -18,9 +18,8 @@ MAX_DEPTH = 64
 SKIP = "skip"
 NO_KEY = "no message key"
 
-_SHARE = 2048
 _LAST_MS = 253_402_214_400_000  # the start of 9999-12-31
-_TEXTS = ("name", "connector", "db", "schema", "table", "snapshot", "file", "sequence", FORM)
+_TEXTS = ("name", "db", "schema", "table", "snapshot", "file", "sequence", FORM)
 _NUMBERS = ("ts_ms", "server_id", "pos", "row", "lsn")
 _PATHS = ["$.op", "$.ts_ms", "$.after", *(f"$.source.{name}" for name in (*_TEXTS, *_NUMBERS))]
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
@@ -37,8 +36,7 @@ class EnvelopeReader:
         self._sql = _query(primary_key, placeholder)
 
     def read(self, connection: duckdb.DuckDBPyConnection, envelopes: pa.Table) -> pa.Table:
-        # DuckDB gives a thread one batch at a time.
-        connection.register("envelopes", pa.Table.from_batches(envelopes.to_batches(_SHARE), envelopes.schema))
+        connection.register("envelopes", envelopes)
         try:
             return connection.sql(_parsed(self._sql)).to_arrow_table().combine_chunks()
         finally:

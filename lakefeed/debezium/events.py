@@ -3,6 +3,9 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import repeat
+from operator import is_not
 from typing import Any
 
 import duckdb
@@ -19,6 +22,7 @@ from lakefeed.debezium.records import Record
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
 from lakefeed.errors import TableStopped
 
+_BLOCK = 2048
 _ENVELOPE = b'{"before":'
 
 
@@ -64,21 +68,8 @@ class Decoder:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
         values, keys = self._unframe(batch, after_gap)
         unusable = (keys.unusable if not self._primary_key else {}) | values.unusable
-        bodies = pa.array(values.bodies, pa.binary())
-        key_bodies = pa.array(keys.bodies, pa.binary())
-        unusable |= dict.fromkeys(too_deep(bodies) + too_deep(key_bodies), "nested too deeply")
-        envelopes = pa.table(
-            {
-                "body": _text(bodies, unusable),
-                "key": _text(key_bodies, {} if self._primary_key else unusable),
-                "value_schema": np.array(values.schemas),
-                "key_schema": np.array(keys.schemas),
-            }
-        )
-        wanted = bodies.is_valid().to_numpy(zero_copy_only=False).copy()
-        wanted[list(unusable)] = False
-        index = np.flatnonzero(wanted)
-        events = self._reader.read(connection, envelopes if wanted.all() else envelopes.take(index))
+        envelopes, index = self._envelopes(values, keys, unusable)
+        events = self._reader.read(connection, envelopes)
         events = events.append_column("record", pa.array(index))
         for row in events.select(["record", "problem"]).drop_null().to_pylist():
             if row["problem"] != SKIP:
@@ -103,6 +94,25 @@ class Decoder:
             events = events.filter(~bad)
         return Decoded(events, shapes, unusable)
 
+    def _envelopes(self, values: Unframed, keys: Unframed, unusable: dict[int, str]) -> tuple[pa.Table, np.ndarray]:
+        """The reader's input, and each row's index in the batch. Adds to `unusable`."""
+        present = [at for at, body in enumerate(values.bodies) if body is not None and at not in unusable]
+        index, parts = np.array(present, np.int64), []
+        # In blocks, which stay in the processor's cache and which DuckDB's threads share out.
+        for start in range(0, len(present) or 1, _BLOCK):
+            own, failed = present[start : start + _BLOCK], dict[int, str]()
+            bodies = pa.array([values.bodies[at] for at in own], pa.binary())
+            key_bodies = pa.array([keys.bodies[at] for at in own], pa.binary())
+            failed |= dict.fromkeys(too_deep(bodies) + too_deep(key_bodies), "nested too deeply")
+            texts = [_text(bodies, failed), _text(key_bodies, {} if self._primary_key else failed)]
+            parts.append(pa.record_batch(texts, ["body", "key"]))
+            unusable |= {own[at]: cause for at, cause in failed.items()}
+        envelopes = pa.Table.from_batches(parts)
+        for name, unframed in (("value_schema", values), ("key_schema", keys)):
+            envelopes = envelopes.append_column(name, [np.array(unframed.schemas)[index]])
+        sound = ~np.isin(index, list(unusable))
+        return (envelopes, index) if sound.all() else (envelopes.filter(sound), index[sound])
+
     def has_envelopes(self, topic: str, partition: int) -> bool:
         return self.flattened.get((topic, partition), self.flattened.get((topic, None))) is False
 
@@ -116,7 +126,7 @@ class Decoder:
             for at in oversize:
                 messages[at] = key_messages[at] = None
         keys = self._keys.unframe(key_messages)
-        bare = all(message is None or message.startswith(_ENVELOPE) for message in messages)
+        bare = all(map(bytes.startswith, filter(partial(is_not, None), messages), repeat(_ENVELOPE)))
         values = Unframed(messages, [NO_SCHEMA] * len(batch)) if bare else self._values.unframe(messages)
         values.unusable |= dict.fromkeys(oversize, "larger than ingest.max_record_size")
 

@@ -1,17 +1,13 @@
-"""The consumer's loop: fetch on this thread, decode and commit on another."""
+"""The consumer's loop: fetch on this thread, decode and commit on others."""
 
 import gc
 import logging
 import threading
 import time
-from collections import deque
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import closing
 
-import duckdb
-
-from lakefeed import clock, metrics, sql
+from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, Unavailable, explained
 from lakefeed.ingest.feed import Context, Dropped, Feed
@@ -20,16 +16,15 @@ from lakefeed.ingest.group import Group, group_id
 from lakefeed.ingest.schema_topic import schema_topics
 from lakefeed.ingest.slot import Slot
 from lakefeed.ingest.survey import Survey
+from lakefeed.ingest.workers import Workers
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.sources.kafka import Cluster, Partition
 from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
-_DECODE_BYTES = 16 << 20  # planning the query costs as much as decoding 3 MB
+_DECODE_BYTES = 24 << 20  # planning the query costs as much as decoding 3 MB
 _UNDECODED_BYTES = 32 << 20
-_QUEUED_JOBS = 2
-_SQL_MEMORY = 256 << 20
 _SLOW_FAILURE = 5  # seconds
 _DRAIN_ATTEMPTS = 5
 _DRAIN_CONFLICTS = 20  # each means that another process made progress
@@ -46,9 +41,7 @@ class Ingest:
         registry = SchemaRegistry(config.schema_registry)
         self._context = Context(config, Store(config.lake), self._cluster, registry, clock.now_ms())
         self._group = Group(self._cluster, group_id(config, tables), self._flush_all)
-        self._connection = sql.connect(_SQL_MEMORY, 2, config.merge.temp_dir)
-        self._worker = ThreadPoolExecutor(1, "lakefeed-writer")
-        self._jobs: deque[Future[None]] = deque()
+        self._workers = Workers(config.merge.temp_dir, self._note_progress)
         self._fetcher: Fetcher | None = None
         self._ends: dict[Partition, int] | None = None
         self._owned: set[Partition] = set()
@@ -87,9 +80,9 @@ class Ingest:
             self._step()
             for feed in self._feeds():
                 if now - feed.flushed_at >= interval:
-                    self._submit(feed.take_commit(backlog=False))
+                    self._workers.run(feed.take_commit(backlog=False))
             if now >= copy_at and self._feeds() and survey.reachable:
-                self._submit(lambda _: self._try_copy_schema_changes())
+                self._workers.run(lambda _: self._try_copy_schema_changes())
                 self._reported = {}  # the last report may have been lost in a rebalance
                 copy_at = now + max(interval, 1)
 
@@ -137,7 +130,7 @@ class Ingest:
             if slot.has_topic and not had_topic:
                 slot.forget_failures()
             elif had_topic and not slot.has_topic:
-                self._wait()
+                self._workers.finish()
                 try:
                     if RawTable(self._context.store, slot.table.name).state.offsets:
                         cause = f"The topics of {slot.table.name} no longer exist."
@@ -168,8 +161,8 @@ class Ingest:
             if feed := slot.feed:
                 topics = {topic for topic, _ in slot.partitions}
                 if broken := [why for topic, why in fetched.broken.items() if topic is None or topic in topics]:
-                    self._submit(feed.take_commit(backlog=True))
-                    self._wait()
+                    self._workers.run(feed.take_commit(backlog=True))
+                    self._workers.finish()
                     self._fail(slot, feed.failure or Unavailable(f"Kafka: {broken[0]}."))
                     continue
                 for topic in topics & fetched.portions.keys():
@@ -185,12 +178,12 @@ class Ingest:
         crowded = sum(feed.undecoded_bytes for feed in feeds) > _UNDECODED_BYTES
         for feed in feeds:
             if feed.undecoded_bytes > (0 if crowded else _DECODE_BYTES):
-                self._submit(feed.take_decoding())
+                self._workers.decode(feed.take_decoding())
         limit, sizes = self._config.ingest.batch_size, {feed: feed.batch_bytes for feed in feeds}
         if (self._closing is None or self._closing.done()) and sum(sizes.values()) > limit:
             while sum(sizes.values()) > limit // 2:  # of many tables, one batch frees too little
                 largest = max(sizes, key=sizes.__getitem__)
-                self._closing = self._submit(largest.take_commit(backlog=True))
+                self._closing = self._workers.commit_aside(*largest.take_commit_in_steps(backlog=True))
                 del sizes[largest]
 
     def _feeds(self) -> list[Feed]:
@@ -203,7 +196,7 @@ class Ingest:
         for slot in self.slots:
             own = sorted(partition for partition in partitions if slot.table.reads(partition[0]))
             if own != slot.partitions:
-                self._wait()
+                self._workers.finish()
                 self._discard(slot)
                 slot.partitions, slot.retry_at = own, 0
                 if slot.has_topic and not own:
@@ -252,20 +245,13 @@ class Ingest:
             self._fetcher.close()
             self._fetcher = None
 
-    def _submit(self, job: Callable[[duckdb.DuckDBPyConnection], None]) -> Future[None]:
-        self._wait(_QUEUED_JOBS)
-        self._jobs.append(self._worker.submit(job, self._connection))
-        return self._jobs[-1]
-
-    def _wait(self, leaving: int = 0) -> None:
-        while len(self._jobs) > leaving:
-            self._jobs.popleft().result()
-            self.progress_at = time.monotonic()
+    def _note_progress(self) -> None:
+        self.progress_at = time.monotonic()
 
     def _flush_all(self) -> None:
         for feed in self._feeds():
-            self._submit(feed.take_commit(backlog=False))
-        self._wait()
+            self._workers.run(feed.take_commit(backlog=False))
+        self._workers.finish()
         self._report()
         self._reap()
 
@@ -297,9 +283,8 @@ class Ingest:
             _log.warning("schema changes not copied: %s", explained(error))
 
     def _close(self) -> None:
-        self._worker.shutdown()
+        self._workers.close()
         for slot in self.slots:
             self._discard(slot)
         self._group.close()
         self._cluster.close()
-        self._connection.close()

@@ -31,6 +31,8 @@ from lakefeed.sources.kafka import Cluster, Partition
 from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
+
+Job = Callable[[duckdb.DuckDBPyConnection], None]
 _DEAD_LETTER_BYTES = 1000  # beside its key and value
 
 
@@ -127,7 +129,7 @@ class Feed:
         if partition in self.next:
             self.next[partition] = max(self.next[partition], offset)
 
-    def take_decoding(self) -> Callable[[duckdb.DuckDBPyConnection], None]:
+    def take_decoding(self) -> Job:
         chunks, self._chunks, self.undecoded_bytes = self._chunks, {}, 0
 
         def decode(connection: duckdb.DuckDBPyConnection) -> None:
@@ -138,14 +140,27 @@ class Feed:
 
         return self._guarded(decode)
 
-    def take_commit(self, backlog: bool) -> Callable[[duckdb.DuckDBPyConnection], None]:
+    def take_commit(self, backlog: bool) -> Job:
+        close, commit = self.take_commit_in_steps(backlog)
+
+        def both(connection: duckdb.DuckDBPyConnection) -> None:
+            close(connection)
+            commit(connection)
+
+        return both
+
+    def take_commit_in_steps(self, backlog: bool) -> tuple[Job, Job]:
+        """The first closes the batch. The second commits it, and may run while later records are decoded."""
         decode, ends = self.take_decoding(), dict(self.next)
         self.flushed_at = time.monotonic()
+        closed: list[Batch] = []
+
+        def close(connection: duckdb.DuckDBPyConnection) -> None:
+            decode(connection)
+            closed.append(self._batch)
+            self._batch = Batch(self._decoder, self.raw.state)
 
         def commit(connection: duckdb.DuckDBPyConnection) -> None:
-            decode(connection)
-            if self.failure:
-                return
             self._refuse_if_dropped()
             writer = BatchWriter(self._context.config, self.table, self.raw, connection)
             if ends == self.committed:
@@ -155,7 +170,7 @@ class Feed:
                     return
             else:
                 with metrics.BATCH_SECONDS.labels(self.table.name).time():
-                    self._commit(writer, ends)
+                    self._commit(writer, closed.pop(), ends)
             if not self.healthy and self._notes.stop():
                 self._notes.clear_stop()
             self.healthy = True
@@ -166,10 +181,9 @@ class Feed:
                 except Exception as error:  # the batch is safe, and `compact` folds too
                     _log.warning("fold skipped: %s", explained(error), extra={"table": self.table.name})
 
-        return self._guarded(commit)
+        return self._guarded(close), self._guarded(commit)
 
-    def _commit(self, writer: BatchWriter, ends: dict[Partition, int]) -> None:
-        batch, self._batch = self._batch, Batch(self._decoder, self.raw.state)
+    def _commit(self, writer: BatchWriter, batch: Batch, ends: dict[Partition, int]) -> None:
         events = batch.events()
         count = 0 if events is None else len(events)
         for topic in {partition[0] for partition, end in ends.items() if end != self.committed[partition]}:
@@ -231,9 +245,7 @@ class Feed:
         if self._notes.dropped_ms() >= self._context.started_ms:
             raise Dropped(f"{self.table.name} was dropped.", "Remove it from the config, or restart to read it anew.")
 
-    def _guarded(
-        self, work: Callable[[duckdb.DuckDBPyConnection], None]
-    ) -> Callable[[duckdb.DuckDBPyConnection], None]:
+    def _guarded(self, work: Job) -> Job:
         def run(connection: duckdb.DuckDBPyConnection) -> None:
             try:
                 if self.failure is None:
