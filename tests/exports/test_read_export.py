@@ -149,7 +149,7 @@ def test_a_bad_value_is_named_with_its_line(load, type, text, message):
         ("Orders\nid,note,qty\n1,a,1\n", "line 1.*--skip-lines"),
         ("Orders,,\n,,\nid,note,qty\n1,a,1\n", "line 3.*--skip-lines 2"),
         ("id,note,qty\n1,é,1\n".encode("cp1252"), "line 2.*--encoding"),
-        (gzip.compress(CSV.encode())[:-9], "Cannot read"),
+        (gzip.compress(CSV.encode(), mtime=0)[:-9], "Cannot read"),
         ('{"id":1}\n{"id":2', "line 2"),
         (b"PAR1 and no more", "damaged Parquet"),
         ("-- MySQL dump 10.13\n", "SQL dump"),
