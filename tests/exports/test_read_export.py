@@ -50,7 +50,7 @@ def load(tmp_path):
     "content",
     [
         CSV,
-        gzip.compress(CSV.encode()),
+        gzip.compress(CSV.encode(), mtime=0),
         CSV.rstrip("\n"),
         '\ufeffQTY; Note ;Id;\r\n5;"a,""b""\t\\\né";1;\r\n\r\n  \r\n\\N;;2;\r\n7;\\N;3;\r\n;;;\r\n',
         'sep=|\nid|note|qty\n1|"a,""b""\t\\\né"|5\n2||null\n3|null|7\n',
