@@ -34,10 +34,12 @@ class Comparison:
     events: int = 0
 
 
-def _drain(stage: Stage, title: str, workload: Workload, form: str, target: float | None) -> Comparison:
+def _drain(
+    stage: Stage, title: str, workload: Workload, form: str, target: float | None, fold: bool = True
+) -> Comparison:
     topic = stage.topic(workload, form)
     contenders = {
-        "lakefeed": _draining(stage, workload, form),
+        "lakefeed": _draining(stage, workload, form, fold),
         "bare loop": Contender(
             lambda: measure(limits.bare_loop, stage.kafka.address, topic.name, topic.ends[-1]), [sum(topic.ends[-1])]
         ),
@@ -46,13 +48,14 @@ def _drain(stage: Stage, title: str, workload: Workload, form: str, target: floa
     return Comparison(title, contenders, {"bare loop": target} if target else {}, workload.events)
 
 
-def _draining(stage: Stage, workload: Workload, form: str) -> Contender:
+def _draining(stage: Stage, workload: Workload, form: str, fold: bool = True) -> Contender:
     topic = stage.topic(workload, form)
-    return Contender(lambda: measure(ours.drain, stage.config(stage.fresh("run"), topic)), workload.truth(False))
+    return Contender(lambda: measure(ours.drain, stage.config(stage.fresh("run"), topic), fold), workload.truth(False))
 
 
 def drain(stage: Stage, scale: float) -> Iterator[Comparison]:
     events, keys = int(5e6 * scale), int(1e6 * scale)
+    yield _drain(stage, "JSON, before the fold", Workload(events, keys), "json", 0.25, fold=False)
     first = _drain(stage, "JSON", Workload(events, keys), "json", 0.5)
     first.contenders["lakefeed, a tenth"] = _draining(stage, Workload(events // 10, keys // 10), "json")
     first.targets["lakefeed, a tenth"] = 1 / 11

@@ -19,11 +19,12 @@ from lakefeed.upkeep import compact_table
 BATCHES_AN_HOUR = 12
 
 
-def drain(path: str) -> list[int]:
+def drain(path: str, fold: bool) -> list[int]:
     config = load_config(Path(path))
     with timed():
         ingest(config)
-        compact_table(config, Store(config.lake), config.table("orders"))
+        if fold:
+            compact_table(config, Store(config.lake), config.table("orders"))
     return _digest(config, "orders")
 
 

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from lakefeed.debezium import records
 from lakefeed.debezium.envelopes import SKIP, EnvelopeReader, too_deep
-from lakefeed.debezium.framing import NO_SCHEMA, SchemaLookup, Unframed, Unframer, Unusable, members
+from lakefeed.debezium.framing import NO_SCHEMA, SchemaLookup, Unframed, Unframer, Unusable, all_bare, members
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
@@ -52,6 +52,10 @@ class Decoded:
     unusable: dict[int, str]
 
 
+class _Prepared(list[Record]):
+    parts: tuple[Unframed, Unframed, dict[int, str], pa.Table, np.ndarray]
+
+
 class Decoder:
     """Decodes the records of one table. Those of one call are of one topic, in offset order per partition."""
 
@@ -64,11 +68,24 @@ class Decoder:
         self._values, self._keys = Unframer(lookup, bool(primary_key)), Unframer(lookup)
         self._reader = EnvelopeReader(primary_key, Placeholder(settings))
 
+    def prepare(self, batch: Sequence[Record]) -> Sequence[Record]:
+        """Does ahead, on any thread, what depends on no earlier record: the first steps for JSON without schemas."""
+        messages, key_messages = [record.value() for record in batch], [record.key() for record in batch]
+        if not (_bare_envelopes(messages) and all_bare(key_messages)) or self._oversize(messages, key_messages):
+            return batch
+        values, keys = (Unframed(bodies, [NO_SCHEMA] * len(batch)) for bodies in (messages, key_messages))
+        prepared, unusable = _Prepared(batch), dict[int, str]()
+        prepared.parts = (values, keys, unusable, *self._envelopes(values, keys, unusable))
+        return prepared
+
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
-        values, keys = self._unframe(batch, after_gap)
-        unusable = (keys.unusable if not self._primary_key else {}) | values.unusable
-        envelopes, index = self._envelopes(values, keys, unusable)
+        if isinstance(batch, _Prepared) and not after_gap and self._only_envelopes_seen(batch[0].topic()):
+            values, keys, unusable, envelopes, index = batch.parts
+        else:
+            values, keys = self._unframe(batch, after_gap)
+            unusable = (keys.unusable if not self._primary_key else {}) | values.unusable
+            envelopes, index = self._envelopes(values, keys, unusable)
         events = self._reader.read(connection, envelopes)
         events = events.append_column("record", pa.array(index))
         for row in events.select(["record", "problem"]).drop_null().to_pylist():
@@ -119,23 +136,26 @@ class Decoder:
     def _unframe(self, batch: Sequence[Record], after_gap: set[int]) -> tuple[Unframed, Unframed]:
         messages = [record.value() for record in batch]
         key_messages = [record.key() for record in batch]
-        oversize = []
-        if max(map(len, filter(None, messages + key_messages)), default=0) > self._max_size:
-            sizes = enumerate(zip(messages, key_messages, strict=True))
-            oversize = [at for at, parts in sizes if max(len(part or b"") for part in parts) > self._max_size]
-            for at in oversize:
-                messages[at] = key_messages[at] = None
+        oversize = self._oversize(messages, key_messages)
+        for at in oversize:
+            messages[at] = key_messages[at] = None
         keys = self._keys.unframe(key_messages)
-        bare = all(map(bytes.startswith, filter(partial(is_not, None), messages), repeat(_ENVELOPE)))
+        bare = _bare_envelopes(messages)
         values = Unframed(messages, [NO_SCHEMA] * len(batch)) if bare else self._values.unframe(messages)
         values.unusable |= dict.fromkeys(oversize, "larger than ingest.max_record_size")
 
-        topic, bodies = batch[0].topic(), values.bodies
-        envelopes_only = bare or all(body is None or body.startswith(_ENVELOPE) for body in bodies)
-        seen = [flat for (name, _), flat in self.flattened.items() if name == topic]
-        if after_gap or not envelopes_only or any(seen) or not seen:
+        if after_gap or not (bare or _bare_envelopes(values.bodies)) or not self._only_envelopes_seen(batch[0].topic()):
             self._rewrite(batch, values, keys, after_gap)
         return values, keys
+
+    def _only_envelopes_seen(self, topic: str) -> bool:
+        return {flat for (name, _), flat in self.flattened.items() if name == topic} == {False}
+
+    def _oversize(self, messages: list[Any], keys: list[Any]) -> list[int]:
+        if max(map(len, filter(None, messages + keys)), default=0) <= self._max_size:
+            return []
+        sizes = enumerate(zip(messages, keys, strict=True))
+        return [at for at, parts in sizes if max(len(part or b"") for part in parts) > self._max_size]
 
     def _rewrite(self, batch: Sequence[Record], values: Unframed, keys: Unframed, after_gap: set[int]) -> None:
         topic, bodies = batch[0].topic(), values.bodies
@@ -198,6 +218,10 @@ class Decoder:
         elif not fields and envelope["op"] == "d":
             key_only = True  # `before` may hold no more than the key, which must not read as dropped columns
         return Shape(origin, described(names, self._primary_key or _key_columns(key, names), fields, key_only))
+
+
+def _bare_envelopes(bodies: list[Any]) -> bool:
+    return all(map(bytes.startswith, filter(partial(is_not, None), bodies), repeat(_ENVELOPE)))
 
 
 def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origin:

@@ -37,7 +37,7 @@ def members(body: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
         raise Unusable("not valid JSON") from None
 
 
-def _all_bare(messages: Sequence[bytes | None]) -> bool:
+def all_bare(messages: Sequence[bytes | None]) -> bool:
     """One search in place of one per message, for JSON that has no schemas."""
 
     def bare(text: bytes) -> bool:
@@ -65,7 +65,7 @@ class Unframer:
     def unframe(self, messages: Sequence[bytes | None]) -> Unframed:
         if len(messages) >= MANY and (together := self._avro_together(messages)):
             return together
-        if _all_bare(messages):
+        if all_bare(messages):
             return Unframed(list(messages), [NO_SCHEMA] * len(messages))
         result = Unframed([], [])
         bodies, schemas = result.bodies, result.schemas

@@ -131,12 +131,14 @@ class Feed:
 
     def take_decoding(self) -> Job:
         chunks, self._chunks, self.undecoded_bytes = self._chunks, {}, 0
+        # The consumer's thread would otherwise wait for the worker.
+        records = {topic: self._decoder.prepare(chunk.messages) for topic, chunk in chunks.items()}
 
         def decode(connection: duckdb.DuckDBPyConnection) -> None:
             while chunks:
-                chunk = chunks.popitem()[1]
+                topic, chunk = chunks.popitem()
                 partitions, offsets = np.concatenate(chunk.partitions), np.concatenate(chunk.offsets)
-                self._batch.add(connection, chunk.messages, partitions, offsets, chunk.after_gap)
+                self._batch.add(connection, records.pop(topic), partitions, offsets, chunk.after_gap)
 
         return self._guarded(decode)
 

@@ -11,7 +11,7 @@ from lakefeed import sql
 from lakefeed.ingest.feed import Job
 
 _SQL_MEMORY = 256 << 20
-_QUEUED_JOBS = 2
+_QUEUED_JOBS = 1
 
 
 class Workers:
