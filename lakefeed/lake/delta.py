@@ -22,6 +22,7 @@ _HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=F
 # A writer that stalls between its last look and its commit must still find its version taken. It is the age of the
 # commits that sees to that; this is for when the config makes the age short.
 _KEPT_COMMITS = 15
+_MERGED_KEPT_COMMITS = 5  # it has about one a day
 
 
 class Generational(Protocol):
@@ -120,7 +121,8 @@ class StatefulTable(Generic[State]):
         return max((v for v, name, at in self._log_files() if name.endswith(".json") and at <= moment_ms), default=None)
 
     def trim_log(self, needed_from_ms: int) -> None:
-        oldest = min(self.version_at(needed_from_ms) or 0, (self.version or 0) - _KEPT_COMMITS)
+        kept = _KEPT_COMMITS if self.folder.startswith("raw/") else _MERGED_KEPT_COMMITS
+        oldest = min(self.version_at(needed_from_ms) or 0, (self.version or 0) - kept)
         files = self._log_files()
         start = max((version for version, name, _ in files if ".checkpoint." in name and version <= oldest), default=0)
         self.store.delete(name for version, name, _ in files if version < start)
