@@ -1,5 +1,6 @@
 """The requests and bytes that a batch and a merge cost on S3, counted in front of Moto."""
 
+import io
 import logging
 import os
 import threading
@@ -11,6 +12,7 @@ from unittest.mock import patch
 import boto3
 from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
+from werkzeug.wsgi import get_input_stream
 
 from benchmarks.messages import BATCH
 from benchmarks.stage import Stage
@@ -23,9 +25,10 @@ def traffic(stage: Stage, scale: float) -> dict[str, dict[str, int]]:
     moto = DomainDispatcherApplication(create_backend_app)
 
     def counting(request: dict[str, Any], respond: Callable[..., Any]) -> Iterable[bytes]:
-        body = b"".join(moto(request, respond))
+        sent = get_input_stream(request).read()  # a chunked upload states no length
+        body = b"".join(moto(request | {"wsgi.input": io.BytesIO(sent)}, respond))
         counts["LIST" if "list-type" in request["QUERY_STRING"] else request["REQUEST_METHOD"]] += 1
-        counts.update({"bytes written": int(request.get("CONTENT_LENGTH") or 0), "bytes read": len(body)})
+        counts.update({"bytes written": len(sent), "bytes read": len(body)})
         return [body]
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
