@@ -9,16 +9,12 @@ import pyarrow as pa
 
 from lakefeed import sql
 from lakefeed.debezium.envelopes import pointer
-from lakefeed.debezium.types import FIRST_MOMENT, LAST_MOMENT, Column, Type
+from lakefeed.debezium.types import Column, Type
 from lakefeed.debezium.wire import (
-    DATE_INFINITIES,
-    EARLIEST_DAY,
-    INFINITE_TICKS,
-    NON_FINITE,
     UINT64_RANGE,
     number_pattern,
 )
-from lakefeed.merge.dialect import Dialect
+from lakefeed.merge.wire_dialect import WireDialect
 
 _NAMES = {
     "int8": "TINYINT",
@@ -36,7 +32,16 @@ _NAMES = {
 _UNBOUNDED = Context(prec=200_000)
 
 
-class DuckDB(Dialect):
+class DuckDB(WireDialect):
+    from_base64 = "from_base64({0})"
+    from_hex = "unhex({0})"
+    to_hex = "hex({0})"
+    from_utf8 = "decode({0})"
+    quotient = "{0} // {1}"
+    from_days = "DATE '1970-01-01' + {0}"
+    from_micros = "make_timestamp({0})"
+    swapped_pairs = r"regexp_replace({0}, '(.)(.)', '\2\1', 'g')"
+
     def identifier(self, name: str) -> str:
         return sql.identifier(name)
 
@@ -80,60 +85,27 @@ class DuckDB(Dialect):
     def fail(self, message: str) -> str:
         return f"error({self.text(message)})"
 
-    def _scalar(self, x: str, type: Type, column: Column, is_number: str = "", number: str = "") -> str:
-        wire, name = column.wire, self.type(type)
-        if wire == "unscaled":
-            value = self._unscaled(x, type, column.wire_scale or 0)
-            if not is_number:
-                return value
-            return f"CASE WHEN {is_number} THEN {self._plain(number, type)} ELSE {value} END"
-        if wire == "variable":
-            return f"decimal_text({x} ->> 'value', CAST({x} ->> 'scale' AS INTEGER))"
-        if wire in ("base64", "base64url"):
-            value = f"from_base64({x})" if wire == "base64" else f"from_base64(translate({x}, '-_', '+/'))"
-            return f"decode({value})" if type.kind == "text" else value
-        if wire == "bits":
-            digits = f"regexp_replace(reverse(hex(from_base64({x}))), '(.)(.)', '\\2\\1', 'g')"
-            return (
-                f"unhex(lpad({digits}, {(type.precision + 7) // 8 * 2}, '0'))" if type.precision else f"unhex({digits})"
-            )
-        if wire == "days":
-            return f"""CASE WHEN CAST({x} AS INTEGER) IN {DATE_INFINITIES} THEN DATE '{LAST_MOMENT[:10]}'
-                WHEN CAST({x} AS INTEGER) < {EARLIEST_DAY} THEN DATE '{FIRST_MOMENT[:10]}'
-                ELSE DATE '1970-01-01' + CAST({x} AS INTEGER) END"""
-        if wire in ("millis", "micros", "nanos"):
-            ticks = f"CAST({x} AS BIGINT)"
-            micros = {"millis": f"{ticks} * 1000", "micros": ticks, "nanos": f"{ticks} // 1000"}[wire]
-            if type.kind == "time":
-                return micros
-            return f"""CASE WHEN {ticks} >= {INFINITE_TICKS} THEN TIMESTAMP '{LAST_MOMENT}'
-                WHEN {ticks} <= -{INFINITE_TICKS} THEN TIMESTAMP '{FIRST_MOMENT}' ELSE make_timestamp({micros}) END"""
-        if wire == "clock":
-            return f"epoch_us(CAST(rtrim({x}, 'Z') AS TIME))"
-        if wire == "geometry":
-            srid = f"coalesce('SRID=' || nullif({x} ->> 'srid', '0') || ';', '')"
-            return f"{srid} || lower(hex(from_base64({x} ->> 'wkb')))"
-        return self._plain(x, type) if wire == "plain" else f"CAST({x} AS {name})"
+    def member(self, json: str, name: str) -> str:
+        return f"({json} ->> {self.text(name)})"
 
-    def _plain(self, x: str, type: Type) -> str:
-        if type.kind == "text":
-            return x
-        if type.kind == "binary":
-            return f"unhex({x})"
-        if type.kind == "int8":  # MySQL's BOOLEAN may arrive as true or false
-            return f"CAST(CASE {x} WHEN 'true' THEN '1' WHEN 'false' THEN '0' ELSE {x} END AS TINYINT)"
-        if type.kind == "uint64":
-            return self.convert(f"CAST({x} AS HUGEINT)", Type("int64"), type)
-        if type.kind == "numeric":
-            spelled = " ".join(f"WHEN {x} = '{sent}' THEN '{word}'" for sent, word in NON_FINITE.items())
-            return f"CASE {spelled} WHEN regexp_matches({x}, '[0-9][eE]') THEN digits_text({x}) ELSE {x} END"
-        if type.kind in ("date", "datetime", "instant"):
-            moment = f"""CASE WHEN ends_with({x}, 'Z') THEN CAST(rtrim({x}, 'Z') AS TIMESTAMP)
-                WHEN {x} = 'infinity' THEN TIMESTAMP '{LAST_MOMENT}'
-                WHEN {x} = '-infinity' THEN TIMESTAMP '{FIRST_MOMENT}'
-                ELSE CAST(CAST({x} AS {"TIMESTAMPTZ" if type.kind == "instant" else "TIMESTAMP"}) AS TIMESTAMP) END"""
-            return f"CAST({moment} AS DATE)" if type.kind == "date" else moment
-        return f"CAST({x} AS {self.type(type)})"
+    def _decimal_text(self, base64: str, scale: str) -> str:
+        return f"decimal_text({base64}, {scale})"
+
+    def _without_exponent(self, x: str) -> str:
+        return f"digits_text({x})"
+
+    def _unsigned(self, x: str) -> str:
+        return self.convert(f"CAST({x} AS HUGEINT)", Type("int64"), Type("uint64"))
+
+    def _time_of_day(self, x: str) -> str:
+        return f"epoch_us(CAST(rtrim({x}, 'Z') AS TIME))"
+
+    def _moment(self, x: str, type: Type) -> str:
+        with_offset = f"CAST(CAST({x} AS {'TIMESTAMPTZ' if type.kind == 'instant' else 'TIMESTAMP'}) AS TIMESTAMP)"
+        return f"if(ends_with({x}, 'Z'), CAST(rtrim({x}, 'Z') AS TIMESTAMP), {with_offset})"
+
+    def _matches(self, x: str, pattern: str) -> str:
+        return f"regexp_matches({x}, {self.text(pattern)})"
 
     def _unscaled(self, x: str, type: Type, scale: int) -> str:
         if type.kind == "numeric" or scale < 0:
