@@ -157,9 +157,11 @@ class MergedTable:
         rows = 0
         # Hive's own reader takes timestamps only as INT96, and decimals only as fixed-width bytes.
         options: dict[str, Any] = {"use_deprecated_int96_timestamps": True, "store_schema": False}
-        options["use_dictionary"] = [column for column in schema.names if column not in (*key[:1], "_order", "_ts_ms")]
+        options |= {"dictionary_pagesize_limit": 1 << 16, "write_batch_size": 4096}
+        options["use_dictionary"] = [column for column in schema.names if column not in (*key[:1], "_ts_ms")]
+        options["write_statistics"] = [column for column in schema.names if column not in ("_shard", "_order")]
         with self.store.create(self.path(folder, name)) as sink:
-            with pq.ParquetWriter(sink, schema, dictionary_pagesize_limit=1 << 16, **options) as writer:
+            with pq.ParquetWriter(sink, schema, **options) as writer:
                 for part in gathered((part.cast(schema) for part in parts), _ROW_GROUP_BYTES):
                     writer.write_table(part, 2 * ROW_GROUP_ROWS)
                     rows += len(part)

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from lakefeed.errors import LakefeedError
+from lakefeed.lake.shared_file import SharedFile
 from lakefeed.sql import literal
 
 if TYPE_CHECKING:
@@ -179,6 +180,9 @@ class Store:
                 @classmethod
                 def _strip_protocol(cls, path: str) -> str:
                     return path.removeprefix("lake://")  # fsspec would take the bucket for a host
+
+                def _open(self, path: str, *_: Any, **__: Any) -> SharedFile:
+                    return SharedFile(self.fs.open_input_file(path))
 
                 def modified(self, path: str) -> Any:
                     return self.info(path)["mtime"]
