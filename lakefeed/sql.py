@@ -24,6 +24,7 @@ def connect(memory: int, threads: int | None = None, temp_dir: Path | None = Non
     settings: dict[str, str | bool | int | float | list[str]] = {
         "memory_limit": f"{memory}B",
         "temp_directory": spill,
+        "allocator_background_threads": True,  # or freed memory stays with the process
         "autoinstall_known_extensions": False,
         "autoload_known_extensions": False,
         "python_enable_replacements": False,

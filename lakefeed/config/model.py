@@ -48,7 +48,7 @@ class Connect(Section):
 
 class IngestSettings(Section):
     interval: Duration = timedelta(minutes=5)
-    batch_size: Size = Size(32 * _MIB)  # of parsed rows, over all tables
+    batch_size: Size = Size(24 * _MIB)  # of parsed rows, over all tables
     fold_limit: PositiveInt = 200_000  # rows in a day, past which folding waits for `compact`
     max_record_size: Size = Size(64 * _MIB)
     max_dead_letters: PositiveInt = 100  # in a row, past which the table stops

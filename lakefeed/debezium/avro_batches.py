@@ -18,20 +18,19 @@ _END, _END_FIELD = 0x5A17C0DE, "end of message"
 _UNUSED = {"transaction", "ts_us", "ts_ns", "version", "gtid", "thread", "query", "txId", "xmin"}
 
 
-def as_json(schema: Any, header: bytes, messages: list[bytes], before_image: bool) -> list[bytes] | None:
+def as_json(schema: Any, header: bytes, messages: pa.Array, before_image: bool) -> pa.Array | None:
     """None if they must be read one by one: for other headers, a damaged message, a map or a NaN."""
-    framed = pa.array(messages, pa.binary())
-    if not pc.all(pc.starts_with(framed, header)).as_py():
+    if not pc.all(pc.starts_with(messages, header)).as_py():
         return None
     try:
         fields = [*_inlined(schema, {})["fields"], {"name": _END_FIELD, "type": "long"}]
-        frame = pl.read_avro(_container({"type": "record", "name": "message", "fields": fields}, framed))
+        frame = pl.read_avro(_container({"type": "record", "name": "message", "fields": fields}, messages))
         if len(frame) != len(messages) or not (frame[_END_FIELD] == _END).all():
             return None
         frame = frame.drop(_END_FIELD)
         if {"before", "after", "source", "op"} <= set(frame.columns) and frame.schema["source"] == pl.Struct:
             frame = _slimmed(frame, before_image)
-        return list(_spelled(frame.to_struct()).struct.json_encode().cast(pl.Binary).to_list())
+        return _spelled(frame.to_struct()).struct.json_encode().rechunk().to_arrow().cast(pa.binary())
     except (Exception, pl.exceptions.PanicException):
         return None
 

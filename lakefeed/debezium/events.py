@@ -1,11 +1,8 @@
 """From Kafka records to change events, a batch at a time."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import repeat
-from operator import is_not
 from typing import Any
 
 import duckdb
@@ -15,15 +12,26 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from lakefeed.debezium import records
-from lakefeed.debezium.envelopes import SKIP, EnvelopeReader, too_deep
-from lakefeed.debezium.framing import NO_SCHEMA, SchemaLookup, Unframed, Unframer, Unusable, all_bare, members
+from lakefeed.debezium.columns import Records
+from lakefeed.debezium.cutting import cut
+from lakefeed.debezium.envelopes import MALFORMED, SKIP, EnvelopeReader
+from lakefeed.debezium.framing import (
+    ENVELOPE,
+    NO_SCHEMA,
+    SchemaLookup,
+    Unframed,
+    Unframer,
+    Unusable,
+    all_start,
+    members,
+)
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
+from lakefeed.debezium.screening import screened
 from lakefeed.errors import TableStopped
 
-_BLOCK = 2048
-_ENVELOPE = b'{"before":'
+_BLOCK = 2048  # envelopes, which then stay in the processor's cache
 
 
 class Origin(Struct, frozen=True):
@@ -52,8 +60,9 @@ class Decoded:
     unusable: dict[int, str]
 
 
-class _Prepared(list[Record]):
-    parts: tuple[Unframed, Unframed, dict[int, str], pa.Table, np.ndarray]
+@dataclass
+class _Prepared(Records):
+    parts: tuple[Unframed, Unframed, pa.Table | None, list[int]]
 
 
 class Decoder:
@@ -68,26 +77,33 @@ class Decoder:
         self._values, self._keys = Unframer(lookup, bool(primary_key)), Unframer(lookup)
         self._reader = EnvelopeReader(primary_key, Placeholder(settings))
 
-    def prepare(self, batch: Sequence[Record]) -> Sequence[Record]:
-        """Does ahead, on any thread, what depends on no earlier record: the first steps for JSON without schemas."""
-        messages, key_messages = [record.value() for record in batch], [record.key() for record in batch]
-        if not (_bare_envelopes(messages) and all_bare(key_messages)) or self._oversize(messages, key_messages):
+    def prepare(self, batch: Records) -> Records:
+        """Does ahead, on any thread, what depends on no earlier record: unframing and cutting envelopes."""
+        values = None if self._oversize(batch).any() else self._values.alike(batch.table["value"])
+        keys = values and self._keys.alike(_one_chunk(batch.table["key"]))
+        if not (values and keys and all_start(values.bodies, ENVELOPE)):
             return batch
-        values, keys = (Unframed(bodies, [NO_SCHEMA] * len(batch)) for bodies in (messages, key_messages))
-        prepared, unusable = _Prepared(batch), dict[int, str]()
-        prepared.parts = (values, keys, unusable, *self._envelopes(values, keys, unusable))
-        return prepared
+        return _Prepared(batch.topic, batch.table, batch.headers, (values, keys, *self._cut(values, keys, {})))
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
-        if isinstance(batch, _Prepared) and not after_gap and self._only_envelopes_seen(batch[0].topic()):
-            values, keys, unusable, envelopes, index = batch.parts
+        batch = Records.of(batch)
+        if isinstance(batch, _Prepared) and self._stand_alone(batch, batch.parts[0], after_gap):
+            (values, keys, parts, others), unusable = batch.parts, dict[int, str]()
         else:
             values, keys = self._unframe(batch, after_gap)
             unusable = (keys.unusable if not self._primary_key else {}) | values.unusable
-            envelopes, index = self._envelopes(values, keys, unusable)
-        events = self._reader.read(connection, envelopes)
-        events = events.append_column("record", pa.array(index))
+            parts, others = self._cut(values, keys, unusable)
+        read = []
+        if parts:
+            read.append(self._reader.read(connection, parts))
+            miscut = pc.equal(read[0]["problem"], MALFORMED).fill_null(False)
+            if pc.any(miscut).as_py():
+                others = sorted(others + read[0]["record"].filter(miscut).to_pylist())
+                read[0] = read[0].filter(pc.invert(miscut))
+        if others or not read:
+            read.append(self._reader.read(connection, self._whole(values, keys, others, unusable)))
+        events = read[0] if len(read) == 1 else pa.concat_tables(read).sort_by("record")
         for row in events.select(["record", "problem"]).drop_null().to_pylist():
             if row["problem"] != SKIP:
                 unusable[row["record"]] = row["problem"]
@@ -96,69 +112,73 @@ class Decoder:
         events = _with_old_keys(_with_original_text(_with_record_times(events, batch), values), values)
 
         _, first, shape = np.unique(events["shape"].to_numpy(), return_index=True, return_inverse=True)
-        shapes, broken = [], []
-        for number, row in enumerate(first):
-            at = events["record"][row].as_py()
-            try:
-                shapes.append(self._shape(batch[at].topic(), values, keys, at, events["json_record"][row].as_py()))
-            except (AttributeError, KeyError, TypeError, ValueError):
-                shapes.append(Shape(Origin("", None, None, None, False), None))
-                broken.append(number)
         events = events.drop_columns(["problem", "old_key", "rewritten", "shape"]).append_column("shape", [shape])
+        index, images = events["record"].to_numpy(), events["json_record"]
+        shapes, broken = list[Shape](), list[int]()
+        for start in first:
+            # A record that is odd in itself must not take its like along.
+            for row in _rows_like(start, shape):
+                try:
+                    shapes.append(self._shape(batch.topic, values, keys, index[row], images[row].as_py()))
+                    break
+                except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+                    broken.append(int(index[row]))
+            else:
+                shapes.append(Shape(Origin("", None, None, None, False), None))
         if broken:
-            bad = np.isin(shape, broken)
-            unusable |= dict.fromkeys(events["record"].to_numpy()[bad].tolist(), "malformed schema or source block")
-            events = events.filter(~bad)
+            unusable |= dict.fromkeys(broken, "malformed envelope or schema")
+            events = events.filter(~np.isin(index, broken))
         return Decoded(events, shapes, unusable)
 
-    def _envelopes(self, values: Unframed, keys: Unframed, unusable: dict[int, str]) -> tuple[pa.Table, np.ndarray]:
-        """The reader's input, and each row's index in the batch. Adds to `unusable`."""
-        present = [at for at, body in enumerate(values.bodies) if body is not None and at not in unusable]
-        index, parts = np.array(present, np.int64), []
-        # In blocks, which stay in the processor's cache and which DuckDB's threads share out.
-        for start in range(0, len(present) or 1, _BLOCK):
-            own, failed = present[start : start + _BLOCK], dict[int, str]()
-            bodies = pa.array([values.bodies[at] for at in own], pa.binary())
-            key_bodies = pa.array([keys.bodies[at] for at in own], pa.binary())
-            failed |= dict.fromkeys(too_deep(bodies) + too_deep(key_bodies), "nested too deeply")
-            texts = [_text(bodies, failed), _text(key_bodies, {} if self._primary_key else failed)]
-            parts.append(pa.record_batch(texts, ["body", "key"]))
-            unusable |= {own[at]: cause for at, cause in failed.items()}
-        envelopes = pa.Table.from_batches(parts)
-        for name, unframed in (("value_schema", values), ("key_schema", keys)):
-            envelopes = envelopes.append_column(name, [np.array(unframed.schemas)[index]])
-        sound = ~np.isin(index, list(unusable))
-        return (envelopes, index) if sound.all() else (envelopes.filter(sound), index[sound])
+    def _cut(self, values: Unframed, keys: Unframed, unusable: dict[int, str]) -> tuple[pa.Table | None, list[int]]:
+        """The reader's input for the envelopes that fit a template, and the indexes of the others."""
+        waiting = values.bodies.is_valid().to_numpy()
+        waiting[list(unusable)] = False
+        (key_texts, refused), wanted = screened(keys.bodies.combine_chunks()), waiting.copy()
+        wanted[list(refused)] = False
+        if parts := cut(values.bodies, wanted, bool(self._primary_key)):
+            index = parts["record"].to_numpy()
+            parts = _with_schemas(parts.append_column("key", key_texts.take(index)), values, keys)
+            waiting[index] = False
+        return parts, np.flatnonzero(waiting).tolist()
+
+    def _whole(self, values: Unframed, keys: Unframed, index: list[int], unusable: dict[int, str]) -> pa.Table:
+        """The reader's input for envelopes that must be parsed. Adds to `unusable`."""
+        parts = []
+        for start in range(0, len(index) or 1, _BLOCK):
+            own = index[start : start + _BLOCK]
+            (bodies, refused), (key_texts, bad_keys) = (screened(part.some(own)) for part in (values, keys))
+            parts.append(pa.record_batch([bodies, key_texts, pa.array(own, pa.int64())], ["body", "key", "record"]))
+            # With a primary key of its own, a table can do without a message key.
+            bad_keys = {at: cause for at, cause in bad_keys.items() if not self._primary_key or key_texts[at].is_valid}
+            unusable |= {own[at]: cause for at, cause in (refused | bad_keys).items()}
+        envelopes = _with_schemas(pa.Table.from_batches(parts), values, keys)
+        return envelopes.filter(~np.isin(index, list(unusable))) if unusable else envelopes
 
     def has_envelopes(self, topic: str, partition: int) -> bool:
         return self.flattened.get((topic, partition), self.flattened.get((topic, None))) is False
 
-    def _unframe(self, batch: Sequence[Record], after_gap: set[int]) -> tuple[Unframed, Unframed]:
-        messages = [record.value() for record in batch]
-        key_messages = [record.key() for record in batch]
-        oversize = self._oversize(messages, key_messages)
-        for at in oversize:
-            messages[at] = key_messages[at] = None
-        keys = self._keys.unframe(key_messages)
-        bare = _bare_envelopes(messages)
-        values = Unframed(messages, [NO_SCHEMA] * len(batch)) if bare else self._values.unframe(messages)
-        values.unusable |= dict.fromkeys(oversize, "larger than ingest.max_record_size")
-
-        if after_gap or not (bare or _bare_envelopes(values.bodies)) or not self._only_envelopes_seen(batch[0].topic()):
-            self._rewrite(batch, values, keys, after_gap)
+    def _unframe(self, batch: Records, after_gap: set[int]) -> tuple[Unframed, Unframed]:
+        messages, key_messages, oversize = batch.table["value"], _one_chunk(batch.table["key"]), self._oversize(batch)
+        if oversize.any():
+            messages, key_messages = (pc.if_else(oversize, None, column) for column in (messages, key_messages))
+        keys, values = self._keys.unframe(key_messages), self._values.unframe(messages)
+        values.unusable |= dict.fromkeys(np.flatnonzero(oversize).tolist(), "larger than ingest.max_record_size")
+        if not (all_start(values.bodies, ENVELOPE) and self._stand_alone(batch, values, after_gap)):
+            self._rewrite(list(batch), values, keys.bodies.to_pylist(), after_gap)
         return values, keys
 
-    def _only_envelopes_seen(self, topic: str) -> bool:
-        return {flat for (name, _), flat in self.flattened.items() if name == topic} == {False}
+    def _stand_alone(self, batch: Records, values: Unframed, after_gap: set[int]) -> bool:
+        """Whether no tombstone among these envelopes can be the only word of a delete."""
+        forms = {flat for (topic, _), flat in self.flattened.items() if topic == batch.topic}
+        return forms == {False} and bool(values.bodies.is_valid().to_numpy()[list(after_gap)].all())
 
-    def _oversize(self, messages: list[Any], keys: list[Any]) -> list[int]:
-        if max(map(len, filter(None, messages + keys)), default=0) <= self._max_size:
-            return []
-        sizes = enumerate(zip(messages, keys, strict=True))
-        return [at for at, parts in sizes if max(len(part or b"") for part in parts) > self._max_size]
+    def _oversize(self, batch: Records) -> np.ndarray:
+        sizes = pc.max_element_wise(pc.binary_length(batch.table["key"]), pc.binary_length(batch.table["value"]), 0)
+        return np.asarray(sizes) > self._max_size
 
-    def _rewrite(self, batch: Sequence[Record], values: Unframed, keys: Unframed, after_gap: set[int]) -> None:
-        topic, bodies = batch[0].topic(), values.bodies
+    def _rewrite(self, batch: list[Record], values: Unframed, keys: list[bytes | None], after_gap: set[int]) -> None:
+        topic, bodies = batch[0].topic(), values.bodies.to_pylist()
         previous: dict[int, bytes] = {}
         previous_key: dict[int, bytes | None] = {}
         waiting: dict[int, list[int]] = {}  # tombstones that the partition's next record will explain
@@ -169,28 +189,28 @@ class Decoder:
         for at, (record, body) in enumerate(zip(batch, bodies, strict=True)):
             partition = record.partition()
             if body is None:
-                if at in values.unusable or keys.bodies[at] is None:
+                if at in values.unusable or keys[at] is None:
                     continue
                 flat = self.flattened.get((topic, partition), self.flattened.get((topic, None)))
                 if flat:
                     delete(at, None)
                 elif (
                     at in after_gap
-                    or previous_key.get(partition) != keys.bodies[at]
+                    or previous_key.get(partition) != keys[at]
                     or not records.is_delete(previous[partition])
                 ):
                     waiting.setdefault(partition, []).append(at)
                 continue
             flat = False
-            if not body.startswith(_ENVELOPE):
+            if not body.startswith(ENVELOPE):
                 try:
-                    body, flat = records.as_envelope(body, keys.bodies[at], values.schemas[at] != NO_SCHEMA, record)
+                    body, flat = records.as_envelope(body, keys[at], values.schemas[at] != NO_SCHEMA, record)
                 except Unusable as cause:
                     body, values.unusable[at] = None, str(cause)
                 bodies[at] = body
             if body:
                 self.flattened[topic, partition] = self.flattened[topic, None] = flat
-                previous[partition], previous_key[partition] = body, keys.bodies[at]
+                previous[partition], previous_key[partition] = body, keys[at]
                 for tombstone in waiting.pop(partition, ()):
                     if flat or tombstone in after_gap:
                         delete(tombstone, None if flat else body)
@@ -199,12 +219,13 @@ class Decoder:
             for at in tombstones:
                 if flat or at in after_gap:
                     delete(at, None if flat else previous.get(partition))
+        values.bodies = pa.chunked_array([bodies], pa.binary())
 
     def _shape(self, topic: str, values: Unframed, keys: Unframed, at: int, row: str | None) -> Shape:
-        envelope = json.loads(values.bodies[at] or b"")
+        envelope = json.loads(values.body(at))
         source = envelope.get("source") or {}
         try:
-            key = {name: json.loads(bytes(value)) for name, value in members(keys.bodies[at] or b"").items()}
+            key = {name: json.loads(bytes(value)) for name, value in members(keys.body(at)).items()}
         except Unusable:
             key = {}
         origin = _origin(topic, source, key.get(SHARD_FIELD))
@@ -220,8 +241,13 @@ class Decoder:
         return Shape(origin, described(names, self._primary_key or _key_columns(key, names), fields, key_only))
 
 
-def _bare_envelopes(bodies: list[Any]) -> bool:
-    return all(map(bytes.startswith, filter(partial(is_not, None), bodies), repeat(_ENVELOPE)))
+def _rows_like(first: int, shape: np.ndarray) -> Iterator[int]:
+    yield first
+    yield from np.flatnonzero(shape == shape[first])[1:]
+
+
+def _one_chunk(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pa.chunked_array([column.combine_chunks()])
 
 
 def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origin:
@@ -250,26 +276,19 @@ def _key_columns(key: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]
     return tuple(columns)
 
 
-def _text(values: pa.Array, unusable: dict[int, str]) -> pa.Array:
-    try:
-        return values.cast(pa.string())
-    except pa.ArrowInvalid:
-        texts: list[str | None] = []
-        for at, value in enumerate(values.to_pylist()):
-            try:
-                texts.append(None if value is None else value.decode())
-            except UnicodeDecodeError:
-                texts.append(None)
-                unusable[at] = "not UTF-8"
-        return pa.array(texts, pa.string())
-
-
 def _replaced(events: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return events.set_column(events.schema.get_field_index(name), name, values)
 
 
+def _with_schemas(envelopes: pa.Table, values: Unframed, keys: Unframed) -> pa.Table:
+    index = envelopes["record"].to_numpy()
+    for name, unframed in (("value_schema", values), ("key_schema", keys)):
+        envelopes = envelopes.append_column(name, [unframed.schemas[index]])
+    return envelopes
+
+
 def _row_text(values: Unframed, at: int, image: str) -> str:
-    return bytes(members(values.bodies[at] or b"")[image]).decode()
+    return bytes(members(values.body(at))[image]).decode()
 
 
 def _with_record_times(events: pa.Table, batch: Sequence[Record]) -> pa.Table:

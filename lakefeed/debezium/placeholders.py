@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import uuid
 
 from lakefeed.debezium.types import Column
@@ -20,7 +21,8 @@ class Placeholder:
 
     def traces(self) -> list[str]:
         """A row that holds none of these texts is a full image."""
-        return [self._text, self._base64, self._bytes.hex(), self._uuid, self._numbers]
+        in_json = json.dumps(self._text, ensure_ascii=False)[1:-1]
+        return [in_json, self._base64, self._bytes.hex(), self._uuid, self._numbers, self._numbers.replace(",", ", ")]
 
     def spellings(self, column: Column) -> list[str]:
         """The texts that the column's JSON value has when it is the placeholder; none if it cannot be."""

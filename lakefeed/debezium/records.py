@@ -13,6 +13,7 @@ from lakefeed.debezium.schemas import SHARD_FIELD
 # The member of `source` that marks a rewritten record. Its value is one of these.
 FORM = "lakefeed"
 FLATTENED, TOMBSTONE, ORPHAN = "flattened", "tombstone", "orphan"
+UNREADABLE_HEADERS = "lakefeed: unreadable headers"  # the one header of such a record
 
 _ENVELOPE_FIELDS = ("op", "deleted", "ts_ms", "ts_us", "ts_ns")
 _ORIGIN_FIELDS = ("name", "connector", "version", "db", "schema", "table", "snapshot", "thread", "query")
@@ -43,6 +44,8 @@ def as_envelope(body: bytes, key: bytes | None, has_schema: bool, record: Record
         raise Unusable("not a Debezium change event")
     found: dict[str, Any] = {name: msgspec.json.decode(value) for name, value in added.items()}
     for name, value in record.headers() or ():
+        if name == UNREADABLE_HEADERS:  # one of them may say that the row is deleted
+            raise Unusable("a header's name is not UTF-8")
         if _is_added(name) and value is not None:
             found.setdefault(name[2:], value.decode(errors="replace").strip('"'))
     deleted = str(found.get("deleted")).lower() == "true" or found.get("op") == "d"

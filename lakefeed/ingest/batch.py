@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakefeed.config import Config, Table
+from lakefeed.debezium.columns import Records
 from lakefeed.debezium.events import Decoded, Decoder, Shape
 from lakefeed.debezium.framing import SchemaLookup
 from lakefeed.debezium.records import Record
@@ -58,23 +59,25 @@ class Batch:
         """Takes records of one topic."""
         topic = records[0].topic()
         if held := self._decoder.undecided.pop(topic, []):
-            records, after_gap = [*held, *records], {at + len(held) for at in after_gap}
+            records = Records.joined([Records.of(held), Records.of(records)])
+            after_gap = {at + len(held) for at in after_gap}
             partitions = np.append([record.partition() for record in held], partitions)
             offsets = np.append([record.offset() for record in held], offsets)
         decoded = self._decoder.decode(connection, records, after_gap)
         self._keep(decoded, records, partitions, offsets)
-        deletes: list[int] = []
-        for partition in np.unique(partitions).tolist():
+        columns, deletes = Records.of(records), list[int]()
+        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
             if not self._decoder.has_envelopes(topic, partition):
                 continue
-            last = _last_tombstones(decoded, records, partitions == partition)
+            last = _last_tombstones(decoded, columns, partitions == partition)
             if len(last) > _MAX_UNDECIDED:
                 self._decoder.flattened[topic, partition] = True
                 deletes += last
             elif last:
                 self._decoder.undecided.setdefault(topic, []).extend(records[at] for at in last)
         if deletes:
-            self.add(connection, [records[at] for at in deletes], partitions[deletes], offsets[deletes], set())
+            chosen = np.isin(np.arange(len(records)), deletes)
+            self.add(connection, columns.filter(chosen), partitions[chosen], offsets[chosen], set())
 
     def _keep(self, decoded: Decoded, records: Sequence[Record], partitions: np.ndarray, offsets: np.ndarray) -> None:
         dead = [DeadLetter.of(records[at], cause) for at, cause in sorted(decoded.unusable.items())]
@@ -103,7 +106,7 @@ class Batch:
         return self._numbers[shape]
 
 
-def _last_tombstones(decoded: Decoded, records: Sequence[Record], in_partition: np.ndarray) -> list[int]:
+def _last_tombstones(decoded: Decoded, records: Records, in_partition: np.ndarray) -> list[int]:
     """The tombstones after a partition's last event, but for that event's own."""
     used = decoded.events["record"].to_numpy()
     own, rows = np.flatnonzero(in_partition[used]), np.flatnonzero(in_partition)
@@ -111,5 +114,6 @@ def _last_tombstones(decoded: Decoded, records: Sequence[Record], in_partition: 
     if len(own):
         rows = rows[rows > used[own[-1]]]
         deleted = records[used[own[-1]]].key() if decoded.events["op"][own[-1]].as_py() == "d" else None
-    tombstones = (at for at in rows.tolist() if records[at].value() is None and at not in decoded.unusable)
-    return [at for at in tombstones if records[at].key() not in (None, deleted)]
+    tombstones = rows[records.table["value"].is_null().to_numpy()[rows]]
+    keys = zip(tombstones.tolist(), records.table["key"].take(tombstones).to_pylist(), strict=True)
+    return [at for at, key in keys if key not in (None, deleted) and at not in decoded.unusable]

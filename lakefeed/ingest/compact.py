@@ -8,6 +8,7 @@ from itertools import groupby
 
 import duckdb
 import numpy as np
+import pyarrow as pa
 from msgspec import Struct
 
 from lakefeed import clock, sql
@@ -22,7 +23,7 @@ from lakefeed.lake.store import Store
 from lakefeed.sources.kafka import Cluster
 
 _log = logging.getLogger(__name__)
-_SQL_MEMORY = 384 << 20
+_SQL_MEMORY = 256 << 20
 
 
 class Compaction(Struct):
@@ -38,6 +39,7 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
     raw, result = RawTable(store, table.name), Compaction(table.name)
     if not raw.exists:
         return result
+    pa.default_memory_pool().release_unused()  # DuckDB cannot use what Arrow kept from a backlog
     started_ms, generation = clock.now_ms(), raw.state.generation
     keep_ms = clock.millis(config.compact.keep_versions)
     merged = MergedTable(store, table.name)

@@ -41,14 +41,14 @@ class Ingest:
         registry = SchemaRegistry(config.schema_registry)
         self._context = Context(config, Store(config.lake), self._cluster, registry, clock.now_ms())
         self._group = Group(self._cluster, group_id(config, tables), self._flush_all)
-        self._workers = Workers(config.merge.temp_dir, self._note_progress)
+        self._workers = Workers(config, self._note_progress)
         self._fetcher: Fetcher | None = None
         self._ends: dict[Partition, int] | None = None
         self._owned: set[Partition] = set()
         self._reported: dict[Partition, int] = {}
         self._topics: dict[str, list[int]] | None = None
         self._closing: Future[None] | None = None
-        # By default the collector walks every waiting message again and again, which doubles the cost of fetching.
+        # By default the collector runs for every few hundred messages, and walks all that waits.
         gc.set_threshold(100_000)
         for slot in self.slots:
             metrics.start_at_zero(slot.table.name)
@@ -167,7 +167,7 @@ class Ingest:
                     continue
                 for topic in topics & fetched.portions.keys():
                     portion = fetched.portions[topic]
-                    feed.accept(portion.messages, portion.partitions, portion.offsets, portion.size)
+                    feed.accept(portion.records, portion.size)
                 for partition, offset in fetched.reached.items():
                     feed.reach(partition, offset)
         self._bound_memory()

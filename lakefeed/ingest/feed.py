@@ -13,10 +13,10 @@ from datetime import date
 
 import duckdb
 import numpy as np
-from confluent_kafka import Message
 
 from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
+from lakefeed.debezium.columns import Records
 from lakefeed.debezium.envelopes import NO_KEY
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
 from lakefeed.ingest.batch import Batch, new_decoder
@@ -66,12 +66,11 @@ class Dropped(LakefeedError):
 
 @dataclass
 class Chunk:
-    """Messages of one topic that are not decoded yet."""
+    """Records of one topic that are not decoded yet."""
 
-    messages: list[Message]
-    partitions: list[np.ndarray]
-    offsets: list[np.ndarray]
-    after_gap: set[int]
+    parts: list[Records] = field(default_factory=list)
+    count: int = 0
+    after_gap: set[int] = field(default_factory=set)
 
 
 class Feed:
@@ -103,12 +102,12 @@ class Feed:
         batch = self._batch
         return batch.size + _DEAD_LETTER_BYTES * len(batch.dead)
 
-    def accept(self, messages: list[Message], partitions: np.ndarray, offsets: np.ndarray, size: int) -> None:
-        """Takes those messages of one topic that the table has not had yet."""
-        topic = str(messages[0].topic())
-        wanted = np.zeros(len(messages), bool)
+    def accept(self, records: Records, size: int) -> None:
+        """Takes those records that the table has not had yet."""
+        topic, partitions, offsets = records.topic, records.partitions, records.offsets
+        wanted = np.zeros(len(records), bool)
         after_gap = wanted.copy()
-        for number in np.unique(partitions).tolist():
+        for number in np.flatnonzero(np.bincount(partitions)).tolist():
             if (expected := self.next.get((topic, number))) is not None:
                 rows = np.flatnonzero((partitions == number) & (offsets >= expected))
                 if len(rows):
@@ -117,11 +116,10 @@ class Feed:
                     self.next[topic, number] = int(offsets[rows[-1]]) + 1
         if not wanted.any():
             return
-        chunk = self._chunks.setdefault(topic, Chunk([], [], [], set()))
-        chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + len(chunk.messages)).tolist())
-        chunk.messages += messages if wanted.all() else [messages[at] for at in np.flatnonzero(wanted)]
-        chunk.partitions.append(partitions[wanted])
-        chunk.offsets.append(offsets[wanted])
+        chunk = self._chunks.setdefault(topic, Chunk())
+        chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + chunk.count).tolist())
+        chunk.parts.append(records.filter(wanted))
+        chunk.count += len(chunk.parts[-1])
         self.undecoded_bytes += size
 
     def reach(self, partition: Partition, offset: int) -> None:
@@ -130,17 +128,23 @@ class Feed:
             self.next[partition] = max(self.next[partition], offset)
 
     def take_decoding(self) -> Job:
-        chunks, self._chunks, self.undecoded_bytes = self._chunks, {}, 0
         # The consumer's thread would otherwise wait for the worker.
-        records = {topic: self._decoder.prepare(chunk.messages) for topic, chunk in chunks.items()}
+        chunks = [(self._prepared(Records.joined(c.parts)), c.after_gap) for c in self._chunks.values()]
+        self._chunks, self.undecoded_bytes = {}, 0
 
         def decode(connection: duckdb.DuckDBPyConnection) -> None:
             while chunks:
-                topic, chunk = chunks.popitem()
-                partitions, offsets = np.concatenate(chunk.partitions), np.concatenate(chunk.offsets)
-                self._batch.add(connection, records.pop(topic), partitions, offsets, chunk.after_gap)
+                records, after_gap = chunks.pop()
+                self._batch.add(connection, records, records.partitions, records.offsets, after_gap)
 
         return self._guarded(decode)
+
+    def _prepared(self, records: Records) -> Records:
+        try:
+            return self._decoder.prepare(records)
+        except Exception:  # The worker will meet it too, and there it stops only this table.
+            _log.debug("records not prepared", exc_info=True)
+            return records
 
     def take_commit(self, backlog: bool) -> Job:
         close, commit = self.take_commit_in_steps(backlog)

@@ -1,26 +1,29 @@
 """Reads given partitions from given offsets, in portions of bounded size."""
 
 import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
+from lakefeed.debezium.columns import Records
 from lakefeed.sources.kafka import Cluster, Partition
 
 _log = logging.getLogger(__name__)
 _PORTION_BYTES = 8 << 20
-_MOST_MESSAGES = 20_000
+_WAIT = 0.1  # seconds
+# So few messages stay in the processor's cache until they are columns, and their memory serves the next.
+_SIP_BYTES, _SIP_MESSAGES = 2 << 20, 2048
+_RECORD_BYTES, _HEADER_BYTES, _SIP_OVERHEAD = 300, 200, 2000  # in memory, beside the key and the value
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION)
 
 
 @dataclass
 class Portion:
-    """Messages of one topic."""
-
-    messages: list[Message]
-    partitions: np.ndarray
-    offsets: np.ndarray
+    records: Records
     size: int
 
 
@@ -39,46 +42,55 @@ class Fetcher:
         self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
         self._ends = ends
         self._count = 100
+        self._broken: Fetched | None = None
 
     def fetch(self) -> Fetched:
-        messages = self._consumer.consume(self._count, 0.1)
-        fetched = Fetched()
-        if any(map(Message.error, messages)):
-            for message in filter(Message.error, messages):
-                self._note(message, fetched)
-            messages = [message for message in messages if not message.error()]
-        topics = set(map(Message.topic, messages))
-        by_topic: dict[str, list[Message]] = {str(topic): messages if len(topics) == 1 else [] for topic in topics}
-        for message in messages if len(topics) > 1 else ():
-            by_topic[str(message.topic())].append(message)
-        for topic, own in by_topic.items():
-            if portion := self._portion(topic, own, fetched):
-                fetched.portions[topic] = portion
-        if size := sum(portion.size for portion in fetched.portions.values()):
-            self._count = max(1, min(self._count * 4, _MOST_MESSAGES, _PORTION_BYTES * len(messages) // size))
+        if broken := self._broken:
+            self._broken = None
+            return broken
+        fetched, sips = Fetched(), defaultdict[str, list[Portion]](list)
+        size, deadline = 0, time.monotonic() + _WAIT
+        while size < _PORTION_BYTES and (wait := deadline - time.monotonic()) > 0:
+            sip = self._sip(wait)
+            if sip.broken:  # It waits, so that what came before it is committed.
+                self._broken = sip
+                break
+            fetched.reached |= sip.reached
+            for topic, portion in sip.portions.items():
+                sips[topic].append(portion)
+                size += portion.size
+        for topic, own in sips.items():
+            fetched.portions[topic] = Portion(Records.joined([p.records for p in own]), sum(p.size for p in own))
         return fetched
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _portion(self, topic: str, messages: list[Message], fetched: Fetched) -> Portion | None:
-        partitions = np.fromiter(map(Message.partition, messages), np.int64, len(messages))
-        offsets = np.fromiter(map(Message.offset, messages), np.int64, len(messages))
-        if self._ends is not None:
-            wanted = np.ones(len(messages), bool)
-            for number in np.unique(partitions).tolist():
-                past = (partitions == number) & (offsets >= self._ends[topic, number])
-                if past.any():
-                    wanted &= ~past
-                    fetched.reached[topic, number] = self._ends[topic, number]
-                    self._consumer.pause([TopicPartition(topic, number)])
-            if not wanted.all():
-                messages = [messages[at] for at in np.flatnonzero(wanted)]
-                partitions, offsets = partitions[wanted], offsets[wanted]
-        # A message costs some 400 bytes beside its value.
-        return (
-            Portion(messages, partitions, offsets, sum(map(len, messages)) + 400 * len(messages)) if messages else None
-        )
+    def _sip(self, wait: float) -> Fetched:
+        messages, sip = self._consumer.consume(self._count, wait), Fetched()
+        if any(map(Message.error, messages)):
+            for message in filter(Message.error, messages):
+                self._note(message, sip)
+            messages = [message for message in messages if not message.error()]
+        for own in _by_topic(messages):
+            if records := self._before_ends(Records.of(own), sip):
+                sip.portions[records.topic] = Portion(records, _size(records))
+        if size := sum(portion.size for portion in sip.portions.values()):
+            self._count = max(1, min(self._count * 4, _SIP_MESSAGES, _SIP_BYTES * len(messages) // size))
+        return sip
+
+    def _before_ends(self, records: Records, fetched: Fetched) -> Records:
+        if self._ends is None:
+            return records
+        topic, partitions, offsets = records.topic, records.partitions, records.offsets
+        wanted = np.ones(len(records), bool)
+        for number in np.flatnonzero(np.bincount(partitions)).tolist():
+            past = (partitions == number) & (offsets >= self._ends[topic, number])
+            if past.any():
+                wanted &= ~past
+                fetched.reached[topic, number] = self._ends[topic, number]
+                self._consumer.pause([TopicPartition(topic, number)])
+        return records.filter(wanted)
 
     def _note(self, message: Message, fetched: Fetched) -> None:
         error, topic = message.error(), message.topic()
@@ -90,3 +102,17 @@ class Fetcher:
             # After a corrupt or undecodable message set, librdkafka would go on behind it.
             fetched.broken[topic] = error.str()
             _log.log(logging.INFO if error.code() in _GONE else logging.WARNING, "fetch failed: %s", error.str())
+
+
+def _by_topic(messages: list[Message]) -> Iterable[list[Message]]:
+    if len(set(map(Message.topic, messages))) == 1:
+        return [messages]
+    by_topic = defaultdict(list)
+    for message in messages:
+        by_topic[message.topic()].append(message)
+    return by_topic.values()
+
+
+def _size(records: Records) -> int:
+    beside = _RECORD_BYTES * len(records) + _HEADER_BYTES * sum(map(len, filter(None, records.headers)))
+    return int(records.table.get_total_buffer_size()) + beside + _SIP_OVERHEAD

@@ -33,7 +33,7 @@ class Placed:
 def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: bool) -> Placed:
     """Events that are not `in_stream` are replayed dead letters, whose order of arrival says nothing."""
     shape = events["shape"].to_numpy()
-    used: list[int] = np.unique(shape).tolist()
+    used: list[int] = np.flatnonzero(np.bincount(shape)).tolist()
     shard_names = {number: state.shard_of(shapes[number].origin) for number in used}
     logs: dict[str, list[int]] = {}
     for number in used:
@@ -64,7 +64,7 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
     facts = events.select(["op", "ts_ms", "source_ts_ms", "read"]).append_column("log_order", orders)
     too_old = np.zeros(len(events), bool)
     new_schemas = []
-    by_shape = np.argsort(shape, kind="stable")
+    by_shape = np.argsort(shape.astype(np.min_scalar_type(len(shapes))), kind="stable")  # short ones sort by radix
     for number, rows in zip(used, np.split(by_shape, np.flatnonzero(np.diff(shape[by_shape])) + 1), strict=True):
         shard, schema = state.shards[shard_names[number]], shapes[number].schema
         own = facts if len(used) == 1 else facts.take(rows)

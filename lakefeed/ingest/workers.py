@@ -3,23 +3,26 @@
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from pathlib import Path
 
 import duckdb
 
 from lakefeed import sql
+from lakefeed.config import Config
 from lakefeed.ingest.feed import Job
 
 _SQL_MEMORY = 256 << 20
+_RESERVED_A_BYTE = 80  # DuckDB's JSON functions count so much against the limit, and touch little of it
 _QUEUED_JOBS = 1
 
 
 class Workers:
     """One thread does all the work, but under a backlog it hands a closed batch to a second and decodes on."""
 
-    def __init__(self, temp_dir: Path | None, on_progress: Callable[[], None]) -> None:
+    def __init__(self, config: Config, on_progress: Callable[[], None]) -> None:
         self._on_progress = on_progress
-        self._connection = sql.connect(_SQL_MEMORY, 2, temp_dir)
+        self._connection = sql.connect(
+            _SQL_MEMORY + _RESERVED_A_BYTE * config.ingest.max_record_size, 1, config.merge.temp_dir
+        )
         self._second_connection = self._connection.cursor()
         self._first, self._second = ThreadPoolExecutor(1, "lakefeed-writer"), ThreadPoolExecutor(1, "lakefeed-commit")
         self._jobs: deque[Future[None]] = deque()

@@ -6,6 +6,7 @@ from datetime import date
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
@@ -73,19 +74,28 @@ class BatchWriter:
                 fold(self._raw, self._connection, own)
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
-        quarters, quarter = np.unique(rows["source_ts_ms"].to_numpy() // _QUARTER_HOUR_MS, return_inverse=True)
+        if not len(times := rows["source_ts_ms"]):
+            return
+        first, last = (clock.day_of(ms, self._config.timezone) for ms in pc.min_max(times).as_py().values())
+        if first == last:
+            yield first, rows
+            return
+        quarters, quarter = np.unique(times.to_numpy() // _QUARTER_HOUR_MS, return_inverse=True)
         days = np.array(
             [clock.day_of(q * _QUARTER_HOUR_MS, self._config.timezone).toordinal() for q in quarters.tolist()]
         )
-        distinct = np.unique(days).tolist()
-        for day in distinct:
-            yield date.fromordinal(day), rows if len(distinct) == 1 else rows.filter(days[quarter] == day)
+        for day in np.unique(days).tolist():
+            yield date.fromordinal(day), rows.filter(days[quarter] == day)
 
     def _latest(self, rows: pa.Table) -> pa.Table:
         if self._table.mode == "history":
             return rows
-        keys = rows.select(["shard", "row_key", "log_order", "partial"]).append_column("number", [np.arange(len(rows))])
-        self._connection.register("batch", keys)
+        codes = pc.dictionary_encode(rows["row_key"].combine_chunks(), "encode").indices.to_numpy()
+        repeated = np.flatnonzero(np.bincount(codes)[codes] > 1)
+        if not len(repeated):
+            return rows
+        keys = rows.select(["shard", "row_key", "log_order", "partial"]).take(repeated)
+        self._connection.register("batch", keys.append_column("number", [repeated]))
         try:
             dropped = self._connection.sql(superseded("batch", "number")).to_arrow_table()["number"].to_numpy()
         finally:

@@ -19,8 +19,9 @@ from lakefeed.sql import literal
 
 Dropped = dict[RawFile, NDArray[np.int64]]  # row numbers
 
-_TARGET_BYTES = 64 << 20
+_TARGET_BYTES, _SMALL_BYTES = 64 << 20, 16 << 20
 _PART_BYTES = 8 << 20  # on disk, read at a time
+_PART_ROWS = 16_384
 _WRITERS = 2
 _KEYS_PER_PASS = 4_000_000
 
@@ -74,7 +75,7 @@ def fold(
     """
     generation = raw.state.generation
     dropped = find_superseded(raw, connection, files) if drop else {}
-    small = [file for file in files if file.size < _TARGET_BYTES // 4]
+    small = [file for file in files if file.size < _SMALL_BYTES]
     joined = small if len(small) > 1 else []
     old = [file for file in files if file in dropped or file in joined]
     if not old:
@@ -91,15 +92,17 @@ def fold(
 
 def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: Dropped) -> list[RawFile]:
     """Writes the rows of one day's files that are not dropped."""
+    kept = {file: file.size * rows // file.rows for file in files if (rows := file.rows - len(dropped.get(file, ())))}
+    # Every writer gets work, unless that would leave files small enough to be joined again.
+    target = min(max(sum(kept.values()) // _WRITERS, 2 * _SMALL_BYTES), _TARGET_BYTES)
     groups: list[list[RawFile]] = []
-    size = _TARGET_BYTES
-    for file in files:
-        if kept := file.rows - len(dropped.get(file, ())):
-            if size >= _TARGET_BYTES:
-                groups.append([])
-                size = 0
-            groups[-1].append(file)
-            size += file.size * kept // file.rows
+    size = target
+    for file in kept:
+        if size >= target:
+            groups.append([])
+            size = 0
+        groups[-1].append(file)
+        size += kept[file]
 
     def write(group: list[RawFile]) -> RawFile:
         parts = chain.from_iterable(_kept(raw, file, dropped.get(file)) for file in group)
@@ -116,7 +119,7 @@ def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.int64] | None) -> It
     stamp = FILE_SCHEMA.get_field_index("stamp")
     with raw.store.open(file.path) as source:
         start = 0
-        for batch in pq.ParquetFile(source).iter_batches(max(1, min(65_536, _PART_BYTES * file.rows // file.size))):
+        for batch in pq.ParquetFile(source).iter_batches(max(1, min(_PART_ROWS, _PART_BYTES * file.rows // file.size))):
             part = pa.Table.from_batches([batch])
             mask = keep[start : start + len(part)]
             start += len(part)

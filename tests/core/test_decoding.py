@@ -2,16 +2,21 @@
 
 import json
 
+import pyarrow as pa
 import pytest
 
-from lakefeed.debezium import framing
+from lakefeed.debezium import avro_batches, framing
 from lakefeed.debezium.avro import AvroReader
-from lakefeed.debezium.avro_batches import as_json
 from tests.support.corpus import EXACT, Case
 from tests.support.direct import Direct
 from tests.support.events import Stream
 
 AVRO = [name for name in EXACT if name.endswith("-avro")]
+
+
+def as_json(schema, header, messages, before_image):
+    bodies = avro_batches.as_json(schema, header, pa.array(messages, pa.binary()), before_image)
+    return None if bodies is None else bodies.to_pylist()
 
 
 def by_schema(case):

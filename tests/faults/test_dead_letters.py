@@ -61,3 +61,11 @@ def test_a_flood_stops_its_table_alone_and_stays_in_kafka(rig, items):
     rig.configure(ingest={"max_dead_letters": 1000})
     rig.run("ingest", "--drain")
     assert (causes(rig), notes.stop()) == ({"not valid JSON": 101}, None)
+
+
+def test_a_large_record_below_the_limit_is_used(rig, items):
+    rig.table("items", primary_key=["id"])
+    large = "x" * (15 << 20)
+    rig.send([items.insert(id=1, name=large)])
+    rig.sync()
+    assert names(rig.merged("items")) == {1: large}

@@ -52,7 +52,7 @@ def test_thirty_days_stay_level(rig, items, now):
         end = feed.next[partition] + len(ids)
         while feed.next[partition] < end:
             for portion in fetcher.fetch().portions.values():
-                feed.accept(portion.messages, portion.partitions, portion.offsets, portion.size)
+                feed.accept(portion.records, portion.size)
         cpu, io = time.process_time(), process.io_counters()
         feed.take_commit(backlog=False)(connection)
         after = process.io_counters()

@@ -8,12 +8,13 @@ import msgspec
 import pyarrow as pa
 
 from lakefeed.debezium.cells.changes import RANGE_ENDS, SOURCE, Form, Order
-from lakefeed.debezium.envelopes import too_deep
+from lakefeed.debezium.columns import Records
 from lakefeed.debezium.events import Decoded, Decoder, Origin, Shape
 from lakefeed.debezium.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.schemas import Schema
+from lakefeed.debezium.screening import too_deep
 
 NO_ROW = "no row in the event; set cdc.include.after=full on the connector"
 NOT_LEGACY = "not in the legacy format; set cdc.output.format under `debezium`"
@@ -66,17 +67,21 @@ class CellDecoder(Decoder):
         advanced = settings.get("cdc.output.format", "").lower() == "advanced"
         self._scylla = Form.SCYLLA_ADVANCED if advanced else Form.SCYLLA_LEGACY
 
+    def prepare(self, batch: Records) -> Records:
+        return batch
+
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
         return self.read(batch)
 
     def read(self, batch: Sequence[Record]) -> Decoded:
         events: list[tuple[Any, ...]] = []
         shapes: dict[Shape, int] = {}
-        values = self._values.unframe([record.value() for record in batch])
-        keys = self._keys.unframe([record.key() for record in batch])
+        values = self._values.unframe(pa.chunked_array([[record.value() for record in batch]], pa.binary()))
+        keys = self._keys.unframe(pa.chunked_array([[record.key() for record in batch]], pa.binary()))
         unusable = keys.unusable | values.unusable
-        unusable |= dict.fromkeys(too_deep(pa.array(values.bodies, pa.binary())), "nested too deeply")
-        for at, (record, key, body) in enumerate(zip(batch, keys.bodies, values.bodies, strict=True)):
+        unusable |= dict.fromkeys(too_deep(values.bodies.combine_chunks()), "nested too deeply")
+        parts = zip(batch, keys.bodies.to_pylist(), values.bodies.to_pylist(), strict=True)
+        for at, (record, key, body) in enumerate(parts):
             if record.topic() == SOURCE:  # a dead letter of a scan, which only another scan can mend
                 unusable[at] = getattr(record, "cause", "")
             elif len(record.value() or b"") > self._max_size:
