@@ -62,4 +62,8 @@ def explained(error: BaseException) -> LakefeedError:
     if isinstance(error, LakefeedError):
         return error
     detail = " ".join(_COLOUR.sub("", str(error)).split())[:600]
+    if "Out of Memory Error" in detail:  # DuckDB's advice names settings of its own
+        return Unavailable(
+            "The work needs more memory than it may use.", "Raise `merge.memory`; before a query, a merge helps too."
+        )
     return Unavailable(f"{type(error).__name__}: {detail}")

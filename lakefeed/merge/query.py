@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
-from lakefeed.errors import LakefeedError, NotReady, UsageError
+from lakefeed.errors import LakefeedError, NotReady, UsageError, explained
 from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -53,6 +53,8 @@ def run_query(
         raise UsageError(str(error).splitlines()[0] if missing else str(error), hint) from None
     except (duckdb.ParserException, duckdb.BinderException) as error:
         raise UsageError(str(error)) from None
+    except duckdb.OutOfMemoryException as error:
+        raise explained(error) from None
     except duckdb.Error as error:
         raise value_error("the table", str(error)) if LOST_VALUE in str(error) else LakefeedError(str(error)) from None
 

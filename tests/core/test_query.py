@@ -38,3 +38,9 @@ def test_the_demo_checks_itself_and_spares_a_folder_that_is_not_its_own(tmp_path
     for command in (["status"], ["query", "FROM orders LIMIT 5"]):
         assert run_command(*command, "--config", tmp_path / "demo/lakefeed.yaml").status == 0
     assert run_command("demo", "--dir", tmp_path).status == 2
+
+
+def test_a_query_that_cannot_spill_names_the_setting(rig):
+    rig.configure(merge={"memory": "512MiB"})
+    result = rig.run("query", "SELECT len(list(md5(range::VARCHAR))) FROM range(20000000)", status=1)
+    assert "Raise `merge.memory`" in result.err
