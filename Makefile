@@ -1,7 +1,7 @@
 # Every target makes the environment that it needs, from the pinned versions in requirements/.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m uv pip install --quiet --python $(BIN)/python
+INSTALL := $(BIN)/python -m uv pip install --quiet --compile-bytecode --python $(BIN)/python
 PYTEST := $(BIN)/pytest -q
 
 export AWS_EC2_METADATA_DISABLED := true

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,7 @@ def compare(comparison: Comparison, repeat: int) -> report.Result:
     for _ in range(repeat):
         for name, contender in comparison.contenders.items():
             runs[name].append(run := contender.run())
+            print(f"{comparison.title}, {name}: {run.wall:.2f} s, {run.memory / 1e6:.0f} MB", file=sys.stderr)
             if run.result != contender.truth:
                 raise SystemExit(f"{comparison.title}: {name} gave {run.result}, and the truth is {contender.truth}.")
     return report.Result(comparison, runs)

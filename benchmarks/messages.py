@@ -29,11 +29,11 @@ _SOURCE = {
     "ts_ns": (f"{_NOW} // 1000 * 1000000000", _NUMBER),
     "table": ("'orders'", _TEXT),
     "server_id": ("101", _NUMBER),
-    "gtid": (_NO_TEXT, _TEXT),
+    "gtid": ("'7c1f5e0a-92b4-11f0-8d3e-0242ac120002:' || (5000000 + i)", _TEXT),
     "file": ("printf('mysql-bin.%06d', 1 + i // 2000000)", _TEXT),
     "pos": ("4 + i % 2000000 * 500", _NUMBER),
-    "row": ("0", {"type": "int32"}),
-    "thread": ("17", _NUMBER),
+    "row": ("if(hash(i, 2) % 10 = 0, hash(i, 3) % 200, 0)::INT", {"type": "int32"}),
+    "thread": ("(980 + hash(i, 4) % 40)::BIGINT", _NUMBER),
     "query": (_NO_TEXT, _TEXT),
 }
 

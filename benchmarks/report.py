@@ -36,10 +36,20 @@ class Result:
             ]
             cells += [
                 "" if first else f"{speed:.3g}x",
-                f"{target:.2g}x: {'met' if speed >= target else 'missed'}" if target else "",
+                f"{target:.2g}x: {_verdict(speed >= target)}" if target else self._memory_verdict() * first,
             ]
             lines.append(f"| {' | '.join(cells)} |")
         return "\n".join(lines)
+
+    def _memory_verdict(self) -> str:
+        most = self.comparison.most_memory
+        if isinstance(most, tuple):
+            most = self.median(most[0], "memory") * most[1]
+        return f"{most / 1e6:,.0f} MB: {_verdict(self.median('lakefeed', 'memory') <= most)}" if most else ""
+
+
+def _verdict(met: bool) -> str:
+    return "met" if met else "missed"
 
 
 def chart(results: list[Result], path: Path) -> None:

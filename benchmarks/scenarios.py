@@ -1,7 +1,7 @@
 """The comparisons. In each, the contenders take turns, and every result must equal the generator's truth."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from benchmarks.messages import BATCH, PARTITIONS
 from benchmarks.stage import Stage
 from benchmarks.workload import VERSIONS, Workload
 from lakefeed.config import load_config
+from lakefeed.config.model import MergeSettings
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -32,20 +33,22 @@ class Comparison:
     contenders: dict[str, Contender]
     targets: dict[str, float] = field(default_factory=dict)
     events: int = 0
+    most_memory: float | tuple[str, float] | None = None  # lakefeed's: bytes, or a share of another's
 
 
 def _drain(
     stage: Stage, title: str, workload: Workload, form: str, target: float | None, fold: bool = True
 ) -> Comparison:
-    topic = stage.topic(workload, form)
-    contenders = {
-        "lakefeed": _draining(stage, workload, form, fold),
-        "bare loop": Contender(
-            lambda: measure(limits.bare_loop, stage.kafka.address, topic.name, topic.ends[-1]), [sum(topic.ends[-1])]
-        ),
-    }
+    contenders = {"lakefeed": _draining(stage, workload, form, fold), "bare loop": _looping(stage, workload, form)}
     title = f"Drain {workload.events:,} events: {title}"
     return Comparison(title, contenders, {"bare loop": target} if target else {}, workload.events)
+
+
+def _looping(stage: Stage, workload: Workload, form: str, at_a_time: int = 2048) -> Contender:
+    """By default in calls as small as lakefeed's, which is faster than in large ones."""
+    topic = stage.topic(workload, form)
+    where = (stage.kafka.address, topic.name, topic.ends[-1])
+    return Contender(lambda: measure(limits.bare_loop, *where, at_a_time), [sum(topic.ends[-1])])
 
 
 def _draining(stage: Stage, workload: Workload, form: str, fold: bool = True) -> Contender:
@@ -55,10 +58,12 @@ def _draining(stage: Stage, workload: Workload, form: str, fold: bool = True) ->
 
 def drain(stage: Stage, scale: float) -> Iterator[Comparison]:
     events, keys = int(5e6 * scale), int(1e6 * scale)
-    yield _drain(stage, "JSON, before the fold", Workload(events, keys), "json", 0.25, fold=False)
+    unfolded = _drain(stage, "JSON, before the fold", Workload(events, keys), "json", 0.25, fold=False)
+    unfolded.contenders["bare loop, 10,000 a call"] = _looping(stage, Workload(events, keys), "json", 10_000)
+    yield replace(unfolded, most_memory=1e9)
     first = _drain(stage, "JSON", Workload(events, keys), "json", 0.5)
     first.contenders["lakefeed, a tenth"] = _draining(stage, Workload(events // 10, keys // 10), "json")
-    first.targets["lakefeed, a tenth"] = 1 / 11
+    first.targets["lakefeed, a tenth"], first.most_memory = 1 / 11, 700e6
     yield first
 
 
@@ -90,7 +95,7 @@ def batches(stage: Stage, scale: float) -> Iterator[Comparison]:
         "delta-rs": Contender(lambda: measure(delta_rs.batches, held(), *where, sizes, PARTITIONS), truth[:2]),
     }
     title = f"{len(sizes)} batches of {BATCH:,} into {workload.keys:,} keys"
-    yield Comparison(title, contenders, {"Spark": 5}, workload.events)
+    yield Comparison(title, contenders, {"Spark": 5}, workload.events, ("Spark", 1 / 4))
 
 
 def day(stage: Stage, scale: float) -> Iterator[Comparison]:
@@ -142,7 +147,9 @@ def merge(stage: Stage, scale: float) -> Iterator[Comparison]:
     )
     contenders["lakefeed, a tenth"] = _merging(stage, tenth, _ingested(stage, tenth))
     targets = {"plain rewrite": 1 / 1.5, "Spark": 3, "lakefeed, a tenth": 1 / 11}
-    yield Comparison(f"Merge 5% uniform changes into {keys:,} rows", contenders, targets)
+    yield Comparison(
+        f"Merge 5% uniform changes into {keys:,} rows", contenders, targets, most_memory=MergeSettings().memory
+    )
 
     contenders = {"lakefeed": _merging(stage, newest, _ingested(stage, newest)), "plain rewrite": rewrite}
     yield Comparison(f"Merge changes to the newest 1% of {keys:,} rows", contenders, {"plain rewrite": 4})

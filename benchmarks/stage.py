@@ -60,6 +60,7 @@ class Stage:
     def load(self, config: str, keys: int) -> None:
         self.run(config, "snapshot", "orders", "--from", self.history(keys), "--taken-at", TAKEN_AT)
         self.run(config, "merge")
+        self.run(config, "compact")
 
     def _topic(self, workload: Workload, form: str) -> Topic:
         name = f"prod.{form}-{workload.events}-{workload.keys}-{workload.spread}-{workload.width}.orders"

@@ -8,7 +8,7 @@ from benchmarks.measure import timed
 from benchmarks.workload import digest
 
 
-def bare_loop(address: str, topic: str, ends: list[int]) -> list[int]:
+def bare_loop(address: str, topic: str, ends: list[int], at_a_time: int) -> list[int]:
     """Reads each record's key, value and position, and does nothing with them."""
     count = 0
     gc.set_threshold(100_000)  # as lakefeed does
@@ -17,7 +17,7 @@ def bare_loop(address: str, topic: str, ends: list[int]) -> list[int]:
         consumer = Consumer({"bootstrap.servers": address, "group.id": "bare", "fetch.queue.backoff.ms": 10})
         consumer.assign([TopicPartition(topic, partition, 0) for partition in range(len(ends))])
         while count < sum(ends):
-            for message in consumer.consume(10_000, 0.1):
+            for message in consumer.consume(at_a_time, 0.1):
                 message.key(), message.value(), message.partition(), message.offset()
                 count += 1
     consumer.close()

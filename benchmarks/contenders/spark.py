@@ -64,23 +64,28 @@ def _session(folder: str) -> Any:
 
 
 def batches(folder: str, address: str, topic: str, records_a_batch: int) -> list[int]:
-    """`folder`/raw is a Delta table that holds the keys already."""
-    spark, raw = _session(folder), f"delta.`{folder}/raw`"
-    spark.sql(f"ALTER TABLE {raw} SET TBLPROPERTIES (delta.enableDeletionVectors = true)")
+    """`folder`/raw is a Delta table that holds the keys already. A first MERGE, into a copy, warms the JVM up."""
+    spark, raw, scratch = _session(folder), f"delta.`{folder}/raw`", f"delta.`{folder}/warm-up`"
+    spark.sql(f"CREATE TABLE {scratch} USING delta AS SELECT * FROM {raw} LIMIT 500000")
+    for table in (raw, scratch):
+        spark.sql(f"ALTER TABLE {table} SET TBLPROPERTIES (delta.enableDeletionVectors = true)")
 
-    def upsert(batch: Any, _: int) -> None:
+    def upsert(batch: Any, table: str) -> None:
         batch.createOrReplaceTempView("batch")
         changes = batch.sparkSession.sql(_LATEST).persist()
         changes.createOrReplaceTempView("changes")
         batch.sparkSession.sql(f"""
-            MERGE INTO {raw} AS raw USING (SELECT /*+ BROADCAST(changes) */ * FROM changes) AS changes
+            MERGE INTO {table} AS raw USING (SELECT /*+ BROADCAST(changes) */ * FROM changes) AS changes
             ON raw.row_key = changes.row_key WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *""")
         changes.unpersist()
 
     options = {"kafka.bootstrap.servers": address, "subscribe": topic, "startingOffsets": "earliest"}
+    upsert(spark.read.format("kafka").options(**options).load().limit(records_a_batch), scratch)
     with timed():
         stream = spark.readStream.format("kafka").options(maxOffsetsPerTrigger=records_a_batch, **options).load()
-        writer = stream.writeStream.foreachBatch(upsert).option("checkpointLocation", f"{folder}/checkpoint")
+        writer = stream.writeStream.foreachBatch(lambda batch, _: upsert(batch, raw)).option(
+            "checkpointLocation", f"{folder}/checkpoint"
+        )
         writer.trigger(availableNow=True).start().awaitTermination()
     rows = f"SELECT inline(array(from_json(json_record, 'id BIGINT, revision BIGINT'))) FROM {raw} WHERE op <> 'd'"
     return list(spark.sql(f"SELECT {VERSIONS} FROM ({rows})").first())
