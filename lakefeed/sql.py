@@ -6,6 +6,7 @@ import weakref
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 
 
 def identifier(name: str) -> str:
@@ -14,6 +15,20 @@ def identifier(name: str) -> str:
 
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+
+
+def pointer(name: str) -> str:
+    """The JSON path to a member."""
+    return literal("/" + name.replace("~", "~0").replace("/", "~1"))
+
+
+def over(connection: duckdb.DuckDBPyConnection, rows: pa.Table, query: str | duckdb.Statement) -> pa.Table:
+    """Runs a query that reads `rows` as `given`."""
+    connection.register("given", rows)
+    try:
+        return connection.sql(query).to_arrow_table()
+    finally:
+        connection.unregister("given")
 
 
 def connect(memory: int, threads: int | None = None, temp_dir: Path | None = None) -> duckdb.DuckDBPyConnection:

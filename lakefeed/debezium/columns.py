@@ -1,9 +1,10 @@
 """Kafka records as Arrow columns. Going over thousands of Python objects misses the processor's cache at each one."""
 
-from collections.abc import Iterator, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from operator import itemgetter
+from operator import length_hint
 from typing import Any, overload
 
 import numpy as np
@@ -62,11 +63,10 @@ class Records(Sequence[Record]):
         """The records must be of one class."""
         if isinstance(records, Records):
             return records
-        kind, count = type(records[0]), len(records)
-        times = map(itemgetter(1), map(kind.timestamp, records))
-        texts = [pa.array(list(map(part, records)), pa.binary()) for part in (kind.key, kind.value)]
-        numbers = [map(kind.partition, records), map(kind.offset, records), times]
-        table = pa.Table.from_arrays([*texts, *(pa.array(np.fromiter(n, np.int64, count)) for n in numbers)], _NAMES)
+        kind = type(records[0])
+        texts = [pa.array(list(map(kind.key, records)), pa.binary()), _joined(list(map(kind.value, records)))]
+        numbers = [map(kind.partition, records), map(kind.offset, records), [r.timestamp()[1] for r in records]]
+        table = pa.Table.from_arrays([*texts, *(pa.array(_numbers(own, len(records))) for own in numbers)], _NAMES)
         try:
             headers = list(map(kind.headers, records))
         except SystemError:
@@ -106,6 +106,22 @@ class Records(Sequence[Record]):
     def __iter__(self) -> Iterator[Record]:
         columns = (column.to_pylist() for column in self.table.columns)
         return (_Row(self.topic, *row) for row in zip(self.headers, *columns, strict=True))
+
+
+def _numbers(values: Iterable[int], count: int) -> np.ndarray:
+    return np.frombuffer(struct.pack(f"{count}q", *values), np.int64)  # quicker than np.fromiter
+
+
+def _joined(values: list[bytes | None]) -> pa.Array:
+    """Copies each value once. `pa.array` copies them all again whenever its buffer grows."""
+    edges = np.zeros(len(values) + 1, np.int32)
+    sizes = _numbers(map(length_hint, values), len(values))  # which is 0 for None
+    sizes.cumsum(out=edges[1:])
+    present = sizes > 0
+    empty = np.flatnonzero(~present).tolist()
+    present[empty] = [values[at] is not None for at in empty]
+    buffers = (np.packbits(present, bitorder="little"), edges, b"".join(filter(None, values)))
+    return pa.Array.from_buffers(pa.binary(), len(values), list(map(pa.py_buffer, buffers)))
 
 
 def _headers(record: Record) -> Any:

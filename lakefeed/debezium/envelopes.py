@@ -1,157 +1,134 @@
-"""Reads a batch of envelopes with one SQL query. The row itself stays the text that Debezium sent."""
+"""What the parts of an envelope say: the change, its place in the source's log, or why it cannot be used."""
 
-from functools import cache
+import re
+from collections.abc import Callable
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from lakefeed.debezium.framing import NO_SCHEMA
+from lakefeed.debezium.images import MALFORMED, ImageReader
 from lakefeed.debezium.order import Read
+from lakefeed.debezium.parts import Source, sources
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT
-from lakefeed.debezium.records import FORM, ORPHAN
-from lakefeed.debezium.schemas import SHARD_FIELD
-from lakefeed.sql import literal
+from lakefeed.debezium.records import ORPHAN
+from lakefeed.debezium.timeline import Flags, Ints
 
 SKIP = "skip"
-NO_KEY = "no message key"
-MALFORMED = "not valid JSON"
-# The members of `source` that are read.
-TEXTS = ("name", "db", "schema", "table", "snapshot", "file", "sequence", FORM)
-NUMBERS = ("ts_ms", "server_id", "pos", "row", "lsn")
 
 _LAST_MS = 253_402_214_400_000  # the start of 9999-12-31
-_PATHS = ["$.op", "$.ts_ms", "$.after", *(f"$.source.{name}" for name in (*TEXTS, *NUMBERS))]
-
-
-def pointer(name: str) -> str:
-    return literal("/" + name.replace("~", "~0").replace("/", "~1"))
+_FILE_NUMBER = re.compile(r"(?:^|\.)(-?[0-9]{1,9})\Z")
+_READ, _DELETE, _TRUNCATE, _MESSAGE = b"rdtm"
+_KNOWN_OP = np.isin(np.arange(256), list(b"curdt"))
+_READS: dict[str | None, Read] = {
+    "incremental": Read.INCREMENTAL,
+    "true": Read.SNAPSHOT,
+    **dict.fromkeys(("first", "first_in_data_collection"), Read.SNAPSHOT_FIRST),
+    **dict.fromkeys(("last", "last_in_data_collection"), Read.SNAPSHOT_LAST),
+}
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class EnvelopeReader:
-    """Gives one row of facts per envelope. Its input has `record`, `key`, `value_schema` and `key_schema`."""
-
     def __init__(self, primary_key: list[str], placeholder: Placeholder) -> None:
-        self._primary_key, self._traces = tuple(primary_key), tuple(placeholder.traces())
+        self._images = ImageReader(primary_key, placeholder)
 
-    def read(self, connection: duckdb.DuckDBPyConnection, envelopes: pa.Table) -> pa.Table:
-        """Takes whole envelopes in `body`, or the columns that `cutting` made of them."""
-        whole = "body" in envelopes.column_names
-        # One search through all the rows is quicker than one in each.
-        traces = self._traces if whole or _any_holds(envelopes["after"], self._traces) else ()
-        connection.register("envelopes", envelopes)
-        try:
-            return connection.sql(_statement(whole, self._primary_key, traces)).to_arrow_table()
-        finally:
-            connection.unregister("envelopes")
+    def read(self, connection: duckdb.DuckDBPyConnection, parts: pa.Table) -> pa.Table:
+        """One row for each of `parts`. Events of one `shape` are of one table and have the same columns."""
+        source, op, stamped = _Sources(parts["source"]), parts["op"].to_numpy(), parts["stamped"]
+        value_schema, key_schema = parts["value_schema"].to_numpy(), parts["key_schema"].to_numpy()
+        deletes, orphan = op == _DELETE, source.each(lambda own: own.form == ORPHAN, bool)
+        image = parts["image"]
+        if image.null_count and (deletes & image.is_null().to_numpy()).any():
+            image = pc.if_else(deletes & image.is_null().to_numpy(), parts["key"], image)
+        given = {name: parts[name] for name in ("key", "op", "before") if name in parts.column_names} | {
+            "image": image,
+            "named": deletes | (value_schema == NO_SCHEMA),
+            "routed": orphan | source.each(lambda own: own.table is None, bool),
+            "plain": source.each(lambda own: own.form is None, bool),
+        }
+        found = self._images.read(connection, pa.table(given))
+        keyed = "row_key" in found.column_names
+
+        read = source.each(lambda own: _READS.get(own.snapshot, Read.STREAM))
+        read[(read == Read.STREAM) & (op == _READ)] = Read.INCREMENTAL
+        time = pc.if_else(_zeros(parts["ts_ms"]) == 0, stamped, parts["ts_ms"])
+        lsn = pc.coalesce(parts["lsn"], parts["last_lsn"])
+        # The commit before an event's own bounds it in the stream, where its LSN alone may not.
+        position = pc.coalesce(_in_binlog(source, parts["pos"]), pc.max_element_wise(lsn, parts["commit_lsn"]))
+        problems = {
+            MALFORMED: parts["malformed"].to_numpy(),
+            SKIP: op == _MESSAGE,
+            "no known op": ~_KNOWN_OP[op],
+            "timestamp out of range": _out_of_range(time) | _out_of_range(stamped),
+            "negative log position": (_zeros(position) < 0) | (_zeros(parts["row"]) < 0),
+        }
+        table = source.each(lambda own: hash((own.name, own.db, own.schema, own.table, own.form)))
+        shape = found["layout"].to_numpy()
+        for fact in (table, value_schema, key_schema, deletes + 2 * (op == _TRUNCATE)):
+            shape = shape * _MIXER + fact.astype(np.uint64)
+        return pa.table(
+            {
+                "record": parts["record"],
+                "problem": _first_of(problems, found["problem"]),
+                "row_key": found["row_key"] if keyed else _without(parts["key"], op == _TRUNCATE),
+                "old_key": found["old_key"] if keyed else pa.nulls(len(op), pa.string()),
+                "op": _letters(op),
+                "ts_ms": pc.coalesce(stamped, time),
+                "json_record": image,
+                "source_ts_ms": time,
+                "position": position,
+                "within": np.maximum(_zeros(pc.coalesce(parts["row"], lsn)), 0) * (read == Read.STREAM),
+                "server": _zeros(parts["server_id"]),
+                "read": read,
+                "orphan": orphan,
+                "partial": found["partial"],
+                "rewritten": parts["rewritten"],
+                "shape": shape,
+            }
+        )
 
 
-def _any_holds(texts: pa.ChunkedArray, traces: tuple[str, ...]) -> bool:
-    blocks = (chunk.buffers()[2].to_pybytes() for chunk in texts.chunks if chunk.buffers()[2])
-    return any(_may_hold(block, traces) for block in blocks)
+class _Sources:
+    """Thousands of events have the same few, so each is looked at once."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        encoded = column.combine_chunks()
+        self._distinct, self._index = sources(encoded.dictionary.to_pylist()), encoded.indices.to_numpy()
+
+    def each(self, fact: Callable[[Source], int], kind: type = np.int64) -> np.ndarray:
+        return np.asarray(np.array(list(map(fact, self._distinct)), kind).take(self._index))
 
 
-def _may_hold(block: bytes, traces: tuple[str, ...]) -> bool:
-    escaped = b"\\" in block and (b"\\u" in block or b"\\/" in block)
-    return escaped or any(trace.encode() in block for trace in traces)
+def _in_binlog(source: _Sources, offsets: pa.ChunkedArray) -> pa.Array:
+    numbered = source.each(lambda own: bool(_FILE_NUMBER.search(own.file or "")), bool)
+    file = source.each(lambda own: int(found[1]) if (found := _FILE_NUMBER.search(own.file or "")) else 0)
+    offset = offsets.fill_null(-1).to_numpy()
+    return pa.array((file << BINLOG_FILE_SHIFT) + offset, mask=~numbered | (offset >> BINLOG_FILE_SHIFT != 0))
 
 
-@cache
-def _statement(whole: bool, primary_key: tuple[str, ...], traces: tuple[str, ...]) -> duckdb.Statement:
-    return duckdb.extract_statements(_query(whole, list(primary_key), traces))[0]
+def _letters(codes: np.ndarray) -> pa.Array:
+    return pa.Array.from_buffers(pa.binary(1), len(codes), [None, pa.py_buffer(codes.copy())]).cast(pa.string())
 
 
-def _key_of(row: str, columns: list[str]) -> str:
-    pairs = ", ".join(f"{literal(name)}, json_extract({row}, {pointer(name)})" for name in columns)
-    return f"json_object({pairs})::VARCHAR"
+def _zeros(numbers: pa.ChunkedArray) -> Ints:
+    """With 0 for null."""
+    return np.asarray(numbers.fill_null(0) if numbers.null_count else numbers)
 
 
-def _parsed(with_before: bool) -> str:
-    source = [f'e[{at}] AS "{name}"' for at, name in enumerate(TEXTS, 4)]
-    source += [f'try_cast(e[{at}] AS BIGINT) AS "{name}"' for at, name in enumerate(NUMBERS, 4 + len(TEXTS))]
-    return f"""(
-        SELECT *, e[1] AS op, try_cast(e[2] AS BIGINT) AS stamped, e[3] AS after, {", ".join(source)},
-            CASE WHEN e[1] = 'd' OR {with_before} AND e IS NOT NULL
-                THEN nullif(json_extract(body, '$.before')::VARCHAR, 'null') END AS before
-        FROM (SELECT *, try(json_extract_string(body, {_PATHS})) AS e FROM envelopes)
-    )"""
+def _out_of_range(times: pa.ChunkedArray) -> Flags:
+    return (_zeros(times) < 0) | (_zeros(times) > _LAST_MS)
 
 
-def _query(whole: bool, primary_key: list[str], traces: tuple[str, ...]) -> str:
-    if whole:
-        malformed, not_a_row = "e IS NULL", "rewritten AND op <> 'd' AND try(json_type(body, '$.after')) <> 'OBJECT'"
-        # DuckDB rewrites numbers and escapes. Where it did, the caller takes the original.
-        rewritten = "coalesce(NOT contains(body, image) AND (op <> 'd' OR image IS DISTINCT FROM key), false)"
-    else:
-        malformed = "CASE WHEN names IS NULL THEN json_valid(image) IS false ELSE false END"
-        malformed += " OR coalesce(ends_with(image, ',}'), false)"  # which DuckDB alone accepts
-        malformed += " OR json_valid(before) IS false" * bool(primary_key)
-        not_a_row = rewritten = "false"
-    if primary_key:
-        row_key = _key_of("image", primary_key)
-        lacking = " OR ".join(f"json_extract_string(image, {pointer(name)}) IS NULL" for name in primary_key)
-        in_key = " AND ".join(f"json_exists(key, {pointer(name)})" for name in primary_key)
-        key_problems = f"""
-            WHEN {lacking} THEN 'a column of primary_key is missing or null'
-            WHEN op = 'u' AND form IS NULL AND key_names IS NOT NULL AND before IS NULL AND NOT ({in_key})
-                THEN 'primary_key is not the message key, which needs REPLICA IDENTITY FULL'"""
-        # Debezium splits an update of the message key in two, but knows nothing of this key.
-        complete = " AND ".join(f"json_extract_string(before, {pointer(name)}) IS NOT NULL" for name in primary_key)
-        old_key = f"CASE WHEN op = 'u' AND {complete} THEN nullif({_key_of('before', primary_key)}, {row_key}) END"
-    else:
-        row_key, old_key = "key", "NULL::VARCHAR"
-        key_problems = f"""
-            WHEN key IS NULL THEN '{NO_KEY}'
-            WHEN coalesce(len(key_names), 0) = 0 THEN 'the message key is not a JSON object'"""
-    # The parser has undone the escapes that hide a trace.
-    spelled = "image" if whole else r"if(contains(image, '\'), try(json(image)::VARCHAR), image)"
-    partial = " OR ".join(f"contains({spelled}, {literal(trace)})" for trace in traces) or "false"
-    return f"""
-    WITH parts AS (
-        SELECT *, {FORM} AS form, try(json_keys(key)) AS key_names,
-            CASE op WHEN 'd' THEN coalesce(before, key) WHEN 't' THEN NULL ELSE after END AS image,
-            try_cast(string_split(file, '.')[-1] AS INTEGER) AS file_number,
-            try_cast(string_split(sequence, '"')[-2] AS BIGINT) AS last_lsn,
-            CASE WHEN starts_with(sequence, '["')
-                THEN try_cast(string_split(sequence, '"')[2] AS BIGINT) END AS commit_lsn
-        FROM {_parsed(bool(primary_key)) if whole else "envelopes"}
-    ),
-    facts AS (
-        SELECT *,
-            CASE WHEN s.snapshot = 'incremental' THEN {Read.INCREMENTAL}
-                WHEN s.snapshot IN ('first', 'first_in_data_collection') THEN {Read.SNAPSHOT_FIRST}
-                WHEN s.snapshot IN ('last', 'last_in_data_collection') THEN {Read.SNAPSHOT_LAST}
-                WHEN s.snapshot = 'true' THEN {Read.SNAPSHOT}
-                WHEN op = 'r' THEN {Read.INCREMENTAL} ELSE {Read.STREAM} END AS read,
-            coalesce(nullif(s.ts_ms, 0), stamped) AS source_ts_ms,
-            -- The commit before an event's own bounds it in the stream, where its LSN alone may not.
-            coalesce(file_number::BIGINT * {1 << BINLOG_FILE_SHIFT} + try_cast(s.pos AS UINTEGER),
-                greatest(coalesce(s.lsn, last_lsn), commit_lsn)) AS position,
-            CASE WHEN value_schema = 0 OR op = 'd' THEN try(json_keys(image)) END AS names,
-            {malformed} AS malformed, {rewritten} AS rewritten
-        FROM parts AS s
-    )
-    SELECT record,
-        CASE WHEN malformed THEN '{MALFORMED}'
-            WHEN op = 'm' THEN '{SKIP}'
-            WHEN op IS NULL OR op NOT IN ('c', 'u', 'd', 'r', 't') THEN 'no known op'
-            WHEN source_ts_ms NOT BETWEEN 0 AND {_LAST_MS} OR stamped NOT BETWEEN 0 AND {_LAST_MS}
-                THEN 'timestamp out of range'
-            WHEN position < 0 OR s.row < 0 THEN 'negative log position'
-            WHEN op = 't' THEN NULL
-            WHEN image IS NULL OR NOT starts_with(image, '{{') OR {not_a_row} THEN 'no row in the event'
-            {key_problems}
-        END AS problem,
-        CASE WHEN op <> 't' AND NOT malformed THEN try({row_key}) END AS row_key,
-        try({old_key}) AS old_key,
-        op, coalesce(stamped, source_ts_ms) AS ts_ms, image AS json_record, source_ts_ms, position,
-        CASE WHEN read = {Read.STREAM} THEN greatest(coalesce(s.row, s.lsn, last_lsn), 0) ELSE 0 END AS within,
-        coalesce(s.server_id, 0) AS server, read::BIGINT AS read,
-        coalesce(form = '{ORPHAN}', false) AS orphan,
-        coalesce(op IN ('u', 'c') AND ({partial}), false) AS partial,
-        rewritten,
-        hash(value_schema, key_schema, names, key_names, op = 't', op = 'd', op = 'd' AND image = key, form,
-            s.name, s.db, s.schema, s.table, CASE WHEN s.table IS NULL OR form = '{ORPHAN}'
-                THEN try(json_extract_string(key, {pointer(SHARD_FIELD)})) END
-        ) AS shape
-    FROM facts AS s
-    """
+def _without(texts: pa.ChunkedArray, unwanted: Flags) -> pa.ChunkedArray:
+    return pc.if_else(unwanted, None, texts) if unwanted.any() else texts
+
+
+def _first_of(problems: dict[str, Flags], otherwise: pa.ChunkedArray) -> pa.ChunkedArray:
+    for problem, rows in reversed(problems.items()):
+        if rows.any():
+            otherwise = pc.if_else(rows, problem, otherwise)
+    return otherwise

@@ -1,23 +1,18 @@
 """From Kafka records to change events, a batch at a time."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
 
-from lakefeed.debezium import records
 from lakefeed.debezium.columns import Records
 from lakefeed.debezium.cutting import cut
-from lakefeed.debezium.envelopes import MALFORMED, SKIP, EnvelopeReader
+from lakefeed.debezium.envelopes import SKIP, EnvelopeReader
 from lakefeed.debezium.framing import (
     ENVELOPE,
-    NO_SCHEMA,
     SchemaLookup,
     Unframed,
     Unframer,
@@ -25,30 +20,15 @@ from lakefeed.debezium.framing import (
     all_start,
     members,
 )
+from lakefeed.debezium.images import MALFORMED
+from lakefeed.debezium.parts import parse
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
-from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
+from lakefeed.debezium.rewriting import Flattened, rewrite
 from lakefeed.debezium.screening import screened
-from lakefeed.errors import TableStopped
+from lakefeed.debezium.shapes import Origin, Sample, Shape, shape_of
 
 _BLOCK = 2048  # envelopes, which then stay in the processor's cache
-
-
-class Origin(Struct, frozen=True):
-    """The table that an event came from, as far as the event says."""
-
-    topic: str
-    name: str | None  # connector.database.table
-    connector: str | None
-    dialect: str | None
-    flattened: bool
-    binlog: str = ""
-    tombstone: bool = False
-
-
-class Shape(Struct, frozen=True):
-    origin: Origin
-    schema: Schema | None  # a truncate has none
 
 
 @dataclass
@@ -71,7 +51,7 @@ class Decoder:
     withholds = False  # the records' bytes must not be stored
 
     def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
-        self.flattened: dict[tuple[str, int | None], bool] = {}  # by topic and partition; None stands for the rest
+        self.flattened: Flattened = {}
         self.undecided: dict[str, list[Record]] = {}  # by topic: tombstones that may be its first flattened records
         self._primary_key, self._max_size = tuple(primary_key), max_size
         self._values, self._keys = Unframer(lookup, bool(primary_key)), Unframer(lookup)
@@ -102,7 +82,8 @@ class Decoder:
                 others = sorted(others + read[0]["record"].filter(miscut).to_pylist())
                 read[0] = read[0].filter(pc.invert(miscut))
         if others or not read:
-            read.append(self._reader.read(connection, self._whole(values, keys, others, unusable)))
+            parts = parse(connection, self._whole(values, keys, others, unusable), bool(self._primary_key))
+            read.append(self._reader.read(connection, parts))
         events = read[0] if len(read) == 1 else pa.concat_tables(read).sort_by("record")
         for row in events.select(["record", "problem"]).drop_null().to_pylist():
             if row["problem"] != SKIP:
@@ -131,7 +112,7 @@ class Decoder:
         return Decoded(events, shapes, unusable)
 
     def _cut(self, values: Unframed, keys: Unframed, unusable: dict[int, str]) -> tuple[pa.Table | None, list[int]]:
-        """The reader's input for the envelopes that fit a template, and the indexes of the others."""
+        """The parts of the envelopes that fit a template, and the indexes of the others."""
         waiting = values.bodies.is_valid().to_numpy()
         waiting[list(unusable)] = False
         (key_texts, refused), wanted = screened(keys.bodies.combine_chunks()), waiting.copy()
@@ -143,7 +124,7 @@ class Decoder:
         return parts, np.flatnonzero(waiting).tolist()
 
     def _whole(self, values: Unframed, keys: Unframed, index: list[int], unusable: dict[int, str]) -> pa.Table:
-        """The reader's input for envelopes that must be parsed. Adds to `unusable`."""
+        """The parser's input for the envelopes of `index`. Adds to `unusable`."""
         parts = []
         for start in range(0, len(index) or 1, _BLOCK):
             own = index[start : start + _BLOCK]
@@ -165,7 +146,7 @@ class Decoder:
         keys, values = self._keys.unframe(key_messages), self._values.unframe(messages)
         values.unusable |= dict.fromkeys(np.flatnonzero(oversize).tolist(), "larger than ingest.max_record_size")
         if not (all_start(values.bodies, ENVELOPE) and self._stand_alone(batch, values, after_gap)):
-            self._rewrite(list(batch), values, keys.bodies.to_pylist(), after_gap)
+            rewrite(list(batch), values, keys.bodies.to_pylist(), after_gap, self.flattened)
         return values, keys
 
     def _stand_alone(self, batch: Records, values: Unframed, after_gap: set[int]) -> bool:
@@ -177,68 +158,9 @@ class Decoder:
         sizes = pc.max_element_wise(pc.binary_length(batch.table["key"]), pc.binary_length(batch.table["value"]), 0)
         return np.asarray(sizes) > self._max_size
 
-    def _rewrite(self, batch: list[Record], values: Unframed, keys: list[bytes | None], after_gap: set[int]) -> None:
-        topic, bodies = batch[0].topic(), values.bodies.to_pylist()
-        previous: dict[int, bytes] = {}
-        previous_key: dict[int, bytes | None] = {}
-        waiting: dict[int, list[int]] = {}  # tombstones that the partition's next record will explain
-
-        def delete(at: int, neighbour: bytes | None) -> None:
-            bodies[at], values.schemas[at] = records.as_delete(batch[at], neighbour), NO_SCHEMA
-
-        for at, (record, body) in enumerate(zip(batch, bodies, strict=True)):
-            partition = record.partition()
-            if body is None:
-                if at in values.unusable or keys[at] is None:
-                    continue
-                flat = self.flattened.get((topic, partition), self.flattened.get((topic, None)))
-                if flat:
-                    delete(at, None)
-                elif (
-                    at in after_gap
-                    or previous_key.get(partition) != keys[at]
-                    or not records.is_delete(previous[partition])
-                ):
-                    waiting.setdefault(partition, []).append(at)
-                continue
-            flat = False
-            if not body.startswith(ENVELOPE):
-                try:
-                    body, flat = records.as_envelope(body, keys[at], values.schemas[at] != NO_SCHEMA, record)
-                except Unusable as cause:
-                    body, values.unusable[at] = None, str(cause)
-                bodies[at] = body
-            if body:
-                self.flattened[topic, partition] = self.flattened[topic, None] = flat
-                previous[partition], previous_key[partition] = body, keys[at]
-                for tombstone in waiting.pop(partition, ()):
-                    if flat or tombstone in after_gap:
-                        delete(tombstone, None if flat else body)
-        for partition, tombstones in waiting.items():
-            flat = self.flattened.get((topic, None), True)
-            for at in tombstones:
-                if flat or at in after_gap:
-                    delete(at, None if flat else previous.get(partition))
-        values.bodies = pa.chunked_array([bodies], pa.binary())
-
     def _shape(self, topic: str, values: Unframed, keys: Unframed, at: int, row: str | None) -> Shape:
-        envelope = json.loads(values.body(at))
-        source = envelope.get("source") or {}
-        try:
-            key = {name: json.loads(bytes(value)) for name, value in members(keys.body(at)).items()}
-        except Unusable:
-            key = {}
-        origin = _origin(topic, source, key.get(SHARD_FIELD))
-        if row is None:
-            return Shape(origin, None)
-        key_only = envelope["op"] == "d" and not envelope.get("before")
-        fields = self._keys.fields[keys.schemas[at]] if key_only else self._values.fields[values.schemas[at]]
-        names = tuple(name for name in json.loads(row) if name != SHARD_FIELD)
-        if fields and not origin.flattened:
-            names = tuple(field["field"] for field in fields if field["field"] != SHARD_FIELD)
-        elif not fields and envelope["op"] == "d":
-            key_only = True  # `before` may hold no more than the key, which must not read as dropped columns
-        return Shape(origin, described(names, self._primary_key or _key_columns(key, names), fields, key_only))
+        fields = self._keys.fields[keys.schemas[at]], self._values.fields[values.schemas[at]]
+        return shape_of(Sample(topic, keys.body(at), values.body(at), row, *fields), self._primary_key)
 
 
 def _rows_like(first: int, shape: np.ndarray) -> Iterator[int]:
@@ -248,32 +170,6 @@ def _rows_like(first: int, shape: np.ndarray) -> Iterator[int]:
 
 def _one_chunk(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([column.combine_chunks()])
-
-
-def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origin:
-    form = source.get(records.FORM)
-    parts = (source.get("name"), source.get("schema") or source.get("db"), source.get("table"))
-    name = ".".join(parts) if all(parts) and not (form == records.ORPHAN and routed_from) else routed_from  # type: ignore[arg-type]
-    kind = source.get("connector") or ("mysql" if source.get("file") else "postgresql" if source.get("lsn") else None)
-    if kind in ("cassandra", "scylla"):
-        raise TableStopped(
-            f"{topic} holds Cassandra's cells, which cannot be read as rows.",
-            "Give the table a `source` that starts with cassandra://, or a `ddl` file whose name ends in .cql.",
-        )
-    dialect = {"mysql": "mysql", "mariadb": "mysql", "postgresql": "postgres"}.get(kind or "")
-    flattened = form in (records.FLATTENED, records.TOMBSTONE)
-    connector = source.get("name")
-    binlog = (source.get("file") or "").rpartition(".")[0]
-    tombstone = form == records.TOMBSTONE
-    return Origin(topic, name and str(name), connector and str(connector), dialect, flattened, binlog, tombstone)
-
-
-def _key_columns(key: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:
-    columns = [name for name in key if name != SHARD_FIELD]
-    # The router's field can be given any name. It comes last, and the row lacks it.
-    if len(columns) > 1 and columns[-1] not in names and isinstance(key[columns[-1]], str):
-        columns.pop()
-    return tuple(columns)
 
 
 def _replaced(events: pa.Table, name: str, values: pa.Array) -> pa.Table:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from lakefeed.debezium.avro import HEADER_BYTES, AvroReader
 from lakefeed.debezium.schemas import ConnectSchema, row_fields
+from lakefeed.debezium.screening import blocks
 from lakefeed.errors import LakefeedError
 
 # Returns a registered schema's text, or None if the registry has no such id.
@@ -52,8 +53,7 @@ def all_start(messages: pa.ChunkedArray, start: bytes) -> bool:
 def _all_bare(messages: pa.ChunkedArray) -> bool:
     if all_start(messages, ENVELOPE):
         return True
-    blocks = (chunk.buffers()[2].to_pybytes() for chunk in messages.chunks if chunk.buffers()[2])
-    return not any(b"\0" in block or b'"payload"' in block for block in blocks)
+    return not any(b"\0" in block or b'"payload"' in block for block in blocks(messages))
 
 
 @dataclass

@@ -1,12 +1,26 @@
 """What is refused before any parser sees it: bytes that are no text, and nesting past the limit."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 MAX_DEPTH = 64
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+
+
+def edges_of(values: pa.Array) -> np.ndarray:
+    """Where each value starts in the array's bytes, and where the last ends."""
+    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
+
+
+def blocks(values: pa.ChunkedArray) -> Iterator[bytes]:
+    """The values end to end, to be searched many at a time."""
+    for chunk in values.chunks:
+        if len(chunk) and (data := chunk.buffers()[2]):
+            edges = edges_of(chunk)
+            yield data[int(edges[0]) : int(edges[-1])].to_pybytes()
 
 
 def screened(values: pa.Array, depth: int = MAX_DEPTH) -> tuple[pa.Array, dict[int, str]]:
@@ -29,7 +43,7 @@ def too_deep(bodies: pa.Array, limit: int = MAX_DEPTH) -> list[int]:
     """The bodies nested past the limit. Few have enough brackets to be looked at."""
     if not len(bodies) or bodies.buffers()[2] is None:
         return []
-    ends = np.frombuffer(bodies.buffers()[1], np.int32, len(bodies) + 1, 4 * bodies.offset)
+    ends = edges_of(bodies)
     if np.diff(ends).max() <= limit:
         return []
     opens = np.frombuffer(bodies.buffers()[2], np.uint8, ends[-1]) | 0x20 == ord("{")

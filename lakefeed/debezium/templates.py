@@ -5,45 +5,54 @@ places, and is valid JSON too.
 """
 
 import re
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from lakefeed.debezium.envelopes import NUMBERS, TEXTS
 from lakefeed.debezium.framing import Unusable, members
-from lakefeed.debezium.timeline import Flags
+from lakefeed.debezium.parts import NUMBERS, SOURCE_NUMBERS, SOURCE_TEXTS
+from lakefeed.debezium.timeline import Flags, Ints
 
 Bytes = NDArray[np.uint8]
 
-FIXED = [name for name in TEXTS if name != "sequence"]  # their digits are part of the template
 SOURCE = b',"source":{'
-LONGEST_TAIL = 4096
 _MOST_BRACKETS = 8
 _DIGITS = re.compile(rb"[0-9]+")
 _FORMS = {
     "op": re.compile(rb'"[c-u]"'),
-    "sequence": re.compile(rb'"(?:[][,0-9nul]|\\")+"'),
-    **dict.fromkeys(("stamped", *NUMBERS), re.compile(rb"[0-9]{1,18}")),
-    **dict.fromkeys(FIXED, re.compile(rb'".*"|true|false')),
+    "sequence": re.compile(rb'"\[(?:(?:null|\\"[0-9]{1,18}\\"),?)*\]"'),
+    **dict.fromkeys(("stamped", *SOURCE_NUMBERS), re.compile(rb"[0-9]{1,18}")),
+    **dict.fromkeys(SOURCE_TEXTS, re.compile(rb'".*"|true|false')),
 }
 
 
-@dataclass(eq=False)
 class Template:
-    """A tail fits if each of its bytes lies between `least` and `least + spread`."""
+    """A tail fits if each of its bytes lies between `least` and `most`."""
 
-    least: Bytes
-    spread: Bytes
-    fixed: dict[str, str] = field(default_factory=dict)
-    picks: list[int] = field(default_factory=list)  # the places of the characters of the members that vary
-    varying: dict[str, slice] = field(default_factory=dict)  # of `picks`
+    def __init__(self, least: Bytes, most: Bytes, source: str, op: int, numbers: dict[str, slice]) -> None:
+        """`source` is as the parser would give it. `op` and `numbers` say where those are."""
+        self.source, self.op = source, op
+        self.numbers = np.array([NUMBERS.index(name) for name in numbers], np.int64)
+        self._least, self._spread = least, most - least
+        self._digits = [at for place in numbers.values() for at in range(place.start, place.stop)]
+        self._powers = [10 ** np.arange(place.stop - place.start)[::-1] for place in numbers.values()]
 
     def fit(self, tails: Bytes) -> Flags:
-        excess = tails - self.least
-        outside = np.greater(excess, self.spread, out=excess.view(bool))
-        return np.asarray(~outside.any(axis=1)) if outside.any() else np.ones(len(tails), bool)
+        excess = tails - self._least
+        return ~np.asarray(np.greater(excess, self._spread, out=excess.view(bool)).any(axis=1))
+
+    def digits(self, tails: Bytes) -> Bytes:
+        """A row for each digit of the `numbers`, and a column for each tail."""
+        return np.asarray(tails.T[self._digits])
+
+    def values(self, digits: Bytes) -> Iterator[Ints]:
+        """Of each of the `numbers`."""
+        start = 0
+        for powers in self._powers:
+            yield np.einsum("i,ij->j", powers, digits[start : start + len(powers)] - ord("0"))
+            start += len(powers)
 
 
 def template_of(tail: bytes) -> Template | None:
@@ -56,39 +65,36 @@ def template_of(tail: bytes) -> Template | None:
     if not outer or not source or outer.keys() & {"before", "after"}:
         return None
     del outer["source"]
-    least = np.frombuffer(tail, np.uint8).copy()
-    template = Template(least, np.zeros_like(least))
-    read = {"stamped": outer.get("ts_ms"), "op": outer.get("op")} | {n: source.get(n) for n in (*NUMBERS, *TEXTS)}
-    for name, place in read.items():
-        if place and (value := tail[place]) != b"null":
-            if not _FORMS[name].fullmatch(value):
-                return None
-            _add_member(template, name, value, place.start)
-    for place in [*outer.values(), *(place for name, place in source.items() if name not in FIXED)]:
-        _free_digits(template, tail[place], place.start)
-    return template if "op" in template.varying else None
+    wanted = {name: source.get(name) for name in _FORMS} | {"stamped": outer.get("ts_ms"), "op": outer.get("op")}
+    read = {name: place for name, place in wanted.items() if place and tail[place] != b"null"}
+    if "op" not in read or not all(_FORMS[name].fullmatch(tail[place]) for name, place in read.items()):
+        return None
+    texts = [_text(tail[read[name]]) if name in read else None for name in SOURCE_TEXTS]
+    numbers = {name: read[name] for name in ("stamped", *SOURCE_NUMBERS) if name in read}
+    numbers |= _in_sequence(tail, read["sequence"]) if "sequence" in read else {}
+    least, most, op = np.frombuffer(tail, np.uint8).copy(), np.frombuffer(tail, np.uint8).copy(), read["op"].start + 1
+    least[op], most[op] = b"cu"
+    for place in [*outer.values(), *(place for name, place in source.items() if name not in SOURCE_TEXTS)]:
+        _free_digits(least[place], most[place], tail[place])
+    return Template(least, most, msgspec.json.encode(texts).decode(), op, numbers)
 
 
-def _add_member(template: Template, name: str, value: bytes, start: int) -> None:
-    quoted = value.startswith(b'"')
-    if name in FIXED:
-        template.fixed[name] = msgspec.json.decode(value) if quoted else value.decode()
-        return
-    places = [at for at, byte in enumerate(value, start) if byte != ord("\\")]
-    first = len(template.picks)
-    template.picks += places[1:-1] if quoted else places
-    template.varying[name] = slice(first, len(template.picks))
-    if name == "op":
-        template.least[start + 1], template.spread[start + 1] = ord("c"), ord("u") - ord("c")
+def _text(value: bytes) -> str:
+    return str(msgspec.json.decode(value)) if value.startswith(b'"') else value.decode()
 
 
-def _free_digits(template: Template, value: bytes, start: int) -> None:
+def _in_sequence(tail: bytes, place: slice) -> dict[str, slice]:
+    found = [slice(*digits.span()) for digits in _DIGITS.finditer(tail, place.start, place.stop)]
+    first = {"commit_lsn": found[0]} if tail[place].startswith(rb'"[\"') else {}
+    return first | {"last_lsn": found[-1]} if found else {}
+
+
+def _free_digits(least: Bytes, most: Bytes, value: bytes) -> None:
     """Lets the digits of a value vary, as far as it stays valid JSON."""
     for digits in _DIGITS.finditer(value):
-        first, end = start + digits.start(), start + digits.end()
-        template.least[first:end], template.spread[first:end] = ord("0"), 9
-        if end - first > 1 and not value.startswith(b'"') and not digits[0].startswith(b"0"):
-            template.least[first], template.spread[first] = ord("1"), 8  # no number starts with a zero
+        least[slice(*digits.span())], most[slice(*digits.span())] = b"09"
+        if len(digits[0]) > 1 and not value.startswith(b'"') and not digits[0].startswith(b"0"):
+            least[digits.start()] = ord("1")  # no number starts with a zero
 
 
 def _places(text: bytes, start: int) -> dict[str, slice] | None:

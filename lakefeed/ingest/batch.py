@@ -1,16 +1,15 @@
 """The records of one table that wait for their commit."""
 
-from collections.abc import Sequence
-
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from lakefeed.config import Config, Table
 from lakefeed.debezium.columns import Records
-from lakefeed.debezium.events import Decoded, Decoder, Shape
+from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup
 from lakefeed.debezium.records import Record
+from lakefeed.debezium.shapes import Shape
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw_state import RawState
 
@@ -48,38 +47,28 @@ class Batch:
     def events(self) -> pa.Table | None:
         return pa.concat_tables(self._parts) if self._parts else None
 
-    def add(
-        self,
-        connection: duckdb.DuckDBPyConnection,
-        records: Sequence[Record],
-        partitions: np.ndarray,
-        offsets: np.ndarray,
-        after_gap: set[int],
-    ) -> None:
-        """Takes records of one topic."""
-        topic = records[0].topic()
+    def add(self, connection: duckdb.DuckDBPyConnection, records: Records, after_gap: set[int]) -> None:
+        """`after_gap` holds the indexes of the records whose preceding offset is absent."""
+        topic = records.topic
         if held := self._decoder.undecided.pop(topic, []):
-            records = Records.joined([Records.of(held), Records.of(records)])
+            records = Records.joined([Records.of(held), records])
             after_gap = {at + len(held) for at in after_gap}
-            partitions = np.append([record.partition() for record in held], partitions)
-            offsets = np.append([record.offset() for record in held], offsets)
         decoded = self._decoder.decode(connection, records, after_gap)
-        self._keep(decoded, records, partitions, offsets)
-        columns, deletes = Records.of(records), list[int]()
+        self._keep(decoded, records)
+        partitions, deletes = records.partitions, list[int]()
         for partition in np.flatnonzero(np.bincount(partitions)).tolist():
             if not self._decoder.has_envelopes(topic, partition):
                 continue
-            last = _last_tombstones(decoded, columns, partitions == partition)
+            last = _last_tombstones(decoded, records, partitions == partition)
             if len(last) > _MAX_UNDECIDED:
                 self._decoder.flattened[topic, partition] = True
                 deletes += last
             elif last:
                 self._decoder.undecided.setdefault(topic, []).extend(records[at] for at in last)
         if deletes:
-            chosen = np.isin(np.arange(len(records)), deletes)
-            self.add(connection, columns.filter(chosen), partitions[chosen], offsets[chosen], set())
+            self.add(connection, records.filter(np.isin(np.arange(len(records)), deletes)), set())
 
-    def _keep(self, decoded: Decoded, records: Sequence[Record], partitions: np.ndarray, offsets: np.ndarray) -> None:
+    def _keep(self, decoded: Decoded, records: Records) -> None:
         dead = [DeadLetter.of(records[at], cause) for at, cause in sorted(decoded.unusable.items())]
         if self._decoder.withholds:  # A replay reads them from Kafka again.
             dead = [DeadLetter(letter.row | {"key": None, "value": None, "headers": []}) for letter in dead]
@@ -95,7 +84,8 @@ class Batch:
         numbers = np.array([self._number(shape) for shape in decoded.shapes])
         part = events.drop_columns(["record", "shape"])
         part = part.append_column("shape", [numbers[events["shape"].to_numpy()]])
-        part = part.append_column("partition", [partitions[at].astype(np.int32)]).append_column("offset", [offsets[at]])
+        part = part.append_column("partition", [records.partitions[at].astype(np.int32)])
+        part = part.append_column("offset", [records.offsets[at]])
         self._parts.append(part)
         self.size += part.nbytes
 

@@ -69,7 +69,7 @@ def _unfolded_days(raw: RawTable) -> list[list[RawFile]]:
         return file.day
 
     days = [list(files) for _, files in groupby(sorted(raw.files(), key=day), day)]
-    return [files for files in days if len(files) > 1 and files[-1].stamp > raw.state.folded_stamp]
+    return [files for files in days if files[-1].stamp > raw.state.folded_stamp]
 
 
 def _none_behind(config: Config, table: Table, state: RawState, merged: Cursor) -> bool:

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from contextlib import closing
 from itertools import groupby
 
-import numpy as np
 from msgspec import Struct
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
+from lakefeed.debezium.cells.changes import SOURCE
 from lakefeed.debezium.cells.decoder import NOT_LEGACY
 from lakefeed.debezium.cells.images import NULL_KEY
+from lakefeed.debezium.columns import Records
 from lakefeed.errors import Conflict
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.writer import TOO_OLD, BatchWriter
@@ -68,6 +69,10 @@ def dismiss(config: Config, store: Store, table: Table, cause: str | None = None
     return _settle(config, store, table, lambda letter: cause in (None, letter.cause), use=False)
 
 
+def _replayable(letter: DeadLetter) -> bool:
+    return letter.cause != TOO_OLD and letter.topic() != SOURCE  # only another scan mends a scan's
+
+
 def _has_bytes(letter: DeadLetter) -> bool:
     return letter.key() is not None or letter.value() is not None
 
@@ -96,14 +101,12 @@ def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLe
         for file in list(raw.state.dead):
             letters, batch = read_letters(raw, file), Batch(decoder, raw.state)
             taken = [letter for letter in letters if chosen(letter)]
-            batch.dead = [letter for letter in letters if not chosen(letter) or (use and letter.cause == TOO_OLD)]
-            replayed = sorted((letter for letter in taken if use and letter.cause != TOO_OLD), key=DeadLetter.topic)
+            batch.dead = [letter for letter in letters if not chosen(letter) or (use and not _replayable(letter))]
+            replayed = sorted((letter for letter in taken if use and _replayable(letter)), key=DeadLetter.topic)
             replayed = _with_bytes(config, replayed)
             batch.dead += [letter for letter in replayed if not _has_bytes(letter)]
             for _, group in groupby(filter(_has_bytes, replayed), DeadLetter.topic):
-                own = list(group)
-                positions = np.array([(letter.partition(), letter.offset()) for letter in own])
-                batch.add(connection, own, positions[:, 0], positions[:, 1], set())
+                batch.add(connection, Records.of(list(group)), set())
             if not taken:
                 continue
 

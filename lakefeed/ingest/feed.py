@@ -17,7 +17,7 @@ import numpy as np
 from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
 from lakefeed.debezium.columns import Records
-from lakefeed.debezium.envelopes import NO_KEY
+from lakefeed.debezium.images import NO_KEY
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.resume import resume
@@ -69,7 +69,6 @@ class Chunk:
     """Records of one topic that are not decoded yet."""
 
     parts: list[Records] = field(default_factory=list)
-    count: int = 0
     after_gap: set[int] = field(default_factory=set)
 
 
@@ -117,9 +116,8 @@ class Feed:
         if not wanted.any():
             return
         chunk = self._chunks.setdefault(topic, Chunk())
-        chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + chunk.count).tolist())
+        chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + sum(map(len, chunk.parts))).tolist())
         chunk.parts.append(records.filter(wanted))
-        chunk.count += len(chunk.parts[-1])
         self.undecoded_bytes += size
 
     def reach(self, partition: Partition, offset: int) -> None:
@@ -134,8 +132,7 @@ class Feed:
 
         def decode(connection: duckdb.DuckDBPyConnection) -> None:
             while chunks:
-                records, after_gap = chunks.pop()
-                self._batch.add(connection, records, records.partitions, records.offsets, after_gap)
+                self._batch.add(connection, *chunks.pop())
 
         return self._guarded(decode)
 
@@ -176,7 +173,7 @@ class Feed:
                     return
             else:
                 with metrics.BATCH_SECONDS.labels(self.table.name).time():
-                    self._commit(writer, closed.pop(), ends)
+                    self._commit(writer, closed.pop(), ends, backlog)
             if not self.healthy and self._notes.stop():
                 self._notes.clear_stop()
             self.healthy = True
@@ -189,7 +186,7 @@ class Feed:
 
         return self._guarded(close), self._guarded(commit)
 
-    def _commit(self, writer: BatchWriter, batch: Batch, ends: dict[Partition, int]) -> None:
+    def _commit(self, writer: BatchWriter, batch: Batch, ends: dict[Partition, int], backlog: bool) -> None:
         events = batch.events()
         count = 0 if events is None else len(events)
         for topic in {partition[0] for partition, end in ends.items() if end != self.committed[partition]}:
@@ -205,7 +202,7 @@ class Feed:
 
         # A statement is in the lake before the rows after it, which a merge would misread: they may look like the
         # rows before it, as after a change of scale in JSON without schemas.
-        files, dead = writer.commit(batch, advance, self._context.catch_up)
+        files, dead = writer.commit(batch, advance, self._context.catch_up, backlog=backlog)
         self.committed = ends
         self.unfolded |= {file.day for file in files}
         self.events += count

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from lakefeed import clock
 from lakefeed.debezium import order, statement_order, timeline
-from lakefeed.debezium.events import Shape
 from lakefeed.debezium.order import Log, Rank, Read
 from lakefeed.debezium.schemas import Schema
+from lakefeed.debezium.shapes import Shape
 from lakefeed.debezium.timeline import Deletes, Flags, Ints
 from lakefeed.lake.raw import FILE_SCHEMA
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, Span

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed import clock
+from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.ingest.batch import Batch
 from lakefeed.ingest.placement import forget_pauses, place
@@ -31,8 +31,12 @@ class BatchWriter:
         amend: Callable[[RawState], None],
         before_rows: Callable[[RawState], None],
         in_stream: bool = True,
+        backlog: bool = False,
     ) -> tuple[list[RawFile], list[DeadLetter]]:
-        """`amend` sees the latest state before every attempt, and raises if the batch no longer follows it."""
+        """`amend` sees the latest state before every attempt, and raises if the batch no longer follows it.
+
+        Under a `backlog`, the batch's own superseded rows wait for a fold too.
+        """
         events = batch.events()
         written: pa.Table | None = None
         files: list[RawFile] = []
@@ -51,7 +55,8 @@ class BatchWriter:
                 # Another replica's commit changes the outcome only if it showed a new epoch or shard.
                 outcome = rows.select(["shard", "log_order"])
                 if written is None or not written.equals(outcome):
-                    files = [self._raw.write(day, [self._latest(part)]) for day, part in self._by_day(rows)]
+                    days = self._by_day(rows)
+                    files = [self._raw.write(day, [part if backlog else self._latest(part)]) for day, part in days]
                     dead = batch.dead + _too_old(batch, placed.rows.filter(placed.too_old))
                     written, dead_files = outcome, []
                 state.events += len(rows)
@@ -70,7 +75,7 @@ class BatchWriter:
         files = self._raw.files()
         for day in days:
             own = [file for file in files if file.day == day]
-            if len(own) > 1 and sum(file.rows for file in own) <= self._config.ingest.fold_limit:
+            if 0 < sum(file.rows for file in own) <= self._config.ingest.fold_limit:
                 fold(self._raw, self._connection, own)
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
@@ -95,11 +100,8 @@ class BatchWriter:
         if not len(repeated):
             return rows
         keys = rows.select(["shard", "row_key", "log_order", "partial"]).take(repeated)
-        self._connection.register("batch", keys.append_column("number", [repeated]))
-        try:
-            dropped = self._connection.sql(superseded("batch", "number")).to_arrow_table()["number"].to_numpy()
-        finally:
-            self._connection.unregister("batch")
+        keys = keys.append_column("number", [repeated])
+        dropped = sql.over(self._connection, keys, superseded("given", "number"))["number"].to_numpy()
         keep = np.ones(len(rows), bool)
         keep[dropped] = False
         return rows.filter(keep) if len(dropped) else rows

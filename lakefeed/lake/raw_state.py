@@ -4,8 +4,8 @@ import uuid
 
 from msgspec import Struct, field
 
-from lakefeed.debezium.events import Origin
 from lakefeed.debezium.order import Log
+from lakefeed.debezium.shapes import Origin
 from lakefeed.errors import TableStopped
 
 

@@ -8,13 +8,13 @@ import duckdb
 import pyarrow as pa
 
 from lakefeed import sql
-from lakefeed.debezium.envelopes import pointer
 from lakefeed.debezium.types import Column, Type
 from lakefeed.debezium.wire import (
     UINT64_RANGE,
     number_pattern,
 )
 from lakefeed.merge.wire_dialect import WireDialect
+from lakefeed.sql import pointer
 
 _NAMES = {
     "int8": "TINYINT",

@@ -14,13 +14,13 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from lakefeed.debezium.envelopes import pointer
 from lakefeed.debezium.types import Column, Type
 from lakefeed.errors import UsageError
 from lakefeed.merge.dialect import Dialect
 from lakefeed.merge.evolution import Field
 from lakefeed.merge.layouts import Layout
 from lakefeed.merge.plan import Plan
+from lakefeed.sql import pointer
 
 LOST_VALUE = "lakefeed: no earlier value of column "
 

@@ -1,11 +1,11 @@
 """Kafka to lake: notes the newest record of each partition, and looks for its key in raw a round later."""
 
 import duckdb
-import numpy as np
 from confluent_kafka import Message
 
 from lakefeed import clock, sql
 from lakefeed.config import Table
+from lakefeed.debezium.columns import Records
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.placement import place
 from lakefeed.lake.raw import RawTable
@@ -102,7 +102,7 @@ def _new_marks(
 
     def rows_of(record: Message) -> list[RecordMark]:
         batch = Batch(decoder, state)
-        batch.add(connection, [record], np.array([record.partition()]), np.array([record.offset()]), set())
+        batch.add(connection, Records.of([record]), set())
         if (events := batch.events()) is None:
             return []
         return [

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakefeed.debezium.envelopes import NO_KEY
+from lakefeed.debezium.images import NO_KEY
 from lakefeed.setup.connectors import Connector, connectors_of
 from lakefeed.setup.sampling import Sample, Sampler
 

@@ -11,9 +11,10 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.events import Decoded, Decoder, Origin
+from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, Schema
+from lakefeed.debezium.shapes import Origin
 from lakefeed.errors import LakefeedError, Unavailable
 from lakefeed.sources.kafka import Cluster, Partition
 from lakefeed.sources.registry import SchemaRegistry

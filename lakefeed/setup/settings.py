@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from lakefeed.debezium.envelopes import NO_KEY
+from lakefeed.debezium.images import NO_KEY
 from lakefeed.debezium.schemas import unescape
 from lakefeed.setup.connectors import (
     HASHED,

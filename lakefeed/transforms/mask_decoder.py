@@ -9,10 +9,11 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium.events import Decoded, Decoder, Shape
+from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
+from lakefeed.debezium.shapes import Shape
 from lakefeed.debezium.types import Column, Type
 from lakefeed.transforms.hashes import hasher
 from lakefeed.transforms.mask import DROPPED, Mask

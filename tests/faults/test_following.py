@@ -25,8 +25,7 @@ def test_a_lone_record_is_committed_and_an_outage_is_outlasted(rig, items):
         with closing(Consumer(rig.settings["kafka"])) as tool:
             eventually(lambda: tool.committed([TopicPartition(items.topic, 0)])[0].offset == 1, "the group's offset")
         assert consumer.ready
-        rig.broker.set_reachable(False)
-        rig.broker.set_reachable(True)
+        rig.interrupt_broker()
         rig.send([items.insert(id=2, name="b")])
         await_events(rig, 2)
 

@@ -1,7 +1,11 @@
 """Compaction removes what is merged and old, and nothing else."""
 
+import pytest
+
 from tests.faults import steps
 from tests.faults.support import DAY, HOUR, lake_files, names, offsets
+from tests.support.direct import Direct
+from tests.support.events import Stream
 from tests.support.rig import run_command
 
 
@@ -127,3 +131,15 @@ def test_what_crashes_leave_behind_goes(rig, items, now):
     rig.run("compact")
     assert not litter & lake_files(rig)
     assert names(rig.live("items")) == {1: "a"}
+
+
+@pytest.mark.parametrize(("fold_limit", "left"), [(1, 3), (100, 1)])
+def test_the_superseded_rows_of_a_backlog_of_one_batch_are_folded(tmp_path, fold_limit, left):
+    lake, items = Direct(tmp_path, ingest={"fold_limit": fold_limit}), Stream()
+    lake.ingest(
+        [items.insert(id=1, name="a"), items.update(id=1, name="b"), items.update(id=1, name="c")], backlog=True
+    )
+    assert len(lake.query("FROM raw.items")) == left
+    assert names(lake.live()) == {1: "c"}
+    lake.compact()
+    assert lake.query("FROM raw.items")["offset"].to_pylist() == [2]

@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-import numpy as np
-
 from lakefeed.config import Config
+from lakefeed.debezium.columns import Records
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.compact import compact
 from lakefeed.ingest.writer import BatchWriter
@@ -26,16 +25,15 @@ class Direct:
         self.raw, self._offsets = RawTable(self.store, "items"), Counter()
         self._connection = open_duckdb(self.config, self.store)
 
-    def ingest(self, records):
+    def ingest(self, records, backlog=False):
         """As one batch."""
         self.raw.refresh()
         batch = Batch(new_decoder(self.config, self.table, self.raw.state, lambda _: None), self.raw.state)
         for topic in {record.topic for record in records}:
             own = [self._delivered(record) for record in records if record.topic == topic]
-            places = np.array([(record.partition(), record.offset()) for record in own])
-            batch.add(self._connection, own, places[:, 0], places[:, 1], set())
+            batch.add(self._connection, Records.of(own), set())
         writer = BatchWriter(self.config, self.table, self.raw, self._connection)
-        files, dead = writer.commit(batch, lambda _: None, lambda _: None)
+        files, dead = writer.commit(batch, lambda _: None, lambda _: None, backlog=backlog)
         writer.fold_if_cheap({file.day for file in files})
         return dead
 

@@ -111,6 +111,11 @@ class Rig:
                 self._producer.produce(topic, value, key, partition, lambda e, _: e and failures.append(e), **options)
             assert not self._producer.flush(60) and not failures, failures
 
+    def interrupt_broker(self):
+        self._producer = None  # it would send a record again, and the embedded broker would keep both
+        self.broker.set_reachable(False)
+        self.broker.set_reachable(True)
+
     def run(self, *arguments, status=0):
         """`status=None` accepts any."""
         result = run_command(*arguments, "--config", self.path)

@@ -7,14 +7,15 @@ import duckdb
 import msgspec
 import pyarrow as pa
 
-from lakefeed.debezium.cells.changes import RANGE_ENDS, SOURCE, Form, Order
+from lakefeed.debezium.cells.changes import RANGE_ENDS, Form, Order
 from lakefeed.debezium.columns import Records
-from lakefeed.debezium.events import Decoded, Decoder, Origin, Shape
+from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.schemas import Schema
 from lakefeed.debezium.screening import too_deep
+from lakefeed.debezium.shapes import Origin, Shape
 
 NO_ROW = "no row in the event; set cdc.include.after=full on the connector"
 NOT_LEGACY = "not in the legacy format; set cdc.output.format under `debezium`"
@@ -82,9 +83,7 @@ class CellDecoder(Decoder):
         unusable |= dict.fromkeys(too_deep(values.bodies.combine_chunks()), "nested too deeply")
         parts = zip(batch, keys.bodies.to_pylist(), values.bodies.to_pylist(), strict=True)
         for at, (record, key, body) in enumerate(parts):
-            if record.topic() == SOURCE:  # a dead letter of a scan, which only another scan can mend
-                unusable[at] = getattr(record, "cause", "")
-            elif len(record.value() or b"") > self._max_size:
+            if len(record.value() or b"") > self._max_size:
                 unusable[at] = "larger than ingest.max_record_size"
             elif body is not None and at not in unusable:  # a tombstone only repeats the delete before it
                 try:
