@@ -45,7 +45,7 @@ def _drain(
 
 
 def _looping(stage: Stage, workload: Workload, form: str, at_a_time: int = 2048) -> Contender:
-    """By default in calls as small as lakefeed's, which is faster than in large ones."""
+    """By default in small calls, which is faster than in large ones."""
     topic = stage.topic(workload, form)
     where = (stage.kafka.address, topic.name, topic.ends[-1])
     return Contender(lambda: measure(limits.bare_loop, *where, at_a_time), [sum(topic.ends[-1])])

@@ -104,9 +104,8 @@ def with_hash(versions: str) -> str:
 
 # Enough to tell that a pipeline which keeps JSON holds the right version of every row.
 VERSIONS = "count(*), CAST(sum((id * 1000003 + revision) % 999983) AS BIGINT)"
+DIGEST = f"{VERSIONS}, sum(hash(*COLUMNS('^[^_]')))"  # of every value
 
 
 def digest(connection: duckdb.DuckDBPyConnection, rows: str) -> list[int]:
-    """`VERSIONS`, and a hash of every value."""
-    names = [name for name in connection.sql(f"FROM {rows}").columns if not name.startswith("_")]
-    return list(connection.sql(f"SELECT {VERSIONS}, sum(hash({', '.join(names)})) FROM {rows}").fetchall()[0])
+    return list(connection.sql(f"SELECT {DIGEST} FROM {rows}").fetchall()[0])

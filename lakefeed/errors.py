@@ -57,13 +57,18 @@ def redact(text: str) -> str:
     return _URL_PASSWORD.sub(r"\1***@", text)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """By its text, since Arrow passes DuckDB's failure on as an OSError."""
+    return "Out of Memory Error" in str(error)
+
+
 def explained(error: BaseException) -> LakefeedError:
     """Any exception as one line for an operator."""
     if isinstance(error, LakefeedError):
         return error
     detail = " ".join(_COLOUR.sub("", str(error)).split())[:600]
-    if "Out of Memory Error" in detail:  # DuckDB's advice names settings of its own
+    if is_out_of_memory(error):  # DuckDB's advice names settings of its own
         return Unavailable(
-            "The work needs more memory than it may use.", "Raise `merge.memory`; before a query, a merge helps too."
+            "The work needs more memory than it may use.", "For a merge, a query or `verify`, raise `merge.memory`."
         )
     return Unavailable(f"{type(error).__name__}: {detail}")

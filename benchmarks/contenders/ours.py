@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.measure import timed
-from benchmarks.workload import digest
+from benchmarks.workload import DIGEST
 from lakefeed.config import Config, load_config
 from lakefeed.ingest.consumer import Ingest
 from lakefeed.lake.store import Store
@@ -72,5 +72,5 @@ def publish(config: Config) -> None:
 def _digest(config: Config, table: str) -> list[int]:
     store = Store(config.lake)
     with open_duckdb(config, store) as connection:
-        run_query(config, store, connection, f"FROM {table} LIMIT 0")
-        return digest(connection, table)
+        [row] = run_query(config, store, connection, f"SELECT {DIGEST} FROM {table}").read_all().to_pylist()
+    return [int(value) for value in row.values()]

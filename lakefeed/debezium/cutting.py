@@ -19,7 +19,7 @@ from lakefeed.debezium.timeline import Flags, Ints
 
 _AFTER, _NULL = b',"after":', len("null")
 # A piece stays in the processor's cache while it is cut.
-_PIECE_ROWS, _SMALL_PIECE_ROWS, _PIECE_BYTES = 2048, 512, 4 << 20
+_PIECE_ROWS, _SMALL_PIECE_ROWS, _PIECE_BYTES = 4096, 512, 6 << 20
 _WITH_ROW = np.isin(np.arange(256), list(b"cur"))
 _WORD = 8  # bytes that are compared as one number
 

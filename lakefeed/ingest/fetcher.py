@@ -16,7 +16,7 @@ _log = logging.getLogger(__name__)
 _PORTION_BYTES = 8 << 20
 _WAIT = 0.1  # seconds
 # So few messages stay in the processor's cache until they are columns, and their memory serves the next.
-_SIP_BYTES, _SIP_MESSAGES = 2 << 20, 2048
+_SIP_BYTES, _SIP_MESSAGES = 5 << 20, 4096
 _RECORD_BYTES, _HEADER_BYTES, _SIP_OVERHEAD = 300, 200, 2000  # in memory, beside the key and the value
 _GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION)
 

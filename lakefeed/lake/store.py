@@ -192,8 +192,12 @@ class Store:
     def scan(self, paths: Iterable[str], options: str = "") -> str:
         """The SQL that reads Parquet files in an attached connection."""
         prefix = "" if self.is_local else "lake://"
-        files = ", ".join(literal(prefix + _unglobbed(self.native(path))) for path in paths)
-        return f"read_parquet([{files}], hive_partitioning = false{options and ', ' + options})"
+        return scan_files((prefix + self.native(path) for path in paths), options)
+
+
+def scan_files(paths: Iterable[str], options: str = "") -> str:
+    files = ", ".join(literal(_unglobbed(path)) for path in paths)
+    return f"read_parquet([{files}], hive_partitioning = false{options and ', ' + options})"
 
 
 def _unglobbed(path: str) -> str:

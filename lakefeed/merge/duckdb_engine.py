@@ -15,13 +15,12 @@ from lakefeed.merge.duckdb_dialect import DuckDB
 from lakefeed.merge.engine import Written
 from lakefeed.merge.live import explaining, open_duckdb, raw_rows
 from lakefeed.merge.plan import Plan
-from lakefeed.merge.ranges import Range, Ranges, keeps_clustering, row_bytes
-from lakefeed.merge.shares import Shares, memory_of
+from lakefeed.merge.ranged_changes import RangedChanges
+from lakefeed.merge.ranges import keeps_clustering
 from lakefeed.merge.state import StateQuery
 
 _BATCH_ROWS = 8192
 _MEMORY_A_THREAD = 768 << 20
-_COPIES = 4  # of a range's rows, while they are ranked, stored and sorted
 
 
 def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> Written:
@@ -29,22 +28,14 @@ def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTab
     # A Parquet file is written by one thread, so several ranges go at once.
     threads = max(1, min(os.cpu_count() or 1, config.merge.memory // _MEMORY_A_THREAD))
     with open_duckdb(config, store, threads) as connection, explaining(plan.table), ExitStack() as stack:
-        events, ranges = raw_rows(plan, raw, connection), Ranges(query, store, config.merge.file_rows)
-        scattered = plan.base.paths if plan.base and not keeps_clustering(plan) else []
-        # Dictionaries make a merged row look smaller than it is.
-        width = max(row_bytes(store, (file.path for file in plan.pending)), 2 * row_bytes(store, scattered))
-        keys = StateQuery(plan, query.sql, for_lookups=True).changes(events, query.unmerged())
-        planned = ranges.plan(connection, keys, max(1, memory_of(connection) // (threads * _COPIES * width)))
-
-        def by_range(rows: str) -> Shares:
-            return stack.enter_context(closing(Shares(connection, rows, ranges.number(planned))))
-
-        changes = by_range(query.changes(events, query.unmerged()))
-        base = by_range(query.base(store.scan(scattered))) if scattered else None
-        merge = _Merge(query, ranges, merged, folder, connection, changes, base)
+        changes = RangedChanges(
+            connection, query, store, raw_rows(plan, raw, connection), config.merge.file_rows, threads
+        )
+        stack.enter_context(closing(changes))
+        merge = _Merge(query, merged, folder, connection, changes)
         pool = ThreadPoolExecutor(threads)
         stack.callback(pool.shutdown, cancel_futures=True)
-        parts = list(pool.map(merge.run, range(len(planned)), planned))
+        parts = list(pool.map(merge.run, range(len(changes.ranges))))
     files = [file for part in parts for file in part.files]
     if files:
         files[0].start = []
@@ -54,26 +45,18 @@ def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTab
 @dataclass
 class _Merge:
     query: StateQuery
-    ranges: Ranges
     merged: MergedTable
     folder: str
     connection: duckdb.DuckDBPyConnection
-    changes: Shares
-    scattered_base: Shares | None
+    changes: RangedChanges
 
-    def run(self, number: int, keys: Range) -> Written:
-        plan, name = self.query.plan, f"part-{number:05}.parquet"
+    def run(self, number: int) -> Written:
+        plan, keys, name = self.query.plan, self.changes.ranges[number], f"part-{number:05}.parquet"
         reusable = len(keys.files) == 1 and not keys.partly and not plan.rewrites_base and keeps_clustering(plan)
-        if reusable and number not in self.changes.places:
+        if reusable and not self.changes.touch(number):
             return Written([self._reuse(*keys.files[0], name)], True)
         with self.connection.cursor() as cursor:
-            base = self.ranges.base(keys)
-            if self.scattered_base:
-                cursor.register(base := "stored", self.scattered_base.get(number))
-            cursor.register("changes", self.changes.get(number))
-            winners = f"({self.query.winners('changes', base)}) WHERE NOT _deleted OR _replaced IS NOT NULL"
-            cursor.execute(f"CREATE TEMP TABLE winners AS FROM {winners}")
-            cursor.unregister("changes")
+            base = self.changes.rank(cursor, number)
             changed, inserted, updated = cursor.execute("""
                 SELECT count(*), count(*) FILTER (_replaced IS NULL),
                     count(*) FILTER (_order > _replaced AND NOT _deleted)

@@ -1,7 +1,9 @@
 """The live table: the merged rows with the raw changes on top, in DuckDB."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import TypeVar
 
 import duckdb
 
@@ -14,8 +16,11 @@ from lakefeed.lake.store import Store
 from lakefeed.merge.duckdb_dialect import DuckDB, add_functions
 from lakefeed.merge.engine import value_error
 from lakefeed.merge.plan import Plan, make_plan
+from lakefeed.merge.ranged_changes import StoredWinners, fit_at_once
 from lakefeed.merge.resnapshots import proven
 from lakefeed.merge.state import LOST_VALUE, StateQuery
+
+Result = TypeVar("Result")
 
 _IDLE_PROCESS = 336 << 20  # Python, the libraries, and what their allocators hold back
 _BAD_VALUE = (LOST_VALUE, "Conversion Error", "Invalid Input Error", "Out of Range Error")
@@ -54,8 +59,21 @@ def with_zone(value: str, type: Type) -> str:
     return f"CAST({value} AS TIMESTAMPTZ{'[]' * bool(type.item)})" if type.element.kind == "instant" else value
 
 
+def lazily_first(read: Callable[[bool], Result]) -> Result:
+    """For a read that may pick few keys, and can start again. `read` is told whether to ask the live table `lazily`."""
+    with suppress(duckdb.OutOfMemoryException):
+        return read(True)
+    return read(False)
+
+
 class LiveTable:
-    """The table as of the moment it is opened. Its SQL has the published columns, `_shard`, `_ts_ms` and `_order`."""
+    """The table as of the moment it is opened. Its SQL has the published columns, `_shard`, `_ts_ms` and `_order`.
+
+    Changes too many for memory are ranked ahead and stored, so the SQL is good only while this object lives. Asked
+    `lazily`, it leaves them to the query: a filter on the key then saves most of the work, and a scan may fail.
+    """
+
+    dialect: DuckDB = DuckDB()
 
     def __init__(self, store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> None:
         """`connection` comes from `open_duckdb`. `plan` is None while the table has neither events nor a snapshot."""
@@ -74,13 +92,17 @@ class LiveTable:
 
             self.cells = LiveCells(self.plan, self.raw, connection)
 
-    def rows(self) -> str:
+    @cached_property
+    def is_crowded(self) -> bool:
+        """Whether its changes are too many for memory."""
+        return bool(self.plan) and not self.cells and not fit_at_once(self._connection, self._query(), self.raw.store)
+
+    def rows(self, lazily: bool = False) -> str:
         if self.cells:
             return self.cells.rows()
-        query, base = self._parts()
-        return query.published(self._current(query, base), lambda value, field: with_zone(value, field.type))
+        return self._query().published(self._current(lazily), lambda value, field: with_zone(value, field.type))
 
-    def changed_since(self, stamp: int) -> str:
+    def changed_since(self, stamp: int, lazily: bool = False) -> str:
         """The present state of each key that raw has a row of from after `stamp`, with `_deleted`.
 
         Only the key of a deleted row is set. Rows that a floor removed are not among them, and neither are
@@ -88,7 +110,7 @@ class LiveTable:
         """
         if self.cells:
             return self.cells.changed_since(stamp)
-        query, base = self._parts()
+        query = self._query()
         files = [file for file in self.raw.files() if file.stamp > stamp]
         changes = query.changes(self.raw.scan(self._connection, files), f"(stamp IS NULL OR stamp > {stamp})")
         key = ", ".join(dict.fromkeys([*query.key, "_shard"]))
@@ -102,17 +124,29 @@ class LiveTable:
             SELECT {", ".join(named)}, touched._shard, coalesce(live._ts_ms, touched._ts_ms) AS _ts_ms,
                 coalesce(live._order, touched._order) AS _order, live._order IS NULL AS _deleted
             FROM {touched} AS touched
-            LEFT JOIN {self._current(query, base)} AS live ON {query.same_key("touched", "live")}
+            LEFT JOIN {self._current(lazily)} AS live ON {query.same_key("touched", "live")}
         """
 
-    def _parts(self) -> tuple[StateQuery, str]:
+    def _query(self, for_lookups: bool = True) -> StateQuery:
         assert self.plan
-        query, paths = StateQuery(self.plan, DuckDB(), for_lookups=True), self.plan.base.paths if self.plan.base else []
-        return query, f"({query.base(self.merged.store.scan(paths) if paths else None)})"
+        return StateQuery(self.plan, self.dialect, for_lookups)
 
-    def _current(self, query: StateQuery, base: str) -> str:
+    def _current(self, lazily: bool) -> str:
+        query = self._query()
+        paths = query.plan.base.paths if query.plan.base else []
+        base = f"({query.base(self.merged.store.scan(paths) if paths else None)})"
         if not query.plan.pending:
             return base
+        if not lazily and self.is_crowded:
+            return f"({self._query(False).current(base, self._winners.rows)})" if self._winners.rows else base
         changes = query.changes(raw_rows(query.plan, self.raw, self._connection), query.unmerged())
         winners = query.winners(f"({changes})", base)
         return f"({query.current(base, f'({winners})')})"
+
+    @cached_property
+    def _winners(self) -> StoredWinners:
+        query = self._query(False)
+        with explaining(query.plan.table):
+            return StoredWinners(
+                self._connection, query, self.raw.store, raw_rows(query.plan, self.raw, self._connection)
+            )

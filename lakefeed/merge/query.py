@@ -1,14 +1,14 @@
 """A DuckDB session in which a user's SQL finds the lake's tables."""
 
 import re
-from functools import partial
+import weakref
 
 import duckdb
 import pyarrow as pa
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
-from lakefeed.errors import LakefeedError, NotReady, UsageError, explained
+from lakefeed.errors import LakefeedError, NotReady, UsageError, explained, is_out_of_memory
 from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -21,6 +21,7 @@ from lakefeed.merge.state import LOST_VALUE
 from lakefeed.transforms.merged import transformed
 
 _BATCH_ROWS = 65_536
+_SMALL_RESULT = 16 << 20
 
 
 def run_query(
@@ -28,23 +29,34 @@ def run_query(
 ) -> pa.RecordBatchReader:
     """Only the tables that the text mentions are opened, and one that cannot be read fails only if it is used."""
     failures: dict[str, LakefeedError] = {}
+    lives: list[tuple[Table, LiveTable]] = []
+    weakref.finalize(connection, lives.clear)  # their SQL is read until then
     connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
-    unqualified = _live if as_of_ms is None else partial(_as_of, moment_ms=as_of_ms)
     for table in config.tables.values():
         mentions = re.findall(
             rf'(?:\b(merged|raw|history)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
         )
         for layer in {mention.lower() for mention in mentions}:
             try:
-                rows = {"merged": _merged, "raw": _raw, "history": _history}.get(layer, unqualified)(
-                    store, table, connection
-                )
+                if layer:
+                    rows = {"merged": _merged, "raw": _raw, "history": _history}[layer](store, table, connection)
+                elif as_of_ms is not None:
+                    rows = _as_of(store, table, connection, as_of_ms)
+                else:
+                    live = _open_live(store, table, connection)
+                    rows = _live(live, table, connection, lazily=True)
+                    lives.append((table, live))
                 connection.execute(f"CREATE VIEW {layer or 'main'}.{sql.identifier(table.name)} AS {rows}")
             except LakefeedError as error:
                 failures[table.name.lower()] = error
     try:
-        result = connection.sql(text)  # None after a statement such as COPY
-        return pa.table({}).to_reader() if result is None else result.to_arrow_reader(_BATCH_ROWS)
+        if crowded := [(table, live) for table, live in lives if live.is_crowded]:
+            if (whole := _small_result(connection, text)) is not None:
+                return whole.to_reader()
+            for table, live in crowded:
+                rows = _live(live, table, connection, lazily=False)
+                connection.execute(f"CREATE OR REPLACE VIEW main.{sql.identifier(table.name)} AS {rows}")
+        return _result(connection, text)
     except duckdb.CatalogException as error:
         missing = re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error))
         if missing and missing[1].lower() in failures:
@@ -59,15 +71,40 @@ def run_query(
         raise value_error("the table", str(error)) if LOST_VALUE in str(error) else LakefeedError(str(error)) from None
 
 
-def _live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
+def _result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.RecordBatchReader:
+    result = connection.sql(text)  # None after a statement such as COPY
+    return pa.table({}).to_reader() if result is None else result.to_arrow_reader(_BATCH_ROWS)
+
+
+def _small_result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table | None:
+    """None if it is large or memory runs out. Nothing has been passed on then, so the query can start again."""
+    batches, size = [], 0
+    try:
+        with _result(connection, text) as reader:
+            for batch in reader:
+                batches.append(batch)
+                if (size := size + batch.nbytes) > _SMALL_RESULT:
+                    return None
+            return pa.Table.from_batches(batches, reader.schema)
+    except (duckdb.Error, OSError) as error:
+        if is_out_of_memory(error):
+            return None
+        raise
+
+
+def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> LiveTable:
     live = LiveTable(store, table, connection)
     if live.plan is None:
         raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
     require_whole(table, live.raw.state)
-    if table.transform:
+    return live
+
+
+def _live(live: LiveTable, table: Table, connection: duckdb.DuckDBPyConnection, lazily: bool) -> str:
+    if table.transform and live.plan:
         names = [field.name for field in live.plan.fields]
-        return transformed(connection, table.transform, names, [names[at] for at in live.plan.key], live.rows())
-    return live.rows()
+        return transformed(connection, table.transform, names, [names[at] for at in live.plan.key], live.rows(lazily))
+    return live.rows(lazily)
 
 
 def _as_of(store: Store, table: Table, connection: duckdb.DuckDBPyConnection, moment_ms: int) -> str:

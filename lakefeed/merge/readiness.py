@@ -201,9 +201,9 @@ class Readiness:
     def _rows_below(self, table: Table, shard: str, snapshot: ConnectorSnapshot) -> int:
         """How many live rows the snapshot would remove."""
         with open_duckdb(self._config, self._store) as connection, explaining(table.name):
-            rows = LiveTable(self._store, table, connection).rows()
+            live = LiveTable(self._store, table, connection)
             below = f"_shard = {sql.literal(shard)} AND _order < unhex('{snapshot.order.hex()}')"
-            return int(connection.sql(f"SELECT count(*) FROM ({rows}) WHERE {below}").fetchall()[0][0])
+            return int(connection.sql(f"SELECT count(*) FROM ({live.rows()}) WHERE {below}").fetchall()[0][0])
 
     def _require_past(self, table: Table, state: RawState, connectors: list[str], day: date, cutoff_ms: int) -> None:
         if clock.now_ms() < cutoff_ms and state.source_ms < cutoff_ms:

@@ -21,11 +21,15 @@ def memory_of(connection: duckdb.DuckDBPyConnection) -> int:
     return int(connection.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
 
 
+def spill_folder(connection: duckdb.DuckDBPyConnection) -> str:
+    return str(connection.execute("SELECT current_setting('temp_directory')").fetchall()[0][0])
+
+
 class Shares:
     """The rows in a temporary file, by the number that the expression `share` gives each."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, rows: str, share: str) -> None:
-        spill = connection.execute("SELECT current_setting('temp_directory')").fetchall()[0][0]
+        spill = spill_folder(connection)
         held_bytes = min(memory_of(connection) // _SHARE_OF_MEMORY, _MOST_HELD)
         query = f"SELECT *, CAST({share} AS BIGINT) AS _share FROM ({rows})"
         reader = connection.sql(query).to_arrow_reader(_BATCH_ROWS)

@@ -10,7 +10,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Table
-from lakefeed.merge.live import LiveTable
+from lakefeed.merge.live import LiveTable, lazily_first
 from lakefeed.sources import KeyRange, Source
 
 RANGE_ROWS = 10_000
@@ -123,10 +123,14 @@ class LakeIds:
     def load(self, spans: Sequence[Range]) -> None:
         ranges = " OR ".join(f"({span.condition(self._id)})" for span in spans) or "false"
         wanted = f"{self._own} AND ({ranges})"
-        rows = "SELECT 0 AS id WHERE false"
-        if self._live.plan:
-            rows = f"SELECT {self._id} AS id FROM ({self._live.rows()}) WHERE {wanted}"
-        self._connection.execute(f"CREATE OR REPLACE TEMP TABLE probed_ids AS {rows}")
+
+        def read(lazily: bool) -> None:
+            rows = "SELECT 0 AS id WHERE false"
+            if self._live.plan:
+                rows = f"SELECT {self._id} AS id FROM ({self._live.rows(lazily)}) WHERE {wanted}"
+            self._connection.execute(f"CREATE OR REPLACE TEMP TABLE probed_ids AS {rows}")
+
+        lazily_first(read)
 
     def count(self, span: Range) -> int:
         [(count,)] = self._connection.sql(f"SELECT count(*) FROM probed_ids WHERE {span.condition('id')}").fetchall()
@@ -146,5 +150,10 @@ class LakeIds:
         if not self._live.plan or self._live.raw.state.stamp <= stamp or not ids:
             return set()
         among = f"{self._id} BETWEEN {min(ids):d} AND {max(ids):d} AND {self._id} IN ({', '.join(map(str, ids))})"
-        query = f"SELECT DISTINCT {self._id} FROM ({self._live.changed_since(stamp)}) WHERE {self._own} AND {among}"
-        return {int(id) for (id,) in self._connection.sql(query).fetchall()}
+
+        def read(lazily: bool) -> set[int]:
+            changed = self._live.changed_since(stamp, lazily)
+            query = f"SELECT DISTINCT {self._id} FROM ({changed}) WHERE {self._own} AND {among}"
+            return {int(id) for (id,) in self._connection.sql(query).fetchall()}
+
+        return lazily_first(read)

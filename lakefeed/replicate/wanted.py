@@ -33,9 +33,9 @@ class Wanted:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
         require_whole(table, self.live.raw.state)
         self.plan, self._cells = self.live.plan, self.live.cells
-        self._rows = self._cells.rows(times=True) if self._cells else self.live.rows()
+        unread = self._rows(lazily=True)  # only its types are asked for
         self.stamp, self.generation = self.live.raw.state.stamp, self.live.raw.state.generation
-        self._types = self._schema_of(self._rows)
+        self._types = self._schema_of(unread)
         transform = target.transform or Transform()
         names = [item.name for item in self.plan.fields]
         self._primary = [self.plan.fields[at].name for at in self.plan.key]
@@ -44,13 +44,13 @@ class Wanted:
         self._condition = select.condition(transform, names)
         if transform.where:
             with select.binding():
-                self._schema_of(self._select(f"({self._rows})", [self._condition]))
+                self._schema_of(self._select(f"({unread})", [self._condition]))
         self._key = self._keys()
         self._values = {output.name: select.value(output) for output in outputs}
         self._values |= {name: name for name in _CARRIED if self._cells}
         if expiry := self._expiry():
             self._values[EXPIRES] = expiry
-        self._schema = self._schema_of(self._select(f"({self._rows})", self._numbered()))
+        self._schema = self._schema_of(self._select(f"({unread})", self._numbered()))
         self.layout().require("partition_key", self._key[0])
         self.layout().require("clustering_key" if target.cql else "sort_key", self._key[1])
 
@@ -74,7 +74,7 @@ class Wanted:
         return Layout(schema, *self._key, self._declared(), retired, self._has_nulls, WRITE_TIMES in self._values)
 
     def all_rows(self) -> str:
-        return self.rows_from(f"(SELECT *, false AS _deleted FROM ({self._rows}))")
+        return self.rows_from(f"(SELECT *, false AS _deleted FROM ({self._rows()}))")
 
     def changed_since(self, stamp: int, expired_after_ms: int) -> str:
         """The cells of a wide-column source also change by expiring."""
@@ -108,6 +108,9 @@ class Wanted:
 
     def values_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch.select([f"v{at}" for at in range(len(self._values))]).rename_columns(list(self._values))
+
+    def _rows(self, lazily: bool = False) -> str:
+        return self._cells.rows(times=True) if self._cells else self.live.rows(lazily)
 
     def _select(self, live: str, expressions: list[str]) -> str:
         return f"SELECT {', '.join(expressions)} FROM {live} AS live"
@@ -167,7 +170,9 @@ class Wanted:
 
     def _has_nulls(self, name: str) -> bool:
         column = sql.identifier(name)
-        return bool(self._db.sql(f"FROM ({self._rows}) WHERE list_count({column}) < len({column}) LIMIT 1").fetchall())
+        return bool(
+            self._db.sql(f"FROM ({self._rows()}) WHERE list_count({column}) < len({column}) LIMIT 1").fetchall()
+        )
 
 
 def _as_list(expressions: list[str]) -> str:

@@ -33,7 +33,7 @@ _ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABL
 _DEFAULTS = {
     "group.id": "lakefeed",
     "client.id": "lakefeed",
-    "queued.max.messages.kbytes": "16384",
+    "queued.max.messages.kbytes": "32768",
     "fetch.max.bytes": str(2 << 20),  # compressed, and envelopes with schemas shrink fifty times
     "fetch.queue.backoff.ms": "10",
     "fetch.wait.max.ms": "100",

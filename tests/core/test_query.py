@@ -43,4 +43,4 @@ def test_the_demo_checks_itself_and_spares_a_folder_that_is_not_its_own(tmp_path
 def test_a_query_that_cannot_spill_names_the_setting(rig):
     rig.configure(merge={"memory": "512MiB"})
     result = rig.run("query", "SELECT len(list(md5(range::VARCHAR))) FROM range(20000000)", status=1)
-    assert "Raise `merge.memory`" in result.err
+    assert "raise `merge.memory`" in result.err

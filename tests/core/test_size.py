@@ -10,6 +10,9 @@ import duckdb
 import pytest
 
 from lakefeed.lake.merged import MergedTable
+from lakefeed.merge import ranged_changes
+from lakefeed.merge.live import LiveTable, open_duckdb
+from lakefeed.merge.shares import spill_folder
 from tests.support.direct import Direct
 from tests.support.events import Stream
 
@@ -55,6 +58,50 @@ def test_ranges_of_a_composite_text_key_lose_and_double_nothing(tmp_path):
         lake.merge()
         found = [tuple(row.values()) for row in lake.query("SELECT a, b, n FROM merged.items").to_pylist()]
         assert sorted(found) == sorted((*key, n) for key, n in rows.items() if n is not None)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, monkeypatch, merged):
+    lake, items = Direct(tmp_path, merge={"file_rows": 10}), Stream(dialect="postgres")
+    lake.ingest([items.insert(id=id, name=f"first {id}") for id in range(40)])
+    if merged:
+        lake.merge()
+    lake.ingest([items.update(id=id, name="second") for id in range(0, 30, 2)] + [items.insert(id=50, name="new")])
+    lake.ingest([items.update(id=id, name="__debezium_unavailable_value") for id in range(0, 30, 3)])
+    lake.ingest([items.delete(id=id) for id in range(0, 30, 5)])
+    rows = {id: "second" if id < 30 and id % 2 == 0 else f"first {id}" for id in range(40) if id % 5 or id >= 30}
+    rows[50] = "new"
+    monkeypatch.setattr(ranged_changes, "_COPIES", 1 << 19)  # so a few rows fill the memory
+    with open_duckdb(lake.config, lake.store) as connection:
+        live = LiveTable(lake.store, lake.table, connection)
+        assert live.is_crowded
+        for lazily in (False, True):
+            assert sorted(connection.sql(f"SELECT id, name FROM ({live.rows(lazily)})").fetchall()) == [*rows.items()]
+        deleted = connection.sql(f"SELECT id FROM ({live.changed_since(0)}) WHERE _deleted ORDER BY id")
+        assert deleted.fetchall() == [(id,) for id in range(0, 30, 5)]
+        del live
+        assert not list(Path(spill_folder(connection)).rglob("*.parquet"))
+    assert lake.query("SELECT name FROM items WHERE id = 6")["name"].to_pylist() == ["second"]
+    large = lake.query("SELECT id, name, repeat('x', 1000000) FROM items ORDER BY id")
+    assert list(zip(large["id"].to_pylist(), large["name"].to_pylist(), strict=True)) == [*rows.items()]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(3600)
+def test_millions_of_unmerged_keys_are_scanned_within_the_memory_limit(rig):
+    limit, count = 512 << 20, 8_000_000
+    items = Stream()
+    rig.configure(merge={"memory": limit})
+    rig.table("items", topics=[items.topic], ddl="items.sql")
+    (rig.folder / "items.sql").write_text(items.ddl())
+    export = rig.folder / "items.parquet"
+    duckdb.sql(f"SELECT id::INT AS id, sha256(id::VARCHAR) AS name FROM range({count}) AS ids(id)").write_parquet(
+        str(export)
+    )
+    rig.run("snapshot", "items", "--from", export, "--taken-at", "2026-01-01T00:00:00Z")
+    process = rig.start("query", "SELECT count(*) FILTER (name = sha256(id::VARCHAR)) AS right_rows FROM items")
+    assert peak_memory(process) < limit
+    assert process.log.read_text().split() == ["right_rows", str(count)]
 
 
 @pytest.mark.long

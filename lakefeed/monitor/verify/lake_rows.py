@@ -7,7 +7,6 @@ from lakefeed.errors import NotReady
 from lakefeed.lake.store import Store
 from lakefeed.merge.duckdb_dialect import DuckDB
 from lakefeed.merge.live import LiveTable
-from lakefeed.merge.state import StateQuery
 
 
 class _Forgiving(DuckDB):
@@ -18,10 +17,7 @@ class _Forgiving(DuckDB):
 class LakeRows(LiveTable):
     """An unchanged value that the lake never had reads as null here. So its row differs, and can be mended."""
 
-    def _parts(self) -> tuple[StateQuery, str]:
-        query, base = super()._parts()
-        query.sql = _Forgiving()
-        return query, base
+    dialect = _Forgiving()
 
 
 def open_rows(store: Store, table: Table, db: duckdb.DuckDBPyConnection) -> LakeRows:

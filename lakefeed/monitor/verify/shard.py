@@ -14,6 +14,7 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import NotReady, TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.merge.live import lazily_first
 from lakefeed.merge.load import Place
 from lakefeed.merge.readiness import history_since
 from lakefeed.merge.source_shards import place_at
@@ -153,8 +154,8 @@ class ShardCheck:
         db, comparison, standing = self._db, self._comparison, self._standing
         label = self.table.name if len(live.raw.state.shards) < 2 else f"{self.table.name} ({self.shard})"
         self._context.progress(label, standing.rows, 0)
-        rows = comparison.lake_rows(live.rows(), self.shard)
-        db.execute(f"CREATE OR REPLACE TABLE lake AS SELECT {comparison.key_names}, _digest FROM ({rows})")
+        store = f"CREATE OR REPLACE TABLE lake AS SELECT {comparison.key_names}, _digest FROM"
+        lazily_first(lambda lazily: db.execute(f"{store} ({comparison.lake_rows(live.rows(lazily), self.shard)})"))
         db.execute(f"CREATE OR REPLACE TABLE listed ({comparison.key_columns()}, _digest BIGINT)")
         [(total,)] = db.sql("SELECT count(*) FROM lake").fetchall()
         self._scan = self._scanner(total)

@@ -10,6 +10,7 @@ from itertools import count
 import duckdb
 import pyarrow as pa
 
+from lakefeed.merge.live import lazily_first
 from lakefeed.monitor.verify.comparison import Comparison
 from lakefeed.monitor.verify.lake_rows import LakeRows
 from lakefeed.sources import Key
@@ -59,10 +60,13 @@ class Suspects:
 
     def touched(self, live: LakeRows, stamp: int) -> None:
         """Fills the table `touched` with the lake's digests of the suspects that changed after `stamp`."""
-        rows = self._comparison.lake_rows(live.changed_since(stamp), self._shard, self.table, "NOT _deleted")
-        self._db.execute(
-            f"CREATE OR REPLACE TABLE touched AS SELECT {self._comparison.key_names}, _digest FROM ({rows})"
-        )
+
+        def read(lazily: bool) -> None:
+            comparison = self._comparison
+            rows = comparison.lake_rows(live.changed_since(stamp, lazily), self._shard, self.table, "NOT _deleted")
+            self._db.execute(f"CREATE OR REPLACE TABLE touched AS SELECT {comparison.key_names}, _digest FROM ({rows})")
+
+        lazily_first(read)
 
     def observe(self, source_rows: str) -> None:
         """Takes the source's digests of the open suspects from a table of its rows."""
