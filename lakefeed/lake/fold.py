@@ -17,7 +17,7 @@ from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.row_groups import gathered
 from lakefeed.sql import literal
 
-Dropped = dict[RawFile, NDArray[np.int64]]  # row numbers
+Dropped = dict[RawFile, NDArray[np.integer]]  # row numbers
 
 _TARGET_BYTES, _SMALL_BYTES = 64 << 20, 16 << 20
 _PART_BYTES = 8 << 20  # on disk, read at a time
@@ -42,7 +42,8 @@ def superseded(rows: str, select: str) -> str:
 
 def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> Dropped:
     passes = sum(file.rows for file in files) // _KEYS_PER_PASS + 1
-    columns = f"file_index, file_row_number, shard, row_key, {_rank(raw.state)} AS log_order, partial"
+    place = "file_index::INTEGER AS file_index, file_row_number::INTEGER AS file_row_number"
+    columns = f"{place}, shard, row_key, {_rank(raw.state)} AS log_order, partial"
     scan = f"SELECT {columns} FROM {raw.scan(connection, files)}"
     found = [
         connection.sql(
@@ -80,6 +81,7 @@ def fold(
     old = [file for file in files if file in dropped or file in joined]
     if not old:
         return 0
+    pa.default_memory_pool().release_unused()
     new = rewrite(raw, old, dropped)
 
     def swap(state: RawState) -> Change | None:
@@ -112,7 +114,7 @@ def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: Dropped) -> list[R
         return list(pool.map(write, groups))
 
 
-def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.int64] | None) -> Iterator[pa.Table]:
+def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.integer] | None) -> Iterator[pa.Table]:
     keep = np.ones(file.rows, bool)
     if dropped is not None:
         keep[dropped] = False
