@@ -11,23 +11,26 @@ from lakefeed.debezium.framing import SchemaLookup
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.shapes import Shape
 from lakefeed.lake.dead_letters import DeadLetter
+from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
 
 _DAY_MS = 86_400_000
 _MAX_UNDECIDED = 2  # one whose delete was in the batch before, and one that a restart repeats
 
 
-def new_decoder(config: Config, table: Table, state: RawState, lookup: SchemaLookup) -> Decoder:
+def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> Decoder:
     if table.is_wide_column:
         from lakefeed.debezium.cells.decoder import CellDecoder
 
         return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+    shards = raw.state.shards.values()
     decoder = Decoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     if table.mask:
         from lakefeed.transforms.mask_decoder import MaskDecoder
 
-        decoder = MaskDecoder(table, lookup, config.ingest.max_record_size)
-    decoder.flattened = {(shard.topic, None): shard.flattened for shard in state.shards.values() if shard.topic}
+        keys = {name for shard in shards for id in shard.schemas for name in raw.schema(id).key}
+        decoder = MaskDecoder(table, lookup, config.ingest.max_record_size, keys)
+    decoder.flattened = {(shard.topic, None): shard.flattened for shard in shards if shard.topic}
     return decoder
 
 

@@ -95,7 +95,7 @@ def _with_bytes(config: Config, letters: list[DeadLetter]) -> list[DeadLetter]:
 
 def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLetter], bool], use: bool) -> int:
     raw, settled = RawTable(store, table.name), 0
-    decoder = new_decoder(config, table, raw.state, SchemaRegistry(config.schema_registry).schema)
+    decoder = new_decoder(config, table, raw, SchemaRegistry(config.schema_registry).schema)
     with sql.connect(config.merge.memory, temp_dir=config.merge.temp_dir) as connection:
         writer = BatchWriter(config, table, raw, connection)
         for file in list(raw.state.dead):

@@ -93,7 +93,7 @@ class Feed:
         self._topic_ids, self._generation = resumption.topic_ids, self.raw.state.generation
         self._began_at_end = resumption.at_end
         self._chunks: dict[str, Chunk] = {}
-        self._decoder = new_decoder(context.config, table, self.raw.state, context.registry.schema)
+        self._decoder = new_decoder(context.config, table, self.raw, context.registry.schema)
         self._batch = Batch(self._decoder, self.raw.state)
 
     @property

@@ -98,7 +98,7 @@ def _new_marks(
     """Each record goes the way that ingest takes it, short of the commit, so that its key is spelled as in raw."""
     assert round.cluster
     state = raw.delta.state() or RawState()
-    decoder = new_decoder(round.config, table, state, SchemaRegistry(round.config.schema_registry).schema)
+    decoder = new_decoder(round.config, table, raw, SchemaRegistry(round.config.schema_registry).schema)
 
     def rows_of(record: Message) -> list[RecordMark]:
         batch = Batch(decoder, state)

@@ -35,10 +35,11 @@ class Mask:
         """DROPPED, or what tells its hash from others."""
         return self._how.get(self._folded(name))
 
-    def require_present(self, names: Iterable[str]) -> None:
+    def require_present(self, names: Iterable[str], among: Iterable[str] | None = None) -> None:
         """A misspelt or renamed column would otherwise reach the lake in the clear."""
+        masked = self._how.keys() if among is None else self._how.keys() & map(self._folded, among)
         known = {*map(self._folded, names), *(name.lower() for name in self._settings.optional)}
-        if absent := sorted(self._how.keys() - known):
+        if absent := sorted(masked - known):
             raise TableStopped(
                 f"`mask` names {absent[0]!r}, and rows of {self._table.name} have no such column.",
                 "Correct the name. If the column was added, dropped or renamed, mask it under each of its names, "

@@ -24,9 +24,10 @@ Hashers = dict[str, Callable[[str], str] | None]  # by field; None drops it
 class MaskDecoder(Decoder):
     withholds = True
 
-    def __init__(self, table: Table, lookup: SchemaLookup, max_size: int) -> None:
+    def __init__(self, table: Table, lookup: SchemaLookup, max_size: int, keys: set[str]) -> None:
+        """`keys` names the columns that have been in the table's key."""
         super().__init__(table.primary_key, table.debezium, lookup, max_size)
-        self._mask = Mask(table)
+        self._mask, self._key_columns = Mask(table), keys
         self._unchanged = Placeholder(table.debezium).spellings(Column("", Type("text")))
         # Found by the names that the rows have, which need not be those of their schema.
         self._hashers: Hashers = {}
@@ -34,6 +35,7 @@ class MaskDecoder(Decoder):
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
         decoded = super().decode(connection, batch, after_gap)
+        self._key_columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.key)
         events, shapes = decoded.events, list(map(self._masked_shape, decoded.shapes))
         keys, rows, usable = [], [], []
         columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial", "shape"))
@@ -57,6 +59,7 @@ class MaskDecoder(Decoder):
         if (kept := _kept_names(shape)) is None:
             self._mask.require_present(schema.names)
         else:
+            self._mask.require_present(schema.key, among=self._key_columns)
             schema = replace(schema, names=tuple(name for name in schema.names if name.lower() in kept))
         return replace(shape, schema=self._mask.schema(schema))
 

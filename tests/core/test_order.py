@@ -94,7 +94,7 @@ def test_the_offset_orders_a_tombstone(lake, size, positions, lag):
 @pytest.mark.parametrize("deletes", [1, 3])
 def test_a_tombstone_that_is_the_first_flattened_record_deletes(lake, monkeypatch, size, deletes):
     items = Stream()
-    decoder = direct.new_decoder(lake.config, lake.table, lake.raw.state, None)
+    decoder = direct.new_decoder(lake.config, lake.table, lake.raw, None)
     monkeypatch.setattr(direct, "new_decoder", lambda *_: decoder)  # as a running ingest keeps it
     lake.ingest([items.insert(id=id, name="a") for id in range(deletes + 1)])
     records = [items.delete(id=id + 1) for id in range(deletes)] + [items.update(id=0, name="a")] * (deletes == 1)

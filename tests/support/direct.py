@@ -28,7 +28,7 @@ class Direct:
     def ingest(self, records, backlog=False):
         """As one batch."""
         self.raw.refresh()
-        batch = Batch(new_decoder(self.config, self.table, self.raw.state, lambda _: None), self.raw.state)
+        batch = Batch(new_decoder(self.config, self.table, self.raw, lambda _: None), self.raw.state)
         for topic in {record.topic for record in records}:
             own = [self._delivered(record) for record in records if record.topic == topic]
             batch.add(self._connection, Records.of(own), set())

@@ -138,6 +138,24 @@ def test_a_delete_without_a_schema_does_not_store_a_renamed_column(rig):
     assert_stored_nowhere(rig, SECRET)
 
 
+@pytest.mark.parametrize("restarted", [False, True])
+def test_a_delete_without_a_schema_does_not_store_a_renamed_key(rig, restarted):
+    stream = Stream(columns={"email": "string"}, key=("email",), schemas=False)
+    set_up(rig, stream, hash=hashed("email"))
+    rig.send([stream.insert(email=SECRET)])
+    if restarted:
+        rig.run("ingest", "--drain")
+    stream.columns, stream.key = {"address": "string"}, ("address",)
+    rig.send([stream.delete(address=SECRET)])
+    assert "`mask` names 'email'" in rig.run("ingest", "--drain", status=1).err
+    assert_stored_nowhere(rig, SECRET)
+
+    set_up(rig, stream, hash=hashed("email", "address"), optional=["email", "address"])
+    rig.run("ingest", "--drain")
+    assert sha(SECRET) in str(rig.query("SELECT row_key FROM raw.items WHERE op = 'd'"))
+    assert_stored_nowhere(rig, SECRET)
+
+
 @pytest.mark.parametrize("masked", ["id", "email"])
 def test_a_scan_notes_its_chunks_unless_their_key_is_masked(rig, masked):
     set_up(rig, Stream(), hash=hashed(masked))
