@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import sys
 from contextlib import suppress
 from datetime import date, datetime
@@ -53,6 +54,7 @@ def query(
     if (format == Format.parquet and on_terminal) or (format == Format.table and output):
         raise UsageError(f"The format {format} cannot go there.", "Parquet needs --output, and a table a terminal.")
     store = Store(config.lake)
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that its temporary files go
     with open_duckdb(config, store) as connection:
         reader = run_query(config, store, connection, sql, None if as_of is None else _moment(as_of, config.timezone))
         if format == Format.table:

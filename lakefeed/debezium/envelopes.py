@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.framing import NO_SCHEMA
-from lakefeed.debezium.images import MALFORMED, ImageReader
+from lakefeed.debezium.images import ImageReader
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.parts import Source, sources
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.records import ORPHAN
+from lakefeed.debezium.screening import MALFORMED
 from lakefeed.debezium.timeline import Flags, Ints
 
 SKIP = "skip"

@@ -20,12 +20,11 @@ from lakefeed.debezium.framing import (
     all_start,
     members,
 )
-from lakefeed.debezium.images import MALFORMED
 from lakefeed.debezium.parts import parse
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.rewriting import Flattened, rewrite
-from lakefeed.debezium.screening import screened
+from lakefeed.debezium.screening import MALFORMED, screened
 from lakefeed.debezium.shapes import Origin, Sample, Shape, shape_of
 
 _BLOCK = 2048  # envelopes, which then stay in the processor's cache
@@ -102,7 +101,7 @@ class Decoder:
                 try:
                     shapes.append(self._shape(batch.topic, values, keys, index[row], images[row].as_py()))
                     break
-                except (AttributeError, KeyError, TypeError, ValueError, RecursionError):
+                except (AttributeError, KeyError, TypeError, ValueError, RecursionError, Unusable):
                     broken.append(int(index[row]))
             else:
                 shapes.append(Shape(Origin("", None, None, None, False), None))
@@ -183,8 +182,11 @@ def _with_schemas(envelopes: pa.Table, values: Unframed, keys: Unframed) -> pa.T
     return envelopes
 
 
-def _row_text(values: Unframed, at: int, image: str) -> str:
-    return bytes(members(values.body(at))[image]).decode()
+def _row_text(values: Unframed, at: int, image: str, otherwise: str) -> str:
+    try:
+        return bytes(members(values.body(at))[image]).decode()
+    except Unusable:  # a bare NaN, which DuckDB alone accepts
+        return otherwise
 
 
 def _with_record_times(events: pa.Table, batch: Sequence[Record]) -> pa.Table:
@@ -200,12 +202,10 @@ def _with_original_text(events: pa.Table, values: Unframed) -> pa.Table:
     rewritten = events["rewritten"].combine_chunks()
     if not pc.any(rewritten).as_py():
         return events
-    texts = []
-    for row in events.select(["record", "op", "json_record"]).filter(rewritten).to_pylist():
-        try:
-            texts.append(_row_text(values, row["record"], "before" if row["op"] == "d" else "after"))
-        except Unusable:  # a bare NaN, which DuckDB alone accepts
-            texts.append(row["json_record"])
+    texts = [
+        _row_text(values, row["record"], "before" if row["op"] == "d" else "after", row["json_record"])
+        for row in events.select(["record", "op", "json_record"]).filter(rewritten).to_pylist()
+    ]
     column = pc.replace_with_mask(events["json_record"].combine_chunks(), rewritten, pa.array(texts, pa.string()))
     return _replaced(events, "json_record", column)
 
@@ -215,7 +215,10 @@ def _with_old_keys(events: pa.Table, values: Unframed) -> pa.Table:
     if events["old_key"].null_count == len(events):
         return events
     moved = events.filter(events["old_key"].is_valid())
-    rows = [_row_text(values, at, "before") for at in moved["record"].to_pylist()]
+    rows = [
+        _row_text(values, row["record"], "before", row["old_key"])
+        for row in moved.select(["record", "old_key"]).to_pylist()
+    ]
     for name, column in (
         ("row_key", moved["old_key"]),
         ("op", pa.repeat("d", len(moved))),

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from lakefeed.debezium.avro import HEADER_BYTES, AvroReader
 from lakefeed.debezium.schemas import ConnectSchema, row_fields
-from lakefeed.debezium.screening import blocks
+from lakefeed.debezium.screening import MALFORMED, blocks
 from lakefeed.errors import LakefeedError
 
 # Returns a registered schema's text, or None if the registry has no such id.
@@ -43,7 +43,7 @@ def members(body: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
     except RecursionError:
         raise Unusable("nested too deeply") from None
     except ValueError:
-        raise Unusable("not valid JSON") from None
+        raise Unusable(MALFORMED) from None
 
 
 def all_start(messages: pa.ChunkedArray, start: bytes) -> bool:

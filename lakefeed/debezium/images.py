@@ -8,11 +8,10 @@ import pyarrow as pa
 from lakefeed import sql
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import SHARD_FIELD
-from lakefeed.debezium.screening import blocks
+from lakefeed.debezium.screening import MALFORMED, blocks
 from lakefeed.sql import literal, pointer
 
 NO_KEY = "no message key"
-MALFORMED = "not valid JSON"
 NO_ROW = "no row in the event"
 
 
@@ -68,7 +67,6 @@ def _statement(primary_key: tuple[str, ...], traces: tuple[str, ...]) -> duckdb.
         SELECT {keys}
             CASE WHEN op = {truncate} THEN NULL
                 WHEN image IS NULL OR NOT starts_with(image, '{{') THEN '{NO_ROW}'
-                WHEN ends_with(image, ',}}') THEN '{MALFORMED}'  -- which DuckDB alone accepts
                 WHEN CASE WHEN named THEN names IS NULL ELSE NOT json_valid(image) END THEN '{MALFORMED}'
                 {key_problems}
             END AS problem,

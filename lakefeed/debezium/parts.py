@@ -57,7 +57,10 @@ def _statement(with_before: bool) -> duckdb.Statement:
             FROM members
         ),
         images AS (SELECT *, CASE e[1] WHEN 'd' THEN before WHEN 't' THEN NULL ELSE e[2] END AS found FROM befores),
-        compared AS (SELECT *, coalesce(NOT contains(body, found), false) AS rewritten FROM images)
+        compared AS (
+            SELECT *, coalesce(NOT contains(body, if(e[1] = 'd', '"before":', '"after":') || found), false) AS rewritten
+            FROM images
+        )
         SELECT record, key, value_schema, key_schema, e IS NULL AS malformed, rewritten, {"before," * with_before}
             CASE WHEN rewritten AND e[1] <> 'd' AND try(json_type(body, '$.after')) <> 'OBJECT'
                 THEN NULL ELSE found END AS image,

@@ -1,4 +1,4 @@
-"""What is refused before any parser sees it: bytes that are no text, and nesting past the limit."""
+"""What is refused before any parser sees it: bytes that are no text, nesting past the limit, and trailing commas."""
 
 import re
 from collections.abc import Iterator
@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 
 MAX_DEPTH = 64
+MALFORMED = "not valid JSON"
+_TRAILING_COMMA = re.compile(rb",\s*[\]}]")
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 
@@ -25,7 +27,8 @@ def blocks(values: pa.ChunkedArray) -> Iterator[bytes]:
 
 def screened(values: pa.Array, depth: int = MAX_DEPTH) -> tuple[pa.Array, dict[int, str]]:
     """The values as text, and why some cannot be used."""
-    refused = dict.fromkeys(too_deep(values, depth), "nested too deeply")
+    refused = dict.fromkeys(_with_trailing_commas(values), MALFORMED)
+    refused |= dict.fromkeys(too_deep(values, depth), "nested too deeply")
     try:
         return values.cast(pa.string()), refused
     except pa.ArrowInvalid:
@@ -51,6 +54,19 @@ def too_deep(bodies: pa.Array, limit: int = MAX_DEPTH) -> list[int]:
         return []
     suspects = np.flatnonzero(np.diff(np.searchsorted(np.flatnonzero(opens), ends)) > limit)
     return [int(index) for index in suspects if _depth(bodies[index].as_py()) > limit]
+
+
+def _with_trailing_commas(bodies: pa.Array) -> list[int]:
+    """DuckDB accepts them, and other readers of raw do not."""
+    if not len(bodies) or bodies.buffers()[2] is None:
+        return []
+    ends = edges_of(bodies)
+    text = np.frombuffer(bodies.buffers()[2], np.uint8, ends[-1])[ends[0] :]
+    before_closing = np.flatnonzero(text[1:] | 0x20 == ord("}"))
+    found = text.take(before_closing)
+    places = before_closing[(found == ord(",")) | (found <= ord(" "))] + ends[0]
+    suspects = np.unique(np.searchsorted(ends, places, "right") - 1).tolist()
+    return [at for at in suspects if _TRAILING_COMMA.search(_STRING.sub(b"0", bodies[at].as_py() or b""))]
 
 
 def _depth(body: bytes) -> int:

@@ -45,6 +45,8 @@ def shape_of(event: Sample, primary_key: tuple[str, ...]) -> Shape:
     try:
         key = {name: json.loads(bytes(value)) for name, value in members(event.key).items()}
     except Unusable:
+        if event.row is not None and not primary_key:
+            raise
         key = {}
     origin = _origin(event.topic, source, key.get(SHARD_FIELD))
     if event.row is None:

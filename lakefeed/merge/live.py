@@ -10,6 +10,7 @@ import duckdb
 from lakefeed import sql
 from lakefeed.config import Config, Table
 from lakefeed.debezium.types import Type
+from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -97,6 +98,11 @@ class LiveTable:
         """Whether its changes are too many for memory."""
         return bool(self.plan) and not self.cells and not fit_at_once(self._connection, self._query(), self.raw.store)
 
+    def store_for_connection(self) -> None:
+        """Makes its SQL good for as long as the connection lives."""
+        if self.is_crowded and self._winners:
+            self._winners.removal.detach()
+
     def rows(self, lazily: bool = False) -> str:
         if self.cells:
             return self.cells.rows()
@@ -137,16 +143,17 @@ class LiveTable:
         base = f"({query.base(self.merged.store.scan(paths) if paths else None)})"
         if not query.plan.pending:
             return base
-        if not lazily and self.is_crowded:
+        if not lazily and self.is_crowded and self._winners:
             return f"({self._query(False).current(base, self._winners.rows)})" if self._winners.rows else base
         changes = query.changes(raw_rows(query.plan, self.raw, self._connection), query.unmerged())
         winners = query.winners(f"({changes})", base)
         return f"({query.current(base, f'({winners})')})"
 
     @cached_property
-    def _winners(self) -> StoredWinners:
+    def _winners(self) -> StoredWinners | None:
+        """None if a value cannot be read, which must fail only a query that asks for it."""
         query = self._query(False)
-        with explaining(query.plan.table):
-            return StoredWinners(
-                self._connection, query, self.raw.store, raw_rows(query.plan, self.raw, self._connection)
-            )
+        events = raw_rows(query.plan, self.raw, self._connection)
+        with suppress(TableStopped), explaining(query.plan.table):
+            return StoredWinners(self._connection, query, self.raw.store, events)
+        return None

@@ -1,6 +1,6 @@
 """What makes up a table's current state: which files, read how, into which columns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
 from lakefeed.config import Table
@@ -45,6 +45,9 @@ class Plan:
     previous: Manifest | None = None  # the published version's, even if none of its rows is left
     declared_ms: int = 0  # the source time of the last schema change or truncate that it applies
     wide_column: bool = False  # made by merge.cells, which alone can carry it out
+
+    def keys_only(self) -> "Plan":
+        return replace(self, fields=[self.fields[at] for at in self.key], key=list(range(len(self.key))))
 
     @property
     def files(self) -> list[RawFile]:

@@ -1,7 +1,8 @@
 """A DuckDB session in which a user's SQL finds the lake's tables."""
 
 import re
-import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
@@ -30,7 +31,6 @@ def run_query(
     """Only the tables that the text mentions are opened, and one that cannot be read fails only if it is used."""
     failures: dict[str, LakefeedError] = {}
     lives: list[tuple[Table, LiveTable]] = []
-    weakref.finalize(connection, lives.clear)  # their SQL is read until then
     connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
     for table in config.tables.values():
         mentions = re.findall(
@@ -49,14 +49,18 @@ def run_query(
                 connection.execute(f"CREATE VIEW {layer or 'main'}.{sql.identifier(table.name)} AS {rows}")
             except LakefeedError as error:
                 failures[table.name.lower()] = error
+    name = lives[0][0].name if len(lives) == 1 else "TABLE"
     try:
-        if crowded := [(table, live) for table, live in lives if live.is_crowded]:
-            if (whole := _small_result(connection, text)) is not None:
-                return whole.to_reader()
-            for table, live in crowded:
-                rows = _live(live, table, connection, lazily=False)
-                connection.execute(f"CREATE OR REPLACE VIEW main.{sql.identifier(table.name)} AS {rows}")
-        return _result(connection, text)
+        with _explaining(name):
+            if crowded := [(table, live) for table, live in lives if live.is_crowded]:
+                if (whole := _small_result(connection, text)) is not None:
+                    return whole.to_reader()
+                for table, live in crowded:
+                    live.store_for_connection()
+                    rows = _live(live, table, connection, lazily=False)
+                    connection.execute(f"CREATE OR REPLACE VIEW main.{sql.identifier(table.name)} AS {rows}")
+            reader = _result(connection, text)
+        return pa.RecordBatchReader.from_batches(reader.schema, _batches(reader, name))
     except duckdb.CatalogException as error:
         missing = re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error))
         if missing and missing[1].lower() in failures:
@@ -65,10 +69,25 @@ def run_query(
         raise UsageError(str(error).splitlines()[0] if missing else str(error), hint) from None
     except (duckdb.ParserException, duckdb.BinderException) as error:
         raise UsageError(str(error)) from None
-    except duckdb.OutOfMemoryException as error:
-        raise explained(error) from None
     except duckdb.Error as error:
-        raise value_error("the table", str(error)) if LOST_VALUE in str(error) else LakefeedError(str(error)) from None
+        raise LakefeedError(str(error)) from None
+
+
+@contextmanager
+def _explaining(table: str) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        if LOST_VALUE in str(error):
+            raise value_error(table, str(error)) from None
+        if is_out_of_memory(error):
+            raise explained(error) from None
+        raise
+
+
+def _batches(reader: pa.RecordBatchReader, table: str) -> Iterator[pa.RecordBatch]:
+    with _explaining(table):
+        yield from reader
 
 
 def _result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.RecordBatchReader:
@@ -77,7 +96,9 @@ def _result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.RecordBatchR
 
 
 def _small_result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table | None:
-    """None if it is large or memory runs out. Nothing has been passed on then, so the query can start again."""
+    """None if it is large or memory runs out. Only a lone SELECT is tried, since it can start again."""
+    if [statement.type for statement in connection.extract_statements(text)] != [duckdb.StatementType.SELECT]:
+        return None
     batches, size = [], 0
     try:
         with _result(connection, text) as reader:

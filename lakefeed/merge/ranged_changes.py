@@ -71,7 +71,7 @@ class StoredWinners:
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, query: StateQuery, store: Store, events: str) -> None:
         folder = Path(tempfile.mkdtemp(dir=spill_folder(connection)))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.removal = weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         paths = []
         with connection.cursor() as cursor, closing(RangedChanges(cursor, query, store, events, sys.maxsize, 1)) as own:
             for number in filter(own.touch, range(len(own.ranges))):

@@ -13,6 +13,7 @@ from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.records import Record
+from lakefeed.debezium.screening import MALFORMED
 from lakefeed.debezium.shapes import Shape
 from lakefeed.debezium.types import Column, Type
 from lakefeed.transforms.hashes import hasher
@@ -44,7 +45,7 @@ class MaskDecoder(Decoder):
             try:
                 key, row = self._masked(key, False), self._masked(row, partial, kept[shape])
             except (Unusable, ValueError):
-                key, row, decoded.unusable[at] = None, None, "not valid JSON"
+                key, row, decoded.unusable[at] = None, None, MALFORMED
             keys.append(key)
             rows.append(row)
             usable.append(at not in decoded.unusable)

@@ -152,3 +152,39 @@ def test_unreadable_headers_matter_only_to_a_flattened_record():
     rows, unusable = decoded(Records.of([OddHeaders(place | {"offset": at, "value": value}) for at, value in values]))
     assert [row["record"] for row in rows] == [0]
     assert unusable == {1: "a header's name is not UTF-8"}
+
+
+@pytest.mark.parametrize(
+    ("part", "sound", "odd"),
+    [
+        ("key", b"0}", b"0,}"),
+        ("key", b"0}", b"NaN}"),
+        ("value", b'"x"}', b'"x", }'),
+        ("value", b'"x"}', b"[1,]}"),
+        ("value", b'"x"}', b'{"a":1,\n}}'),
+    ],
+)
+def test_what_only_duckdb_takes_for_json_is_unusable(part, sound, odd):
+    items = Stream(schemas=False)
+    first, *others = [items.update(id=id, name="x" if id == 0 else 'x", ]') for id in range(3)]
+    batch = delivered([first._replace(**{part: getattr(first, part).replace(sound, odd)}), *others])
+    for rows, unusable in (decoded(batch), parsed(batch)):
+        assert list(unusable) == [0]
+        assert [(row["record"], row["shape"].schema.key) for row in rows] == [(1, ("id",)), (2, ("id",))]
+
+
+def with_images(before, after):
+    record = Stream(schemas=False).update(id=1, name="x")
+    tail = record.value[record.value.index(b',"source":') :]
+    return delivered([record._replace(value=b'{"before":%b,"after":%b%b' % (before, after, tail))])
+
+
+def test_a_primary_key_changes_beside_a_bare_nan():
+    rows, _ = decoded(with_images(b'{"id":1,"x":NaN}', b'{"id":2,"x":NaN}'), ["id"])
+    assert [(row["op"], json.loads(row["json_record"])["id"]) for row in rows] == [("d", 1), ("u", 2)]
+
+
+def test_a_number_that_rounds_to_the_one_before_keeps_its_digits():
+    after = b'{"id":1,"x":0.10000000000000000001}'
+    rows, _ = parsed(with_images(b'{"id":1,"x":0.1}', after))
+    assert rows[0]["json_record"] == after.decode()

@@ -9,6 +9,8 @@ from subprocess import TimeoutExpired
 import duckdb
 import pytest
 
+from lakefeed.config import Table
+from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
 from lakefeed.merge import ranged_changes
 from lakefeed.merge.live import LiveTable, open_duckdb
@@ -84,6 +86,27 @@ def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, monkeypa
     assert lake.query("SELECT name FROM items WHERE id = 6")["name"].to_pylist() == ["second"]
     large = lake.query("SELECT id, name, repeat('x', 1000000) FROM items ORDER BY id")
     assert list(zip(large["id"].to_pylist(), large["name"].to_pylist(), strict=True)) == [*rows.items()]
+    once = lake.query("CREATE TABLE t (id INT); INSERT INTO t SELECT id FROM items; SELECT repeat('x', 1000000) FROM t")
+    assert len(once) == len(rows)
+
+
+@pytest.mark.parametrize("crowded", [False, True])
+def test_a_lost_value_fails_only_what_reads_it_and_a_snapshot_mends_it(tmp_path, monkeypatch, crowded):
+    lake, items = Direct(tmp_path, {"resnapshot": Table(name="items").resnapshot}), Stream(dialect="postgres")
+    lake.ingest(items.snapshot([{"id": id, "name": "a"} for id in range(10)]))
+    lake.merge()
+    lake.ingest(
+        [*(items.delete(id=id) for id in range(4, 10)), items.update(id=99, name="__debezium_unavailable_value")]
+    )
+    monkeypatch.setattr(ranged_changes, "_COPIES", 1 << 21 if crowded else 1)
+    assert sorted(lake.query("SELECT id, repeat('x', 5000000) FROM items")["id"].to_pylist()) == [0, 1, 2, 3, 99]
+    with pytest.raises(TableStopped, match="--table items`"):
+        lake.query("FROM items")
+    items.now += 10**6
+    lake.ingest(items.snapshot([{"id": id, "name": "b"} for id in range(4)]))
+    items.now += 10**7
+    lake.ingest([items.update(id=1, name="c")])
+    assert lake.merge().rows == 4
 
 
 @pytest.mark.long
