@@ -36,6 +36,17 @@ def peak_memory(process):
     return peak
 
 
+def load(rig, memory, count, name):
+    items = Stream()
+    rig.configure(merge={"memory": memory})
+    rig.table("items", topics=[items.topic], ddl="items.sql")
+    (rig.folder / "items.sql").write_text(items.ddl())
+    export = rig.folder / "items.parquet"
+    duckdb.sql(f"SELECT id::INT AS id, {name} AS name FROM range({count}) AS ids(id)").write_parquet(str(export))
+    rig.run("snapshot", "items", "--from", export, "--taken-at", "2026-01-01T00:00:00Z")
+    return items
+
+
 def test_files_that_no_change_touches_are_not_written_again(tmp_path):
     lake, items = Direct(tmp_path, merge={"file_rows": 10}), Stream()
     lake.ingest([items.insert(id=id, name="a") for id in range(100)])
@@ -113,15 +124,7 @@ def test_a_lost_value_fails_only_what_reads_it_and_a_snapshot_mends_it(tmp_path,
 @pytest.mark.timeout(3600)
 def test_millions_of_unmerged_keys_are_scanned_within_the_memory_limit(rig):
     limit, count = 512 << 20, 8_000_000
-    items = Stream()
-    rig.configure(merge={"memory": limit})
-    rig.table("items", topics=[items.topic], ddl="items.sql")
-    (rig.folder / "items.sql").write_text(items.ddl())
-    export = rig.folder / "items.parquet"
-    duckdb.sql(f"SELECT id::INT AS id, sha256(id::VARCHAR) AS name FROM range({count}) AS ids(id)").write_parquet(
-        str(export)
-    )
-    rig.run("snapshot", "items", "--from", export, "--taken-at", "2026-01-01T00:00:00Z")
+    load(rig, limit, count, "sha256(id::VARCHAR)")
     process = rig.start("query", "SELECT count(*) FILTER (name = sha256(id::VARCHAR)) AS right_rows FROM items")
     assert peak_memory(process) < limit
     assert process.log.read_text().split() == ["right_rows", str(count)]
@@ -131,14 +134,8 @@ def test_millions_of_unmerged_keys_are_scanned_within_the_memory_limit(rig):
 @pytest.mark.timeout(3600)
 def test_a_table_five_times_the_memory_limit_merges_within_it(rig):
     limit, count = 512 << 20, 2_700_000
-    items = Stream()
-    rig.configure(merge={"memory": limit})
-    rig.table("items", topics=[items.topic], ddl="items.sql")
-    (rig.folder / "items.sql").write_text(items.ddl())
     noise = "concat(" + ", ".join(f"to_base64(unhex(sha256((id * 32 + {n})::VARCHAR)))" for n in range(24)) + ")"
-    export = rig.folder / "items.parquet"
-    duckdb.sql(f"SELECT id::INT AS id, {noise} AS name FROM range({count}) AS ids(id)").write_parquet(str(export))
-    rig.run("snapshot", "items", "--from", export, "--taken-at", "2026-01-01T00:00:00Z")
+    items = load(rig, limit, count, noise)
     for changes in ([], [items.update(id=id, name="changed") for id in range(0, count, 1000)]):
         rig.send(changes)
         rig.run("ingest", "--drain")
