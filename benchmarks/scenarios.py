@@ -11,7 +11,7 @@ from benchmarks.contenders import delta_rs, limits, ours, spark
 from benchmarks.measure import Measurement, measure
 from benchmarks.messages import BATCH, PARTITIONS
 from benchmarks.stage import Stage
-from benchmarks.workload import VERSIONS, Workload
+from benchmarks.workload import DIGEST, Workload
 from lakefeed.config import load_config
 from lakefeed.config.model import MergeSettings
 from lakefeed.lake.merged import MergedTable
@@ -159,7 +159,7 @@ def merge(stage: Stage, scale: float) -> Iterator[Comparison]:
         id, revision = connection.sql(f"{latest} ORDER BY i DESC").fetchall()[0]
     config, names = str(ingested / "lakefeed.yaml"), ", ".join(column.name for column in uniform.columns)
     one = f"SELECT id, revision, hex(hash({names})) FROM orders WHERE id = {id}"
-    every = f"SELECT {VERSIONS}, sum(hash({names})) FROM orders"
+    every = f"SELECT {DIGEST} FROM orders"
     contenders = {
         "lakefeed": Contender(lambda: measure(ours.query, config, one), [id, revision]),
         "full scan": Contender(lambda: measure(ours.query, config, every), uniform.truth(True)),

@@ -5,12 +5,12 @@ import json
 from typing import Any
 
 import fastavro
-import numpy as np
 import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.avro import HEADER_BYTES
+from lakefeed.debezium.screening import edges_of
 
 _SYNC = bytes(16)
 # Follows each message, so that one which is too long or too short cannot shift the others unnoticed.
@@ -39,7 +39,7 @@ def _container(schema: Any, framed: pa.Array) -> io.BytesIO:
     end = io.BytesIO()
     fastavro.schemaless_writer(end, "long", _END)
     ended = pc.binary_join_element_wise(pc.binary_replace_slice(framed, 0, HEADER_BYTES, b""), end.getvalue(), b"")
-    size = int(np.frombuffer(ended.buffers()[1], np.int32, len(ended) + 1)[-1])
+    size = int(edges_of(ended)[-1])
     file = io.BytesIO()
     file.write(b"Obj\1")
     fastavro.schemaless_writer(file, {"type": "map", "values": "string"}, {"avro.schema": json.dumps(schema)})

@@ -61,8 +61,6 @@ class Records(Sequence[Record]):
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Records":
         """The records must be of one class."""
-        if isinstance(records, Records):
-            return records
         kind = type(records[0])
         texts = [pa.array(list(map(kind.key, records)), pa.binary()), _joined(list(map(kind.value, records)))]
         numbers = [map(kind.partition, records), map(kind.offset, records), [r.timestamp()[1] for r in records]]

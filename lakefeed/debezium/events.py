@@ -1,6 +1,6 @@
 """From Kafka records to change events, a batch at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import duckdb
@@ -64,9 +64,8 @@ class Decoder:
             return batch
         return _Prepared(batch.topic, batch.table, batch.headers, (values, keys, *self._cut(values, keys, {})))
 
-    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
+    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Records, after_gap: set[int]) -> Decoded:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
-        batch = Records.of(batch)
         if isinstance(batch, _Prepared) and self._stand_alone(batch, batch.parts[0], after_gap):
             (values, keys, parts, others), unusable = batch.parts, dict[int, str]()
         else:
@@ -189,7 +188,7 @@ def _row_text(values: Unframed, at: int, image: str, otherwise: str) -> str:
         return otherwise
 
 
-def _with_record_times(events: pa.Table, batch: Sequence[Record]) -> pa.Table:
+def _with_record_times(events: pa.Table, batch: Records) -> pa.Table:
     if not events["ts_ms"].null_count:
         return events
     times = pa.array([max(batch[at].timestamp()[1], 0) for at in events["record"].to_pylist()], pa.int64())

@@ -11,6 +11,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
+from lakefeed.debezium.columns import Records
 from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, Schema
@@ -86,7 +87,7 @@ class Sampler:
         decoder = Decoder(key, settings, self.registry.schema, self._max_size)
         try:
             if records:
-                _distribute(decoder.decode(self._connection, records, set()), records, samples)
+                _distribute(decoder.decode(self._connection, Records.of(records), set()), records, samples)
         except LakefeedError as error:
             if len(tails) > 1:
                 return [self._decode({topic: tail}, table)[0] for topic, tail in tails.items()]

@@ -1,6 +1,6 @@
 """Decodes the records of a table that has a `mask`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import duckdb
@@ -9,10 +9,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
+from lakefeed.debezium.columns import Records
 from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
-from lakefeed.debezium.records import Record
 from lakefeed.debezium.screening import MALFORMED
 from lakefeed.debezium.shapes import Shape
 from lakefeed.debezium.types import Column, Type
@@ -34,7 +34,7 @@ class MaskDecoder(Decoder):
         self._hashers: Hashers = {}
         self._seen: set[str] = set()
 
-    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
+    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Records, after_gap: set[int]) -> Decoded:
         decoded = super().decode(connection, batch, after_gap)
         self._key_columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.key)
         events, shapes = decoded.events, list(map(self._masked_shape, decoded.shapes))

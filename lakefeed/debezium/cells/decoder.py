@@ -71,7 +71,7 @@ class CellDecoder(Decoder):
     def prepare(self, batch: Records) -> Records:
         return batch
 
-    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Sequence[Record], after_gap: set[int]) -> Decoded:
+    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Records, after_gap: set[int]) -> Decoded:
         return self.read(batch)
 
     def read(self, batch: Sequence[Record]) -> Decoded:
