@@ -154,6 +154,7 @@ class Config(Section):
     schema_registry: Registry | None = None
     connect: Connect | None = None
     metastore: MetastoreUris | None = None
+    hive_timestamps: Literal["int96", "int64"] = "int96"  # how the metastore's Hive tables hold timestamps
     ingest: IngestSettings = IngestSettings()
     compact: CompactSettings = CompactSettings()
     merge: MergeSettings = MergeSettings()

@@ -104,6 +104,7 @@ class RawState(Struct, omit_defaults=True):
     generation: str = field(default_factory=lambda: uuid.uuid4().hex)  # changes with a reset
     stamp: int = 0  # rises with each commit that adds rows; about the time in milliseconds
     offsets: dict[str, dict[int, int]] = {}  # the next to read, by topic and partition
+    leader_epochs: dict[str, dict[int, int]] = {}  # of the last record read, by topic and partition
     topic_ids: dict[str, str] = {}
     missing_start: list[str] = []  # topics whose beginning was gone at the first read
     retained_ms: dict[str, int] = {}  # for each of those, the time from which all its records were left
