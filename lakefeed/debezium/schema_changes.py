@@ -30,6 +30,7 @@ class SchemaChange(Struct, omit_defaults=True):
     position: int
     statement: str = ""
     fields: list[DeclaredField] = []  # after the change
+    server: int = 0  # the server_id of the server that first ran the statement, or 0 if it was not recorded
 
 
 def schema_changes(body: bytes) -> list[SchemaChange]:
@@ -37,11 +38,13 @@ def schema_changes(body: bytes) -> list[SchemaChange]:
     source, statement = record["source"], record["ddl"]
     position = binlog_position(source["file"], source["pos"]).position + 1
     in_snapshot = source.get("snapshot") not in (None, False, "false")
+    server = source.get("server_id") or 0
     verb = _COMMENT.sub("", statement).strip().upper()
 
     def change(table: str, action: Action, fields: list[DeclaredField]) -> SchemaChange:
         stamped = record.get("ts_ms") or source["ts_ms"]
-        return SchemaChange(table, action, source["ts_ms"], stamped, position, statement * (action == "alter"), fields)
+        text = statement * (action == "alter")
+        return SchemaChange(table, action, source["ts_ms"], stamped, position, text, fields, server)
 
     if verb.startswith("TRUNCATE") and source.get("table") and not in_snapshot:
         return [change(f"{source['db']}.{source['table']}", "truncate", [])]
