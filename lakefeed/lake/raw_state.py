@@ -35,6 +35,11 @@ class ConnectorSnapshot(Struct, omit_defaults=True):
     began: bool = False
     ended: bool = False
 
+    @property
+    def may_end_unmarked(self) -> bool:
+        """Debezium 1.x marks no table's first or last row, and later ones mark the first table's only row as first."""
+        return not self.began or self.rows == 1
+
 
 class Shard(Struct, omit_defaults=True):
     """One source table. Keys and orders compare only within it."""

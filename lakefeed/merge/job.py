@@ -26,6 +26,7 @@ from lakefeed.merge.readiness import (
     require_schema_changes,
     require_whole,
 )
+from lakefeed.merge.undated import require_all_rows
 from lakefeed.transforms.merged import fingerprint, write_transformed
 
 _log = logging.getLogger(__name__)
@@ -140,6 +141,8 @@ class Merger:
             raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
         current = merged.state.current if merged.state and merged.state.generation == raw.state.generation else None
         previous = merged.manifest(current) if current else None
+        if run.day is None:
+            require_all_rows(self.readiness, table, raw, merged, previous)
         resnapshots = self.readiness.resnapshots(table, raw, previous, run.cutoff_ms)
         plan = make_plan(table, raw, merged, run.cutoff_ms, resnapshots)
         if plan is None:

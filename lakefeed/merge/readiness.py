@@ -1,7 +1,10 @@
 """Whether raw holds all that a merge would claim. Each check raises NotReady with what it waits for."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import date
 from functools import cached_property
+from itertools import chain
 
 from msgspec import Struct
 
@@ -132,7 +135,7 @@ class Readiness:
 
     def __init__(self, config: Config, store: Store) -> None:
         self._config, self._store = config, store
-        self._newest: dict[str, dict[str, int]] = {}
+        self._states: dict[str, RawState] = {}
 
     @cached_property
     def _cluster(self) -> Cluster:
@@ -141,6 +144,23 @@ class Readiness:
     def close(self) -> None:
         if "_cluster" in vars(self):
             self._cluster.close()
+
+    @contextmanager
+    def kafka(self, table: Table) -> Iterator[Cluster]:
+        try:
+            yield self._cluster
+        except Unavailable as error:
+            raise NotReady(f"{table.name} waits for Kafka. {error.cause}", error.fix) from None
+
+    def states(self) -> Iterator[RawState]:
+        """Those of all raw tables, each read when it is first needed."""
+        for name in self._config.tables:
+            if name not in self._states:
+                try:
+                    self._states[name] = RawTable(self._store, name).state
+                except LakefeedError:  # its own merge reports that
+                    self._states[name] = RawState()
+            yield self._states[name]
 
     def require_day(self, table: Table, raw: RawTable, day: date) -> None:
         cutoff_ms = clock.end_of(day, self._config.timezone)
@@ -179,8 +199,7 @@ class Readiness:
         """The connector's later snapshots that replace a shard's rows, so that those deleted meanwhile go."""
 
         def streamed_ms(shard: Shard) -> int:
-            self._newest[table.name] = _newest_by_connector(raw.state)
-            return max(self._seen(name).get(shard.captured[0], 0) for name in (table.name, *self._config.tables))
+            return max(self._seen(table, raw.state, shard.captured[0]))
 
         floors = {}
         for name, item in unapplied(table, raw.state, merged, cutoff_ms, streamed_ms).items():
@@ -212,9 +231,8 @@ class Readiness:
         waived = table.assume_complete_after
         if waived is not None and clock.now_ms() >= cutoff_ms + clock.millis(waived):
             return
-        self._newest[table.name] = _newest_by_connector(state)
         for connector in connectors:
-            if not any(self._seen(name).get(connector, 0) >= cutoff_ms for name in (table.name, *self._config.tables)):
+            if not any(newest_ms >= cutoff_ms for newest_ms in self._seen(table, state, connector)):
                 raise NotReady(
                     f"{table.name} waits for an event of connector {connector} from after the end of {day}.",
                     self._why_stopped(table)
@@ -222,13 +240,10 @@ class Readiness:
                     "capture a heartbeat table or set `assume_complete_after`.",
                 )
 
-    def _seen(self, table: str) -> dict[str, int]:
-        if table not in self._newest:
-            try:
-                self._newest[table] = _newest_by_connector(RawTable(self._store, table).state)
-            except LakefeedError:  # its own merge reports that
-                self._newest[table] = {}
-        return self._newest[table]
+    def _seen(self, table: Table, own: RawState, connector: str) -> Iterator[int]:
+        """The time of a connector's newest change in each table, this one first."""
+        self._states[table.name] = own
+        return (_newest_by_connector(state).get(connector, 0) for state in chain([own], self.states()))
 
     def _require_ingested(
         self, table: Table, raw: RawTable, occasion: str, seen: list[str], schema_topics: set[str]
@@ -244,11 +259,9 @@ class Readiness:
         kept = self._store.read_document(path, _Sample)
         if kept and kept.basis == basis and not _behind(reached, kept.ends):
             return kept.ends
-        try:
+        with self.kafka(table):
             ends = self._ends(table, schema_topics)
             self._require_same_topics(table, read, ends)
-        except Unavailable as error:
-            raise NotReady(f"{table.name} waits for Kafka. {error.cause}", error.fix) from None
         if kept and kept.basis == basis:
             # A topic that was made again ends earlier. One that is not listed may only be out of reach.
             ends = {

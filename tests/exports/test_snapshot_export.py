@@ -89,7 +89,7 @@ def test_a_failed_load_changes_nothing(rig, stream, monkeypatch, content, messag
 
 def test_each_shard_is_loaded_and_replaced_by_itself(rig):
     east, west = Stream(database="east"), Stream(database="west")
-    rig.table("items", topics=[east.topic, west.topic])
+    rig.table("items", topics=[east.topic, west.topic], snapshot="required")
     taken = east.now
     rig.send([east.update(id=1, name="east changed"), west.update(id=2, name="west changed")])
     rig.run("ingest", "--drain")

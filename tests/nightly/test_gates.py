@@ -32,8 +32,8 @@ class Kafka(dict):
     def topics(self):
         return {name: [0] for name in self}
 
-    def partitions(self, table, topics):
-        return [(name, 0) for name in topics if table.reads(name)]
+    def partitions(self, table, topics=None):
+        return [(name, 0) for name in topics or self if table.reads(name)]
 
     def partitions_of(self, topic):
         return [0]
@@ -43,6 +43,9 @@ class Kafka(dict):
 
     def ends(self, partitions):
         return {partition: self[partition[0]][1] for partition in partitions}
+
+    def offsets_at(self, partitions, moment_ms):
+        return self.ends(partitions)
 
     def topic_id(self, topic):
         return self[topic][2]
@@ -62,10 +65,10 @@ def followed(folder, kafka, topics=(TOPIC,)):
     return lake
 
 
-def refusal(lake, kafka, table=None):
+def refusal(lake, kafka, table=None, day=DAY):
     readiness = Readiness(lake.config, lake.store)
     readiness._cluster = kafka
-    return Merger(lake.config, lake.store, readiness).merge(table or lake.table, DAY).error
+    return Merger(lake.config, lake.store, readiness).merge(table or lake.table, day).error
 
 
 def load(lake, folder, moment_ms, shard=None):
@@ -120,7 +123,7 @@ def test_lost_schema_changes_stop_the_merges(tmp_path, later, way_out):
         reset(lake.store, "items")
         lake.raw.refresh()
         lake = followed(tmp_path, kafka)
-    assert lake.merge().state == "succeeded"
+    assert refusal(lake, kafka, day=None) is None
 
 
 def test_a_deleted_merged_table_is_not_rebuilt_from_the_rest_of_raw(tmp_path, monkeypatch):
@@ -138,6 +141,7 @@ def test_an_event_from_the_future_does_not_pass_the_days_to_come(tmp_path):
     lake = Direct(tmp_path)
     lake.ingest([at(Stream(), "2099-01-01T00:00Z").insert(id=1)])
     lake.merge()
+    lake = Direct(tmp_path, {"snapshot": "required"})
     error = (
         Merger(lake.config, lake.store, Readiness(lake.config, lake.store)).merge(lake.table, date(2098, 1, 1)).error
     )

@@ -19,7 +19,7 @@ from tests.support.rig import by_key
 
 class Direct:
     def __init__(self, folder, table=None, **settings):
-        tables = {"items": {"name": "items", "resnapshot": "partial"} | (table or {})}
+        tables = {"items": {"name": "items", "snapshot": "none", "resnapshot": "partial"} | (table or {})}
         self.config = Config(lake=str(folder / "lake"), tables=tables, **settings)
         self.table, self.store = self.config.table("items"), Store(self.config.lake)
         self.raw, self._offsets = RawTable(self.store, "items"), Counter()

@@ -81,9 +81,10 @@ class Rig:
         self.path.write_text(yaml.safe_dump(self.settings, sort_keys=False))
 
     def table(self, name, **settings):
-        """Adds a table, or changes some of its settings."""
+        """Adds a table, or changes some of its settings. With no `source`, its topic holds its whole life."""
         tables = self.settings["tables"]
-        self.configure(tables=tables | {name: tables.get(name, {}) | settings})
+        known = tables.get(name, {} if "source" in settings else {"snapshot": "none"})
+        self.configure(tables=tables | {name: known | settings})
 
     @property
     def config(self):
