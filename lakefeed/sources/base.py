@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import ClassVar, Self
 
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from lakefeed.config.model import Table
 from lakefeed.debezium.position import LogPosition
@@ -145,7 +145,8 @@ class Source(ABC):
                 for column in whole.columns
                 if column.name in keyed or is_sent(self.table, self.name, column.name)
             )
-            self._definition = Definition(sent, whole.key)
+            added = tuple(pair for pair in whole.added_values if any(pair[0] == column.name for column in sent))
+            self._definition = structs.replace(whole, columns=sent, added_values=added)
         return self._definition
 
     def columns(self, names: Sequence[str]) -> list[Column]:

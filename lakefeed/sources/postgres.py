@@ -20,6 +20,7 @@ from lakefeed.errors import LakefeedError, TableStopped, Unavailable, UsageError
 from lakefeed.sources import digest
 from lakefeed.sources.address import Address, like
 from lakefeed.sources.base import BATCH_BYTES, BATCH_ROWS, INTERVAL_MODE, Position, Row, Source
+from lakefeed.sources.postgres_columns import added_values, generated_columns
 from lakefeed.sources.postgres_values import PostgresExpressions
 
 _SESSION = """
@@ -165,7 +166,9 @@ class PostgresSource(Source):
         for index, name in self.query(_UNIQUE_INDEXES.format(table=self._oid)):
             indexes.setdefault(index, []).append(str(name))
         required = {column.name for column in columns if not column.nullable}
-        return Definition(columns, next((tuple(key) for key in indexes.values() if required.issuperset(key)), ()))
+        key = next((tuple(key) for key in indexes.values() if required.issuperset(key)), ())
+        generated = generated_columns(self.query, self._oid)
+        return Definition(columns, key, generated=generated, added_values=added_values(self.query, self._oid, columns))
 
     def _column(self, row: Row) -> Column:
         name, type_name, nullable = str(row[0]), str(row[1]), row[3] == "f"
