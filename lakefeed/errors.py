@@ -38,6 +38,10 @@ class Unavailable(LakefeedError):
     """An outage of broker, registry, database or storage: worth retrying as it is."""
 
 
+class StorageOutage(OSError):
+    """S3 is down or refuses. It is an OSError, so that callers treat it as they do a failing disk."""
+
+
 class TableStopped(LakefeedError):
     """One table cannot go on without its operator."""
 

@@ -40,6 +40,7 @@ class Ingest:
         self._cluster = Cluster(config.kafka)
         registry = SchemaRegistry(config.schema_registry)
         self._context = Context(config, Store(config.lake), self._cluster, registry, clock.now_ms())
+        self._context.store.require_conditional_writes()
         self._group = Group(self._cluster, group_id(config, tables), self._flush_all)
         self._workers = Workers(config, self._note_progress)
         self._fetcher: Fetcher | None = None

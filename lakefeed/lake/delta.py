@@ -12,7 +12,8 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from lakefeed.errors import Conflict, LakefeedError
-from lakefeed.lake.store import Store
+from lakefeed.lake.log_copy import LogCopy, needs_copy
+from lakefeed.lake.store import FORMAT_VERSION, Store, newer_format
 
 _STATE_KEY = "lakefeed"
 _ID_KEY = "lakefeedCommit"
@@ -39,10 +40,16 @@ class StatefulTable(Generic[State]):
         self._delta: DeltaTable | None = None
         self._encoded: str | None = None
         self._opened: tuple[int, dict[str, str]] = (0, {})  # the handle's first version and its credentials
+        self._copy = LogCopy(store, folder) if needs_copy(store) else None
+        self._url = self._copy.url if self._copy else store.delta_url(folder)
 
     @property
     def version(self) -> int | None:
         return self._delta.version() if self._delta else None
+
+    @property
+    def _options(self) -> dict[str, str]:
+        return {} if self._copy else self.store.delta_options
 
     def state(self) -> State | None:
         """A copy of the state as of the last `refresh`, for the caller to change and commit."""
@@ -50,7 +57,9 @@ class StatefulTable(Generic[State]):
 
     def refresh(self) -> None:
         options = self.store.delta_options
-        if not (options == self._opened[1] and self._catch_up()):
+        if self._copy:
+            self._copy.refresh()
+        if self._copy or not (options == self._opened[1] and self._catch_up()):
             delta = self._open()
             self._delta, self._encoded = delta, self._read_state(delta.version()) if delta else None
             self._opened = (self.version or 0, options)
@@ -81,16 +90,15 @@ class StatefulTable(Generic[State]):
         mode: Literal["append", "overwrite"] = "append",
     ) -> None:
         """Raises Conflict if another commit came first. After any other failure, only `refresh` knows the outcome."""
-        id = uuid.uuid4().hex
+        self.store.mark_format()
+        id, version = uuid.uuid4().hex, 0 if self._delta is None else self._delta.version() + 1
         properties = _properties(msgspec.json.encode(state).decode(), id)
         try:
             if self._delta is None:
-                path = self._commit_path(0)
                 self._create(properties, [a for a in actions if isinstance(a, AddAction)], schema, partition_by)
             else:
-                path = self._commit_path(self._delta.version() + 1)
                 self._allow_naive_timestamps(self._delta, schema)
-                path = self._commit_path(self._delta.version() + 1)
+                version = self._delta.version() + 1
                 self._delta.create_write_transaction(
                     list(actions),
                     mode,
@@ -99,22 +107,26 @@ class StatefulTable(Generic[State]):
                     commit_properties=properties,
                     post_commithook_properties=_HOOKS,
                 )
+            self._publish(version)
         except (DeltaError, OSError):
             # delta-rs fails alike on a lost race, a full disk, a lost reply and a checkpoint that came after.
-            landed = self.store.read(path)
-            if landed is None and not self._log_passed():
+            landed = self.store.read(self._commit_path(version))
+            if landed is None and not self._log_reached(version):
                 raise
             if landed is None or _commit_info(landed).get(_ID_KEY) != id:
                 raise Conflict(f"Another process wrote to {self.folder} at the same time.", "Try again.") from None
-        self.store.sync(path)
+        self.store.sync(self._commit_path(version))
         self.refresh()
+
+    def _publish(self, version: int) -> None:
+        if self._copy:
+            self._copy.publish(version)
 
     def _commit_path(self, version: int) -> str:
         return f"{self.folder}/_delta_log/{version:020}.json"
 
-    def _log_passed(self) -> bool:
-        known = -1 if self.version is None else self.version
-        return any(version > known for version, name, _ in self._log_files() if name.endswith(".json"))
+    def _log_reached(self, version: int) -> bool:
+        return any(number >= version for number, name, _ in self._log_files() if name.endswith(".json"))
 
     def version_at(self, moment_ms: int) -> int | None:
         """The version that a reader saw at that moment, if the log goes back so far."""
@@ -137,7 +149,7 @@ class StatefulTable(Generic[State]):
         if self.store.is_local and not self.store.list(f"{self.folder}/_delta_log", recursive=False):
             return None
         try:
-            return DeltaTable(self.store.url(self.folder), version, self.store.delta_options)
+            return DeltaTable(self._url, version, self._options)
         except TableNotFoundError:
             return None
 
@@ -147,7 +159,10 @@ class StatefulTable(Generic[State]):
             if commit is None:
                 break
             if state := _commit_info(commit).get(_STATE_KEY):
-                return str(state)
+                format_version, encoded = _unwrapped(state)
+                if format_version > FORMAT_VERSION:
+                    raise newer_format(self.store.url(self.folder), format_version)
+                return encoded
         raise LakefeedError(
             f"{self.store.url(self.folder)} is a Delta table that lakefeed did not write.",
             "Move it away, or give the table another name.",
@@ -156,10 +171,9 @@ class StatefulTable(Generic[State]):
     def _create(
         self, properties: CommitProperties, actions: list[AddAction], schema: pa.Schema, partition_by: list[str]
     ) -> None:
-        self.store.mark_format()
         interval = _CHECKPOINT_COMMITS if self.folder.startswith("raw/") else _MERGED_CHECKPOINT_COMMITS
         create_table_with_add_actions(
-            self.store.url(self.folder),
+            self._url,
             Schema.from_arrow(schema),
             actions,
             "error",
@@ -168,7 +182,7 @@ class StatefulTable(Generic[State]):
                 "delta.checkpointInterval": str(interval),
                 "delta.deletedFileRetentionDuration": "interval 1 days",
             },
-            storage_options=self.store.delta_options,
+            storage_options=self._options,
             commit_properties=properties,
             post_commithook_properties=_HOOKS,
         )
@@ -182,6 +196,7 @@ class StatefulTable(Generic[State]):
                 commit_properties=_properties(self._encoded or "", uuid.uuid4().hex),
                 post_commithook_properties=_HOOKS,
             )
+            self._publish(delta.version())
 
 
 def _commit_info(commit: bytes) -> dict[str, Any]:
@@ -189,6 +204,17 @@ def _commit_info(commit: bytes) -> dict[str, Any]:
     return next((dict(json.loads(line)["commitInfo"]) for line in lines), {})
 
 
+def _unwrapped(stored: str) -> tuple[int, str]:
+    """The format version and the state. Format 1 stored the state alone."""
+    if not stored.startswith("["):
+        return 1, stored
+    format_version, state = msgspec.json.decode(stored, type=tuple[int, msgspec.Raw])
+    return format_version, bytes(state).decode()
+
+
 def _properties(state: str, id: str) -> CommitProperties:
+    # An older lakefeed that is still running cannot read this pair, so it cannot commit a state that lacks the fields
+    # that it does not know. Under another key it would look past this commit, and go on from an earlier state.
+    stored = f"[{FORMAT_VERSION},{state}]"
     # delta-rs would retry on top of the commit that won, without asking whether ours still holds.
-    return CommitProperties(custom_metadata={_STATE_KEY: state, _ID_KEY: id}, max_commit_retries=0)
+    return CommitProperties(custom_metadata={_STATE_KEY: stored, _ID_KEY: id}, max_commit_retries=0)

@@ -12,10 +12,11 @@ import pyarrow.fs
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from lakefeed.errors import UsageError
+from lakefeed.errors import LakefeedError, StorageOutage, UsageError
 
 _ATTEMPTS = 3  # longer outages are retried a level up, where they hold up no other table
 _KEYS_PER_REQUEST = 1000
+_CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 
 
 class Bucket:
@@ -44,6 +45,7 @@ class Bucket:
         endpoint = urlsplit(self._client.meta.endpoint_url)
         usual = (endpoint.hostname or "").startswith("s3.") and endpoint.netloc.endswith(".amazonaws.com")
         self._endpoint = None if usual else endpoint
+        self.address = name if usual else f"{endpoint.netloc.rpartition('@')[2]}/{name}"
         self._region = session.region_name or (pyarrow.fs.resolve_s3_region(name) if usual else "us-east-1")
         self._files: tuple[Any, Any] = (None, None)
 
@@ -78,12 +80,39 @@ class Bucket:
         return options
 
     def read(self, path: str) -> bytes | None:
+        return self.read_with_etag(path)[0]
+
+    def read_with_etag(self, path: str) -> tuple[bytes, str] | tuple[None, None]:
         """In one request, since a document may be replaced between two."""
         with self._explaining():
             try:
-                return bytes(self._client.get_object(Bucket=self._name, Key=_key(path))["Body"].read())
+                answer = self._client.get_object(Bucket=self._name, Key=_key(path))
             except self._client.exceptions.NoSuchKey:
-                return None
+                return None, None
+            return bytes(answer["Body"].read()), str(answer["ETag"])
+
+    def write_if(self, path: str, data: bytes, etag: str | None) -> str | None:
+        """Writes if the object has that ETag or, given None, does not exist. Returns the new ETag if it wrote."""
+        condition = {"IfMatch": etag} if etag else {"IfNoneMatch": "*"}
+        with self._explaining():
+            try:
+                return str(self._client.put_object(Bucket=self._name, Key=_key(path), Body=data, **condition)["ETag"])
+            except ClientError as error:
+                code = error.response.get("Error", {}).get("Code")
+                if code in ("NotImplemented", "501"):
+                    raise self.unconditional("If-Match" if etag else "If-None-Match") from None
+                if code not in _CONDITION_FAILED:
+                    raise
+        # If a reply was lost, the request was sent again and refused because of its own first attempt.
+        stored, stored_etag = self.read_with_etag(path)
+        return stored_etag if stored == data else None
+
+    def unconditional(self, header: str) -> LakefeedError:
+        return LakefeedError(
+            f"The store of s3://{self._name} does not honour conditional writes ({header}), "
+            "so two writers could overwrite each other.",
+            "Upgrade the store, let any proxy before it pass that header, or keep the lake on a disk or on Amazon S3.",
+        )
 
     def delete(self, paths: Iterable[str]) -> None:
         """Arrow would take three requests for each, and leave an empty object in place of its folder."""
@@ -92,7 +121,7 @@ class Bucket:
             with self._explaining():
                 answer = self._client.delete_objects(Bucket=self._name, Delete={"Objects": some, "Quiet": True})
             for refusal in answer.get("Errors", ()):
-                raise OSError(f"s3://{self._name}/{refusal['Key']} was not deleted: {refusal['Code']}.")
+                raise StorageOutage(f"s3://{self._name}/{refusal['Key']} was not deleted: {refusal['Code']}.")
 
     def _keys(self) -> Any:
         with self._explaining():
@@ -104,7 +133,7 @@ class Bucket:
         try:
             yield
         except (BotoCoreError, ClientError) as error:
-            raise OSError(
+            raise StorageOutage(
                 f"s3://{self._name}: {str(error).rstrip('.')}. Check the bucket, the credentials and the endpoint."
             ) from None
 

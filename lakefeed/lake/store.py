@@ -1,12 +1,14 @@
 """The lake's files, on a disk or on S3. Paths are relative to the lake."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import quote
 
 import duckdb
 import msgspec
@@ -20,8 +22,10 @@ from lakefeed.sql import literal
 if TYPE_CHECKING:
     from lakefeed.lake.s3 import Bucket
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT_FILE = "lakefeed.json"
+# What `check`, `verify` and `query` write for their own use. It leaves the lake's format as it is.
+_SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|source_definition\.json)")
 
 T = TypeVar("T")
 
@@ -32,8 +36,16 @@ class Entry(NamedTuple):
     modified_ms: int
 
 
-class _Format(msgspec.Struct):
+class _Format(msgspec.Struct, omit_defaults=True):
     format_version: int
+    tested_store: str = ""  # the S3 endpoint and bucket that proved to honour conditional writes
+
+
+def newer_format(what: str, version: int) -> LakefeedError:
+    return LakefeedError(
+        f"{what} has format version {version}, and this lakefeed reads up to version {FORMAT_VERSION}.",
+        "Upgrade lakefeed.",
+    )
 
 
 class Store:
@@ -47,14 +59,8 @@ class Store:
             from lakefeed.lake import s3
 
             self._bucket = s3.Bucket(self._base.partition("/")[0])
-        found = self.read_document(_FORMAT_FILE, _Format)
-        if found and found.format_version > FORMAT_VERSION:
-            raise LakefeedError(
-                f"The lake at {root} has format version {found.format_version}, "
-                f"and this lakefeed reads up to version {FORMAT_VERSION}.",
-                "Upgrade lakefeed.",
-            )
-        self._marked = found is not None
+        self._format = _Format(FORMAT_VERSION, self._bucket.address if self._bucket else "")
+        self._marked = self._tested = self._read_format() == self._format
 
     @property
     def files(self) -> Any:
@@ -64,13 +70,51 @@ class Store:
     def delta_options(self) -> dict[str, str]:
         return self._bucket.delta_options if self._bucket else {}
 
+    @property
+    def bucket(self) -> "Bucket":
+        """Only a lake on S3 has one."""
+        assert self._bucket
+        return self._bucket
+
     def mark_format(self) -> None:
+        """Comes before the first write, so that an older lakefeed refuses the lake from then on."""
         if not self._marked:
-            self.write_document(_FORMAT_FILE, _Format(FORMAT_VERSION))
-            self._marked = True
+            if self._read_format() != self._format:  # Another process may have marked it since.
+                self.require_conditional_writes()
+                self.write_document(_FORMAT_FILE, self._format)
+            self._marked = self._tested = True
+
+    def require_conditional_writes(self) -> None:
+        """Without them, two commits could take one version, and the rows of the first would be lost."""
+        if self._bucket and not self._tested:
+            probe = f".check-{uuid.uuid4().hex}"
+            try:
+                self.write_if_absent(probe, b"first")
+                self.write_if_absent(probe, b"second")
+                self._tested = self.read(probe) == b"first"
+            finally:
+                with suppress(OSError):
+                    self.delete([probe])
+            if not self._tested:
+                raise self._bucket.unconditional("If-None-Match")
+
+    def _read_format(self) -> _Format | None:
+        found = self.read_document(_FORMAT_FILE, _Format)
+        if found and found.format_version > FORMAT_VERSION:
+            raise newer_format(f"The lake at {self.root}", found.format_version)
+        return found
+
+    def _before_writing(self, path: str) -> None:
+        if not (self._marked or path.startswith(_FORMAT_FILE) or _SCRATCH.match(path)):
+            self.mark_format()
 
     def url(self, path: str) -> str:
+        """The path as the config spells it."""
         return f"{self.root}/{path}"
+
+    def delta_url(self, path: str) -> str:
+        """The path as delta-rs takes it. Unescaped, a # or ? would end an S3 prefix."""
+        return self.url(path) if self.is_local else "s3://" + quote(self.native(path))
 
     def native(self, path: str) -> str:
         """The path as `files` takes it."""
@@ -103,9 +147,26 @@ class Store:
         if self.is_local:
             Path(self.native(draft)).replace(self.native(path))
 
+    def write_if_absent(self, path: str, data: bytes) -> bool:
+        """Creates a small file in one step. False if the name is taken."""
+        self._before_writing(path)
+        if self._bucket:
+            return self._bucket.write_if(self.native(path), data, None) is not None
+        draft = f"{path}.{uuid.uuid4().hex}.tmp"
+        with self.create(draft) as file:
+            file.write(data)
+        try:
+            os.link(self.native(draft), self.native(path))
+        except FileExistsError:
+            return False
+        finally:
+            self.delete([draft])
+        return True
+
     @contextmanager
     def create(self, path: str) -> Iterator[pa.NativeFile]:
         """A new file, durable once the block ends. A failure leaves none behind to fill the disk."""
+        self._before_writing(path)
         if self.is_local:
             Path(self.native(path)).parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -130,6 +191,7 @@ class Store:
                 os.close(descriptor)
 
     def copy(self, source: str, target: str) -> None:
+        self._before_writing(target)
         if self.is_local:
             Path(self.native(target)).parent.mkdir(parents=True, exist_ok=True)
             with suppress(OSError):  # some file systems have no hard links

@@ -98,7 +98,7 @@ def test_a_newer_format_is_refused(rig, items):
     rig.send([items.insert(id=1, name="a")])
     rig.sync()
     mark = rig.folder / "lake/lakefeed.json"
-    assert json.loads(mark.read_text()) == {"format_version": 1}
-    mark.write_text('{"format_version": 2}')
+    assert json.loads(mark.read_text()) == {"format_version": 2}
+    mark.write_text('{"format_version": 3}')
     for command in (["ingest"], ["run"], ["compact"], ["merge"], ["dlq", "list"], ["drop", "items", "--yes"]):
-        assert "has format version 2" in rig.run(*command, status=1).err
+        assert "has format version 3" in rig.run(*command, status=1).err

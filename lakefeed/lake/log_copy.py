@@ -1,0 +1,56 @@
+"""Lets delta-rs work on a table whose path it cannot open, through a copy of the table's log in a temporary folder."""
+
+import re
+import shutil
+import tempfile
+import weakref
+from pathlib import Path
+
+from lakefeed.lake.store import Entry, Store
+
+# delta-rs decodes a table's path twice, however it is spelt, and takes a backslash for a slash.
+_MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|\\")
+_LOG_FILE = re.compile(r"\d{20}\.(json|checkpoint\..*parquet)")
+
+
+def needs_copy(store: Store) -> bool:
+    return bool(_MISREAD.search(store.root))
+
+
+class LogCopy:
+    """delta-rs commits to the copy. The commit counts once `publish` has created the same file in the lake."""
+
+    def __init__(self, store: Store, table_folder: str) -> None:
+        self._store, self._log = store, f"{table_folder}/_delta_log"
+        self.url = tempfile.mkdtemp(prefix="lakefeed-log-")
+        weakref.finalize(self, shutil.rmtree, self.url, ignore_errors=True)
+        self._folder = Path(self.url, "_delta_log")
+        self._folder.mkdir()
+        self._copied: dict[str, Entry] = {}
+
+    def refresh(self) -> None:
+        """Makes the copy equal to the lake's log, reading only the files that it lacks."""
+        stored = self._stored()
+        self._copied = {name: entry for name, entry in self._copied.items() if stored.get(name) == entry}
+        for file in self._folder.iterdir():
+            if file.name not in self._copied:
+                file.unlink()
+        for name in stored.keys() - self._copied.keys():
+            if (data := self._store.read(stored[name].path)) is not None:
+                (self._folder / name).write_bytes(data)
+                self._copied[name] = stored[name]
+
+    def publish(self, version: int) -> None:
+        """Raises FileExistsError if the lake's log is no longer at the version before."""
+        name = f"{version:020}.json"
+        # The name alone may be free again, if the log was trimmed while this writer stalled.
+        latest = max((int(stored[:20]) for stored in self._stored()), default=-1)
+        commit = (self._folder / name).read_bytes()
+        if latest != version - 1 or not self._store.write_if_absent(f"{self._log}/{name}", commit):
+            raise FileExistsError(f"{self._store.url(self._log)} is no longer at version {version - 1}.")
+        for checkpoint in self._folder.glob(f"{version:020}.checkpoint.*"):
+            self._store.write_if_absent(f"{self._log}/{checkpoint.name}", checkpoint.read_bytes())
+
+    def _stored(self) -> dict[str, Entry]:
+        named = {entry.path.rpartition("/")[2]: entry for entry in self._store.list(self._log, recursive=False)}
+        return {name: entry for name, entry in named.items() if _LOG_FILE.fullmatch(name)}
