@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakefeed.debezium.connectors import connector_of, require_rows
 from lakefeed.debezium.framing import NO_SCHEMA
 from lakefeed.debezium.images import ImageReader
 from lakefeed.debezium.order import Read
@@ -37,9 +38,11 @@ class EnvelopeReader:
     def __init__(self, primary_key: list[str], placeholder: Placeholder) -> None:
         self._images = ImageReader(primary_key, placeholder)
 
-    def read(self, connection: duckdb.DuckDBPyConnection, parts: pa.Table) -> pa.Table:
+    def read(self, connection: duckdb.DuckDBPyConnection, topic: str, parts: pa.Table) -> pa.Table:
         """One row for each of `parts`. Events of one `shape` are of one table and have the same columns."""
         source, op, stamped = _Sources(parts["source"]), parts["op"].to_numpy(), parts["stamped"]
+        # Before any check of the rows, or MongoDB's documents would all become dead letters.
+        require_rows(topic, (connector_of(own.connector, ()) for own in source.distinct))
         value_schema, key_schema = parts["value_schema"].to_numpy(), parts["key_schema"].to_numpy()
         deletes, orphan = op == _DELETE, source.each(lambda own: own.form == ORPHAN, bool)
         image = parts["image"]
@@ -67,7 +70,7 @@ class EnvelopeReader:
             "timestamp out of range": _out_of_range(time) | _out_of_range(stamped),
             "negative log position": (_zeros(position) < 0) | (_zeros(parts["row"]) < 0),
         }
-        table = source.each(lambda own: hash((own.name, own.db, own.schema, own.table, own.form)))
+        table = source.each(lambda own: hash((own.connector, own.name, own.db, own.schema, own.table, own.form)))
         shape = found["layout"].to_numpy()
         for fact in (table, value_schema, key_schema, deletes + 2 * (op == _TRUNCATE)):
             shape = shape * _MIXER + fact.astype(np.uint64)
@@ -98,10 +101,10 @@ class _Sources:
 
     def __init__(self, column: pa.ChunkedArray) -> None:
         encoded = column.combine_chunks()
-        self._distinct, self._index = sources(encoded.dictionary.to_pylist()), encoded.indices.to_numpy()
+        self.distinct, self._index = sources(encoded.dictionary.to_pylist()), encoded.indices.to_numpy()
 
     def each(self, fact: Callable[[Source], int], kind: type = np.int64) -> np.ndarray:
-        return np.asarray(np.array(list(map(fact, self._distinct)), kind).take(self._index))
+        return np.asarray(np.array(list(map(fact, self.distinct)), kind).take(self._index))
 
 
 def _in_binlog(source: _Sources, offsets: pa.ChunkedArray) -> pa.Array:

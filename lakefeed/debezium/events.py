@@ -74,14 +74,14 @@ class Decoder:
             parts, others = self._cut(values, keys, unusable)
         read = []
         if parts:
-            read.append(self._reader.read(connection, parts))
+            read.append(self._reader.read(connection, batch.topic, parts))
             miscut = pc.equal(read[0]["problem"], MALFORMED).fill_null(False)
             if pc.any(miscut).as_py():
                 others = sorted(others + read[0]["record"].filter(miscut).to_pylist())
                 read[0] = read[0].filter(pc.invert(miscut))
         if others or not read:
             parts = parse(connection, self._whole(values, keys, others, unusable), bool(self._primary_key))
-            read.append(self._reader.read(connection, parts))
+            read.append(self._reader.read(connection, batch.topic, parts))
         events = read[0] if len(read) == 1 else pa.concat_tables(read).sort_by("record")
         for row in events.select(["record", "problem"]).drop_null().to_pylist():
             if row["problem"] != SKIP:

@@ -14,6 +14,7 @@ from lakefeed.debezium.records import FORM
 class Source(msgspec.Struct, frozen=True, array_like=True):
     """The members of `source` that many events share."""
 
+    connector: str | None
     name: str | None
     db: str | None
     schema: str | None
@@ -23,7 +24,7 @@ class Source(msgspec.Struct, frozen=True, array_like=True):
     form: str | None
 
 
-SOURCE_TEXTS = ("name", "db", "schema", "table", "snapshot", "file", FORM)
+SOURCE_TEXTS = ("connector", "name", "db", "schema", "table", "snapshot", "file", FORM)
 SOURCE_NUMBERS = ("ts_ms", "server_id", "pos", "row", "lsn")
 # `stamped` is the envelope's own ts_ms. The last two are PostgreSQL's `sequence`.
 NUMBERS = ("stamped", *SOURCE_NUMBERS, "commit_lsn", "last_lsn")

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import msgspec
 
+from lakefeed.debezium.connectors import NAME_HEADER, TELLING_FIELDS, connector_of, require_rows
 from lakefeed.debezium.framing import Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD
 
@@ -18,6 +19,7 @@ UNREADABLE_HEADERS = "lakefeed: unreadable headers"  # the one header of such a 
 _ENVELOPE_FIELDS = ("op", "deleted", "ts_ms", "ts_us", "ts_ns")
 _ORIGIN_FIELDS = ("name", "connector", "version", "db", "schema", "table", "snapshot", "thread", "query")
 _SOURCE_FIELDS = (*_ORIGIN_FIELDS, "server_id", "file", "pos", "row", "gtid", "lsn", "sequence", "txId", "xmin")
+_ADDED = {f"__{name}" for name in (*_ENVELOPE_FIELDS, *_SOURCE_FIELDS, *TELLING_FIELDS)}
 
 
 class Record(Protocol):
@@ -47,9 +49,13 @@ def as_envelope(body: bytes, key: bytes | None, has_schema: bool, record: Record
         if name == UNREADABLE_HEADERS:  # one of them may say that the row is deleted
             raise Unusable("a header's name is not UTF-8")
         if _is_added(name) and value is not None:
-            found.setdefault(name[2:], value.decode(errors="replace").strip('"'))
+            found.setdefault(name[2:], _header_text(value))
+        elif name == NAME_HEADER and value is not None:
+            found.setdefault("connector", _header_text(value))
     deleted = str(found.get("deleted")).lower() == "true" or found.get("op") == "d"
     source = {name: found.get(f"source_{name}", found.get(name)) for name in _SOURCE_FIELDS}
+    source["connector"] = _connector(source["connector"], found, parts, key)
+    require_rows(record.topic(), [source["connector"]])
     envelope = {
         "before" if deleted else "after": parts,
         "source": source | {"ts_ms": found.get("source_ts_ms"), FORM: FLATTENED},
@@ -81,7 +87,22 @@ def is_delete(envelope: bytes) -> bool:
         return False
 
 
+def _header_text(value: bytes) -> str:
+    return value.decode(errors="replace").strip('"')
+
+
+def _connector(name: object, added: dict[str, Any], row: dict[str, msgspec.Raw], key: bytes | None) -> str | None:
+    """Of a flattened record, if anything in it tells."""
+    fields = [field.removeprefix("source_") for field, value in added.items() if value is not None]
+    if "_id" in row and "id" not in row and key and key.startswith(b'{"id":'):
+        return connector_of(name, fields) or "mongodb"  # which alone calls the key by another name than the row does
+    return connector_of(name, fields)
+
+
 def _is_envelope(parts: dict[str, msgspec.Raw]) -> bool:
+    source = bytes(parts.get("source", b""))
+    if source.startswith(b"{") and b'"connector"' in source:  # MongoDB's rows are text, and not objects
+        return True
     nested = [bytes(memoryview(parts[name])[:1]) for name in ("before", "after", "source") if name in parts]
     return b"{" in nested and set(nested) <= {b"{", b"n"}
 
@@ -96,9 +117,7 @@ def _is_bookkeeping(parts: dict[str, msgspec.Raw]) -> bool:
 
 
 def _is_added(name: str) -> bool:
-    return name.startswith(("__source_", "__transaction_")) or (
-        name.startswith("__") and (name[2:] in _ENVELOPE_FIELDS or name[2:] in _SOURCE_FIELDS)
-    )
+    return name in _ADDED or name.startswith(("__source_", "__transaction_"))
 
 
 def _holds_key(parts: dict[str, msgspec.Raw], key: bytes | None) -> bool:

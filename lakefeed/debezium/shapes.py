@@ -6,9 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from lakefeed.debezium import records
+from lakefeed.debezium.connectors import DIALECTS, connector_of, require_rows
 from lakefeed.debezium.framing import Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
-from lakefeed.errors import TableStopped
 
 
 class Origin(Struct, frozen=True):
@@ -65,13 +65,9 @@ def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origi
     form = source.get(records.FORM)
     parts = (source.get("name"), source.get("schema") or source.get("db"), source.get("table"))
     name = ".".join(parts) if all(parts) and not (form == records.ORPHAN and routed_from) else routed_from  # type: ignore[arg-type]
-    kind = source.get("connector") or ("mysql" if source.get("file") else "postgresql" if source.get("lsn") else None)
-    if kind in ("cassandra", "scylla"):
-        raise TableStopped(
-            f"{topic} holds Cassandra's cells, which cannot be read as rows.",
-            "Give the table a `source` that starts with cassandra://, or a `ddl` file whose name ends in .cql.",
-        )
-    dialect = {"mysql": "mysql", "mariadb": "mysql", "postgresql": "postgres"}.get(kind or "")
+    kind = connector_of(source.get("connector"), [field for field, value in source.items() if value is not None])
+    require_rows(topic, [kind])
+    dialect = DIALECTS.get(kind or "")
     flattened = form in (records.FLATTENED, records.TOMBSTONE)
     connector = source.get("name")
     binlog = (source.get("file") or "").rpartition(".")[0]

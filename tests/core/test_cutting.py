@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from itertools import groupby
 from unittest.mock import patch
 
@@ -76,6 +77,9 @@ def test_damaged_envelopes(name, primary_key):
     def damaged(record):
         # An update's `before` is not read, and so cannot be found damaged.
         at = chance.randrange(record.value.index(b',"after":'), len(record.value))
+        connector = re.search(rb'"connector":("\w+")', record.value)
+        if connector.start(1) <= at <= connector.end(1):  # Another connector's name stops the table.
+            return record
         return record._replace(
             value=record.value[:at] + chance.choice(noise) + record.value[at + chance.randrange(2) :]
         )
