@@ -45,6 +45,7 @@ class _Declaration:
     type: str
     nullable: bool = True
     default: str | None = None
+    generated: bool = False  # from other columns, unlike an identity
 
 
 @dataclass
@@ -67,8 +68,12 @@ class DeclaredTable:
             lacks = f"the key column {missing[0]!r}" if missing else "its columns"
             raise TableStopped(f"The definition of {self.name[-1]} lacks {lacks}.", "Write out the CREATE TABLE.")
         key = tuple(self.columns[self.slot(name)].name for name in self.key)
-        columns = [self._column(declaration) for declaration in self.columns.values()]
-        return Definition(tuple(replace_fields(c, nullable=False) if c.name in key else c for c in columns), key)
+        # MySQL's binlog has the values of generated columns, so there they are columns like any other.
+        generated = [c.name for c in self.columns.values() if c.generated and self.dialect == "postgres"]
+        left_out = tuple(name for name in generated if name not in key)
+        columns = [self._column(given) for given in self.columns.values() if given.name not in left_out]
+        keyed = tuple(replace_fields(c, nullable=False) if c.name in key else c for c in columns)
+        return Definition(keyed, key, generated=left_out)
 
     def _column(self, given: _Declaration) -> Column:
         return declared_column(given.name, self.dialect, given.type, nullable=given.nullable, default_sql=given.default)
@@ -172,7 +177,8 @@ class Schema:
         elif (at := find(options, "DEFAULT")) is not None and options[at - 1].keyword != "SET":
             value = options[at + 1 :]
             default = _sql(value[: _clause_end(value)])
-        return _Declaration(name, type, find(options, "NOT NULL") is None, default)
+        generated = find(options, "ALWAYS AS") is not None and find(options, "AS IDENTITY") is None
+        return _Declaration(name, type, find(options, "NOT NULL") is None, default, generated)
 
     def _alter(self, table: DeclaredTable, clause: Tokens) -> None:
         verb, rest = clause[0].keyword, without(clause[1:], "COLUMN", "IF EXISTS", "IF NOT EXISTS")
@@ -209,6 +215,8 @@ class Schema:
             return replace(column, default=_sql(action[2:]) or None)
         if starts(action, "ADD GENERATED"):
             return replace(column, default=_COMPUTED)
+        if starts(action, "DROP EXPRESSION"):
+            return replace(column, generated=False)
         if starts(action[1:], "NOT NULL"):
             return replace(column, nullable=starts(action, "DROP"))
         if starts(without(action, "SET DATA"), "TYPE"):

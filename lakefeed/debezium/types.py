@@ -113,6 +113,15 @@ class Definition(Struct, frozen=True, omit_defaults=True):
 
     columns: tuple[Column, ...]
     key: tuple[str, ...] = ()
+    # PostgreSQL's generated columns. Its log lacks their values, so they are not among `columns`.
+    generated: tuple[str, ...] = ()
+    # For each column where the database can tell: the JSON text of the value that ADD COLUMN gave the rows that were
+    # there, which is "null" if it gave them none. A column that the table was made with has "null" too.
+    added_values: tuple[tuple[str, str], ...] = ()
+
+    def left_out(self) -> dict[str, str]:
+        """The columns that the lake does not publish, each with the reason."""
+        return dict.fromkeys(self.generated, "it is generated, and PostgreSQL does not stream its values")
 
 
 def decimal_type(precision: int | None, scale: int | None) -> Type:

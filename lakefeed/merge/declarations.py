@@ -76,9 +76,13 @@ class Declarations:
         live, written = self._from_source(), self._from_ddl()
         if not (live and written):
             return live or written
-        known = {column.name for column in live[0].columns}
+        known = {*(column.name for column in live[0].columns), *live[0].generated}
         dropped = tuple(column for column in written[0].columns if column.name not in known)
-        return Definition(live[0].columns + dropped, live[0].key or written[0].key), live[1]
+        return replace(live[0], columns=live[0].columns + dropped, key=live[0].key or written[0].key), live[1]
+
+    def left_out(self) -> dict[str, str]:
+        """The source's columns that the lake does not publish, each with the reason."""
+        return self.current[0].left_out() if self.current else {}
 
     def column(self, *names: str) -> Column | None:
         known = {column.name: column for column in self.current[0].columns} if self.current else {}

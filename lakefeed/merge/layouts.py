@@ -137,8 +137,11 @@ def _layout(
     own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
     names = namer.name(list(own_name.values()), namer.since(shard, span.last))
     columns, source_names, assumed = {}, {}, set()
+    left_out = declarations.left_out()
     for name in fields:
         source_name, published = names[own_name[name]]
+        if {source_name, published} & left_out.keys() and name not in schema.key:
+            continue
         source_names[published] = source_name
         if schema.loaded:
             columns[published] = sent[name]
