@@ -137,7 +137,8 @@ def _layout(
     own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
     names = namer.name(list(own_name.values()), namer.since(shard, span.last))
     columns, source_names, assumed = {}, {}, set()
-    left_out = declarations.left_out()
+    # A scan reads no generated column, so its rows are planned without the database.
+    left_out = {} if dialect == "mysql" or (schema.loaded and not table.ddl) else declarations.left_out()
     for name in fields:
         source_name, published = names[own_name[name]]
         if {source_name, published} & left_out.keys() and name not in schema.key:
