@@ -42,6 +42,7 @@ class Statement:
     names: list[str] = field(default_factory=list)  # of all the columns, those of unknown types too
     dropped: set[str] = field(default_factory=set)  # even if it adds them again
     displaced: dict[str, str] = field(default_factory=dict)  # new names for dropped columns that a rename replaces
+    change: SchemaChange | None = None  # the record that it was read from
 
 
 class Declarations:
@@ -136,7 +137,8 @@ def _statement(change: SchemaChange, place: bytes) -> Statement:
         with suppress(TableStopped):
             columns[item.name] = _column(item, defaults.get(item.name.lower()))
     renames, names = renamed_columns(change.statement), [item.name for item in change.fields]
-    return Statement(place, change.action, change.source_ms, columns, renames, names, dropped_columns(change.statement))
+    dropped = dropped_columns(change.statement)
+    return Statement(place, change.action, change.source_ms, columns, renames, names, dropped, change=change)
 
 
 def _column(item: DeclaredField, default_sql: str | None) -> Column:
