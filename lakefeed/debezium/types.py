@@ -106,6 +106,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     declared: str = ""  # the database's name for the (element) type, lower case, without length: "bigint unsigned"
     digits: int | None = None  # fractional digits of a time or timestamp, where known
     wire_scale: int | None = None  # of an "unscaled" value
+    assumed: bool = False  # only `source` or `ddl` says how to read it, and either may be out of date
 
 
 class Definition(Struct, frozen=True, omit_defaults=True):

@@ -260,8 +260,8 @@ class Evolution:
 
     def _require_known_scale(self, target: Field, stored: Type) -> None:
         name, old, new = target.name, stored.element, target.type.element
-        assumed = (layout.columns[name] for layout in self._all if name in layout.assumed and name in layout.columns)
-        if old.scale not in (None, new.scale) and any(column.wire == "unscaled" for column in assumed):
+        columns = (layout.columns[name] for layout in self._all if name in layout.columns)
+        if old.scale not in (None, new.scale) and any(c.assumed and c.wire == "unscaled" for c in columns):
             raise TableStopped(
                 f"Column {name!r} of {self._table.name} changed from {old} to {new}, and its messages do not say "
                 "which scale each value has.",

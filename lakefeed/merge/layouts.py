@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from lakefeed.config import Table
 from lakefeed.debezium.readings import read_as
 from lakefeed.debezium.schemas import Schema, unescape
@@ -32,7 +34,6 @@ class Layout:
     hidden: dict[str, str] = field(default_factory=dict)  # by JSON field: what `mask` did to it
     unlikely: bool = False  # the schema came before and after, and another was probably in use here
     described: bool = False  # its messages carry their schema
-    assumed: set[str] = field(default_factory=set)  # columns that only today's `source` or `ddl` says how to read
 
 
 class Namer:
@@ -136,7 +137,7 @@ def _layout(
     fields = list(sent if schema.loaded else schema.names)
     own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
     names = namer.name(list(own_name.values()), namer.since(shard, span.last))
-    columns, source_names, assumed = {}, {}, set()
+    columns, source_names = {}, {}
     # A scan reads no generated column, so its rows are planned without the database.
     left_out = {} if dialect == "mysql" or (schema.loaded and not table.ddl) else declarations.left_out()
     for name in fields:
@@ -149,11 +150,10 @@ def _layout(
             continue
         declared = propagated(name, dialect, source_types[name]) if name in source_types and dialect else None
         declared = declared or (statement.columns.get(own_name[name]) if statement else None)
-        if not declared and name not in sent:
-            assumed.add(published)
+        assumed = not declared and name not in sent
         declared = declared or declarations.column(own_name[name], source_name, published)
         known = dialect or (declarations.dialect() if not sent else "")
-        columns[published] = read_as(name, sent.get(name), declared, known, table.debezium)
+        columns[published] = replace(read_as(name, sent.get(name), declared, known, table.debezium), assumed=assumed)
     key = [names[own_name[name]][1] for name in schema.key]
     absent = {published for published, column in columns.items() if column.name not in schema.names}
     return Layout(
@@ -170,7 +170,6 @@ def _layout(
         schema.loaded,
         absent,
         described=bool(sent) and not schema.loaded,
-        assumed=assumed,
     )
 
 
