@@ -9,6 +9,22 @@ from lakefeed.debezium.types import Column
 
 _SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
 
+# PostgreSQL's types, by the names that `Column.declared` has. Debezium has a placeholder for arrays of the first
+# only. For every other array, and for the scalars, it sends null.
+_MARKED_ARRAYS = ("text", "varchar", "char", "json", "jsonb", "bytea", "integer", "bigint", "date", "uuid")
+_UNMARKED_SCALARS = ("vector", "halfvec", "sparsevec", "geometry", "geography", "varbit", "bit")
+# PostgreSQL leaves a value of this size in its row, since the pointer to it would be no smaller.
+ALWAYS_INLINE_BYTES = 24
+
+
+def lacks_placeholder(column: Column) -> bool:
+    """True if an unchanged TOAST value of a column that PostgreSQL declares arrives as null."""
+    if column.type.item:
+        return column.declared not in _MARKED_ARRAYS
+    if column.type.kind == "boolean" or (column.type.precision or 1 << 30) <= 8 * (ALWAYS_INLINE_BYTES - 8):
+        return False  # It is a short bit string.
+    return column.declared in _UNMARKED_SCALARS
+
 
 class Placeholder:
     def __init__(self, settings: dict[str, str]) -> None:
