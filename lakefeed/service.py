@@ -110,7 +110,7 @@ class Service:
     def _compact(self, table: Table) -> int:
         interval_ms, now = clock.millis(self._config.compact.interval), clock.now_ms()
         due_ms = RawTable(self._store, table.name).state.compacted_ms + interval_ms
-        if now < due_ms:
+        if now < due_ms < now + 2 * interval_ms:  # One that is due later still was done under a clock that was ahead.
             return min(due_ms, now + interval_ms)
         compact_table(self._config, self._store, table)
         return now + interval_ms

@@ -35,6 +35,7 @@ _COMMANDS = {
     "dlq dismiss": "dlq",
     "replicate": "replicate",
     "rollback": "merge",
+    "retire": "retire",
     "reset": "reset",
     "drop": "reset",
     "run": "run",

@@ -78,6 +78,7 @@ class Table(Section):
     source: Names = Field([], repr=False)
     snapshot: Literal["required", "none"] = "required"
     resnapshot: Literal["auto", "full", "partial"] = "auto"
+    distinct_shards: bool = False  # shards that look like copies of each other are tables of their own
     ddl: LocalPath | None = None
     debezium: Properties = {}
     renames: dict[str, str | None] = {}  # null: the column was dropped, not renamed

@@ -20,6 +20,7 @@ from lakefeed.lake.merged import Cursor, MergedTable
 from lakefeed.lake.raw import Change, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
+from lakefeed.lake.written_under import commit_config, require_same_mode, with_recorded_retain
 from lakefeed.sources.kafka import Cluster
 
 _log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
     raw, result = RawTable(store, table.name), Compaction(table.name)
     if not raw.exists:
         return result
+    commit_config(config, table, raw)
+    require_same_mode(table, raw.state)
+    table = with_recorded_retain(table, raw.state)
     pa.default_memory_pool().release_unused()  # DuckDB cannot use what Arrow kept from a backlog
     started_ms, generation = clock.now_ms(), raw.state.generation
     keep_ms = clock.millis(config.compact.keep_versions)
@@ -50,7 +54,7 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
         if expirable and table.mode == "upsert" and merged.state and merged.state.generation == generation:
             result.expired_rows = _expire(config, table, raw, connection, expirable)
         folded_stamp = raw.state.stamp
-        folded = [fold(raw, connection, files, drop=table.mode == "upsert") for files in _unfolded_days(raw)]
+        folded = [fold(raw, connection, files) for files in _unfolded_days(raw)]
         result.folded_rows = sum(filter(None, folded))
 
     def finish(state: RawState) -> None:
@@ -90,6 +94,7 @@ def _none_behind(config: Config, table: Table, state: RawState, merged: Cursor) 
 def _expire(config: Config, table: Table, raw: RawTable, connection: duckdb.DuckDBPyConnection, merged: Cursor) -> int:
     """Removes the files that every retained version holds, and remembers how far that went."""
     files, generation, stamp = raw.files(), raw.state.generation, raw.state.stamp
+    written_under = raw.state.written_under
     old = [file for file in files if merged.holds(file)]
     if table.is_wide_column and (later := [raw.order_range(file)[0] for file in files if file not in old]):
         # A scan or a repair is merged by applying again all that was sent after it began.
@@ -118,7 +123,7 @@ def _expire(config: Config, table: Table, raw: RawTable, connection: duckdb.Duck
 
     def forget(state: RawState) -> Change | None:
         current = raw.files()
-        if state.generation != generation or not set(old) <= set(current):
+        if state.generation != generation or state.written_under != written_under or not set(old) <= set(current):
             return None
         arrived = raw.scan(connection, [file for file in current if file.stamp > stamp])
         query = f"SELECT shard, min(log_order) FROM {arrived} WHERE coalesce(stamp > {stamp}, true) GROUP BY shard"

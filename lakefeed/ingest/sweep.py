@@ -1,7 +1,8 @@
 """Deletes the files that no commit, reader or retained version needs.
 
-A sweep first commits how far back it goes. A writer that stalled sees that and gives up, so that it never commits
-a file that is gone.
+A sweep first commits how far back it goes, and that mark always rises. A writer that stalled sees it move and gives up,
+so that it never commits a file that is gone. A writer that began later pays it no heed, so a sweep under a clock that
+is ahead blocks nobody.
 """
 
 import json
@@ -37,7 +38,7 @@ def sweep_raw(raw: RawTable, keep_ms: int, amend: Callable[[RawState], None]) ->
 
     def fence(state: RawState) -> Change | None:
         amend(state)
-        state.swept_ms = max(state.swept_ms, cutoff)
+        state.swept_ms = max(state.swept_ms + 1, cutoff)
         return Change() if raw.exists else None
 
     if not raw.update(fence):
@@ -82,12 +83,14 @@ def sweep_merged(
         if folder.startswith("v-") and created_ms(folder):
             folders[folder] = folders.get(folder, 0) + 1
 
+    # A clock that was ahead must not keep these folders until its time comes.
+    state.retired = {folder: min(since, now) for folder, since in state.retired.items()}
     expired = state.expire(now - retain_ms)
     live = state.folders
     unused = {folder for folder, since in state.retired.items() if folder in folders and since <= now - keep_ms}
     abandoned = {f for f in folders if f not in state.retired and (created_ms(f) or now) < now - _LONGEST_MERGE_MS}
     if abandoned - live:
-        state.swept_ms = now - _LONGEST_MERGE_MS
+        state.swept_ms = max(state.swept_ms + 1, now - _LONGEST_MERGE_MS)
     if state != merged.state or len(state.retired.keys() - folders) > _REMEMBERED_FOLDERS:
         state.retired = {folder: since for folder, since in state.retired.items() if folder in folders}
         try:

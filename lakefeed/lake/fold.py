@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from itertools import chain
 
 import duckdb
@@ -12,6 +13,7 @@ import pyarrow.parquet as pq
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from lakefeed import clock
 from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.row_groups import gathered
@@ -43,15 +45,26 @@ def superseded(rows: str, select: str) -> str:
 def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> Dropped:
     passes = sum(file.rows for file in files) // _KEYS_PER_PASS + 1
     place = "file_index::INTEGER AS file_index, file_row_number::INTEGER AS file_row_number"
-    columns = f"{place}, shard, row_key, {_rank(raw.state)} AS log_order, partial"
-    scan = f"SELECT {columns} FROM {raw.scan(connection, files)}"
+    columns = f"{place}, shard, {_key_and_day(raw.state, files)} AS row_key, {_rank(raw.state)} AS log_order, partial"
+    scan = f"SELECT {columns} FROM {raw.scan(connection, files)} AS stored"
     found = [
         connection.sql(
-            superseded(f"({scan} WHERE hash(row_key) % {passes} = {share})", "file_index, file_row_number")
+            superseded(f"({scan} WHERE hash(stored.row_key) % {passes} = {share})", "file_index, file_row_number")
         ).to_arrow_table()
         for share in range(passes)
     ]
     return rows_by_file(files, pa.concat_tables(found))
+
+
+def _key_and_day(state: RawState, files: Sequence[RawFile]) -> str:
+    """Files that were written under another `timezone` reach across a midnight, which a dated merge will cut at."""
+    if state.written_under is None:
+        return "row_key"
+    zone = state.written_under.timezone
+    first = clock.day_of(min(file.first_ms for file in files), zone)
+    last = clock.day_of(max(file.last_ms for file in files), zone)
+    midnights = [clock.end_of(first + timedelta(days), zone) for days in range((last - first).days)]
+    return " || ".join(["row_key", *(f"(source_ts_ms < {midnight})" for midnight in midnights)])
 
 
 def _rank(state: RawState) -> str:
@@ -67,15 +80,13 @@ def rows_by_file(files: Sequence[RawFile], found: pa.Table) -> Dropped:
     return {files[number]: row[index == number] for number in np.unique(index)}
 
 
-def fold(
-    raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile], drop: bool = True
-) -> int | None:
+def fold(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> int | None:
     """Rewrites one day's files without their superseded rows, small files joined. Returns how many rows went.
 
     Readers take the latest row per key anyway, so a fold that loses a race is simply given up, and returns None.
     """
-    generation = raw.state.generation
-    dropped = find_superseded(raw, connection, files) if drop else {}
+    generation, written = raw.state.generation, raw.state.written_under
+    dropped = find_superseded(raw, connection, files) if written is None or written.folds else {}
     small = [file for file in files if file.size < _SMALL_BYTES]
     joined = small if len(small) > 1 else []
     old = [file for file in files if file in dropped or file in joined]
@@ -85,7 +96,8 @@ def fold(
     new = rewrite(raw, old, dropped)
 
     def swap(state: RawState) -> Change | None:
-        return Change(new, old) if state.generation == generation and set(old) <= set(raw.files()) else None
+        same_table = state.generation == generation and state.written_under == written
+        return Change(new, old) if same_table and set(old) <= set(raw.files()) else None
 
     if raw.update(swap):
         return sum(map(len, dropped.values()))

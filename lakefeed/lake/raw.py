@@ -84,6 +84,7 @@ class RawTable:
         self.folder = f"raw/{name}"
         self.delta = StatefulTable(store, self.folder, RawState)
         self._schemas: dict[str, Schema] = {}
+        self._swept_before: dict[str, int] = {}  # by file not yet committed: `swept_ms` as it was before the write
         self.refresh()
 
     @property
@@ -129,6 +130,8 @@ class RawTable:
     def write(self, day: date, parts: Iterable[pa.Table], prefix: str = "part") -> RawFile:
         """Writes rows, of which there must be some, to a file that no commit names yet."""
         path = f"{self.folder}/day={day}/{fresh_name(prefix)}.parquet"
+        if prefix == "part":  # A load's files have a prefix of their own, by which a sweep spares them.
+            self._swept_before[path] = self.state.swept_ms
         rows, times = 0, []
         repeating = ["op", "topic", "partition", "shard", "schema_id", "stamp"]
         pruned_by = ["op", "ts_ms", "source_ts_ms", "log_order", "schema_id", "stamp", "topic", "offset"]
@@ -146,25 +149,37 @@ class RawTable:
 
         `build` changes the state that it is given, and returns None to commit nothing.
         """
+        swept_before = None
         for attempt in range(_COMMIT_ATTEMPTS):
             self.refresh()
+            swept_before = self.state.swept_ms if swept_before is None else swept_before
             state = self.delta.state() or self.state
             change = build(state)
             if change is None:
                 return False
+            self._require_unswept(state, change, swept_before)
             try:
                 self._commit(state, change)
             except Conflict:
                 time.sleep(random.uniform(0, 0.02 * attempt))
             else:
                 self.state = self.delta.state() or state
+                for file in change.add:
+                    self._swept_before.pop(file.path, None)
                 return True
         raise Conflict(f"Other writers kept {self.folder} busy.", "Try again.")
 
-    def _commit(self, state: RawState, change: Change) -> None:
-        paths = [file.path for file in change.add if "/part-" in file.path] + change.new_paths
-        if any((created_ms(path) or 0) < state.swept_ms for path in paths):
+    def _require_unswept(self, state: RawState, change: Change, swept_before: int) -> None:
+        """A sweep deletes only files that it had listed before its commit, and each sweep raises `swept_ms`.
+
+        So a file that was written after the last sweep is safe, whatever the two processes' clocks say.
+        """
+        before = {file.path: self._swept_before.get(file.path) for file in change.add if "/part-" in file.path}
+        before |= dict.fromkeys(change.new_paths, swept_before)
+        if any(seen != state.swept_ms and (created_ms(path) or 0) < state.swept_ms for path, seen in before.items()):
             raise LakefeedError(f"{self.folder} was swept while a write to it stalled.", "Try again.")
+
+    def _commit(self, state: RawState, change: Change) -> None:
         if any(not file.stamp for file in change.add):
             state.stamp = max(clock.now_ms(), state.stamp + 1)
         actions: list[AddAction | RemoveAction] = [self._added(file, state.stamp) for file in change.add]

@@ -4,6 +4,7 @@ import uuid
 
 from msgspec import Struct, field
 
+from lakefeed.config import Table
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.shapes import Origin
 from lakefeed.errors import TableStopped
@@ -15,6 +16,7 @@ class Span(Struct, array_like=True):
     first: bytes
     last: bytes
     first_ms: int  # source time
+    ops: str = "cdru"  # the kinds of event that had it; format 1 did not record them
 
 
 class Floor(Struct, omit_defaults=True):
@@ -34,11 +36,20 @@ class ConnectorSnapshot(Struct, omit_defaults=True):
     rows: int = 0
     began: bool = False
     ended: bool = False
+    partial: bool = False  # it came under `resnapshot: partial`, which still holds for it once that setting is gone
 
     @property
     def may_end_unmarked(self) -> bool:
         """Debezium 1.x marks no table's first or last row, and later ones mark the first table's only row as first."""
         return not self.began or self.rows == 1
+
+
+class Retirement(Struct):
+    """What `lakefeed retire` did to a shard."""
+
+    last_order: bytes  # of the shard's rows by then
+    at_ms: int
+    rows_removed: bool
 
 
 class Shard(Struct, omit_defaults=True):
@@ -59,6 +70,29 @@ class Shard(Struct, omit_defaults=True):
     expired: bytes = b""  # the greatest order that has left raw
     expired_ms: int = 0
     forgotten: bytes = b""  # events below this could undo a change that has left raw
+    retirement: Retirement | None = None
+    left_beside: list[str] | None = None  # the shards that there were when its topic was taken out of `topics`
+    compared: bool = False  # a merge has found that it does not repeat another shard's rows
+
+    @property
+    def last_order(self) -> bytes:
+        return max((span.last for span in self.schemas.values()), default=b"")
+
+    @property
+    def first_ms(self) -> int:
+        """The source time of its first row."""
+        return min((span.first_ms for span in self.schemas.values()), default=0)
+
+    @property
+    def is_retired(self) -> bool:
+        """A row that comes after its retirement ends that."""
+        return self.retirement is not None and self.last_order <= self.retirement.last_order
+
+    def is_removed(self, cutoff_ms: int | None = None) -> bool:
+        """True if it was retired, and none of its rows is left as of the cutoff."""
+        if not (self.retirement and self.retirement.rows_removed and self.is_retired):
+            return False
+        return any(f.order > self.last_order and (cutoff_ms is None or f.source_ms < cutoff_ms) for f in self.floors)
 
     @property
     def log(self) -> str:
@@ -105,11 +139,29 @@ class DeadFile(Struct):
     offsets: dict[str, dict[int, int]]  # the least, by topic and partition
 
 
+class WrittenUnder(Struct, omit_defaults=True):
+    """The settings that raw's rows depend on. Each schema has its own key, and each shard its topic."""
+
+    timezone: str  # a fold never joins changes across this zone's midnight
+    timezone_stamp: int = 0  # later files were written under it
+    former_zones: dict[str, tuple[int, int]] = {}  # the source times between which each zone's days were folded
+    history: bool = False  # stays until `lakefeed drop --history` or a reset
+    retain_ms: int = 0  # the last that the config gave
+    configured_keys: list[list[str]] = []  # each `primary_key` that rows were written under, sorted
+    unfolded_stamp: int | None = None  # rows after it are not folded, since a `primary_key` may prove not to be unique
+    unchecked_schemas: list[str] = []  # of format 1, which folded rows under any key
+
+    @property
+    def folds(self) -> bool:
+        return not self.history and self.unfolded_stamp is None
+
+
 class RawState(Struct, omit_defaults=True):
     generation: str = field(default_factory=lambda: uuid.uuid4().hex)  # changes with a reset
     stamp: int = 0  # rises with each commit that adds rows; about the time in milliseconds
     offsets: dict[str, dict[int, int]] = {}  # the next to read, by topic and partition
-    leader_epochs: dict[str, dict[int, int]] = {}  # of the last record read, by topic and partition
+    # The offset and the leader epoch of the last record read, by topic and partition.
+    leader_epochs: dict[str, dict[int, tuple[int, int]]] = {}
     topic_ids: dict[str, str] = {}
     missing_start: list[str] = []  # topics whose beginning was gone at the first read
     retained_ms: dict[str, int] = {}  # for each of those, the time from which all its records were left
@@ -126,6 +178,15 @@ class RawState(Struct, omit_defaults=True):
     compacted_ms: int = 0
     folded_stamp: int = 0  # days with no later file need no fold
     swept_ms: int = 0  # files from before then that no commit named may have been deleted
+    written_under: WrittenUnder | None = None  # None until the first batch, and in format 1
+
+    @property
+    def active_shards(self) -> dict[str, Shard]:
+        return {name: shard for name, shard in self.shards.items() if not shard.is_retired}
+
+    @property
+    def schema_ids(self) -> list[str]:
+        return sorted({id for shard in self.shards.values() for id in shard.schemas})
 
     @property
     def dead_letters(self) -> int:
@@ -139,8 +200,32 @@ class RawState(Struct, omit_defaults=True):
         return self.offsets.get(topic, {}).get(partition)
 
     def loaded_ms(self, topic: str) -> int:
-        """When every shard of a topic had last been loaded."""
-        return min((shard.loaded_ms for shard in self.shards.values() if shard.topic in (topic, None)), default=0)
+        """When every shard of a topic had last been loaded. Retiring the last of them settles its losses too."""
+        own = [shard for shard in self.shards.values() if shard.topic in (topic, None)]
+        if active := [shard for shard in own if not shard.is_retired]:
+            return min(shard.loaded_ms for shard in active)
+        return max((shard.retirement.at_ms for shard in own if shard.retirement), default=0)
+
+    def is_retired(self, topic: str) -> bool:
+        own = [shard for shard in self.shards.values() if shard.topic == topic]
+        return bool(own) and all(shard.is_retired for shard in own)
+
+    def is_left_out(self, table: Table, shard: Shard) -> bool:
+        """True if the shard's topic was read once, and the config no longer names it."""
+        return shard.topic is not None and shard.topic in self.offsets and not table.reads(shard.topic)
+
+    def companions(self, shard: Shard) -> list[str]:
+        """The shards that were there while this one's topic was read."""
+        if shard.left_beside is not None:
+            return shard.left_beside
+        # Format 1 may have read its successor already, which then began after its last event.
+        last_ms = self.newest_ms(shard) if self.written_under is None else None
+        return [name for name, other in self.shards.items() if last_ms is None or other.first_ms <= last_ms]
+
+    def newest_ms(self, shard: Shard) -> int:
+        """The source time of the shard's last snapshot, or of its connector's last change to the table."""
+        streamed_ms = self.logs[shard.log].source_ms if shard.log in self.logs else 0
+        return max([streamed_ms, shard.first_ms, shard.incremental_ms, *(item.source_ms for item in shard.snapshots)])
 
     def open_gaps(self) -> list[Gap]:
         return [gap for gap in self.gaps if self.loaded_ms(gap.topic) < gap.resume_ms]

@@ -12,7 +12,15 @@ from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.notes import Notes, Run
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.lake.written_under import (
+    commit_config,
+    folded_across,
+    record_config,
+    require_same_mode,
+    with_recorded_retain,
+)
 from lakefeed.merge.catalog.sync import sync_catalog, sync_published
+from lakefeed.merge.doubts import check_rows
 from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
 from lakefeed.merge.history import publish_history
@@ -73,6 +81,15 @@ class Merger:
                     sync_catalog(self.config, self.store, table)
         return outcome
 
+    def _open_raw(self, table: Table) -> RawTable:
+        """With the present config in its record, and checked against it."""
+        raw = RawTable(self.store, table.name)
+        if not self.dry_run:
+            commit_config(self.config, table, raw)
+        record_config(self.config, table, raw, raw.state)
+        require_same_mode(table, raw.state)
+        return raw
+
     def _new_run(self, table: Table, day: date | None) -> Run:
         cutoff_ms = clock.end_of(day, self.config.timezone) if day else None
         return Run(table.name, "failed", day, cutoff_ms, clock.now_ms(), engine=self.engine or table.engine)
@@ -90,7 +107,7 @@ class Merger:
         """The day, after those that were missed."""
         if day is None:
             return [None]
-        merged, raw, zone = MergedTable(self.store, table.name), RawTable(self.store, table.name), self.config.timezone
+        merged, raw, zone = MergedTable(self.store, table.name), self._open_raw(table), self.config.timezone
         require_whole(table, raw.state)
         if self._passed(merged, raw, day):
             raise AlreadyPassed(
@@ -98,6 +115,8 @@ class Merger:
                 f"Merge a later day, or go back with `lakefeed rollback --table {table.name} --to DAY`.",
             )
         require_no_loss(table, raw.state, clock.end_of(day, zone))
+        if error := folded_across(raw, clock.end_of(day, zone)):
+            raise error
         require_schema_changes(table, raw, clock.end_of(day, zone))
         self.readiness.require_day(table, raw, day)
         last = merged.state.last_day if merged.state and merged.state.generation == raw.state.generation else None
@@ -108,6 +127,7 @@ class Merger:
             if has_history(table, raw.state, clock.end_of(d, zone))
             and not (raw.state.blind_at(clock.end_of(d, zone)) or self._passed(merged, raw, d))
             and not lost_schema_changes(table, raw, clock.end_of(d, zone))
+            and not folded_across(raw, clock.end_of(d, zone))
         )
         return [*wanted, day]
 
@@ -131,16 +151,20 @@ class Merger:
     def _attempt(self, table: Table, run: Run, generation: str | None) -> None:
         """`generation` is that of the raw table which was found ready for the day."""
         merged = MergedTable(self.store, table.name)
-        raw = RawTable(self.store, table.name)
+        raw = self._open_raw(table)
+        table = with_recorded_retain(table, raw.state)
         if generation and raw.exists and raw.state.generation != generation:
             raise NotReady(f"{table.name} was reset during the merge, and waits for ingest to read it again.")
         run.offsets, run.dead_letters = raw.state.offsets, raw.state.dead_letters
         require_whole(table, raw.state)
         require_schema_changes(table, raw, run.cutoff_ms)
+        if run.cutoff_ms and (error := folded_across(raw, run.cutoff_ms)):
+            raise error
         if run.day and self._passed(merged, raw, run.day):
             raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
         current = merged.state.current if merged.state and merged.state.generation == raw.state.generation else None
         previous = merged.manifest(current) if current else None
+        self.readiness.require_nothing_left_unread(table, raw.state)
         if run.day is None:
             require_all_rows(self.readiness, table, raw, merged, previous)
         resnapshots = self.readiness.resnapshots(table, raw, previous, run.cutoff_ms)
@@ -148,6 +172,7 @@ class Merger:
         if plan is None:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
+        check_rows(self.config, table, raw, plan, remember=not self.dry_run)
         run.changes = plan.column_changes()
         transform = fingerprint(table.transform)
         if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:

@@ -19,6 +19,7 @@ from lakefeed.lake.schema_history import Loss, Progress, SchemaHistory
 from lakefeed.lake.store import Store
 from lakefeed.merge.live import LiveTable, explaining, open_duckdb
 from lakefeed.merge.resnapshots import looks_filtered, unapplied
+from lakefeed.merge.shard_changes import left_out_error, require_settled_shards
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.losses import loss_of
 
@@ -70,13 +71,18 @@ def _shards_of(state: RawState, topic: str) -> list[Shard]:
     ]
 
 
+def _lacks_history(state: RawState, shard: Shard) -> bool:
+    return not shard.is_retired and history_since(state, shard) is None
+
+
 def require_whole(table: Table, state: RawState) -> None:
-    """What any merge needs: no records lost in the middle or at the start."""
+    """What any merge needs: no records lost in the middle or at the start, and no shard in doubt."""
+    require_settled_shards(table, state)
     if gaps := state.open_gaps():
         raise gap_error(table.name, gaps)
     for topic in state.missing_start:
         shards = _shards_of(state, topic)
-        if any(history_since(state, shard) is None for shard in shards) or (not shards and table.reads(topic)):
+        if any(_lacks_history(state, shard) for shard in shards) or (not shards and table.reads(topic)):
             since = (
                 f" A snapshot from before {clock.iso(at)} is too old." if (at := state.retained_ms.get(topic)) else ""
             )
@@ -126,8 +132,8 @@ def has_history(table: Table, state: RawState, cutoff_ms: int) -> bool:
     required = table.snapshot == "required"
     cut_off = [shard for topic in state.missing_start for shard in _shards_of(state, topic)]
     shards = list(state.shards.values()) if required else cut_off
-    since = [history_since(state, shard) for shard in shards]
-    return (bool(since) or not required) and all(at is not None and at < cutoff_ms for at in since)
+    since = [history_since(state, shard) for shard in shards if not shard.is_retired]
+    return (bool(shards) or not required) and all(at is not None and at < cutoff_ms for at in since)
 
 
 class Readiness:
@@ -170,7 +176,7 @@ class Readiness:
                 f"Run `lakefeed snapshot {table.name}` and merge a day from then on, or set `snapshot: none` if the "
                 "topic holds the table's whole life.",
             )
-        if not table.topics:
+        if not table.topics or all(map(raw.state.is_retired, table.topics)):
             return
         connectors = _connectors(table, raw.state)
         self._require_past(table, raw.state, connectors, day, cutoff_ms)
@@ -188,6 +194,18 @@ class Readiness:
                 f"{table.name} waits for its dead letters ({raw.state.dead_letters}).",
                 "See `lakefeed dlq list`, then replay or dismiss them.",
             )
+
+    def require_nothing_left_unread(self, table: Table, state: RawState) -> None:
+        """A shard that was taken out of `topics` keeps its rows, which are right only while its topic is silent."""
+        left_out = {name: shard for name, shard in state.active_shards.items() if state.is_left_out(table, shard)}
+        if not left_out or not self._config.kafka or table.is_wide_column:
+            return
+        with self.kafka(table) as cluster:
+            topics = cluster.topics()
+            for name, shard in left_out.items():
+                ends = cluster.ends((topic, n) for topic in topics if topic == shard.topic for n in topics[topic])
+                if any((state.offset(*partition) or 0) < end for partition, end in ends.items()):
+                    raise left_out_error(table, name, shard)
 
     def forget_before(self, table: Table, day: date) -> None:
         folder = f"state/{table.name}/waiting"
@@ -253,7 +271,7 @@ class Readiness:
         read = {
             topic: Progress(offsets, raw.state.topic_ids.get(topic))
             for topic, offsets in raw.state.offsets.items()
-            if table.reads(topic)
+            if table.reads(topic) and not raw.state.is_retired(topic)
         } | {name: SchemaHistory(self._store, name).progress() for name in schema_topics}
         reached = {topic: progress.offsets for topic, progress in read.items()}
         kept = self._store.read_document(path, _Sample)
@@ -281,7 +299,7 @@ class Readiness:
         """The ends of any other topic than the one that was read say nothing of what is unread."""
         for topic, progress in read.items():
             if progress.offsets and topic not in ends:
-                retire = "If its shard is retired, take it out of the table's `topics`."
+                retire = f"If it is gone for good, see `lakefeed retire {table.name} --shard {topic}`."
                 raise NotReady(
                     f"{table.name} waits for the topic {topic}, which Kafka no longer lists.",
                     f"Restore the topic, or the right to describe it. {retire}",
@@ -311,8 +329,9 @@ class Readiness:
 
 
 def _followed(table: Table, state: RawState) -> list[Shard]:
-    """Without the retired shards, whose topics were taken out of the config."""
-    return [shard for shard in state.shards.values() if not (table.topics and shard.topic) or table.reads(shard.topic)]
+    """Without the shards that are retired, or whose topics were taken out of the config."""
+    shards = state.active_shards.values()
+    return [shard for shard in shards if not (table.topics and shard.topic) or table.reads(shard.topic)]
 
 
 def _behind(reached: Offsets, ends: Offsets) -> list[str]:

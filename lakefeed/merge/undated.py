@@ -22,8 +22,8 @@ def require_all_rows(
     if not state.shards:
         return  # There is nothing to publish.
     if table.snapshot == "required":
-        new = [shard for name, shard in state.shards.items() if not (previous and name in previous.through)]
-        unmarked = [shard for shard in state.shards.values() if history_since(state, shard) is None]
+        new = [shard for name, shard in state.active_shards.items() if not (previous and name in previous.through)]
+        unmarked = [shard for shard in state.active_shards.values() if history_since(state, shard) is None]
         if not all(_connector_went_on(readiness, shard) for shard in unmarked):
             raise NotReady(
                 f"{table.name} waits for its history: it has no whole snapshot, so rows may be missing.",

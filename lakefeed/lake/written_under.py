@@ -1,0 +1,157 @@
+"""Keeps raw's record of the config that it was written under, so that an edit of the config destroys nothing.
+
+Ingest, compaction and the merge bring the record up to date before they change anything. What a fold may remove is
+then decided by the record, and not by the config of whichever process happens to fold.
+"""
+
+from datetime import timedelta
+
+import msgspec
+
+from lakefeed import clock, sql
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.lake.fold import find_superseded
+from lakefeed.lake.merged import MergedTable
+from lakefeed.lake.raw import Change, RawFile, RawTable
+from lakefeed.lake.raw_state import RawState, WrittenUnder
+
+_SQL_MEMORY = 256 << 20
+_DAY_MS = 86_400_000
+_UNKNOWN_ZONE = ""
+
+
+def record_config(config: Config, table: Table, raw: RawTable, state: RawState) -> WrittenUnder:
+    """Amends `state`, which the caller commits. Ingest calls it before it adds a batch's rows."""
+    for shard in state.shards.values():
+        shard.left_beside = state.companions(shard) if state.is_left_out(table, shard) else None
+    record_snapshots(table, state)
+    written = state.written_under = state.written_under or _inferred(config.timezone, raw, state)
+    if written.timezone != config.timezone:
+        _leave_zone(written, raw.files())
+        written.timezone, written.timezone_stamp = config.timezone, state.stamp
+    written.history |= table.mode == "history"
+    if "retain" in table.model_fields_set:
+        written.retain_ms = clock.millis(table.retain)
+    _record_key(table, raw, state, written)
+    return written
+
+
+def record_snapshots(table: Table, state: RawState) -> None:
+    """Ingest calls this after a batch's rows too, which may have begun a snapshot."""
+    for shard in state.shards.values() if table.resnapshot != "auto" else ():
+        for snapshot in shard.snapshots:
+            snapshot.partial = table.resnapshot == "partial"
+
+
+def commit_config(config: Config, table: Table, raw: RawTable) -> None:
+    """Commits the record if the config has changed it."""
+
+    def record(state: RawState) -> Change | None:
+        before = msgspec.json.encode(state)
+        record_config(config, table, raw, state)
+        return Change() if raw.exists and msgspec.json.encode(state) != before else None
+
+    raw.update(record)
+
+
+def require_same_mode(table: Table, state: RawState) -> None:
+    if state.written_under and state.written_under.history and table.mode != "history":
+        raise TableStopped(
+            f"{table.name} keeps a history, but the config does not give it `mode: history`. Nothing was removed.",
+            f"Put that setting back, or give the history up with `lakefeed drop {table.name} --history`.",
+        )
+
+
+def with_recorded_retain(table: Table, state: RawState) -> Table:
+    """A `retain` that has gone missing from the file does not fall back to a shorter default."""
+    recorded = timedelta(milliseconds=state.written_under.retain_ms if state.written_under else 0)
+    if "retain" in table.model_fields_set or recorded <= table.retain:
+        return table
+    return table.model_copy(update={"retain": recorded})
+
+
+def folded_across(raw: RawTable, cutoff_ms: int) -> LakefeedError | None:
+    """Why the rows as of the cutoff are not known, if it lies in the middle of a day that another zone folded."""
+    former = raw.state.written_under.former_zones if raw.state.written_under else {}
+    for zone, (first_ms, last_ms) in former.items():
+        if first_ms < cutoff_ms <= last_ms and _splits_a_day(raw, zone, cutoff_ms) and _lost_events(raw):
+            return LakefeedError(
+                f"{raw.name} was written under another `timezone`{f' ({zone})' * bool(zone)}, and kept only each "
+                f"key's last change of those days. So its rows at {clock.iso(cutoff_ms)} are not known.",
+                f"Merge a day that ends after {clock.iso(last_ms + 999)}{', or set `timezone` back' * bool(zone)}. If "
+                f"Kafka still holds the table's whole life, `lakefeed reset {raw.name}` reads it anew.",
+            )
+    return None
+
+
+def _splits_a_day(raw: RawTable, zone: str, cutoff_ms: int) -> bool:
+    """True if a change from after the cutoff may have replaced one from before it."""
+    if zone == _UNKNOWN_ZONE:
+        return True
+    day_end_ms = clock.end_of(clock.day_of(cutoff_ms - 1, zone), zone)
+    return day_end_ms > cutoff_ms and any(f.first_ms < day_end_ms and f.last_ms >= cutoff_ms for f in raw.files())
+
+
+def _lost_events(raw: RawTable) -> bool:
+    """True if a fold or an expiry has removed any event."""
+    with sql.connect(_SQL_MEMORY) as connection:
+        ((kept,),) = connection.sql(f"SELECT count(topic) FROM {raw.scan(connection, raw.files())}").fetchall()
+    return bool(kept < raw.state.events)
+
+
+def _leave_zone(written: WrittenUnder, files: list[RawFile]) -> None:
+    zone = written.timezone
+    if own := [file for file in files if file.stamp > written.timezone_stamp]:
+        first_day = clock.day_of(min(file.first_ms for file in own), zone)
+        span = clock.end_of(first_day - timedelta(1), zone), max(file.last_ms for file in files)
+        known = written.former_zones.get(zone, span)
+        written.former_zones[zone] = min(known[0], span[0]), max(known[1], span[1])
+
+
+def _record_key(table: Table, raw: RawTable, state: RawState, written: WrittenUnder) -> None:
+    key = sorted(table.primary_key)
+    if key or written.configured_keys:
+        schemas = [raw.schema(id) for id in state.schema_ids]
+        used = [sorted(schema.key) for schema in schemas]
+        written.configured_keys = [own for own in written.configured_keys if own == key or own in used]
+        # A key that earlier events have too may be their message key, under which they were folded.
+        is_new = all(schema.loaded or sorted(schema.key) != key for schema in schemas)
+        if key and is_new and key not in written.configured_keys:
+            written.configured_keys.append(key)
+    if not (key or written.configured_keys):
+        written.unfolded_stamp = None
+    elif written.unfolded_stamp is None:
+        written.unfolded_stamp = state.stamp
+
+
+def _inferred(zone: str, raw: RawTable, state: RawState) -> WrittenUnder:
+    """The record of a new table, or what the files of a format 1 table show of it."""
+    written = WrittenUnder(zone, unchecked_schemas=state.schema_ids if state.events else [])
+    if not state.events or not (files := raw.files()):
+        return written
+    merged, history = (MergedTable(raw.store, raw.name, layer).state for layer in ("merged", "history"))
+    if history and history.generation == state.generation:
+        # A history table that the merges have left behind was given up, unless raw still has all that it needs.
+        written.history = not merged or history.current.cursor == merged.current.cursor or not _lost_events(raw)
+    elif not merged or merged.generation != state.generation:
+        written.history = _was_compacted_without_folding(raw, files)
+    strays = [f for f in files if {clock.day_of(f.first_ms, zone), clock.day_of(f.last_ms, zone)} != {f.day}]
+    last_day = merged.days[-1] if merged and merged.days else None
+    if last_day and last_day.day and last_day.cursor.cutoff_ms != clock.end_of(last_day.day, zone):
+        strays = files
+    if strays:
+        last_ms = min(max(file.last_ms for file in strays) + _DAY_MS, max(file.last_ms for file in files))
+        written.former_zones[_UNKNOWN_ZONE] = min(file.first_ms for file in strays) - _DAY_MS, last_ms
+        written.timezone_stamp = state.stamp
+    return written
+
+
+def _was_compacted_without_folding(raw: RawTable, files: list[RawFile]) -> bool:
+    """Only `mode: history` leaves superseded rows in the files that a compaction has been through."""
+    compacted = [file for file in files if file.stamp <= raw.state.folded_stamp]
+    with sql.connect(_SQL_MEMORY) as connection:
+        return any(
+            find_superseded(raw, connection, [file for file in compacted if file.day == day])
+            for day in {file.day for file in compacted}
+        )

@@ -1,0 +1,50 @@
+"""Stops a table whose shards have changed in a way that only its operator can explain. It reads no rows."""
+
+from lakefeed.config import Table
+from lakefeed.errors import TableStopped
+from lakefeed.lake.raw_state import RawState, Shard
+
+
+def require_settled_shards(table: Table, state: RawState) -> None:
+    for name, shard in state.active_shards.items():
+        if state.is_left_out(table, shard) and (new := successors(table, state, shard)):
+            raise TableStopped(
+                f"{table.name} no longer reads {shard.topic}, and has a new shard {new[0]}. If that is the same table "
+                "under another name, such as a new `topic.prefix`, its rows would be there twice.",
+                f"If so, run `lakefeed retire {table.name} --shard {name} --remove-rows`, once the new shard has a "
+                "snapshot. If they are two tables, use `--keep-rows`.",
+            )
+        if _lacks_removed_rows(shard):
+            raise TableStopped(
+                f"The shard {name} of {table.name} has had changes since it was retired and its rows were removed.",
+                f"Load it again with `lakefeed snapshot {table.name} --shard {name}`; or stop capturing it, and repeat "
+                f"`lakefeed retire {table.name} --shard {name} --remove-rows`.",
+            )
+
+
+def successors(table: Table, state: RawState, shard: Shard) -> list[str]:
+    """The shards that came after this one left `topics`, and have its table's name or are all that is read now."""
+    companions = state.companions(shard)
+    read = {name: other for name, other in state.active_shards.items() if not state.is_left_out(table, other)}
+    replaced_all = read.keys().isdisjoint(companions)
+    return [
+        name
+        for name, other in read.items()
+        if name not in companions and (replaced_all or other.captured[-2:] == shard.captured[-2:])
+    ]
+
+
+def left_out_error(table: Table, name: str, shard: Shard) -> TableStopped:
+    return TableStopped(
+        f"{shard.topic} has changes that {table.name} has not read, and `topics` no longer names it.",
+        f"Name it again, or run `lakefeed retire {table.name} --shard {name}` with `--keep-rows` or `--remove-rows`.",
+    )
+
+
+def _lacks_removed_rows(shard: Shard) -> bool:
+    """True if a shard came back from a retirement that removed its rows, and no snapshot has brought them again."""
+    retirement = shard.retirement
+    if not (retirement and retirement.rows_removed) or shard.is_retired:
+        return False
+    loaded = any(floor.loaded and floor.order > retirement.last_order for floor in shard.floors)
+    return not loaded and all(snapshot.order <= retirement.last_order for snapshot in shard.snapshots)
