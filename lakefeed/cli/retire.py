@@ -55,7 +55,7 @@ def _replaced_ms(table: Table, state: RawState, names: list[str], copies: list[P
     times = [
         state.shards[pair.stale if pair.is_parent else pair.current].first_ms for pair in copies if pair.stale in names
     ]
-    for shard in (state.shards[name] for name in names):
+    for shard in (state.shards[name] for name in names if name in state.shards):
         if state.is_left_out(table, shard):
             times += [state.shards[new].first_ms for new in successors(table, state, shard)]
     return min([clock.now_ms(), *filter(None, times)])

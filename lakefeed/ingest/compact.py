@@ -20,7 +20,7 @@ from lakefeed.lake.merged import Cursor, MergedTable
 from lakefeed.lake.raw import Change, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
-from lakefeed.lake.written_under import commit_config, require_same_mode, with_recorded_retain
+from lakefeed.lake.written_under import commit_config, require_same_kind, require_same_mode, with_recorded_retain
 from lakefeed.sources.kafka import Cluster
 
 _log = logging.getLogger(__name__)
@@ -40,6 +40,7 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
     raw, result = RawTable(store, table.name), Compaction(table.name)
     if not raw.exists:
         return result
+    require_same_kind(table, raw.state)
     commit_config(config, table, raw)
     require_same_mode(table, raw.state)
     table = with_recorded_retain(table, raw.state)

@@ -4,7 +4,7 @@ from lakefeed import clock
 from lakefeed.errors import Conflict, UsageError
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import Change, RawTable
-from lakefeed.lake.raw_state import Floor, RawState, Retirement
+from lakefeed.lake.raw_state import Floor, RawState, Retirement, Shard
 
 
 def shards_named(raw: RawTable, name: str) -> list[str]:
@@ -14,6 +14,8 @@ def shards_named(raw: RawTable, name: str) -> list[str]:
         return [name]
     if in_topic := [own for own, shard in shards.items() if shard.topic == name]:
         return in_topic
+    if name in raw.state.offsets:
+        return [name]  # a topic that has had no event, and so has no shard yet
     found = [own for own in shards if f".{own}".endswith(f".{name}")]
     if len(found) != 1:
         known = ", ".join(list(found or shards)[:20]) or "none yet"
@@ -28,12 +30,12 @@ def retire(raw: RawTable, names: list[str], remove_from_ms: int | None) -> None:
     def mark(state: RawState) -> Change:
         if state.generation != generation:
             raise Conflict(f"{raw.name} was reset meanwhile.", "Try again.")
-        for shard in (state.shards[name] for name in names):
-            removed = shard.is_removed() or remove_from_ms is not None
-            if remove_from_ms is not None and not shard.is_removed():
+        for shard in (state.shards.setdefault(name, Shard(topic=name)) for name in names):
+            removed = shard.is_removed()
+            if remove_from_ms is not None and shard.schemas and not removed:
                 last = max([shard.last_order, *(max(floor.order, floor.covers) for floor in shard.floors)])
-                above = (int.from_bytes(last) + 1).to_bytes(len(last) or 32)
-                shard.floors.append(Floor(above, remove_from_ms))
+                shard.floors.append(Floor((int.from_bytes(last) + 1).to_bytes(len(last)), remove_from_ms))
+                removed = True
             shard.retirement, shard.compared = Retirement(shard.last_order, clock.now_ms(), removed), False
         return Change()
 

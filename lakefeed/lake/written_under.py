@@ -63,6 +63,19 @@ def require_same_mode(table: Table, state: RawState) -> None:
         )
 
 
+def require_same_kind(table: Table, state: RawState) -> None:
+    """Only `source` or `ddl` says that a table is Cassandra's, and its cells must not be taken for rows."""
+    dialects = {shard.dialect for shard in state.shards.values() if shard.dialect}
+    if dialects and ("cassandra" in dialects) != table.is_wide_column:
+        held, configured = (
+            ("rows", "a Cassandra table") if table.is_wide_column else ("Cassandra's cells", "relational")
+        )
+        raise TableStopped(
+            f"{table.name} holds {held}, but its `source` and `ddl` now make it {configured}.",
+            f"Put them back, or start the table anew with `lakefeed reset {table.name}`.",
+        )
+
+
 def with_recorded_retain(table: Table, state: RawState) -> Table:
     """A `retain` that has gone missing from the file does not fall back to a shorter default."""
     recorded = timedelta(milliseconds=state.written_under.retain_ms if state.written_under else 0)

@@ -17,9 +17,10 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, gap_error
 from lakefeed.lake.schema_history import Loss, Progress, SchemaHistory
 from lakefeed.lake.store import Store
+from lakefeed.lake.written_under import require_same_kind
 from lakefeed.merge.live import LiveTable, explaining, open_duckdb
 from lakefeed.merge.resnapshots import looks_filtered, unapplied
-from lakefeed.merge.shard_changes import left_out_error, require_settled_shards
+from lakefeed.merge.shard_changes import left_out, require_settled_shards, require_silent
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.losses import loss_of
 
@@ -77,6 +78,7 @@ def _lacks_history(state: RawState, shard: Shard) -> bool:
 
 def require_whole(table: Table, state: RawState) -> None:
     """What any merge needs: no records lost in the middle or at the start, and no shard in doubt."""
+    require_same_kind(table, state)
     require_settled_shards(table, state)
     if gaps := state.open_gaps():
         raise gap_error(table.name, gaps)
@@ -182,7 +184,7 @@ class Readiness:
         self._require_past(table, raw.state, connectors, day, cutoff_ms)
         # MySQL's truncates and renames come by the schema-change topic.
         schema_topics = {shard.schema_topic for shard in _followed(table, raw.state) if shard.schema_topic}
-        ends = self._require_ingested(table, raw, f"day-{day}", [str(cutoff_ms), *connectors], schema_topics)
+        ends = self.require_ingested(table, raw, f"day-{day}", [str(cutoff_ms), *connectors], schema_topics)
         blocking = any(
             topic not in ends or offset < ends[topic].get(partition, 0)
             for file in raw.state.dead
@@ -196,16 +198,9 @@ class Readiness:
             )
 
     def require_nothing_left_unread(self, table: Table, state: RawState) -> None:
-        """A shard that was taken out of `topics` keeps its rows, which are right only while its topic is silent."""
-        left_out = {name: shard for name, shard in state.active_shards.items() if state.is_left_out(table, shard)}
-        if not left_out or not self._config.kafka or table.is_wide_column:
-            return
-        with self.kafka(table) as cluster:
-            topics = cluster.topics()
-            for name, shard in left_out.items():
-                ends = cluster.ends((topic, n) for topic in topics if topic == shard.topic for n in topics[topic])
-                if any((state.offset(*partition) or 0) < end for partition, end in ends.items()):
-                    raise left_out_error(table, name, shard)
+        if self._config.kafka and (shards := left_out(table, state)):
+            with self.kafka(table) as cluster:
+                require_silent(table, state, shards, cluster)
 
     def forget_before(self, table: Table, day: date) -> None:
         folder = f"state/{table.name}/waiting"
@@ -222,7 +217,7 @@ class Readiness:
         floors = {}
         for name, item in unapplied(table, raw.state, merged, cutoff_ms, streamed_ms).items():
             if table.topics:  # which also brings the snapshot that followed, if this one was interrupted
-                self._require_ingested(table, raw, f"snapshot-{item.order[:16].hex()}", [], set())
+                self.require_ingested(table, raw, f"snapshot-{item.order[:16].hex()}", [], set())
             if (
                 looks_filtered(table, raw.state, name, item, merged)
                 and (gone := self._rows_below(table, name, item)) > item.rows
@@ -263,7 +258,7 @@ class Readiness:
         self._states[table.name] = own
         return (_newest_by_connector(state).get(connector, 0) for state in chain([own], self.states()))
 
-    def _require_ingested(
+    def require_ingested(
         self, table: Table, raw: RawTable, occasion: str, seen: list[str], schema_topics: set[str]
     ) -> Offsets:
         """The ends are sampled once and kept: under writes, ingest never reaches those of the present."""

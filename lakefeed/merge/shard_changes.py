@@ -3,6 +3,7 @@
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.sources.kafka import Cluster
 
 
 def require_settled_shards(table: Table, state: RawState) -> None:
@@ -34,11 +35,23 @@ def successors(table: Table, state: RawState, shard: Shard) -> list[str]:
     ]
 
 
-def left_out_error(table: Table, name: str, shard: Shard) -> TableStopped:
-    return TableStopped(
-        f"{shard.topic} has changes that {table.name} has not read, and `topics` no longer names it.",
-        f"Name it again, or run `lakefeed retire {table.name} --shard {name}` with `--keep-rows` or `--remove-rows`.",
-    )
+def left_out(table: Table, state: RawState) -> dict[str, Shard]:
+    """The shards that were taken out of `topics` and not retired. A Cassandra table may have gone over to polling."""
+    shards = {} if table.cassandra.poll else state.active_shards
+    return {name: shard for name, shard in shards.items() if state.is_left_out(table, shard)}
+
+
+def require_silent(table: Table, state: RawState, shards: dict[str, Shard], cluster: Cluster) -> None:
+    """A shard that is left out keeps its rows, which are right only while its topic has nothing new."""
+    topics = cluster.topics()
+    for name, shard in shards.items():
+        ends = cluster.ends((topic, number) for topic in topics if topic == shard.topic for number in topics[topic])
+        if any((state.offset(*partition) or 0) < end for partition, end in ends.items()):
+            raise TableStopped(
+                f"{shard.topic} has changes that {table.name} has not read, and `topics` no longer names it.",
+                f"Name it again, or run `lakefeed retire {table.name} --shard {name}` with `--keep-rows`"
+                + ("." if table.is_wide_column else " or `--remove-rows`."),
+            )
 
 
 def _lacks_removed_rows(shard: Shard) -> bool:

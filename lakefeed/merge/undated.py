@@ -32,6 +32,10 @@ def require_all_rows(
             )
         if table.topics and any(_rests_on_connector(state, table, shard) for shard in new):
             _require_snapshot_ingested(readiness, table, raw)
+        # A snapshot that marks no end is still coming in while each look at Kafka is followed by more of its rows.
+        endless = [shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)]
+        if table.topics and any(endless):
+            readiness.require_ingested(table, raw, "first-merge", [str(max(endless))], set())
     if table.topics and merged.state and previous is None and state.first_read_ms:
         # Readers have the table from before the reset, which only one that is as new may replace.
         with readiness.kafka(table) as cluster:

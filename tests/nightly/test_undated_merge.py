@@ -70,3 +70,11 @@ def test_after_a_reset_readers_keep_the_table_until_ingest_has_caught_up(rig):
     ingest_up_to(rig, {0: 3})
     rig.run("merge", status=75)
     assert len(rig.merged("items")) == rig.sync()[0]["rows"] == len(ROWS)
+
+
+def test_it_waits_while_kafka_holds_more_of_a_snapshot_that_marks_no_end(rig):
+    stream = items(rig, snapshot="required")
+    rig.send(stream.event("r", row, "incremental") for row in ROWS)
+    ingest_up_to(rig, {0: 3})
+    assert "waits for ingest to reach offset 8" in rig.run("merge", status=75).err
+    assert rig.sync()[0]["rows"] == len(ROWS)
