@@ -16,6 +16,7 @@ from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
 from lakefeed.lake.fold import fold, superseded
 from lakefeed.lake.raw import Change, RawFile, RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
+from lakefeed.lake.written_under import record_config, record_snapshots
 
 TOO_OLD = "older than the deletes that are remembered"
 _QUARTER_HOUR_MS = 900_000  # every zone's midnight is a multiple of it
@@ -47,16 +48,19 @@ class BatchWriter:
             nonlocal written, files, dead, dead_files
             amend(state)
             if events is not None:
+                folds = record_config(self._config, self._table, self._raw, state).folds
                 placed = place(state, events, batch.shapes, in_stream)
                 for schema in set(placed.new_schemas):
                     self._raw.store_schema(schema)
+                record_snapshots(self._table, state)
                 before_rows(state)
                 rows = placed.rows.filter(~placed.too_old) if placed.too_old.any() else placed.rows
                 # Another replica's commit changes the outcome only if it showed a new epoch or shard.
                 outcome = rows.select(["shard", "log_order"])
                 if written is None or not written.equals(outcome):
                     days = self._by_day(rows)
-                    files = [self._raw.write(day, [part if backlog else self._latest(part)]) for day, part in days]
+                    fold_now = folds and not backlog
+                    files = [self._raw.write(day, [self._latest(part) if fold_now else part]) for day, part in days]
                     dead = batch.dead + _too_old(batch, placed.rows.filter(placed.too_old))
                     written, dead_files = outcome, []
                 state.events += len(rows)
@@ -70,7 +74,7 @@ class BatchWriter:
         return files, dead
 
     def fold_if_cheap(self, days: set[date]) -> None:
-        if self._table.mode == "history":
+        if not ((written := self._raw.state.written_under) and written.folds):
             return
         files = self._raw.files()
         for day in days:
@@ -93,8 +97,6 @@ class BatchWriter:
             yield date.fromordinal(day), rows.filter(days[quarter] == day)
 
     def _latest(self, rows: pa.Table) -> pa.Table:
-        if self._table.mode == "history":
-            return rows
         codes = pc.dictionary_encode(rows["row_key"].combine_chunks(), "encode").indices.to_numpy()
         repeated = np.flatnonzero(np.bincount(codes)[codes] > 1)
         if not len(repeated):
