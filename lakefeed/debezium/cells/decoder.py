@@ -41,7 +41,14 @@ _EVENTS = pa.schema(
     ]
 )
 # There is no log position, and no event replaces another.
-_SAME = {"position": pa.scalar(None, pa.int64()), "within": 0, "server": 0, "orphan": False, "partial": True}
+_SAME = {
+    "position": pa.scalar(None, pa.int64()),
+    "within": 0,
+    "lsn_only": False,
+    "server": 0,
+    "orphan": False,
+    "partial": True,
+}
 
 
 class _Source(msgspec.Struct):
