@@ -46,6 +46,7 @@ class _Declaration:
     nullable: bool = True
     default: str | None = None
     generated: bool = False  # from other columns, unlike an identity
+    added_default: str | None = None  # the one that ADD COLUMN gave it, whatever became of it
 
 
 @dataclass
@@ -73,7 +74,9 @@ class DeclaredTable:
         left_out = tuple(name for name in generated if name not in key)
         columns = [self._column(given) for given in self.columns.values() if given.name not in left_out]
         keyed = tuple(replace_fields(c, nullable=False) if c.name in key else c for c in columns)
-        return Definition(keyed, key, generated=left_out)
+        added = (self._column(replace(c, default=c.added_default)) for c in self.columns.values() if c.added_default)
+        added_values = tuple((c.name, c.default) for c in added if c.default and c.name not in left_out)
+        return Definition(keyed, key, generated=left_out, added_values=added_values)
 
     def _column(self, given: _Declaration) -> Column:
         return declared_column(given.name, self.dialect, given.type, nullable=given.nullable, default_sql=given.default)
@@ -185,7 +188,10 @@ class Schema:
         slot = table.slot(identifier(rest[0], self.dialect)) if rest else ""
         if verb == "ADD":
             for element in split_commas(bracketed(rest)[0]) if starts(rest, "(") else [rest]:
+                known = set(table.columns)
                 self._add(table, element)
+                for new in table.columns.keys() - known:
+                    table.columns[new] = replace(table.columns[new], added_default=table.columns[new].default)
         elif verb == "REPLICA":
             table.replica_identity_full = starts(rest, "IDENTITY FULL")
         elif starts(clause, "DROP FOREIGN KEY") or starts(clause, "DROP CONSTRAINT"):

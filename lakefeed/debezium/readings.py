@@ -7,6 +7,7 @@ from lakefeed.debezium.types import Column, Type, Wire
 
 UNDECLARED = UNKNOWN + "undeclared"
 BINARY_AS_TEXT = UNKNOWN + "binary as text"
+IN_DOUBT = UNKNOWN + "scale or unit in doubt"
 
 _BINARY_WIRES: dict[str, Wire] = {"bytes": "base64", "base64": "base64", "base64-url-safe": "base64url", "hex": "plain"}
 _TIME_WIRES: dict[str, Wire] = {"connect": "millis", "microseconds": "micros", "nanoseconds": "nanos"}

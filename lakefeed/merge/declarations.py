@@ -4,7 +4,6 @@ In order: the types that the connector propagates in its schemas, the schema-cha
 """
 
 import json
-import logging
 import re
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -14,18 +13,20 @@ from msgspec.structs import replace
 
 from lakefeed.config import Table
 from lakefeed.debezium.alterations import added_defaults, dropped_columns, renamed_columns
-from lakefeed.debezium.ddl import read_ddl
 from lakefeed.debezium.declared import declared_column, with_default
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.schema_changes import Action, DeclaredField, SchemaChange
 from lakefeed.debezium.schemas import SourceType
 from lakefeed.debezium.statement_order import statement_orders
 from lakefeed.debezium.types import Column, Definition
-from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.schema_history import SchemaHistory
+from lakefeed.merge.declaration_log import DeclarationLog, Declared
+from lakefeed.merge.definitions import Defined, from_ddl, from_source, joined
+from lakefeed.merge.reading_changes import ReadingChanges
+from lakefeed.transforms.mask import DROPPED, Mask
 
-_log = logging.getLogger(__name__)
 DISPLACED = " (dropped at "  # in the name of a column whose own name has gone to another
 _MOMENT = re.compile(r"'(?!0000|1970-01-01 00:00:00)\d{4}-[-\d :.]+'")
 
@@ -49,7 +50,6 @@ class Declarations:
     def __init__(self, table: Table, raw: RawTable, cutoff_ms: int | None = None) -> None:
         self._table, self._raw, self._cutoff_ms = table, raw, cutoff_ms
         self._statements: dict[str, list[Statement]] = {}
-        self._source_answered = False
 
     def statements(self, shard_name: str) -> list[Statement]:
         if shard_name not in self._statements:
@@ -71,15 +71,23 @@ class Declarations:
     def is_mysql(self, shard_name: str) -> bool:
         return self._raw.state.shards[shard_name].dialect == "mysql" or bool(self.statements(shard_name))
 
+    def is_flattened(self, shard_name: str) -> bool:
+        return self._raw.state.shards[shard_name].flattened
+
+    def is_sent(self, shard_name: str, name: str) -> bool:
+        """False for a column that the config keeps out of the lake, by the connector's column lists or by `mask`."""
+        from lakefeed.sources.base import is_sent
+
+        captured = ".".join(self._raw.state.shards[shard_name].captured[-2:])
+        return is_sent(self._table, captured, name) and Mask(self._table).how(name) != DROPPED
+
     @cached_property
-    def current(self) -> tuple[Definition, str] | None:
+    def current(self) -> Defined | None:
         """The table as `source` and `ddl` have it now, and its dialect."""
-        live, written = self._from_source(), self._from_ddl()
-        if not (live and written):
-            return live or written
-        known = {*(column.name for column in live[0].columns), *live[0].generated}
-        dropped = tuple(column for column in written[0].columns if column.name not in known)
-        return replace(live[0], columns=live[0].columns + dropped, key=live[0].key or written[0].key), live[1]
+        return joined(self._source[0], from_ddl(self._table, self._raw))
+
+    def reading_changes(self, shard_name: str) -> ReadingChanges:
+        return ReadingChanges(self._table, self._raw, shard_name, self._entries)
 
     def left_out(self) -> dict[str, str]:
         """The source's columns that the lake does not publish, each with the reason."""
@@ -91,37 +99,51 @@ class Declarations:
 
     def has_only(self, names: set[str]) -> bool:
         """Whether the database itself says that it has no column but these."""
-        return bool(self.current and self._source_answered and {c.name for c in self.current[0].columns} <= names)
+        return bool(self.current and self._source[1] and {c.name for c in self.current[0].columns} <= names)
 
-    def _from_ddl(self) -> tuple[Definition, str] | None:
-        if not self._table.ddl:
+    def has_catalog(self) -> bool:
+        """Whether `source` is PostgreSQL, which keeps the value that a new column has in older rows."""
+        return any(url.startswith("postgres") for url in self._table.source)
+
+    def source_has(self, name: str) -> bool:
+        live = self._source[0]
+        return live is not None and any(column.name == name for column in live[0].columns)
+
+    def still_has(self, *names: str) -> bool | None:
+        """Whether the table has the column, and has not been seen without it since it first had. None if unknown."""
+        if self.current is None:
             return None
-        shards = self._raw.state.shards.values()
-        captured = [shard.captured[-1] for shard in shards] + [topic.rpartition(".")[2] for topic in self._table.topics]
-        dialect = next((shard.dialect for shard in shards if shard.dialect), None)
-        return read_ddl(self._table.ddl, list(dict.fromkeys([*captured, self._table.name])), dialect)
+        if not (any(map(self.source_has, names)) if self._source[0] else self.column(*names)):
+            return False
+        seen = [entry.column(*names) is not None for entry in self._entries]
+        return all(seen[seen.index(True) :])
 
-    def _from_source(self) -> tuple[Definition, str] | None:
-        from lakefeed.sources import closing_all, is_relational, open_sources
-
-        if not self._table.source or not is_relational(self._table):
-            return None
-        # A copy is kept, so that a night's merge does not depend on the database being up.
-        store, path = self._raw.store, f"state/{self._table.name}/source_definition.json"
-        kept = store.read_document(path, tuple[Definition, str])
-        try:
-            with closing_all(open_sources(self._table)) as sources:
-                found = sources[0].definition(), sources[0].dialect
-        except LakefeedError as error:
-            if kept is None and self._table.ddl is None:
-                raise
-            _log.warning("using the column types known before: %s", error.cause, extra={"table": self._table.name})
-            return kept
-        self._source_answered = True
-        if found != kept:
-            with suppress(OSError):  # a reader of the lake may not write to it
-                store.write_document(path, found)
+    def past(self, name: str, shard_name: str, reborn: bytes) -> list[tuple[Definition, Column]]:
+        """The definitions that have had a column since it was last added, with the column, today's first."""
+        found = [(self.current[0], today)] if self.current and (today := self.column(name)) else []
+        for entry in reversed(self._entries[:-1] if found else []):
+            column = entry.column(name)
+            if column is None or not entry.seen.generation or entry.seen.orders.get(shard_name, b"") < reborn:
+                break
+            found.append((entry.definition, column))
         return found
+
+    def added_value(self, name: str, shard_name: str, reborn: bytes) -> Column | None:
+        """The column with the value of older rows as its default, if PostgreSQL's catalog or `ddl` ever showed it."""
+        for definition, column in self.past(name, shard_name, reborn):
+            if value := dict(definition.added_values).get(name):
+                # Only the first shard's catalog is read, and it speaks for the others only of a constant.
+                is_local = len(self._raw.state.shards) > 1 and (value == "null" or column.computed_default)
+                return None if is_local else replace(column, default=value, computed_default=False)
+        return None
+
+    @cached_property
+    def _source(self) -> tuple[Defined | None, bool]:
+        return from_source(self._table, self._raw)
+
+    @cached_property
+    def _entries(self) -> list[Declared]:
+        return DeclarationLog(self._table, self._raw).ending_with(self.current) if self.current else []
 
 
 def propagated(name: str, dialect: str, type: SourceType) -> Column | None:

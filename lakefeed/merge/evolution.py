@@ -13,13 +13,21 @@ from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.debezium.types import Column, Kind, Type, common_type
 from lakefeed.errors import TableStopped, UsageError
 from lakefeed.lake.merged import OWN_COLUMNS
+from lakefeed.merge.absent_columns import require_none_absent
+from lakefeed.merge.added_columns import AddedColumn, UnknownValue
+from lakefeed.merge.declaration_log import just_below
 from lakefeed.merge.declarations import DISPLACED, Declarations
-from lakefeed.merge.layouts import Layout, Namer, declared_as_published, dropped_as_published, just_below
-
-_NUMBERS = ("int8", "int16", "int32", "int64", "uint64", "float", "double", "decimal", "numeric", "time")
-_PLAIN_TEXTS = ("char", "varchar", "text", "json", "jsonb", "uuid")
+from lakefeed.merge.layouts import Layout, Namer, declared_as_published, dropped_as_published
 
 Life = list[tuple[bytes, Layout | None]]  # a column's history in one shard: None where the table lacked it
+
+
+@dataclass
+class Unknown:
+    """Rows whose value of a column is not known. The table stops if one of them is current."""
+
+    through: dict[str, bytes]  # by shard, the order of the last of them
+    error: TableStopped
 
 
 @dataclass
@@ -32,6 +40,7 @@ class Field:
     nullable: bool
     default: Column | None = None  # holds the value of rows from before it was added
     reborn: dict[str, bytes] = field(default_factory=dict)
+    unknown: Unknown | None = None  # in place of `default`
 
 
 class Evolution:
@@ -66,12 +75,16 @@ class Evolution:
         self._require_distinct(list(source_names))
         for layout in self._all:
             for name in layout.key if layout.key_only else layout.columns:
+                if name in source_names and name in layout.doubts:
+                    raise layout.doubts[name]
                 if name in source_names and name in layout.columns:
                     self._require_readable(name, layout.columns[name])
         for shard, history in self._history.items():
             for (since, old), (until, new) in pairwise(history):
                 if old is not new:
                     self._require_no_rename(shard, since, old, until, new)
+            layouts = [layout for order, layout in history if order == layout.first]
+            require_none_absent(self._table, shard, layouts, self._declarations, self._namer)
         fields = [self._field(name, source_name) for name, source_name in source_names.items()]
         if self._table.mask or any(layout.hidden for layout in self._all):
             from lakefeed.transforms.mask_fields import masked_fields
@@ -140,9 +153,20 @@ class Evolution:
             lacking = [at for at, (_, layout) in enumerate(life) if layout is None]
             if lacking and any(layout for _, layout in life[: lacking[-1]]):
                 result.reborn[shard] = life[lacking[-1]][0]
-        rows = (layout for layout in self._all if not layout.key_only)
-        if result.reborn or any(name not in layout.columns or name in layout.absent for layout in rows):
-            result.default = self._default(result)
+        through = dict(result.reborn)
+        for layout in self._all:
+            if not layout.key_only and (name not in layout.columns or name in layout.absent):
+                through[layout.shard] = max(through.get(layout.shard, b""), layout.last)
+        try:
+            result.default = self._default(result) if through else None
+        except UnknownValue as what:
+            error = TableStopped(
+                f"Column {name!r} of {self._table.name} has {what}, so its value in older rows is not known.",
+                f"Give it with `backfill: {{{name}: VALUE}}` (null is allowed), {self._resnapshot}.",
+            )
+            if self._table.mode == "history":  # which publishes the older versions of every row
+                raise error from None
+            result.unknown = Unknown(through, error)
         return result
 
     def _type(self, name: str, source_name: str) -> Type:
@@ -188,53 +212,21 @@ class Evolution:
         life = self._life(shard, name)
         start = max((at + 1 for at, (_, layout) in enumerate(life) if layout is None), default=0)
         layouts = [layout for _, layout in life[start:] if layout]
-        sent, order = layouts[0].columns[name], life[start][0]
-        since = life[start - 1][0] if start else order
-        statements = (item for item in self._declarations.statements(shard) if since < item.order <= order)
-        published = (declared_as_published(shard, item, self._namer) for item in statements)
-        stated = [columns[name][1] for columns in published if name in columns]
-        column = stated[0] if stated else sent if _has_default(sent) else self._todays_default(target, layouts)
-        if column.computed_default and column.default is not None:
-            # A constant instant is declared in the server's zone, which only the message's schema has applied.
-            if sent.default is None or sent.computed_default or stated[-1:] not in ([], [column]):
-                raise self._unknown_default(name, "a default in the server's time zone")
-            return sent
-        if column.computed_default:
-            raise self._unknown_default(name, "a computed default")
-        if column.default is None and not column.nullable and start and self._declarations.is_mysql(shard):
-            return self._implicit_default(target, column)
-        return column if column.default is not None else None
-
-    def _todays_default(self, target: Field, layouts: list[Layout]) -> Column:
-        """For a column whose first rows came with no default: `source` and `ddl` know those that messages leave out."""
-        sent = layouts[0].columns[target.name]
-        today = self._declarations.column(target.source_name, target.name) or sent
-        if not layouts[0].described:
-            return today
-        if any(layout.described and _has_default(layout.columns[target.name]) for layout in layouts):
-            return sent  # it was set later, which changes no row
-        unusual = today.type.kind in ("text", "binary", "array") and today.declared not in _PLAIN_TEXTS
-        if sent.nullable and today.default is not None and not (unusual or today.type.item):
-            raise self._unknown_default(
-                target.name, "a default that its messages lack, and that may have been set later"
-            )
-        return today
-
-    def _unknown_default(self, name: str, what: str) -> TableStopped:
-        return TableStopped(
-            f"Column {name!r} of {self._table.name} has {what}, so its value in older rows is not known.",
-            f"Give one with `backfill: {{{name}: VALUE}}` (null is allowed), {self._resnapshot}.",
-        )
-
-    def _implicit_default(self, target: Field, column: Column) -> Column | None:
-        kind = target.type.kind
-        if column.declared in ("enum", "binary", "json") or (kind == "binary" and target.type.precision):
-            raise TableStopped(
-                f"Column {target.name!r} of {self._table.name} was added as NOT NULL with no default.",
-                f"Give the older rows' value with `backfill: {{{target.name}: VALUE}}`, {self._resnapshot}.",
-            )
-        value = "0" if kind in _NUMBERS else {"text": '""', "binary": '""', "boolean": "false"}.get(kind)
-        return Column(target.name, target.type, default=value) if value else None  # a zero date is null
+        order, after = life[start][0], life[start - 1][0] if start else None
+        statements = (item for item in self._declarations.statements(shard) if (after or order) < item.order <= order)
+        published = ((item, declared_as_published(shard, item, self._namer)) for item in statements)
+        return AddedColumn(
+            self._table,
+            self._declarations,
+            shard,
+            name,
+            target.source_name,
+            target.type,
+            layouts,
+            stated=[(item, columns[name][1]) for item, columns in published if name in columns],
+            after=after,
+            reborn=target.reborn.get(shard, b""),
+        ).value()
 
     def _require_no_rename(self, shard: str, since: bytes, old: Layout, until: bytes, new: Layout) -> None:
         dropped = [name for name in old.columns if name not in new.columns and name not in old.absent]
@@ -259,6 +251,7 @@ class Evolution:
                     )
 
     def _require_known_scale(self, target: Field, stored: Type) -> None:
+        """For a version that was merged before declarations were recorded."""
         name, old, new = target.name, stored.element, target.type.element
         columns = (layout.columns[name] for layout in self._all if name in layout.columns)
         if old.scale not in (None, new.scale) and any(c.assumed and c.wire == "unscaled" for c in columns):
@@ -313,10 +306,6 @@ class Evolution:
     @staticmethod
     def _setting(settings: Mapping[str, object], *names: str) -> str | None:
         return next((name for name in names if name in settings), None)
-
-
-def _has_default(column: Column) -> bool:
-    return column.default is not None or column.computed_default
 
 
 def chosen_type(table: str, name: str, text: str) -> Type:

@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium.readings import read_as
+from lakefeed.debezium.readings import IN_DOUBT, read_as
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.debezium.types import Column
+from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, Span
+from lakefeed.merge.declaration_log import just_below
 from lakefeed.merge.declarations import Declarations, Statement, propagated
+from lakefeed.merge.reading_changes import ReadingChange, ReadingChanges
 
 Renames = dict[str, str]
 
@@ -34,6 +37,9 @@ class Layout:
     hidden: dict[str, str] = field(default_factory=dict)  # by JSON field: what `mask` did to it
     unlikely: bool = False  # the schema came before and after, and another was probably in use here
     described: bool = False  # its messages carry their schema
+    ops: str = ""  # the kinds of event that had its schema
+    masked: set[str] = field(default_factory=set)  # columns that the connector masks
+    doubts: dict[str, TableStopped] = field(default_factory=dict)  # columns whose scale or unit is not known
 
 
 class Namer:
@@ -98,6 +104,13 @@ def layouts_of(
     for id, span in spans.items():
         schema = raw.schema(id)
         inner = [] if schema.loaded else [item.order for item in declaring if span.first < item.order <= span.last]
+        # Rows that have neither a schema nor a statement before them are read as `source` and `ddl` said.
+        stated_from = declaring[0].order if declaring else None
+        changes = None
+        if not schema.columns and (stated_from is None or span.first < stated_from):
+            changes = declarations.reading_changes(shard_name)
+            cuts = (cut for cut in changes.cuts() if stated_from is None or cut < stated_from)
+            inner = sorted({*inner, *(cut for cut in cuts if span.first < cut <= span.last)})
         for low, high in zip([None, *inner], [*inner, None], strict=True):
             part = Span(low or span.first, span.last if high is None else just_below(high), span.first_ms)
             statement = next((item for item in reversed(declaring) if item.order <= part.first), None)
@@ -105,8 +118,9 @@ def layouts_of(
             between = set(statement.names) if low and high and statement else names
             if not names <= between:
                 continue  # in between, the rows had another schema
-            layout = _layout(table, shard_name, schema, part, statement, declarations, namer, shard.dialect)
+            layout = _layout(table, shard_name, schema, part, statement, declarations, changes, namer, shard.dialect)
             layout.low, layout.high, layout.hidden = low, high, dict(schema.hidden)
+            layout.ops = span.ops
             layout.unlikely = bool((between - names) & ever_sent)
             if schema.loaded and floor and part.last == floor.order:
                 layout.first = layout.last = max(part.last, floor.covers)
@@ -119,10 +133,6 @@ def layouts_of(
     return [layout for layout in layouts if layout.last >= cut or layout in rows[-1:]]
 
 
-def just_below(order: bytes) -> bytes:
-    return (int.from_bytes(order) - 1).to_bytes(len(order))
-
-
 def _layout(
     table: Table,
     shard: str,
@@ -130,6 +140,7 @@ def _layout(
     span: Span,
     statement: Statement | None,
     declarations: Declarations,
+    changes: ReadingChanges | None,
     namer: Namer,
     dialect: str | None,
 ) -> Layout:
@@ -137,7 +148,7 @@ def _layout(
     fields = list(sent if schema.loaded else schema.names)
     own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
     names = namer.name(list(own_name.values()), namer.since(shard, span.last))
-    columns, source_names = {}, {}
+    columns, source_names, doubts = {}, {}, {}
     # A scan reads no generated column, so its rows are planned without the database.
     left_out = {} if dialect == "mysql" or (schema.loaded and not table.ddl) else declarations.left_out()
     for name in fields:
@@ -153,7 +164,13 @@ def _layout(
         assumed = not declared and name not in sent
         declared = declared or declarations.column(own_name[name], source_name, published)
         known = dialect or (declarations.dialect() if not sent else "")
-        columns[published] = replace(read_as(name, sent.get(name), declared, known, table.debezium), assumed=assumed)
+        column = read_as(name, sent.get(name), declared, known, table.debezium)
+        earlier = changes.at(span.first, own_name[name], source_name, published) if assumed and changes else None
+        if isinstance(earlier, ReadingChange):
+            column, doubts[published] = replace(column, declared=IN_DOUBT), earlier.error(table.name)
+        elif earlier:
+            column = earlier
+        columns[published] = replace(column, name=name, assumed=assumed)
     key = [names[own_name[name]][1] for name in schema.key]
     absent = {published for published, column in columns.items() if column.name not in schema.names}
     return Layout(
@@ -170,6 +187,8 @@ def _layout(
         schema.loaded,
         absent,
         described=bool(sent) and not schema.loaded,
+        masked={published for published, column in columns.items() if column.name in schema.masked},
+        doubts=doubts,
     )
 
 

@@ -59,7 +59,7 @@ def load_export(
     options = dataclasses.replace(
         options,
         dialect=dialect,
-        ignore_columns=(*options.ignore_columns, *withheld),
+        ignore_columns=(*options.ignore_columns, *withheld, *declarations.left_out()),
         renames=_renames(raw, declarations, place.shard, taken_ms) | table.renames,
     )
     if config.merge.temp_dir:
