@@ -3,7 +3,7 @@
 import re
 
 from lakefeed.debezium.ddl_tables import Schema, alter_clauses
-from lakefeed.debezium.sqltext import Tokens, starts, statements, without
+from lakefeed.debezium.sqltext import Tokens, find, starts, statements, without
 
 _NOT_COLUMNS = (
     "INDEX",
@@ -54,9 +54,16 @@ def _clauses(statement: str) -> list[Tokens]:
 
 
 def _alterations(statement: str) -> list[list[Tokens]]:
+    return [alter_clauses(tokens, "mysql")[1] for tokens in executed(statement)]
+
+
+def executed(statement: str) -> list[Tokens]:
+    """The words of each statement that the server ran; none if the text cannot be read."""
     try:
         # The server runs what a versioned comment holds.
         parsed = list(statements(re.sub(r"/\*M?!\d*([^*]*+)\*/", r" \1 ", statement), "mysql"))
     except ValueError:
         return []
-    return [alter_clauses(tokens, "mysql")[1] for tokens in parsed]
+    return [
+        tokens[(find(tokens, "FOR") or 0) + 1 :] if starts(tokens, "SET STATEMENT") else tokens for tokens in parsed
+    ]

@@ -3,6 +3,7 @@
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.lake.store import Store
@@ -41,12 +42,20 @@ class SchemaHistory:
         return [loss for loss in losses if loss]
 
     def add(self, change: SchemaChange) -> None:
-        """Named by its place in the log, so that any number of replicas and replays write one file."""
+        """Named by its place in the log, so that any number of replicas and replays write one file.
+
+        A connector that repeats the statement stamps it anew. The first stamp stays, as it shows which log it is in.
+        """
         name = f"{change.source_ms:015}-{change.position:020}-{change.action}.json"
-        self._store.write_document(f"{self._folder}/{_safe(change.table)}/{name}", change)
+        path = f"{self._folder}/{_safe(change.table)}/{name}"
+        if known := self._store.read_document(path, SchemaChange):
+            change = replace(change, stamped_ms=min(known.stamped_ms, change.stamped_ms))
+        self._store.write_document(path, change)
 
     def of(self, table: str) -> list[SchemaChange]:
-        paths = [entry.path for entry in self._store.list(f"{self._folder}/{_safe(table)}")]
+        """The changes of a database.table, and the drops of its whole database."""
+        names = dict.fromkeys([table.partition(".")[0], table])
+        paths = [entry.path for name in names for entry in self._store.list(f"{self._folder}/{_safe(name)}")]
         changes = (self._store.read_document(path, SchemaChange) for path in paths if path.endswith(".json"))
         return [change for change in changes if change]
 

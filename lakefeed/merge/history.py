@@ -14,7 +14,8 @@ from lakefeed.lake.merged import ROW_GROUP_ROWS, DataFile, Manifest, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.lake.store import Store
-from lakefeed.merge.history_plan import ADDED_COLUMNS, HistoryPlan, plan_history
+from lakefeed.merge.doubts import require_right_rows
+from lakefeed.merge.history_plan import ADDED_COLUMNS, HistoryPlan, plan_history, require_known_rows
 from lakefeed.merge.history_query import HistoryQuery, valid_at
 from lakefeed.merge.live import explaining, open_duckdb
 from lakefeed.merge.plan import Plan, make_plan
@@ -79,9 +80,11 @@ def unpublished_versions(
         require_whole(table, raw.state)
         if (plan := make_plan(table, raw, merged)) is None:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+        require_right_rows(table, raw, plan, connection)
         if plan.pending or plan.rewrites_base or not plan.base or plan.base.version.folder != origin.merged_folder:
             whole = _plan(table, raw, plan, origin, connection)
     require_no_loss(table, raw.state, moment_ms + 1)
+    require_known_rows(table, raw, origin.resnapshots, moment_ms + 1)
     if moment_ms < origin.since_ms:
         raise LakefeedError(f"The history of {table.name} is whole only from {clock.iso(origin.since_ms + 999)} on.")
     if not has_history(table, raw.state, moment_ms + 1):

@@ -15,6 +15,7 @@ from lakefeed.merge.declarations import Declarations
 from lakefeed.merge.evolution import Evolution, Field
 from lakefeed.merge.layouts import Layout, Namer, layouts_of
 from lakefeed.merge.plan import Plan, floors_of
+from lakefeed.merge.statement_effects import RowsUnknown, unknown_rows
 from lakefeed.transforms.mask import Mask
 
 _ADDED = {
@@ -73,6 +74,18 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
     for layout in old_layouts():
         _take_what_fits(table, history, layout, plan.floors[layout.shard])
     return history
+
+
+def require_known_rows(table: Table, raw: RawTable, resnapshots: dict[str, list[Floor]], cutoff_ms: int) -> None:
+    """Between a statement that changed rows with no row event and the load that mended them, versions are missing."""
+    declarations = Declarations(table, raw, cutoff_ms)
+    for name, shard in raw.state.active_shards.items():
+        statements = declarations.statements(name)
+        floors = floors_of(shard, statements, cutoff_ms)
+        floors += [floor for floor in resnapshots.get(name, []) if floor.source_ms < cutoff_ms]
+        last = max(floors, key=lambda floor: floor.order, default=None)
+        if unknown := unknown_rows(table.name, shard, statements, last, cutoff_ms):
+            raise RowsUnknown(unknown.cause, "Ask for a time before that, or after the load that mended the rows.")
 
 
 def _take_what_fits(table: Table, history: HistoryPlan, layout: Layout, floor: Floor) -> None:

@@ -76,8 +76,13 @@ class LiveTable:
 
     dialect: DuckDB = DuckDB()
 
-    def __init__(self, store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> None:
-        """`connection` comes from `open_duckdb`. `plan` is None while the table has neither events nor a snapshot."""
+    def __init__(
+        self, store: Store, table: Table, connection: duckdb.DuckDBPyConnection, forgiving: bool = False
+    ) -> None:
+        """`connection` comes from `open_duckdb`. `plan` is None while the table has neither events nor a snapshot.
+
+        Only a `forgiving` one opens after a statement that left the rows unknown, so that they can be mended.
+        """
         self._connection = connection
         self.merged = MergedTable(store, table.name)
         self.raw = RawTable(store, table.name)
@@ -86,7 +91,7 @@ class LiveTable:
         if any(shard.snapshots for shard in state.shards.values()):
             current = published.current if published and published.generation == state.generation else None
             resnapshots = proven(table, state, self.merged.manifest(current) if current else None)
-        self.plan = make_plan(table, self.raw, self.merged, None, resnapshots)
+        self.plan = make_plan(table, self.raw, self.merged, None, resnapshots, forgiving)
         self.cells = None
         if self.plan and self.plan.wide_column:
             from lakefeed.merge.cells.live import LiveCells

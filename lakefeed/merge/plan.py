@@ -1,7 +1,6 @@
 """What makes up a table's current state: which files, read how, into which columns."""
 
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 from lakefeed.config import Table
 from lakefeed.debezium.placeholders import Placeholder
@@ -12,6 +11,7 @@ from lakefeed.lake.raw_state import Floor, Shard
 from lakefeed.merge.declarations import Declarations, Statement
 from lakefeed.merge.evolution import Evolution, Field
 from lakefeed.merge.layouts import Layout, Namer, layouts_of
+from lakefeed.merge.statement_effects import RowsUnknown, emptying, unknown_rows
 
 
 @dataclass
@@ -45,6 +45,7 @@ class Plan:
     previous: Manifest | None = None  # the published version's, even if none of its rows is left
     declared_ms: int = 0  # the source time of the last schema change or truncate that it applies
     wide_column: bool = False  # made by merge.cells, which alone can carry it out
+    unknown_rows: RowsUnknown | None = None  # the stop that a forgiving plan passed over
 
     def keys_only(self) -> "Plan":
         return replace(self, fields=[self.fields[at] for at in self.key], key=list(range(len(self.key))))
@@ -59,8 +60,9 @@ class Plan:
 
     @property
     def new_floors(self) -> dict[str, bytes]:
+        """A statement is placed anew in each plan, so its order may have moved down as well as up."""
         applied = self.base.manifest.floors if self.base else {}
-        return {shard: floor.order for shard, floor in self.floors.items() if floor.order > applied.get(shard, b"")}
+        return {shard: floor.order for shard, floor in self.floors.items() if floor.order != applied.get(shard)}
 
     @property
     def rewrites_base(self) -> bool:
@@ -87,8 +89,12 @@ def make_plan(
     merged: MergedTable,
     cutoff_ms: int | None = None,
     resnapshots: dict[str, Floor] | None = None,
+    forgiving: bool = False,
 ) -> Plan | None:
-    """None if the table has neither events nor a snapshot. Open `merged` before `raw`, which must be no older."""
+    """None if the table has neither events nor a snapshot. Open `merged` before `raw`, which must be no older.
+
+    A `forgiving` plan goes on where a statement has left the rows unknown, so that they can be compared and mended.
+    """
     merged = merged.whole()
     if table.is_wide_column:
         from lakefeed.merge.cells.plan import plan_cells
@@ -98,7 +104,7 @@ def make_plan(
                 _require_unexpired(table, shard, shard.floors)
         return plan_cells(table, raw, merged, cutoff_ms)
     state = raw.state
-    if len(state.shards) > 1 and any(shard.guessed for shard in state.shards.values()):
+    if len(state.shards) > 1 and any(shard.guessed for shard in state.active_shards.values()):
         raise TableStopped(
             f"{table.name} has several shards, and a snapshot that names none.",
             f"Load each with `lakefeed snapshot {table.name} --shard NAME`; they are {', '.join(state.shards)}.",
@@ -114,13 +120,20 @@ def make_plan(
     namer = Namer(table, statements)
     floors: dict[str, Floor] = {}
     layouts: list[Layout] = []
+    unknown: RowsUnknown | None = None
     for name, shard in state.shards.items():
         own = floors_of(shard, statements[name], cutoff_ms) + ([Floor(accepted[name], 0)] if name in accepted else [])
         if version is None:
             _require_unexpired(table, shard, own)
         if own:
             floors[name] = max(own, key=lambda floor: max(floor.order, floor.covers))
-        layouts += layouts_of(table, raw, name, declarations, namer, floors.get(name), cutoff_ms)
+        # The columns of a shard that was retired with its rows count only while the table has no other.
+        if not (shard.is_removed(cutoff_ms) and state.active_shards):
+            layouts += layouts_of(table, raw, name, declarations, namer, floors.get(name), cutoff_ms)
+        if name in state.active_shards:
+            unknown = unknown or unknown_rows(table.name, shard, statements[name], floors.get(name), cutoff_ms)
+    if unknown and not forgiving:
+        raise unknown
     if all(layout.key_only for layout in layouts):
         return None
     evolution = Evolution(table, layouts, declarations, namer)
@@ -137,6 +150,8 @@ def make_plan(
                 item.type = evolution.stored_type(item, stored[item.name].type)
 
     held = version.cursor if version else None
+    if manifest and any(shard not in floors or floors[shard].order < at for shard, at in manifest.floors.items()):
+        held = Cursor(0)  # A floor has moved down, so the rows that it removed in error are applied again.
     files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
     pending = [file for file in files if not (held and held.holds(file))]
     earliest = min((raw.order_range(file)[0] for file in pending), default=b"") if held else b""
@@ -163,6 +178,7 @@ def make_plan(
         through,
         previous,
         max((item.source_ms for own in statements.values() for item in own), default=0),
+        unknown_rows=unknown,
     )
 
 
@@ -176,14 +192,8 @@ def _require_unexpired(table: Table, shard: Shard, floors: list[Floor]) -> None:
 
 
 def floors_of(shard: Shard, statements: list[Statement], cutoff_ms: int | None) -> list[Floor]:
-    return [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms] + _emptying(statements)
-
-
-def _emptying(statements: list[Statement]) -> list[Floor]:
-    """A DROP alone may be the first half of a swap, so only one followed by CREATE empties the table."""
-    truncates = [item for item in statements if item.action == "truncate"]
-    made_again = [new for old, new in pairwise(statements) if (old.action, new.action) == ("drop", "create")]
-    return [Floor(item.order, item.source_ms) for item in truncates + made_again]
+    own = [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms]
+    return own + emptying(shard, statements, cutoff_ms)
 
 
 def _all_gone(manifest: Manifest, floors: dict[str, Floor]) -> bool:
