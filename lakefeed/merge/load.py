@@ -44,8 +44,9 @@ def shard_named(raw: RawTable, table: Table, name: str | None, index: int | None
 
     Servers may hold tables of one name. Then `index` is the source's place in `source`, which must match `topics`.
     """
-    shards = raw.state.shards
-    topics = [topic for topic in table.topics if not topic.startswith("^")]
+    # A retired shard is loaded again only under its whole name.
+    shards = {own: shard for own, shard in raw.state.shards.items() if own == name or not shard.is_retired}
+    topics = [topic for topic in table.topics if not topic.startswith("^") and not raw.state.is_retired(topic)]
     if name is None:
         if len(shards) > 1 or len(topics) > 1:
             raise UsageError(

@@ -17,6 +17,7 @@ def unapplied(
         for item in shard.snapshots:
             if (
                 item.order > applied
+                and (table.resnapshot == "full" or not item.partial)
                 and (cutoff_ms is None or item.source_ms < cutoff_ms)
                 and any(span.first < item.order for span in shard.schemas.values())
                 and (item.began or shard.topic not in state.missing_start)
