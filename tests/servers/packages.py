@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 from filelock import FileLock
@@ -90,3 +91,18 @@ def conda(package, version, *options):
         run("micromamba", "create", "-y", "-q", "-p", folder, *channel, *options, f"{package}={version}")
 
     return once(f"{package}-{version}", build)
+
+
+def venv(name, *requirements):
+    """The bin folder of an environment apart from lakefeed's, whose pins would clash with these."""
+
+    def build(folder):
+        python = folder / "bin/python"
+        if uv := shutil.which("uv"):
+            run(uv, "venv", "--python", sys.executable, folder)
+            run(uv, "pip", "install", "--python", python, *requirements)
+        else:
+            run(sys.executable, "-m", "venv", folder)
+            run(python, "-m", "pip", "install", *requirements)
+
+    return once(name, build) / "bin"
