@@ -1,4 +1,4 @@
-"""A merged table. Each version is one folder of plain Parquet, so Delta and Hive readers share the files."""
+"""A merged table. Each version is one folder of plain Parquet, which a Hive table can point at as well."""
 
 import copy
 import json
@@ -48,6 +48,8 @@ class DataFile(Struct, omit_defaults=True):
     rows: int
     # The least key that belongs in it, as text; the next file's is its bound. Empty for the first file.
     start: list[str | None] = []
+    int96: bool = True  # how it stores timestamps; format 1 knew no other way
+    origin: str = ""  # the folder and name that it was first written under; later versions link or copy it
 
 
 class Manifest(Struct, omit_defaults=True):
@@ -70,6 +72,11 @@ class Manifest(Struct, omit_defaults=True):
     @property
     def schema(self) -> pa.Schema:
         return merged_schema(self.columns)
+
+    @property
+    def has_int96(self) -> bool:
+        """True for a version of format 1 with timestamps. Some readers misread those, so a merge must rewrite it."""
+        return has_timestamps(self.schema) and any(file.int96 for file in self.files)
 
 
 class Version(Struct, omit_defaults=True):
@@ -108,6 +115,14 @@ class MergedState(Struct, omit_defaults=True):
 
 def merged_schema(columns: Iterable[StoredColumn]) -> pa.Schema:
     return pa.schema([*(pa.field(column.name, column.type.arrow()) for column in columns), *OWN_COLUMNS])
+
+
+def has_timestamps(fields: Iterable[pa.Field]) -> bool:
+    """Also inside arrays, maps and structs."""
+    return any(
+        pa.types.is_timestamp(field.type) or has_timestamps(map(field.type.field, range(field.type.num_fields)))
+        for field in fields
+    )
 
 
 class MergedTable:
@@ -153,10 +168,12 @@ class MergedTable:
     def new_folder(self) -> str:
         return fresh_name("v")
 
-    def write(self, folder: str, name: str, parts: Iterable[pa.Table], schema: pa.Schema, key: list[str]) -> DataFile:
+    def write(
+        self, folder: str, name: str, parts: Iterable[pa.Table], schema: pa.Schema, key: list[str], int96: bool = False
+    ) -> DataFile:
         rows = 0
-        # Hive's own reader takes timestamps only as INT96, and decimals only as fixed-width bytes.
-        options: dict[str, Any] = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+        # Decimals stay fixed-width bytes, PyArrow's default, since Hive's own reader takes no other form.
+        options: dict[str, Any] = {"use_deprecated_int96_timestamps": int96, "store_schema": False}
         options |= {"dictionary_pagesize_limit": 1 << 16, "write_batch_size": 4096}
         options["use_dictionary"] = [column for column in schema.names if column not in (*key[:1], "_ts_ms")]
         options["write_statistics"] = [column for column in schema.names if column not in ("_shard", "_order")]
@@ -166,7 +183,7 @@ class MergedTable:
                     writer.write_table(part, 2 * ROW_GROUP_ROWS)
                     rows += len(part)
             size = sink.tell()
-        return DataFile(name, size, rows)
+        return DataFile(name, size, rows, int96=int96, origin=f"{folder}/{name}")
 
     def write_manifest(self, folder: str, manifest: Manifest) -> None:
         self.store.write_document(self.path(folder, _MANIFEST), manifest)

@@ -4,6 +4,9 @@ from abc import ABC, abstractmethod
 
 from lakefeed.debezium.types import Column, Type
 
+# A query fails with these around a column's name and the kind of value that it cannot hold.
+UNFIT_VALUE, UNFIT_ADVICE = "lakefeed: column ", ". Check `ddl` and `types`"
+
 
 class Dialect(ABC):
     @abstractmethod
@@ -26,12 +29,15 @@ class Dialect(ABC):
         """
 
     @abstractmethod
-    def decode(self, text: str, column: Column, json: str | None = None) -> str:
-        """The value of `column.type` that a member's text stands for. `json` is the whole row, if there is one."""
+    def decode(self, text: str, column: Column, json: str | None = None, into: Column | None = None) -> str:
+        """The value that a member's text stands for. Fails on one that it would have to round or cut short.
+
+        `json` is the whole row, if there is one. `into` gives the published name and type, if they are not `column`'s.
+        """
 
     @abstractmethod
-    def convert(self, value: str, old: Type, new: Type) -> str:
-        """Fails on a value that the new type cannot hold. A negative integer wraps around into a uint64."""
+    def convert(self, value: str, old: Type, new: Type, name: str = "") -> str:
+        """Fails on a value that the new type cannot hold exactly. A negative integer wraps around into a uint64."""
 
     @abstractmethod
     def latest(self, value: str, order: str) -> str:
@@ -39,6 +45,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def fail(self, message: str) -> str: ...
+
+    def stored(self, value: str, type: Type) -> str:
+        """A column of a merged file, as the type that `decode` gives."""
+        return value
 
     def same(self, one: str, other: str) -> str:
         return f"{one} IS NOT DISTINCT FROM {other}"

@@ -1,4 +1,4 @@
-"""DuckDB's SQL. Instants are TIMESTAMPs in UTC here, as in the files; only `query` gives them their zone."""
+"""DuckDB's SQL. Instants are TIMESTAMPs in UTC here; only the files and `query` give them their zone."""
 
 import base64
 import json
@@ -8,11 +8,7 @@ import duckdb
 import pyarrow as pa
 
 from lakefeed import sql
-from lakefeed.debezium.types import Column, Type
-from lakefeed.debezium.wire import (
-    UINT64_RANGE,
-    number_pattern,
-)
+from lakefeed.debezium.types import Type
 from lakefeed.merge.wire_dialect import WireDialect
 from lakefeed.sql import pointer
 
@@ -37,6 +33,11 @@ class DuckDB(WireDialect):
     from_hex = "unhex({0})"
     to_hex = "hex({0})"
     from_utf8 = "decode({0})"
+    to_utf8 = "encode({0})"
+    each = "list_transform({0}, lambda {1}: {2})"
+    items = "json_extract_string({0}, '$[*]')"
+    without = "regexp_replace({0}, {1}, '', 'g')"
+    float_text = "CAST({0} AS VARCHAR)"
     quotient = "{0} // {1}"
     from_days = "DATE '1970-01-01' + {0}"
     from_micros = "make_timestamp({0})"
@@ -60,24 +61,11 @@ class DuckDB(WireDialect):
         paths = ", ".join(map(pointer, names))
         return f"json_extract_string({json}, [{paths}])", [f"members[{at + 1}]" for at in range(len(names))]
 
-    def decode(self, text: str, column: Column, json: str | None = None) -> str:
-        if column.type.item:
-            item = self._scalar("item", column.type.item, column, f"""NOT contains({text}, '"')""", "item")
-            return f"list_transform(json_extract_string({text}, '$[*]'), lambda item: {item})"
-        if json is None or column.wire != "unscaled":
-            return self._scalar(text, column.type, column)
-        # With decimal.format=NUMERIC it is a JSON number, whose digits DuckDB's parser would round.
-        number = f"regexp_extract({json}, {self.text(number_pattern(column.name))}, 1)"
-        quoted = self.text(_member_start(column.name) + '"')
-        is_number = f"CASE WHEN {text} IS NULL OR contains({json}, {quoted}) THEN false ELSE {number} <> '' END"
-        return self._scalar(text, column.type, column, is_number, number)
-
-    def convert(self, value: str, old: Type, new: Type) -> str:
-        if old.item and new.item and old != new:
-            return f"list_transform({value}, lambda old: {self.convert('old', old.item, new.item)})"
-        if new.kind == "uint64" and old.kind.startswith("int"):
-            return f"CAST(CASE WHEN {value} < 0 THEN {value} + {UINT64_RANGE} ELSE {value} END AS DECIMAL(20,0))"
-        return value if old == new else f"CAST({value} AS {self.type(new)})"
+    def stored(self, value: str, type: Type) -> str:
+        if type.item and type.item.kind == "instant":
+            return self.each.format(value, "item", self.stored("item", type.item))
+        # A cast would go through the calendar of the session's zone, and take twenty times as long.
+        return f"make_timestamp(epoch_us({value}))" if type.kind == "instant" else value
 
     def latest(self, value: str, order: str) -> str:
         return f"arg_max_null({value}, {order})"
@@ -94,13 +82,35 @@ class DuckDB(WireDialect):
     def _without_exponent(self, x: str) -> str:
         return f"digits_text({x})"
 
-    def _unsigned(self, x: str) -> str:
-        return self.convert(f"CAST({x} AS HUGEINT)", Type("int64"), Type("uint64"))
+    def _is_number(self, json: str, name: str, number: str) -> str:
+        quoted = self.text(_member_start(name) + '"')  # the usual form, which this finds sooner than a pattern would
+        return f"CASE WHEN contains({json}, {quoted}) THEN false ELSE {number} <> '' END"
+
+    def _whole(self, x: str, value: str) -> str:
+        return f"CASE WHEN NOT (contains({x}, '.') OR {_has_exponent(x)}) THEN {value} END"
+
+    def _exact(self, x: str, type: Type) -> str:
+        def from_digits(text: str) -> str:
+            scale = type.scale or 0
+            # LIKE is several times as fast as a pattern, and settles nearly every value.
+            few = f"{text} NOT LIKE '%.{'_' * (scale + 1)}%'" if scale else f"NOT contains({text}, '.')"
+            only_zeros = "NOT " + self._matches(text, f"[.][0-9]{{{scale}}}0*[1-9]")
+            cast = f"TRY_CAST({text} AS {self.type(type)})"
+            return f"CASE WHEN {few} THEN {cast} WHEN {only_zeros} THEN {cast} END"
+
+        # DuckDB's own reading of an exponent can lose digits: it makes 10 of 0.00012e5.
+        is_number = self._matches(x, "^[+-]?[0-9]+([.][0-9]*)?[eE][+-]?[0-9]{1,3}$")
+        expanded = f"CASE WHEN {is_number} THEN {from_digits(self._without_exponent(x))} END"
+        return f"if({_has_exponent(x)}, {expanded}, {from_digits(x)})"
+
+    def _is_printed_double(self, x: str) -> str:
+        return f"CAST(TRY_CAST({x} AS DOUBLE) AS VARCHAR) = {x}"  # its JSON parser prints each double anew
 
     def _time_of_day(self, x: str) -> str:
         return f"epoch_us(CAST(rtrim({x}, 'Z') AS TIME))"
 
     def _moment(self, x: str, type: Type) -> str:
+        x = f"if(starts_with({x}, '+'), {x}[2:], {x})"  # as ISO writes a year past 9999
         with_offset = f"CAST(CAST({x} AS {'TIMESTAMPTZ' if type.kind == 'instant' else 'TIMESTAMP'}) AS TIMESTAMP)"
         return f"if(ends_with({x}, 'Z'), CAST(rtrim({x}, 'Z') AS TIMESTAMP), {with_offset})"
 
@@ -120,6 +130,10 @@ class DuckDB(WireDialect):
         unit = f"CAST('{Decimal(1).scaleb(-scale):f}' AS DECIMAL({min(scale + 1, 38)},{scale}))"
         whole = f"CAST(CAST(CAST({data} AS BIT) AS {integer}) - {sign} AS DECIMAL({digits},0))"
         return f"CAST({whole} * {unit} AS {self.type(type)})"
+
+
+def _has_exponent(x: str) -> str:
+    return f"(contains({x}, 'e') OR contains({x}, 'E'))"
 
 
 def _member_start(name: str) -> str:

@@ -1,18 +1,18 @@
 """Merges on DuckDB, one range of keys at a time, so that memory does not grow with the table."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 import duckdb
 import pyarrow as pa
+from msgspec.structs import replace
 
 from lakefeed.config import Config
 from lakefeed.lake.merged import DataFile, MergedTable, merged_schema
 from lakefeed.lake.raw import RawTable
 from lakefeed.merge.duckdb_dialect import DuckDB
-from lakefeed.merge.engine import Written
+from lakefeed.merge.engine import Written, files_at_once
 from lakefeed.merge.live import explaining, open_duckdb, raw_rows
 from lakefeed.merge.plan import Plan
 from lakefeed.merge.ranged_changes import RangedChanges
@@ -20,13 +20,11 @@ from lakefeed.merge.ranges import keeps_clustering
 from lakefeed.merge.state import StateQuery
 
 _BATCH_ROWS = 8192
-_MEMORY_A_THREAD = 768 << 20
 
 
 def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> Written:
     store, query = merged.store, StateQuery(plan, DuckDB())
-    # A Parquet file is written by one thread, so several ranges go at once.
-    threads = max(1, min(os.cpu_count() or 1, config.merge.memory // _MEMORY_A_THREAD))
+    threads = files_at_once(config)
     with open_duckdb(config, store, threads) as connection, explaining(plan.table), ExitStack() as stack:
         changes = RangedChanges(
             connection, query, store, raw_rows(plan, raw, connection), config.merge.file_rows, threads
@@ -81,4 +79,4 @@ class _Merge:
 
     def _reuse(self, file: DataFile, path: str, name: str) -> DataFile:
         self.merged.store.copy(path, self.merged.path(self.folder, name))
-        return DataFile(name, file.size, file.rows, file.start)
+        return replace(file, name=name)

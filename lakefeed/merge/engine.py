@@ -1,10 +1,15 @@
-"""What an engine gives back."""
+"""What the engines share: their result, their threads, and how they explain a value that they cannot make."""
 
+import os
 from dataclasses import dataclass
 
+from lakefeed.config import Config
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.merged import DataFile
+from lakefeed.merge.dialect import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.merge.state import LOST_VALUE
+
+_MEMORY_A_THREAD = 768 << 20
 
 
 @dataclass
@@ -17,6 +22,16 @@ class Written:
     updated: int = 0
 
 
+def files_at_once(config: Config) -> int:
+    """A Parquet file is written by one thread, so several files go at once."""
+    return max(1, min(os.cpu_count() or 1, config.merge.memory // _MEMORY_A_THREAD))
+
+
+def is_own_failure(message: str) -> bool:
+    """Whether an engine's error was raised by lakefeed's SQL, and not by a user's."""
+    return LOST_VALUE in message or UNFIT_VALUE in message
+
+
 def value_error(table: str, message: str) -> LakefeedError:
     """Explains an engine's failure to make a value of a row."""
     if LOST_VALUE in message:
@@ -27,8 +42,10 @@ def value_error(table: str, message: str) -> LakefeedError:
             f"Mend it with `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, and set "
             "REPLICA IDENTITY FULL on the source table.",
         )
+    cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or message.splitlines()[0][:200]
     return TableStopped(
-        f"A value of {table} does not fit its column: {message.splitlines()[0][:200]}.",
-        "Check `ddl` and the `debezium` settings against the connector, or choose a type that holds it in `types` "
-        f"(numeric for NaN); or load the table anew with `lakefeed snapshot {table}`.",
+        f"A value of {table} does not fit its column: {cause}.",
+        "If `ddl` or the `debezium` settings differ from the source and its connector, correct them. If not, choose a "
+        "type that holds the value in `types` (numeric holds any number, and NaN), or load the table anew with "
+        f"`lakefeed snapshot {table}`.",
     )

@@ -1,30 +1,28 @@
 """The decoding that Spark and Trino share. It is plain SQL, since a view can bring no function of its own."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from decimal import Decimal
 
-from lakefeed.debezium.types import Column, Type
-from lakefeed.debezium.wire import (
-    UINT64_RANGE,
-    number_pattern,
-)
+from lakefeed.debezium.types import Type
 from lakefeed.merge.wire_dialect import WireDialect
 
 _LONG_DIGITS = 18  # a decimal of so many digits fits eight bytes
 _EXACT_SCALE = 17  # past it, Spark rounds the product of a long and a unit
+_PRINTED_DIGITS = 18  # Java prints no double with more
 _CHUNK = 15  # digits that still fit a long when multiplied by 256
 
 
 class PortableDialect(WireDialect):
-    """Instants are timestamps in UTC, as in the files; `shown` gives a view's column its proper type."""
+    """Instants are timestamps in UTC; `shown` gives a column of a view or a file its proper type."""
 
     names: dict[str, str]  # of the types that are not spelled as lakefeed spells them
     # How the engine writes each of these, with {0} and {1} for the arguments.
-    to_utf8: str
     hex_byte: str  # two hex digits as a number
     signed_long: str  # sixteen hex digits, in two's complement
     array_of: str
-    items: str  # a JSON array as an array of texts
+    each = "transform({0}, {1} -> {2})"
+    without = "regexp_replace({0}, {1}, '')"
     swapped_pairs = "regexp_replace({0}, '(.)(.)', '$2$1')"
 
     @abstractmethod
@@ -43,32 +41,22 @@ class PortableDialect(WireDialect):
     def latest(self, value: str, order: str) -> str:
         return f"max_by({value}, {order})"
 
-    def decode(self, text: str, column: Column, json: str | None = None) -> str:
-        if column.type.item:
-            item = self._scalar("item", column.type.item, column, "NOT " + self._matches(text, '"'), "item")
-            return f"transform({self.items.format(text)}, item -> {item})"
-        if json is None or column.wire != "unscaled":
-            return self._scalar(text, column.type, column)
-        # With decimal.format=NUMERIC it is a JSON number, whose digits a parser may round.
-        number = f"regexp_extract({json}, {self.text(number_pattern(column.name))}, 1)"
-        return self._scalar(text, column.type, column, f"{text} IS NOT NULL AND {number} <> ''", number)
-
-    def convert(self, value: str, old: Type, new: Type) -> str:
-        if old == new:
+    def _exact(self, x: str, type: Type) -> str:
+        fraction = f"length(coalesce(regexp_extract({x}, '[.]([0-9]*[1-9])', 1), ''))"
+        exponent = f"coalesce(TRY_CAST(regexp_extract({x}, '[eE](.+)', 1) AS INT), 0)"
+        decimal = self.type(type) if type.kind == "decimal" else "DECIMAL(38,0)"
+        value = f"CASE WHEN {fraction} - {exponent} <= {type.scale or 0} THEN TRY_CAST({x} AS {decimal}) END"
+        if type.kind == "decimal":
             return value
-        if old.item and new.item:
-            return f"transform({value}, old -> {self.convert('old', old.item, new.item)})"
-        if new.kind == "uint64" and old.kind.startswith("int"):
-            return self._unsigned(value)
-        if (old.kind, new.kind) == ("binary", "text"):
-            return self.from_utf8.format(value)
-        if (old.kind, new.kind) == ("text", "binary"):
-            return self.to_utf8.format(value)
-        if old.kind in ("text", "numeric") and new.kind in ("date", "datetime", "instant"):
-            return self._plain(value, new)
-        if old.kind in ("decimal", "float", "double") and new.kind.startswith("int"):
-            value = f"round({value})"  # Spark's cast would cut the fraction off
-        return f"CAST({value} AS {self.type(new)})"
+        # A cast to an integer takes only digits, so it refuses 2.0 as it does 1.7.
+        return f"coalesce(TRY_CAST({x} AS {self.type(type)}), TRY_CAST({value} AS {self.type(type)}))"
+
+    def _is_printed_double(self, x: str) -> str:
+        # Versions of Java differ in the digits that they print, so printing the double again would prove nothing.
+        return f"{self._matches(x, '[.eE]')} AND length({self._digits(x)}) <= {_PRINTED_DIGITS}"
+
+    def _with(self, value: str, body: Callable[[str], str]) -> str:
+        return self._let("given", value, body("given"))
 
     def _time_of_day(self, x: str) -> str:
         digits = f"rpad(regexp_replace({x}, '[^0-9]', ''), 12, '0')"
@@ -76,24 +64,19 @@ class PortableDialect(WireDialect):
         return f"({hours} * 60 + {minutes}) * 60000000 + {micros}"
 
     def _moment(self, x: str, type: Type) -> str:
-        # Digits past the microsecond are cut, not rounded.
+        # Only zeros are left past the microsecond.
         return self.moment(f"regexp_replace(regexp_replace({x}, 'Z$', ''), '([.][0-9]{{6}})[0-9]+', '$1')")
 
-    def _unsigned(self, x: str) -> str:
-        value = f"CAST({x} AS DECIMAL(20,0))"
-        wrapped = f"{value} + CAST('{UINT64_RANGE}' AS DECIMAL(20,0))"
-        return f"CAST(if({value} < 0, {wrapped}, {value}) AS DECIMAL(20,0))"
-
     def _unscaled(self, x: str, type: Type, scale: int) -> str:
-        general = f"CAST({self._decimal_text(x, str(scale))} AS {self.type(type)})"
+        general = f"TRY_CAST({self._decimal_text(x, str(scale))} AS {self.type(type)})"
         if type.kind == "numeric" or not 0 <= scale <= _EXACT_SCALE:
             return general
         digits = self._hex(x)
         whole = self.signed_long.format(f"lpad({digits}, 16, if({digits} >= '8', 'F', '0'))")
         unit = f"CAST('{Decimal(1).scaleb(-scale):f}' AS DECIMAL({scale + 1},{scale}))"
-        quick = f"CAST(CAST({whole} AS DECIMAL(19,0)) * {unit} AS {self.type(type)})"
+        quick = f"TRY_CAST(CAST({whole} AS DECIMAL(19,0)) * {unit} AS {self.type(type)})"
         if type.kind == "decimal" and (type.precision or 0) <= _LONG_DIGITS and scale <= (type.scale or 0):
-            general = self.fail(f"a value is too large for {type}")
+            general = "NULL"  # it is too large
         return f"if(length({digits}) > 16, {general}, {quick})"
 
     def _decimal_text(self, base64: str, scale: str) -> str:

@@ -13,12 +13,11 @@ from lakefeed.errors import LakefeedError, NotReady, UsageError, explained, is_o
 from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.merge.engine import value_error
+from lakefeed.merge.engine import is_own_failure, value_error
 from lakefeed.merge.history import unpublished_versions
 from lakefeed.merge.history_query import valid_at
 from lakefeed.merge.live import LiveTable, with_zone
 from lakefeed.merge.readiness import require_whole
-from lakefeed.merge.state import LOST_VALUE
 from lakefeed.transforms.merged import transformed
 
 _BATCH_ROWS = 65_536
@@ -78,7 +77,7 @@ def _explaining(table: str) -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, OSError) as error:
-        if LOST_VALUE in str(error):
+        if is_own_failure(str(error)):
             raise value_error(table, str(error)) from None
         if is_out_of_memory(error):
             raise explained(error) from None

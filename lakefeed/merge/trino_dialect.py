@@ -22,7 +22,8 @@ class Trino(PortableDialect):
     from_base64 = "from_base64({0})"
     from_hex = "from_hex({0})"
     to_hex = "to_hex({0})"
-    from_utf8 = "from_utf8({0})"
+    from_utf8 = "CASE WHEN to_utf8(from_utf8({0})) = {0} THEN from_utf8({0}) END"
+    float_text = "if({0} IS NULL, NULL, format('%s', {0}))"  # a cast keeps only seven digits of a float
     to_utf8 = "to_utf8({0})"
     hex_byte = "from_base({0}, 16)"
     signed_long = "from_big_endian_64(from_hex({0}))"

@@ -10,6 +10,7 @@ import pyarrow as pa
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable, Version
 from lakefeed.lake.store import Store
+from lakefeed.merge.catalog.twins import HiveFiles
 from lakefeed.merge.spark import hadoop_url
 
 DAY = "dt"
@@ -68,18 +69,16 @@ def hive_name(name: str) -> str:
     return re.sub(r"\W", lambda c: "_" if c[0].isascii() else f"u{ord(c[0]):04x}", name.lower(), flags=re.ASCII)
 
 
-def version_entry(name: str, merged: MergedTable, version: Version) -> Entry:
-    """An external table over one version's folder."""
-    manifest = merged.manifest(version)
-    statistics = {"numFiles": len(manifest.files), "numRows": manifest.rows}
-    statistics["totalSize"] = sum(file.size for file in manifest.files)
-    location = hadoop_url(merged.store, merged.path(version.folder))
-    return Entry(name, hive_columns(manifest.schema), location, {key: str(n) for key, n in statistics.items()})
+def version_entry(name: str, merged: MergedTable, schema: pa.Schema, held: HiveFiles) -> Entry:
+    """An external table over one version's files."""
+    statistics = {"numFiles": len(held.files), "numRows": sum(file.rows for file in held.files)}
+    statistics["totalSize"] = sum(file.size for file in held.files)
+    location = hadoop_url(merged.store, merged.path(held.folder))
+    return Entry(name, hive_columns(schema), location, {key: str(n) for key, n in statistics.items()})
 
 
-def days_entry(name: str, merged: MergedTable, latest: Entry) -> Entry:
+def days_entry(name: str, merged: MergedTable, latest: Entry, days: list[Entry]) -> Entry:
     """Has every column that some day has, so that each day shows the values it was published with."""
-    days = [version_entry(str(day.day), merged, day) for day in (merged.state.days if merged.state else ())]
     if DAY in dict(latest.columns):
         raise TableStopped(
             f"Column {DAY!r} of {merged.name} has the name of the partition column of {name}.", _renaming(DAY)

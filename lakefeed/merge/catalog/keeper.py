@@ -50,7 +50,7 @@ def _keep(config: Config, tables: list[Table], progress: Progress, stop: threadi
             if whole or seen.get(table.name) != before.get(table.name):
                 try:
                     store = store or Store(config.lake)
-                    sync_catalog(config, store, table)
+                    sync_catalog(config, store, table, may_write_files=False)  # that would slow ingestion
                     failures.pop(table.name, None)
                 except Exception as error:
                     why = str(explained(error))

@@ -21,6 +21,8 @@ from lakefeed.merge.catalog.entries import (
     require_fit,
     version_entry,
 )
+from lakefeed.merge.catalog.twins import HiveFiles, find_twins, needs_twins, version_location, write_twins
+from lakefeed.merge.engine import files_at_once
 from lakefeed.merge.spark import hadoop_url
 
 if TYPE_CHECKING:
@@ -30,15 +32,21 @@ _log = logging.getLogger(__name__)
 _ATTEMPTS = 5
 
 
-def sync_catalog(config: Config, store: Store, table: Table) -> None:
+class _TwinsMissing(Exception):
+    """An entry must stay as it is, until a merge or a compaction has written the files that it needs."""
+
+
+def sync_catalog(config: Config, store: Store, table: Table, may_write_files: bool = True) -> None:
     """An entry that cannot be made does not keep the others back; its error is raised after them."""
     if not config.metastore:
         return
-    with _open(config, store, table) as metastore:
-        for _ in range(_ATTEMPTS):
-            with suppress(Conflict):
-                if _Sync(config, store, table, metastore).run():
-                    return
+    for _ in range(_ATTEMPTS):
+        if may_write_files:  # before connecting, since a metastore hangs up on a client that is silent for long
+            _write_missing_twins(config, store, table)
+        with _open(config, store, table) as metastore, suppress(Conflict):
+            sync = _Sync(config, store, table, metastore)
+            if sync.run() and not (may_write_files and sync.lacks_twins):
+                return
     raise Conflict(f"Other processes kept changing {table.name} and its entries in the metastore.", "Try again.")
 
 
@@ -52,7 +60,7 @@ def sync_published(config: Config, store: Store, table: Table) -> None:
 
 
 def named_folders(config: Config, store: Store, table: Table) -> set[str]:
-    """The URLs, as the store spells them, of the folders that the table's entries point at."""
+    """The URLs, as the store spells them, of the versions' folders that the table's entries point into."""
     if not config.metastore:
         return set()
     names, root, locations = Names(table.name), hadoop_url(store, ""), []
@@ -61,7 +69,7 @@ def named_folders(config: Config, store: Store, table: Table) -> set[str]:
             if stored := metastore.get(name):
                 parts = metastore.partitions(name) if stored.partitionKeys and metastore.owns(stored) else []
                 locations += [part.sd.location or "" for part in (stored, *parts)]
-    return {store.url(location.removeprefix(root)) for location in locations}
+    return {store.url(version_location(location).removeprefix(root)) for location in locations}
 
 
 def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
@@ -70,6 +78,19 @@ def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
         return []
     with _open(config, store, table) as metastore:
         return metastore.drop_everywhere(Names(table.name).table)
+
+
+def _write_missing_twins(config: Config, store: Store, table: Table) -> None:
+    if config.hive_timestamps != "int96":
+        return
+    for layer in ("merged", "history"):
+        merged = MergedTable(store, table.name, layer)
+        if merged.state is None:
+            continue
+        # Only the merged table has an entry for its retained days.
+        for version in [*merged.state.days * (layer == "merged"), merged.state.current]:
+            if not find_twins(merged, version.folder) and needs_twins(manifest := merged.manifest(version)):
+                write_twins(merged, version.folder, manifest, files_at_once(config))
 
 
 def _open(config: Config, store: Store, table: Table) -> "AbstractContextManager[Metastore]":
@@ -87,6 +108,7 @@ class _Sync:
         self._merged = MergedTable(store, table.name)
         self._history = MergedTable(store, table.name, "history")
         self._raw = RawTable(store, table.name)
+        self.lacks_twins = False
 
     def run(self) -> bool:
         """False if another version was published meanwhile."""
@@ -102,6 +124,8 @@ class _Sync:
         for step in steps:
             try:
                 step()
+            except _TwinsMissing:
+                self.lacks_twins = True
             except (Conflict, Unavailable):
                 raise
             except LakefeedError as error:
@@ -123,7 +147,8 @@ class _Sync:
     def _days(self) -> None:
         state, name = self._merged.state, self._names.days
         if state and (state.days or self._metastore.owns(self._stored[name])):
-            self._put(days_entry(name, self._merged, self._version(name, self._merged, state.current)))
+            days = [self._entry(str(day.day), self._merged, day) for day in state.days]
+            self._put(days_entry(name, self._merged, self._version(name, self._merged, state.current), days))
 
     def _delta(self) -> None:
         if self._merged.state:
@@ -149,9 +174,10 @@ class _Sync:
             return
         try:
             if planned := views.view_plan(table, merged):
-                # The view's text fits one version, so it reads that through a table whose location never moves.
+                # The view's text fits one version, so it reads that through a table of its own. Trino and Spark
+                # can do without twins, so the view does not wait for them.
                 if base := planned[0].base:
-                    self._put(self._version(self._names.base(base.version), merged, base.version))
+                    self._put(self._version(self._names.base(base.version), merged, base.version, wait=False))
                 view = views.live_view(self._config, table, *planned)
                 if self._metastore.put_if_it_fits(view, self._stored[view.name]):
                     return
@@ -182,9 +208,18 @@ class _Sync:
         for base in unused:
             self._metastore.drop(base.tableName)
 
-    def _version(self, name: str, merged: MergedTable, version: Version) -> Entry:
+    def _version(self, name: str, merged: MergedTable, version: Version, wait: bool = True) -> Entry:
         require_fit(merged.name, (column.name for column in merged.manifest(version).columns))
-        return version_entry(name, merged, version)
+        return self._entry(name, merged, version, wait)
+
+    def _entry(self, name: str, merged: MergedTable, version: Version, wait: bool = True) -> Entry:
+        """Over the version's twins if Hive needs them. If they are not written yet, `wait` leaves the entry alone."""
+        manifest, twins = merged.manifest(version), None
+        if self._config.hive_timestamps == "int96" and needs_twins(manifest):
+            twins = find_twins(merged, version.folder)
+            if twins is None and wait:
+                raise _TwinsMissing
+        return version_entry(name, merged, manifest.schema, twins or HiveFiles(version.folder, manifest.files))
 
     def _put(self, entry: Entry) -> None:
         self._metastore.put(entry, self._stored.get(entry.name))

@@ -51,10 +51,11 @@ class _Writer:
         if not (plan.base and plan.stored and plan.stored.parts):
             self._write_range(resolution.records, b"", None)
             return self._parts
-        same_columns = plan.columns == plan.base.manifest.columns and not plan.reshaped
+        manifest = plan.base.manifest
+        reusable = plan.columns == manifest.columns and not (plan.reshaped or manifest.has_int96)
         ends = [part.start for part in plan.stored.parts[1:]]
         for part, path, end in zip(plan.stored.parts, plan.stored_paths, [*ends, None], strict=True):
-            if same_columns and not self._db.sql(f"{_within(resolution.touched, part.start, end)} LIMIT 1").fetchall():
+            if reusable and not self._db.sql(f"{_within(resolution.touched, part.start, end)} LIMIT 1").fetchall():
                 self._reuse(part, path.rpartition("/")[0])
             else:
                 self._write_range(resolution.current([path]), part.start, end)

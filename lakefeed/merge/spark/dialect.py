@@ -25,14 +25,17 @@ class Spark(PortableDialect):
         "uint64": "DECIMAL(20,0)",
         "numeric": "STRING",
         "text": "STRING",
-        "datetime": "TIMESTAMP",  # Spark writes no other type as INT96, which Hive needs
+        "datetime": "TIMESTAMP",  # in UTC, until `shown` takes the zone off
         "instant": "TIMESTAMP",
         "time": "BIGINT",
     }
-    from_base64 = "to_binary({0}, 'base64')"
-    from_hex = "to_binary({0}, 'hex')"
+    from_base64 = "try_to_binary({0}, 'base64')"
+    from_hex = "try_to_binary({0}, 'hex')"
     to_hex = "hex({0})"
-    from_utf8 = "decode({0}, 'UTF-8')"
+    # Spark 4 fails on bytes that are not UTF-8, and Spark 3 replaces them.
+    from_utf8 = "CASE WHEN encode(decode({0}, 'UTF-8'), 'UTF-8') = {0} THEN decode({0}, 'UTF-8') END"
+    float_text = "CAST({0} AS STRING)"
+    attempt = "{0}"  # Spark has no TRY, so its functions here are those that give NULL
     to_utf8 = "encode({0}, 'UTF-8')"
     hex_byte = "CAST(conv({0}, 16, 10) AS INT)"
     signed_long = "CAST(conv({0}, 16, -10) AS BIGINT)"
@@ -59,7 +62,7 @@ class Spark(PortableDialect):
         return f"from_json({json}, 'map<string,string>')['{name}']"
 
     def moment(self, text: str) -> str:
-        return f"CAST({text} AS TIMESTAMP)"
+        return f"TRY_CAST({text} AS TIMESTAMP)"
 
     def shown(self, value: str, type: Type) -> str:
         return f"CAST({value} AS {self.shown_type(type)})" if type.element.kind == "datetime" else value

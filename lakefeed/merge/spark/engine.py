@@ -13,13 +13,12 @@ from lakefeed.config import Config
 from lakefeed.errors import LakefeedError, Unavailable, UsageError
 from lakefeed.lake.merged import DataFile, MergedTable
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.store import Entry, Store
-from lakefeed.merge.engine import Written, value_error
+from lakefeed.lake.store import Entry
+from lakefeed.merge.engine import Written, is_own_failure, value_error
 from lakefeed.merge.plan import Plan
 from lakefeed.merge.spark.script import Script, merge_script
 from lakefeed.merge.spark.session import spark_session
 from lakefeed.merge.spark.starvation import unless_starved
-from lakefeed.merge.state import LOST_VALUE
 
 _BAD_VALUE = re.compile(
     r"\[(?:CAST_\w+|NUMERIC_VALUE_OUT_OF_RANGE\S*|ARITHMETIC_OVERFLOW|CONVERSION_INVALID_INPUT|MALFORMED_\S+"
@@ -40,7 +39,7 @@ def merge_on_spark(config: Config, plan: Plan, raw: RawTable, merged: MergedTabl
             raise
         except Exception as error:
             raise _explained(plan.table, error) from error
-    return Written(_data_files(merged.store, merged.path(folder)), False, inserted, updated)
+    return Written(_data_files(merged, folder), False, inserted, updated)
 
 
 def _run(spark: Any, script: Script) -> tuple[int, int]:
@@ -62,7 +61,7 @@ def _run(spark: Any, script: Script) -> tuple[int, int]:
 def _explained(table: str, error: Exception) -> LakefeedError:
     text = str(error)
     if bad := _BAD_VALUE.search(text):
-        return value_error(table, bad[1] if LOST_VALUE not in bad[0] else text.partition(" SQLSTATE")[0])
+        return value_error(table, text.partition(" SQLSTATE")[0] if is_own_failure(bad[0]) else bad[1])
     if "S3AFileSystem not found" in text or 'No FileSystem for scheme "s3a"' in text:
         return UsageError("Spark has no S3 connector.", "Add hadoop-aws to `spark.jars.packages` in `spark.conf`.")
     causes = re.findall(r"^(?:Caused by)?: (.+)", text, re.MULTILINE) or text.splitlines() or [repr(error)]
@@ -70,8 +69,9 @@ def _explained(table: str, error: Exception) -> LakefeedError:
     return Unavailable(f"Spark failed on {table}: {causes[-1][:400]}", fix)
 
 
-def _data_files(store: Store, folder: str) -> list[DataFile]:
+def _data_files(merged: MergedTable, version_folder: str) -> list[DataFile]:
     """Leaves only the files with rows in the folder, durable."""
+    store, folder = merged.store, merged.path(version_folder)
 
     def described(entry: Entry) -> DataFile:
         name, rows = entry.path.removeprefix(folder + "/"), 0
@@ -81,7 +81,7 @@ def _data_files(store: Store, folder: str) -> list[DataFile]:
             if store.is_local:
                 with Path(store.native(entry.path)).open("rb") as file:
                     os.fsync(file.fileno())
-        return DataFile(name, entry.size, rows)
+        return DataFile(name, entry.size, rows, int96=False, origin=f"{version_folder}/{name}")
 
     with ThreadPoolExecutor(_FOOTER_READERS) as readers:
         files = list(readers.map(described, store.list(folder)))

@@ -26,8 +26,8 @@ _RAW_TYPES = {
     pa.bool_(): "BOOLEAN",
 }
 _FILE_SETTINGS = {
-    # Hive's own reader takes timestamps only as INT96, and decimals only as fixed-width bytes.
-    "spark.sql.parquet.outputTimestampType": "INT96",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    # Hive's own reader takes decimals only as fixed-width bytes.
     "spark.sql.parquet.writeLegacyFormat": "true",
     "spark.sql.parquet.int96TimestampConversion": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
@@ -86,7 +86,9 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
     view("base", query.base("merged_rows" if "merged_rows" in inputs else None))
     setup.append(f"CACHE LAZY TABLE winners AS\n{query.winners('changes', 'base')}")
     target = _SQL.text(hadoop_url(store, merged.path(folder)))
-    current = query.published(f"({query.current('base', 'winners')})")
+    current = query.published(
+        f"({query.current('base', 'winners')})", lambda value, field: _SQL.shown(value, field.type)
+    )
     return Script(
         setup,
         inputs,
