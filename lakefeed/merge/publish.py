@@ -14,9 +14,13 @@ _MARK_SPACING = 50  # marks per retention period
 def publish(merged: MergedTable, generation: str, version: Version, manifest: Manifest, retain_ms: int) -> None:
     """Raises Conflict, and removes the new files, if the table has left the version that `merged` was opened on."""
 
+    swept_before = merged.state.swept_ms if merged.state else 0
+
     def advance(state: MergedState | None) -> MergedState:
         state = state or MergedState(generation, version)
-        if version.folder != state.current.folder and (created_ms(version.folder) or 0) < state.swept_ms:
+        # Only a sweep since the merge began can have taken its files, whatever that sweep's clock said.
+        swept = state.swept_ms != swept_before and (created_ms(version.folder) or 0) < state.swept_ms
+        if swept and version.folder != state.current.folder:
             raise Conflict(
                 f"The merge of {merged.name} took more than a day, and its files were swept.", "Run it again."
             )

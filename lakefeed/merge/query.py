@@ -13,6 +13,7 @@ from lakefeed.errors import LakefeedError, NotReady, UsageError, explained, is_o
 from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.merge.doubts import require_right_rows
 from lakefeed.merge.engine import is_own_failure, value_error
 from lakefeed.merge.history import unpublished_versions
 from lakefeed.merge.history_query import valid_at
@@ -117,6 +118,7 @@ def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection
     if live.plan is None:
         raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
     require_whole(table, live.raw.state)
+    require_right_rows(table, live.raw, live.plan, connection)
     return live
 
 

@@ -22,7 +22,9 @@ from lakefeed.merge.catalog.entries import (
     version_entry,
 )
 from lakefeed.merge.catalog.twins import HiveFiles, find_twins, needs_twins, version_location, write_twins
+from lakefeed.merge.doubts import check_rows
 from lakefeed.merge.engine import files_at_once
+from lakefeed.merge.plan import make_plan
 from lakefeed.merge.spark import hadoop_url
 
 if TYPE_CHECKING:
@@ -91,6 +93,12 @@ def _write_missing_twins(config: Config, store: Store, table: Table) -> None:
         for version in [*merged.state.days * (layer == "merged"), merged.state.current]:
             if not find_twins(merged, version.folder) and needs_twins(manifest := merged.manifest(version)):
                 write_twins(merged, version.folder, manifest, files_at_once(config))
+
+
+def drop_history_entry(config: Config, store: Store, table: Table) -> None:
+    if config.metastore:
+        with _open(config, store, table) as metastore:
+            metastore.drop(Names(table.name).history)
 
 
 def _open(config: Config, store: Store, table: Table) -> "AbstractContextManager[Metastore]":
@@ -174,6 +182,7 @@ class _Sync:
             return
         try:
             if planned := views.view_plan(table, merged):
+                check_rows(self._config, table, self._raw, make_plan(table, self._raw, merged))
                 # The view's text fits one version, so it reads that through a table of its own. Trino and Spark
                 # can do without twins, so the view does not wait for them.
                 if base := planned[0].base:
