@@ -1,5 +1,6 @@
 """The failures that lakefeed explains, and the masking that keeps secrets out of them."""
 
+import errno
 import re
 
 _secrets: set[str] = set()
@@ -7,6 +8,17 @@ _URL_PASSWORD = re.compile(r"(\w://[^/:@\s]*:)\S*@")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # delta-rs puts them in its messages
 # A shorter value would match inside ordinary words and garble every message.
 _SHORTEST_SECRET = 4
+# A full or failing disk, a network, or too few file handles or memory.
+_PASSING_ERRNOS = {
+    *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EINTR),
+    *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
+}
+# Arrow, delta-rs and DuckDB report a failure of storage in the same classes as a damaged file, so the text decides.
+_STORAGE_CLASSES = {"OSError", "DeltaError", "IOException"}
+_STORAGE_FAILURE = re.compile(
+    r"AWS Error|Generic S3 error|HTTP|os error \d+|[Oo]bject ?[Ss]tore|No such file|No files found"
+    r"|No space left|quota exceeded|File too large|Input/output error"
+)
 
 
 class LakefeedError(Exception):
@@ -46,6 +58,13 @@ class TableStopped(LakefeedError):
     """One table cannot go on without its operator."""
 
 
+class Unexpected(TableStopped):
+    """A library's or lakefeed's own exception that is no known outage, so trying again is unlikely to help."""
+
+    def without_detail(self) -> TableStopped:
+        return TableStopped(f"{self.cause.partition(':')[0]}; the log has the details.", self.fix)
+
+
 class Conflict(LakefeedError):
     """Another writer got there first, so the work must start again from the stored state."""
 
@@ -72,7 +91,24 @@ def explained(error: BaseException) -> LakefeedError:
         return error
     detail = " ".join(_COLOUR.sub("", str(error)).split())[:600]
     if is_out_of_memory(error):  # DuckDB's advice names settings of its own
-        return Unavailable(
+        return TableStopped(
             "The work needs more memory than it may use.", "For a merge, a query or `verify`, raise `merge.memory`."
         )
-    return Unavailable(f"{type(error).__name__}: {detail}")
+    cause = f"{type(error).__name__}: {detail}"
+    if _is_outage(error):
+        return Unavailable(cause)
+    if isinstance(error, OSError):
+        return Unexpected(cause, "Check that file or folder, and the right to use it.")
+    return Unexpected(cause, "If the message shows no remedy, report it as a bug.")
+
+
+def _is_outage(error: BaseException) -> bool:
+    # A file may be gone because `compact` has just replaced it, and the next attempt reads its successor.
+    if isinstance(error, StorageOutage | ConnectionError | TimeoutError | FileNotFoundError):
+        return True
+    if isinstance(error, OSError) and error.errno:
+        return error.errno in _PASSING_ERRNOS
+    classes = {kind.__name__ for kind in type(error).__mro__}  # By name, since their libraries are slow to import.
+    if "KafkaException" in classes:
+        return bool(error.args and hasattr(error.args[0], "retriable") and error.args[0].retriable())
+    return bool(classes & _STORAGE_CLASSES and _STORAGE_FAILURE.search(str(error)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from lakefeed import metrics
 from lakefeed.config import Table
-from lakefeed.errors import Conflict, LakefeedError, TableStopped
+from lakefeed.errors import Conflict, LakefeedError, NotReady, Unavailable, Unexpected
 from lakefeed.ingest.feed import Dropped, Feed
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.store import Store
@@ -15,6 +15,7 @@ from lakefeed.sources.kafka import Partition
 
 _log = logging.getLogger(__name__)
 _LONGEST_BACKOFF = 30
+_LASTING_OUTAGE = 5  # failures in a row, from which `status` shows it
 
 
 @dataclass
@@ -43,12 +44,19 @@ class Slot:
         self.failures += 1
         self.retry_at = time.monotonic() + min(0.25 * 2 ** min(self.failures, 10), _LONGEST_BACKOFF)
         metrics.INGEST_FAILURES.labels(self.table.name).inc()
-        if isinstance(error, TableStopped):
-            with suppress(OSError, LakefeedError):
-                Notes(store, self.table.name).record_stop(error)
+        passing = isinstance(error, Unavailable | NotReady | Conflict)
+        with suppress(OSError, LakefeedError):
+            notes = Notes(store, self.table.name)
+            if not (passing or isinstance(error, Dropped)):
+                # A library may quote a row in its message, and that of a table with a mask must not reach the lake.
+                notes.record_stop(
+                    error.without_detail() if isinstance(error, Unexpected) and self.table.mask else error
+                )
+            elif passing and self.failures >= _LASTING_OUTAGE and not isinstance(error, Conflict):
+                notes.record_outage(error)
         if not repeated:
             level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
-            outcome = "table stopped" if isinstance(error, TableStopped | Dropped) else "reading again"
+            outcome = "reading again" if passing else "table stopped"
             _log.log(level, "%s: %s", outcome, error, extra={"table": self.table.name})
 
     def forget_failures(self) -> None:

@@ -44,18 +44,28 @@ class Notes:
     def __init__(self, store: Store, table: str) -> None:
         self._store = store
         self._stop, self._runs = f"state/{table}/stopped.json", f"state/{table}/runs.json"
-        self._dropped = f"state/{table}/dropped.json"
+        self._dropped, self._outage = f"state/{table}/dropped.json", f"state/{table}/outage.json"
 
     def stop(self) -> Stop | None:
         return self._store.read_document(self._stop, Stop)
 
     def record_stop(self, error: LakefeedError) -> None:
-        known = self.stop()
-        if not known or known.cause != error.cause:
-            self._store.write_document(self._stop, Stop(error.cause, error.fix, clock.now_ms()))
+        self._record(self._stop, error)
+
+    def outage(self) -> Stop | None:
+        """What ingest keeps trying to get past."""
+        return self._store.read_document(self._outage, Stop)
+
+    def record_outage(self, error: LakefeedError) -> None:
+        self._record(self._outage, error)
 
     def clear_stop(self) -> None:
-        self._store.delete([self._stop])
+        self._store.delete([self._stop, self._outage])
+
+    def _record(self, path: str, error: LakefeedError) -> None:
+        known = self._store.read_document(path, Stop)
+        if not known or known.cause != error.cause:
+            self._store.write_document(path, Stop(error.cause, error.fix, clock.now_ms()))
 
     def runs(self) -> list[Run]:
         """Oldest first."""

@@ -33,6 +33,7 @@ class Facts:
     runs: list[Run]
     targets: list[TargetStatus]
     memory: TableMemory
+    outage: Stop | None = None
 
     @property
     def newest_ms(self) -> int:
@@ -74,7 +75,7 @@ class LakeReader:
         state, rows = self._cached(f"merged/{table.name}", merged) or (None, None)
         raw = self.raw_state(table.name)
         targets = target_statuses(self.store, table, raw.stamp)
-        return Facts(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory)
+        return Facts(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory, notes.outage())
 
     def raw_state(self, table: str) -> RawState:
         return self._cached(f"raw/{table}", lambda: RawTable(self.store, table).state) or RawState(generation="")

@@ -15,7 +15,7 @@ INGEST = "ingest"  # the outage
 
 _ENGINE_DETAIL = re.compile(r"(does not fit its column): .*?\.(?= Check |$)", re.DOTALL)
 _FOREIGN_DETAIL = re.compile(
-    r"^(?!OSError: \[Errno|PermissionError|FileNotFoundError)([A-Z]\w+[a-z][A-Z]\w+|\w+Error): .*", re.S
+    r"^(?!\w+: \[Errno|PermissionError|FileNotFoundError|StorageOutage)([A-Z]\w+[a-z][A-Z]\w+|\w+Error): .*", re.S
 )
 
 

@@ -155,6 +155,9 @@ def _state(facts: Facts, findings: list[Finding], extent: Extent | None) -> tupl
         return "stopped", stopped.cause, stopped.fix
     if findings:
         return findings[0].kind, findings[0].cause, findings[0].fix
+    if facts.outage:
+        cause = f"Ingest keeps trying: {without_values(facts.outage.cause)}"
+        return "waiting", cause, facts.outage.fix or "See the log of `lakefeed ingest`."
     if not raw.shards:
         if not facts.table.topics:
             return "new", "It has no snapshot yet.", f"Run `lakefeed snapshot {name}`."
