@@ -133,9 +133,12 @@ class Ingest:
             elif had_topic and not slot.has_topic:
                 self._workers.finish()
                 try:
-                    if RawTable(self._context.store, slot.table.name).state.offsets:
+                    state = RawTable(self._context.store, slot.table.name).state
+                    if not all(map(state.is_retired, state.offsets)):
                         cause = f"The topics of {slot.table.name} no longer exist."
-                        raise TableStopped(cause, "Restore them, or `lakefeed drop` the table.")
+                        raise TableStopped(
+                            cause, "Restore them, `lakefeed retire` their shards, or `lakefeed drop` the table."
+                        )
                 except Exception as error:
                     self._fail(slot, explained(error))
                 else:
@@ -152,11 +155,7 @@ class Ingest:
         if not feeds:
             self._stop.wait(0.1)
             return True
-        if self._fetcher is None:
-            starts: dict[Partition, int] = {}
-            for opened in feeds:
-                starts |= {at: min(offset, starts.get(at, offset)) for at, offset in opened.next.items()}
-            self._fetcher = Fetcher(self._cluster, starts, self._ends)
+        self._fetcher = self._fetcher or self._new_fetcher(feeds)
         fetched = self._fetcher.fetch()
         for slot in self.slots:
             if feed := slot.feed:
@@ -169,10 +168,21 @@ class Ingest:
                 for topic in topics & fetched.portions.keys():
                     portion = fetched.portions[topic]
                     feed.accept(portion.records, portion.size)
+                for partition, last_read in fetched.last_read.items():
+                    feed.note_last_read(partition, last_read)
                 for partition, offset in fetched.reached.items():
                     feed.reach(partition, offset)
         self._bound_memory()
         return bool(fetched.portions or fetched.reached)
+
+    def _new_fetcher(self, feeds: list[Feed]) -> Fetcher:
+        """It reads each partition from the position of the table that is furthest behind."""
+        behind: dict[Partition, Feed] = {}
+        for feed in feeds:
+            behind |= {at: feed for at, offset in feed.next.items() if offset <= behind.get(at, feed).next[at]}
+        starts = {at: feed.next[at] for at, feed in behind.items()}
+        last_read = {at: feed.last_read[at] for at, feed in behind.items() if at in feed.last_read}
+        return Fetcher(self._cluster, starts, self._ends, last_read)
 
     def _bound_memory(self) -> None:
         feeds = self._feeds()

@@ -27,7 +27,7 @@ from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, gap_error
 from lakefeed.lake.store import Store
-from lakefeed.sources.kafka import Cluster, Partition
+from lakefeed.sources.kafka import Cluster, LastRead, Partition
 from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
@@ -84,6 +84,8 @@ class Feed:
         resumption = resume(self.raw, context.cluster, partitions)
         self.next = resumption.offsets  # accepted
         self.committed = dict(self.next)
+        self.last_read = resumption.last_read
+        self._committed_last_read = dict(self.last_read)
         self.failure: LakefeedError | None = None
         self.healthy = False  # a batch has gone through, or there was nothing to read
         self.events = self.dead_letters = 0
@@ -120,6 +122,11 @@ class Feed:
         chunk.parts.append(records.filter(wanted))
         self.undecoded_bytes += size
 
+    def note_last_read(self, partition: Partition, last_read: LastRead) -> None:
+        """Comes after `accept`, and ignores a record that was fetched only for another table."""
+        if self.next.get(partition) == last_read[0] + 1:
+            self.last_read[partition] = last_read
+
     def reach(self, partition: Partition, offset: int) -> None:
         """Steps over offsets that hold no record for us: transaction markers and aborted records."""
         if partition in self.next:
@@ -154,7 +161,7 @@ class Feed:
 
     def take_commit_in_steps(self, backlog: bool) -> tuple[Job, Job]:
         """The first closes the batch. The second commits it, and may run while later records are decoded."""
-        decode, ends = self.take_decoding(), dict(self.next)
+        decode, ends, last_read = self.take_decoding(), dict(self.next), dict(self.last_read)
         self.flushed_at = time.monotonic()
         closed: list[Batch] = []
 
@@ -173,8 +180,8 @@ class Feed:
                     return
             else:
                 with metrics.BATCH_SECONDS.labels(self.table.name).time():
-                    self._commit(writer, closed.pop(), ends, backlog)
-            if not self.healthy and self._notes.stop():
+                    self._commit(writer, closed.pop(), ends, last_read, backlog)
+            if not self.healthy and (self._notes.stop() or self._notes.outage()):
                 self._notes.clear_stop()
             self.healthy = True
             if self.unfolded and not backlog:
@@ -186,24 +193,31 @@ class Feed:
 
         return self._guarded(close), self._guarded(commit)
 
-    def _commit(self, writer: BatchWriter, batch: Batch, ends: dict[Partition, int], backlog: bool) -> None:
+    def _commit(
+        self,
+        writer: BatchWriter,
+        batch: Batch,
+        ends: dict[Partition, int],
+        last_read: dict[Partition, LastRead],
+        backlog: bool,
+    ) -> None:
         events = batch.events()
         count = 0 if events is None else len(events)
-        for topic in {partition[0] for partition, end in ends.items() if end != self.committed[partition]}:
-            if self._context.cluster.topic_id(topic) != self._topic_ids[topic]:
-                raise Conflict(f"The topic {topic} changed while it was read.")
+        self._require_same_logs(ends, last_read)
 
         def advance(state: RawState) -> None:
             self._require_unmoved(state)
             self._refuse_flood(state, batch, count)
             for (topic, number), end in ends.items():
                 state.offsets[topic][number] = end
+            for (topic, number), last in last_read.items():
+                state.leader_epochs.setdefault(topic, {})[number] = last
             state.ingested_ms = clock.now_ms()
 
         # A statement is in the lake before the rows after it, which a merge would misread: they may look like the
         # rows before it, as after a change of scale in JSON without schemas.
         files, dead = writer.commit(batch, advance, self._context.catch_up, backlog=backlog)
-        self.committed = ends
+        self.committed, self._committed_last_read = ends, last_read
         self.unfolded |= {file.day for file in files}
         self.events += count
         self.dead_letters += len(dead)
@@ -216,6 +230,17 @@ class Feed:
             "version": self.raw.delta.version,
         }
         _log.log(logging.WARNING if dead else logging.INFO, "batch committed", extra=fields)
+
+    def _require_same_logs(self, ends: dict[Partition, int], last_read: dict[Partition, LastRead]) -> None:
+        """The batch must continue the records that are committed. If it does not, the next feed records the gap."""
+        cluster = self._context.cluster
+        for topic in {partition[0] for partition, end in ends.items() if end != self.committed[partition]}:
+            if cluster.topic_id(topic) != self._topic_ids[topic]:
+                raise Conflict(f"The topic {topic} changed while it was read.")
+        # The fetcher checks only its own position, which is that of the table that is furthest behind.
+        under_new_leader = {at: last for at, last in self._committed_last_read.items() if last[1] != last_read[at][1]}
+        for topic, number in cluster.truncations(under_new_leader):
+            raise Conflict(f"The log of {topic}[{number}] was truncated while it was read.")
 
     def _require_unmoved(self, state: RawState) -> None:
         if gaps := state.open_gaps():

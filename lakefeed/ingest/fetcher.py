@@ -10,7 +10,7 @@ import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from lakefeed.debezium.columns import Records
-from lakefeed.sources.kafka import Cluster, Partition
+from lakefeed.sources.kafka import Cluster, LastRead, Partition, position_after
 
 _log = logging.getLogger(__name__)
 _PORTION_BYTES = 8 << 20
@@ -31,15 +31,25 @@ class Portion:
 class Fetched:
     portions: dict[str, Portion] = field(default_factory=dict)
     reached: dict[Partition, int] = field(default_factory=dict)
+    last_read: dict[Partition, LastRead] = field(default_factory=dict)
     broken: dict[str | None, str] = field(default_factory=dict)  # by topic: why its position no longer holds
 
 
 class Fetcher:
     """It never seeks. A new fetcher takes its place, so no message from before the move can come after it."""
 
-    def __init__(self, cluster: Cluster, starts: dict[Partition, int], ends: dict[Partition, int] | None) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        starts: dict[Partition, int],
+        ends: dict[Partition, int] | None,
+        last_read: dict[Partition, LastRead] | None = None,
+    ) -> None:
+        """Where `last_read` knows a partition, reading starts after that record, and a truncation is reported."""
+        positions = {partition: TopicPartition(*partition, offset) for partition, offset in starts.items()}
+        positions |= {partition: position_after(partition, last) for partition, last in (last_read or {}).items()}
         self._consumer = cluster.consumer()
-        self._consumer.assign([TopicPartition(*partition, offset) for partition, offset in starts.items()])
+        self._consumer.assign(list(positions.values()))
         self._ends = ends
         self._count = 100
         self._broken: Fetched | None = None
@@ -56,6 +66,7 @@ class Fetcher:
                 self._broken = sip
                 break
             fetched.reached |= sip.reached
+            fetched.last_read |= sip.last_read
             for topic, portion in sip.portions.items():
                 sips[topic].append(portion)
                 size += portion.size
@@ -73,24 +84,27 @@ class Fetcher:
                 self._note(message, sip)
             messages = [message for message in messages if not message.error()]
         for own in _by_topic(messages):
-            if records := self._before_ends(Records.of(own), sip):
+            records = Records.of(own)
+            wanted = self._before_ends(records, sip)
+            sip.last_read |= _last_read(own, records, wanted)
+            if records := records.filter(wanted):
                 sip.portions[records.topic] = Portion(records, _size(records))
         if size := sum(portion.size for portion in sip.portions.values()):
             self._count = max(1, min(self._count * 4, _SIP_MESSAGES, _SIP_BYTES * len(messages) // size))
         return sip
 
-    def _before_ends(self, records: Records, fetched: Fetched) -> Records:
-        if self._ends is None:
-            return records
-        topic, partitions, offsets = records.topic, records.partitions, records.offsets
+    def _before_ends(self, records: Records, fetched: Fetched) -> np.ndarray:
         wanted = np.ones(len(records), bool)
+        if self._ends is None:
+            return wanted
+        topic, partitions, offsets = records.topic, records.partitions, records.offsets
         for number in np.flatnonzero(np.bincount(partitions)).tolist():
             past = (partitions == number) & (offsets >= self._ends[topic, number])
             if past.any():
                 wanted &= ~past
                 fetched.reached[topic, number] = self._ends[topic, number]
                 self._consumer.pause([TopicPartition(topic, number)])
-        return records.filter(wanted)
+        return wanted
 
     def _note(self, message: Message, fetched: Fetched) -> None:
         error, topic = message.error(), message.topic()
@@ -111,6 +125,15 @@ def _by_topic(messages: list[Message]) -> Iterable[list[Message]]:
     for message in messages:
         by_topic[message.topic()].append(message)
     return by_topic.values()
+
+
+def _last_read(messages: list[Message], records: Records, wanted: np.ndarray) -> dict[Partition, LastRead]:
+    found, partitions = {}, records.partitions
+    for number in np.flatnonzero(np.bincount(partitions[wanted])).tolist():
+        last = messages[np.flatnonzero(wanted & (partitions == number))[-1]]
+        if (epoch := last.leader_epoch()) is not None:
+            found[records.topic, number] = (last.offset() or 0, epoch)
+    return found
 
 
 def _size(records: Records) -> int:

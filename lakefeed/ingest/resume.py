@@ -6,13 +6,14 @@ from lakefeed import clock
 from lakefeed.errors import Conflict
 from lakefeed.lake.raw import Change, RawTable
 from lakefeed.lake.raw_state import Gap, RawState, gap_error
-from lakefeed.sources.kafka import Cluster, Partition
-from lakefeed.sources.losses import first_record_ms, loss_of
+from lakefeed.sources.kafka import Cluster, LastRead, Partition
+from lakefeed.sources.losses import Break, break_in, first_record_ms
 
 
 @dataclass
 class Resumption:
     offsets: dict[Partition, int]
+    last_read: dict[Partition, LastRead]
     topic_ids: dict[str, str | None]
     at_end: bool
 
@@ -24,6 +25,10 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
     ids = {topic: cluster.topic_id(topic) for topic in {topic for topic, _ in partitions}}
     # A topic's partitions all start in one commit, whoever reads them, so one that shows up later is really new.
     first_read = [(topic, n) for topic in ids if topic not in raw.state.offsets for n in cluster.partitions_of(topic)]
+    # Read before the checks, so that an election during them leaves an older epoch, which is checked again.
+    epochs = cluster.leader_epochs(partitions)
+    same_topic = [at for at in partitions if raw.state.topic_ids.get(at[0]) in (None, ids[at[0]])]
+    cuts = cluster.truncations(_last_read(raw.state, same_topic))
     starts, ends = cluster.starts({*partitions, *first_read}), cluster.ends(partitions)
     cut_off = [partition for partition in first_read if starts[partition] > 0]
     retained = {at: first_record_ms(cluster, at, starts[at], end) for at, end in cluster.ends(cut_off).items()}
@@ -33,7 +38,7 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
             raise Conflict(f"Another process moved the offsets of {raw.name}.")
         if state.open_gaps():
             return None
-        before = repr((state.offsets, state.topic_ids, state.gaps))
+        before = _positions(state)
         _step_over(state, starts)
         if first_read and not state.offsets:
             state.first_read_ms = clock.now_ms()
@@ -46,28 +51,43 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
             topic, number = partition
             if topic not in state.offsets:
                 raise Conflict(f"{raw.name} was reset.")
-            known = (starts[partition], ends[partition], ids[topic])
-            state.offsets[topic].setdefault(number, 0)
-            # Another replica may have begun the partition since the ends were read.
-            if (seen[partition] is not None or not state.offset(*partition)) and (
-                cause := loss_of(partition, state.offsets[topic][number], state.topic_ids.get(topic), *known)
-            ):
-                state.gaps.append(_gap(cluster, partition, cause, *known))
+            offset = state.offsets[topic].setdefault(number, 0)
+            if seen[partition] is None and offset:
+                continue  # It starts here, or another replica has begun it since the ends were read.
+            now = (starts[partition], ends[partition], ids[topic], cuts.get(partition))
+            if lost := break_in(partition, offset, state.topic_ids.get(topic), *now):
+                state.gaps.append(_gap(cluster, partition, lost, ends[partition], ids[topic]))
+                offset = lost.resume
+                state.leader_epochs.get(topic, {}).pop(number, None)
+            if offset and partition in epochs:  # The present leader's log reaches that far.
+                state.leader_epochs.setdefault(topic, {})[number] = (offset - 1, epochs[partition])
         if not state.open_gaps():
             _step_over(state, starts)  # a load has made up for them already
             state.topic_ids |= {topic: id for topic, id in ids.items() if id}
-        return Change() if before != repr((state.offsets, state.topic_ids, state.gaps)) else None
+        return Change() if before != _positions(state) else None
 
     raw.update(settle)
     if gaps := raw.state.open_gaps():
         raise gap_error(raw.name, gaps)
     offsets = {partition: raw.state.offset(*partition) or 0 for partition in partitions}
-    return Resumption(offsets, ids, all(offsets[partition] >= ends[partition] for partition in partitions))
+    at_end = all(offsets[partition] >= ends[partition] for partition in partitions)
+    # Reading starts after the last record, which is only possible while retention has left what follows it.
+    last_read = {at: last for at, last in _last_read(raw.state, partitions).items() if last[0] + 1 >= starts[at]}
+    return Resumption(offsets, last_read, ids, at_end)
 
 
-def _gap(cluster: Cluster, partition: Partition, cause: str, start: int, end: int, topic_id: str | None) -> Gap:
-    resume_ms = first_record_ms(cluster, partition, start, end)
-    return Gap(*partition, cause, start, resume_ms, end, clock.now_ms(), topic_id)
+def _last_read(state: RawState, partitions: list[Partition]) -> dict[Partition, LastRead]:
+    stored = {(topic, number): state.leader_epochs.get(topic, {}).get(number) for topic, number in partitions}
+    return {partition: last for partition, last in stored.items() if last}
+
+
+def _positions(state: RawState) -> str:
+    return repr((state.offsets, state.leader_epochs, state.topic_ids, state.gaps))
+
+
+def _gap(cluster: Cluster, partition: Partition, lost: Break, end: int, topic_id: str | None) -> Gap:
+    resume_ms = first_record_ms(cluster, partition, lost.resume, end)
+    return Gap(*partition, lost.cause, lost.resume, resume_ms, end, clock.now_ms(), topic_id)
 
 
 def _step_over(state: RawState, starts: dict[Partition, int]) -> None:
@@ -77,6 +97,7 @@ def _step_over(state: RawState, starts: dict[Partition, int]) -> None:
         if gap.topic_id and state.topic_ids.get(gap.topic, gap.topic_id) != gap.topic_id:
             state.topic_ids[gap.topic] = gap.topic_id
             offsets.clear()
+            state.leader_epochs.pop(gap.topic, None)
         offset = gap.resume
         if state.loaded_ms(gap.topic) >= gap.noticed_ms:  # retention went on, over records that the load covers
             offset = max(offset, min(starts.get((gap.topic, gap.partition), 0), gap.end))

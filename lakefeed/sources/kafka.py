@@ -1,6 +1,7 @@
 """What the Kafka cluster holds: topics, partitions and their offsets."""
 
 import logging
+import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -23,6 +24,8 @@ from lakefeed.config import Table
 from lakefeed.errors import Unavailable, UsageError
 
 Partition = tuple[str, int]
+# The last offset that was read of a partition, and the epoch of a leader whose log reached that far.
+LastRead = tuple[int, int]
 
 _log = logging.getLogger("lakefeed.kafka")
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
@@ -30,6 +33,8 @@ _FIX = "Check that the broker runs, and the settings under `kafka`."
 _QUIET_SECONDS = 2  # after a timeout, in which questions fail at once: each table would wait for its own
 # What brokers answer while a partition gets its leader.
 _ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+# librdkafka gives a truncation the same code as an offset that is out of range, so only its text tells them apart.
+_TRUNCATED = re.compile(r"broker end offset is (-?\d+)")
 _DEFAULTS = {
     "group.id": "lakefeed",
     "client.id": "lakefeed",
@@ -49,6 +54,12 @@ _FIXED = {
     "enable.partition.eof": "true",
     "allow.auto.create.topics": "false",
 }
+
+
+def position_after(partition: Partition, last_read: LastRead) -> TopicPartition:
+    """A consumer that starts here reports an error if the partition's log is ever cut before it."""
+    offset, epoch = last_read
+    return TopicPartition(*partition, offset + 1, leader_epoch=epoch)
 
 
 class Cluster:
@@ -106,6 +117,37 @@ class Cluster:
         ends, found = self.ends(partitions), self._offsets(partitions, moment_ms)
         return {at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()}
 
+    def leader_epochs(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """Each election raises a partition's epoch. Brokers before 2.1 have none."""
+        answers = self._ask_offsets(partitions, OFFSET_END)
+        return {(one.topic, one.partition): one.leader_epoch for one in answers if one.leader_epoch is not None}
+
+    def truncations(self, last_read: dict[Partition, LastRead]) -> dict[Partition, int]:
+        """For each partition whose leader lacks records that were read, the offset at which its log was cut.
+
+        The offset is negative if the leader cannot tell.
+        """
+        current = self.leader_epochs(last_read)
+        waiting = {at for at, (_, epoch) in last_read.items() if current.get(at, 0) != epoch}
+        cuts: dict[Partition, int] = {}
+        if not waiting:
+            return cuts
+        with closing(self.consumer()) as consumer:
+            # Given an epoch, the client asks the leader where that epoch ends, before it fetches anything.
+            consumer.assign([position_after(at, last_read[at]) for at in waiting])
+            while waiting:
+                message = consumer.poll(self._timeout)
+                if message is None:
+                    raise self._unavailable(KafkaException(KafkaError(KafkaError._TIMED_OUT)))
+                partition, error = (str(message.topic()), message.partition() or 0), message.error()
+                if error and error.code() not in (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET):
+                    raise self._unavailable(KafkaException(error))
+                if error and (cut := _TRUNCATED.search(error.str())):
+                    cuts[partition] = int(cut[1])
+                waiting.discard(partition)
+                consumer.pause([TopicPartition(*partition)])
+        return cuts
+
     def topic_id(self, topic: str) -> str | None:
         """Changes when a topic is deleted and made again. Brokers before 2.8 have none."""
         cluster = self._metadata(topic)
@@ -152,6 +194,9 @@ class Cluster:
         return found
 
     def _offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
+        return {(answer.topic, answer.partition): answer.offset for answer in self._ask_offsets(partitions, which)}
+
+    def _ask_offsets(self, partitions: Iterable[Partition], which: int) -> list[TopicPartition]:
         asked = [TopicPartition(topic, number, which) for topic, number in partitions]
         deadline = time.monotonic() + self._timeout
         while True:
@@ -160,7 +205,7 @@ class Cluster:
                 for answer in found:
                     if answer.error or (answer.offset < 0 and which < 0):
                         raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
-                return {(answer.topic, answer.partition): answer.offset for answer in found}
+                return found
             except KafkaException as error:
                 if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
                     raise self._unavailable(error) from None

@@ -1,21 +1,57 @@
 """What a Kafka partition has lost since it was last read."""
 
+from typing import NamedTuple
+
 from lakefeed import clock
 from lakefeed.sources.kafka import Cluster, Partition
+
+
+class Break(NamedTuple):
+    """Why reading cannot go on from the stored offset, and the offset of the first record after the loss."""
+
+    cause: str
+    resume: int
+
+
+def break_in(
+    partition: Partition,
+    stored: int,
+    stored_id: str | None,
+    start: int,
+    end: int,
+    topic_id: str | None,
+    cut: int | None = None,
+) -> Break | None:
+    """`cut` is the partition's entry in `Cluster.truncations`, if it has one."""
+    topic, number = partition
+    if topic_id and stored_id and stored_id != topic_id:
+        return Break(f"The topic {topic} was deleted and made again, so its unread records are lost.", start)
+    if cut is not None and cut >= 0:
+        cause = (
+            f"The log of {topic}[{number}] was truncated at offset {cut}, before the stored {stored}, as by an unclean "
+            "leader election. Its unread records from there on are lost."
+        )
+        return Break(cause, max(start, min(cut, end)))
+    # Where the log was cut is not known in these two cases, so any of its records may be from before the loss.
+    if stored > end:
+        cause = f"{topic}[{number}] ends at offset {end}, before the stored {stored}: it was made again or truncated."
+        return Break(cause, end)
+    if cut is not None:
+        return Break(
+            f"{topic}[{number}] no longer has the records that were read: it was made again or truncated.", end
+        )
+    if stored < start:
+        cause = f"Offsets {stored} to {start - 1} of {topic}[{number}] were removed by retention before they were read."
+        return Break(cause, start)
+    return None
 
 
 def loss_of(
     partition: Partition, stored: int, stored_id: str | None, start: int, end: int, topic_id: str | None
 ) -> str | None:
-    """Why reading cannot go on from the stored offset, if so."""
-    topic, number = partition
-    if topic_id and stored_id and stored_id != topic_id:
-        return f"The topic {topic} was deleted and made again, so its unread records are lost."
-    if stored > end:
-        return f"{topic}[{number}] ends at offset {end}, before the stored {stored}: it was made again or truncated."
-    if stored < start:
-        return f"Offsets {stored} to {start - 1} of {topic}[{number}] were removed by retention before they were read."
-    return None
+    """Why reading cannot go on from the stored offset, as far as offsets and topic ids show."""
+    found = break_in(partition, stored, stored_id, start, end, topic_id)
+    return found.cause if found else None
 
 
 def first_record_ms(cluster: Cluster, partition: Partition, start: int, end: int) -> int:

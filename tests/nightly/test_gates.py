@@ -47,6 +47,12 @@ class Kafka(dict):
     def offsets_at(self, partitions, moment_ms):
         return self.ends(partitions)
 
+    def leader_epochs(self, partitions):
+        return {}
+
+    def truncations(self, last_read):
+        return {}
+
     def topic_id(self, topic):
         return self[topic][2]
 

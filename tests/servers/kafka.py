@@ -1,4 +1,4 @@
-"""A one-node Kafka cluster."""
+"""A one-node Kafka cluster, and further brokers for it."""
 
 import base64
 import logging
@@ -23,6 +23,7 @@ class Kafka(Server):
         super().__init__(folder)
         self.address = f"{HOST}:{self.port}"
         self._controller = f"{HOST}:{free_port()}"
+        self._cluster_id = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
         self.secure_properties = None
         if secure:
             self.secure_properties = {
@@ -49,8 +50,8 @@ class Kafka(Server):
             settings |= self._secure_settings()
         config = write_properties(self.folder / "server.properties", settings)
         if not (self.folder / "data/meta.properties").exists():
-            cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
-            packages.run(*java, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "--config", config)
+            cluster = f"--cluster-id={self._cluster_id}"
+            packages.run(*java, "kafka.tools.StorageTool", "format", cluster, "--config", config)
         return [*java, "kafka.Kafka", config]
 
     def ready(self):
@@ -123,3 +124,21 @@ class Kafka(Server):
                 f'org.apache.kafka.common.security.plain.PlainLoginModule required user_{USER}="{PASSWORD}";'
             ),
         }
+
+
+class Broker(Kafka):
+    """Joins the cluster of `first`, which stays its controller."""
+
+    def __init__(self, folder, first, node_id):
+        super().__init__(folder)
+        self._controller, self._cluster_id, self.node_id = first._controller, first._cluster_id, node_id
+
+    def ready(self):
+        try:
+            return listening(self.port) and self.node_id in self.admin().list_topics(timeout=2).brokers
+        except KafkaException:
+            return False
+
+    def _settings(self):
+        own = {"process.roles": "broker", "node.id": self.node_id, "listeners": f"PLAINTEXT://{self.address}"}
+        return super()._settings() | own
