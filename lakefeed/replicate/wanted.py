@@ -13,6 +13,7 @@ from lakefeed.config.targets import Target, Transform
 from lakefeed.debezium.types import Column
 from lakefeed.errors import NotReady, UsageError
 from lakefeed.lake.store import Store
+from lakefeed.merge.doubts import require_right_rows
 from lakefeed.merge.live import LiveTable
 from lakefeed.merge.readiness import require_whole
 from lakefeed.replicate.store import EXPIRES, EXPIRIES, WRITE_TIMES, Layout
@@ -32,6 +33,7 @@ class Wanted:
         if self.live.plan is None:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
         require_whole(table, self.live.raw.state)
+        require_right_rows(table, self.live.raw, self.live.plan, db)
         self.plan, self._cells = self.live.plan, self.live.cells
         unread = self._rows(lazily=True)  # only its types are asked for
         self.stamp, self.generation = self.live.raw.state.stamp, self.live.raw.state.generation
