@@ -14,12 +14,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from lakefeed.config.model import Config
+from lakefeed.config.targets import Masking
 from lakefeed.errors import UsageError, keep_secret
 
 _MAX_BYTES = 8 << 20
 _MAX_VALUES = 500_000  # once aliases are expanded
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _SECRET_KEY = re.compile(r"passw|secret|token|jaas|webhook|key\.pem|hmac|user\.info", re.IGNORECASE)
+# Their keys are the names of columns or datacenters, which say nothing of the values: `types: {reset_token: text}`.
+_KEYED_BY_NAME = ("types", "renames", "backfill", "attributes", "replication")
 _URL_PASSWORD = re.compile(r"\w+://[^/:@]*:(.*)@")
 
 Place = tuple[str | int, ...]
@@ -119,7 +122,7 @@ class _Expansion:
         if not isinstance(value, str):
             return value
         text = _VARIABLE.sub(lambda match: self._lookup(match, place), value)
-        if any(_SECRET_KEY.search(str(part)) for part in place[-1:]):
+        if _holds_a_secret(place) and text.lower() not in ("true", "false"):
             keep_secret(text)
         if password := _URL_PASSWORD.match(text):
             keep_secret(password[1])
@@ -141,6 +144,11 @@ class _Expansion:
         return quote(value, safe="") if password and password.start(1) <= match.start() < password.end(1) else value
 
 
+def _holds_a_secret(place: Place) -> bool:
+    *sections, key = place
+    return bool(_SECRET_KEY.search(str(key))) and not (sections and sections[-1] in _KEYED_BY_NAME)
+
+
 def _with_defaults(name: str, table: Any, defaults: dict[str, Any]) -> Any:
     if not isinstance(table, dict):
         return table
@@ -148,7 +156,27 @@ def _with_defaults(name: str, table: Any, defaults: dict[str, Any]) -> Any:
     for key in defaults.keys() & table.keys():
         if isinstance(defaults[key], dict) and isinstance(table[key], dict):
             merged[key] = defaults[key] | table[key]
+    if defaults.get("mask") and "mask" in table:
+        merged["mask"] = _both_masks(_named(defaults["mask"], name), _named(table["mask"], name))
     return {key: _named(value, name) for key, value in merged.items() if value is not None} | {"name": name}
+
+
+def _both_masks(shared: Any, own: Any) -> Any:
+    """A table's mask adds to that of `defaults`: nothing that a table says or omits puts a column in the clear."""
+    masks = []
+    for given in (shared or {}, own or {}):
+        mask = {part: value for part, value in given.items() if value is not None} if isinstance(given, dict) else given
+        try:
+            masks.append(Masking.model_validate(mask))
+        except ValidationError:
+            return mask  # The validation of the whole config then says what is wrong with it.
+    dropped = {name.lower(): name for mask in masks for name in mask.drop}
+    hashed = {rule.column.lower(): rule for mask in masks for rule in mask.hash}
+    return Masking(
+        drop=list(dropped.values()),
+        hash=[rule for name, rule in hashed.items() if name not in dropped],
+        optional=list(dict.fromkeys(name for mask in masks for name in mask.optional)),
+    )
 
 
 def _named(value: Any, name: str) -> Any:

@@ -46,6 +46,18 @@ class Mask:
                 "and list those in `mask.optional`.",
             )
 
+    def require_spelt_right(self, key: Iterable[str], seen: Iterable[str]) -> None:
+        """For a delete that has only its key. Until a masked name is `seen` in a row, it may be meant for the key."""
+        clear = [name for name in key if not self.how(name)]
+        known = {*map(self._folded, seen), *(name.lower() for name in self._settings.optional)}
+        if clear and (unseen := sorted(self._how.keys() - known)):
+            raise TableStopped(
+                f"`mask` names {unseen[0]!r}, which no row of {self._table.name} has had yet, so it may be a "
+                f"misspelling of the key column {clear[0]!r}, which a delete would store in the clear.",
+                "Correct the name. If it is right, the table goes on with its next whole row, or after "
+                f"`lakefeed snapshot {self._table.name}`, or once the name is in `mask.optional`.",
+            )
+
     def require_hashable(self, column: Column) -> None:
         if column.type.kind not in _HASHABLE or column.wire != "plain":
             raise TableStopped(

@@ -1,6 +1,6 @@
 """Decodes the records of a table that has a `mask`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import duckdb
@@ -13,6 +13,7 @@ from lakefeed.debezium.columns import Records
 from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
+from lakefeed.debezium.schemas import Schema
 from lakefeed.debezium.screening import MALFORMED
 from lakefeed.debezium.shapes import Shape
 from lakefeed.debezium.types import Column, Type
@@ -25,10 +26,13 @@ Hashers = dict[str, Callable[[str], str] | None]  # by field; None drops it
 class MaskDecoder(Decoder):
     withholds = True
 
-    def __init__(self, table: Table, lookup: SchemaLookup, max_size: int, keys: set[str]) -> None:
-        """`keys` names the columns that have been in the table's key."""
+    def __init__(
+        self, table: Table, lookup: SchemaLookup, max_size: int, keys: set[str], stored: Iterable[Schema] = ()
+    ) -> None:
+        """`keys` names the columns that have been in the table's key, and `stored` are the schemas of its rows."""
         super().__init__(table.primary_key, table.debezium, lookup, max_size)
         self._mask, self._key_columns = Mask(table), keys
+        self._columns = {name for schema in stored for name in (*schema.names, *dict(schema.hidden))}
         self._unchanged = Placeholder(table.debezium).spellings(Column("", Type("text")))
         # Found by the names that the rows have, which need not be those of their schema.
         self._hashers: Hashers = {}
@@ -37,6 +41,7 @@ class MaskDecoder(Decoder):
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Records, after_gap: set[int]) -> Decoded:
         decoded = super().decode(connection, batch, after_gap)
         self._key_columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.key)
+        self._columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.names)
         events, shapes = decoded.events, list(map(self._masked_shape, decoded.shapes))
         keys, rows, usable = [], [], []
         columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial", "shape"))
@@ -61,6 +66,7 @@ class MaskDecoder(Decoder):
             self._mask.require_present(schema.names)
         else:
             self._mask.require_present(schema.key, among=self._key_columns)
+            self._mask.require_spelt_right(schema.key, self._columns)
             schema = replace(schema, names=tuple(name for name in schema.names if name.lower() in kept))
         return replace(shape, schema=self._mask.schema(schema))
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from lakefeed.config import Table
 from lakefeed.debezium.types import Column, Type
-from lakefeed.errors import TableStopped
 from lakefeed.merge.layouts import Layout
 from lakefeed.transforms.mask import DROPPED, Mask, with_hashed_default
+from lakefeed.transforms.mask_edits import mask_changed
 
 if TYPE_CHECKING:
     from lakefeed.merge.evolution import Field
@@ -19,14 +19,14 @@ def masked_fields(table: Table, fields: list["Field"], layouts: list[Layout]) ->
     for layout in layouts:
         for name, done in layout.hidden.items():
             if done == DROPPED and mask.how(name) != DROPPED:
-                raise _changed(table, name)
+                raise mask_changed(table, name)
     for item in fields:
         how = mask.how(item.source_name)
         if how == DROPPED:
             continue
         having = [layout for layout in layouts if layout.schema_id and item.name in layout.columns]
         if any(layout.hidden.get(layout.columns[item.name].name) != how for layout in having):
-            raise _changed(table, item.source_name)
+            raise mask_changed(table, item.source_name)
         if rule := mask.rule(item.source_name):
             for layout in having:
                 mask.require_hashable(layout.columns[item.name])
@@ -40,11 +40,3 @@ def masked_fields(table: Table, fields: list["Field"], layouts: list[Layout]) ->
 def _as_text(column: Column) -> Column:
     declared = column.declared if column.default is not None else ""
     return Column(column.name, Type("text"), nullable=column.nullable, default=column.default, declared=declared)
-
-
-def _changed(table: Table, name: str) -> TableStopped:
-    return TableStopped(
-        f"Some rows of {table.name} were stored under another `mask` of {name!r} than the config has now.",
-        f"Put it back, or load the table anew with `lakefeed snapshot {table.name}`. "
-        "`lakefeed drop` also removes the values that were stored before.",
-    )
