@@ -69,5 +69,7 @@ def _report(scan: TableScan) -> None:
         resumed = f", {earlier:,} of them read by an earlier run" if earlier else ""
         rows = sum(shard.rows for shard in loaded)
         print(f"{scan.table.name}: loaded {rows:,} rows{shards}{resumed}. The next merge publishes them.")
+    if scan.emptied:
+        print(f"{scan.table.name}: emptied the shards that the source no longer has: {', '.join(scan.emptied)}.")
     for message in dict.fromkeys(map(str, scan.errors)):
         note(f"error: {scan.table.name}: {message}")

@@ -7,9 +7,10 @@ import typer
 from lakefeed.cli.common import AsJson, Tables, exit_for, note, print_json, print_table, read_config
 from lakefeed.cli.progress import RowProgress
 from lakefeed.cli.snapshot_scan import seconds
-from lakefeed.errors import LakefeedError, UsageError
+from lakefeed.errors import LakefeedError, Unavailable, UsageError
 from lakefeed.monitor.verify.report import Options, Report
 from lakefeed.monitor.verify.run import verify_tables
+from lakefeed.setup.connectors import with_withheld_columns
 
 _DEFAULTS = Options()
 
@@ -54,8 +55,14 @@ def verify(
         note(f"Passed over, for lack of a `source`: {', '.join(passed)}")
     patience = 2 * config.ingest.interval.total_seconds() + 120 if wait is None else seconds("--wait", wait)
     options = Options(repair, rate, chunk_rows, patience, seconds("--settle", settle), limit, restart, write_times)
+    try:
+        config = with_withheld_columns(config)
+    except Unavailable as outage:
+        if repair:  # which could store what the connector masks
+            raise
+        note(f"{outage.cause} Only the `debezium` settings say which columns the connector withholds.")
     with RowProgress() as bar:
-        reports = verify_tables(config, [item for item in tables if item.source], options, bar.show)
+        reports = verify_tables(config, [item for item in config.select(table) if item.source], options, bar.show)
     if as_json:
         print_json([report.document() for report in reports])
     for report in reports:

@@ -10,7 +10,7 @@ from functools import partial
 import pyarrow as pa
 from msgspec import Struct
 
-from lakefeed import clock
+from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.debezium.types import Definition
 from lakefeed.errors import LakefeedError, explained
@@ -20,12 +20,14 @@ from lakefeed.lake.store import Store
 from lakefeed.merge.load import Load, Place
 from lakefeed.merge.source_shards import place_at
 from lakefeed.sources import Key, KeyRange, Position, Source
+from lakefeed.sources.base import not_unique
 from lakefeed.sources.retry import retried
 from lakefeed.sources.throttle import Throttle
 from lakefeed.transforms.mask import Mask
 
 _log = logging.getLogger(__name__)
 _CHUNK_BYTES, _FILE_BYTES = 256 << 20, 32 << 20
+_SQL_MEMORY = 256 << 20
 _DAY_MS = 86_400_000
 
 
@@ -192,10 +194,19 @@ class ShardScan:
             raise LakefeedError(f"{reader.name} was altered during the scan.", "Run the command again.")
         if _overtaken(self._begun.place, self._raw.state):
             raise LakefeedError(f"The lake has newer history of {self.shard} than this scan.", "Run the command again.")
-        self._load.commit([file for chunk in self._done for file in chunk.files])
+        files = [file for chunk in self._done for file in chunk.files]
+        if not reader.is_unique(self.table.primary_key or self._begun.definition.key) and self._repeats_keys(files):
+            self._load.abandon()
+            raise not_unique(self.table, reader.name)
+        self._load.commit(files)
         self._begun.committed_rows = self.rows
         self._store.write_document(self._note, self._begun)
         self.finished, self._load, self._done = True, None, []
+
+    def _repeats_keys(self, files: list[RawFile]) -> bool:
+        with sql.connect(_SQL_MEMORY, 1, self._config.merge.temp_dir) as connection:
+            query = f"SELECT 1 FROM {self._raw.scan(connection, files)} GROUP BY row_key HAVING count(*) > 1 LIMIT 1"
+            return bool(connection.sql(query).fetchall())
 
     def _folder(self, place: Place) -> str:
         return f"state/{self.table.name}/loads/{place.id}"

@@ -17,6 +17,7 @@ from lakefeed.lake.store import Store
 from lakefeed.merge.readiness import history_since
 from lakefeed.merge.shard_scan import ScanOptions, ShardScan
 from lakefeed.merge.source_shards import masked_columns, sources_by_shard, streamed_schemas
+from lakefeed.merge.vanished_shards import empty_shard, witness_of_vanishing
 from lakefeed.sources import Source
 from lakefeed.sources.throttle import Throttle
 
@@ -28,7 +29,8 @@ _MOST_READERS = 8  # over all servers, since each holds some 200 MB
 class TableScan:
     table: Table
     shards: list[ShardScan] = field(default_factory=list)
-    error: LakefeedError | None = None  # before any shard was begun
+    error: LakefeedError | None = None  # before any shard was begun, or after all had ended
+    emptied: list[str] = field(default_factory=list)  # the shards whose tables are gone from the source
 
     @property
     def rows(self) -> int:
@@ -77,6 +79,8 @@ def scan_tables(
             stop.set()
     progress(scans)
     for scan in scans:
+        if not (scan.errors or shard or missing):
+            _empty_vanished(config, store, scan, options.wait)
         for part in () if scan.errors else scan.shards:
             part.forget()
     return scans
@@ -88,7 +92,8 @@ def _prepare(
     try:
         raw = RawTable(store, table.name)
         whole = bool(raw.state.shards) and all(_has_history(raw.state, name) for name in raw.state.shards)
-        if missing and whole and not _sharded(table):  # else only the server knows whether there are more shards
+        # Of shards and partitions, only the server knows whether there are more.
+        if missing and whole and len(raw.state.shards) == 1 and not _sharded(table):
             return TableScan(table)
         sources = sources_by_shard(table, raw, only)
         sources = {name: source for name, source in sources.items() if not (missing and _has_history(raw.state, name))}
@@ -110,6 +115,19 @@ def _prepare(
     except Exception as error:
         _log.debug("scan failed", exc_info=True)
         return TableScan(table, error=explained(error))
+
+
+def _empty_vanished(config: Config, store: Store, scan: TableScan, wait: float) -> None:
+    """A scan of the whole table also replaces the history of shards that the source no longer has."""
+    try:
+        raw, paired = RawTable(store, scan.table.name), {part.shard: part.source for part in scan.shards}
+        for name in [name for name in raw.state.shards if name not in paired]:
+            if witness := witness_of_vanishing(raw, name, paired):
+                empty_shard(config, scan.table, raw, name, witness, wait)
+                scan.emptied.append(name)
+    except Exception as error:
+        _log.debug("scan failed", exc_info=True)
+        scan.error = explained(error)
 
 
 def _sharded(table: Table) -> bool:

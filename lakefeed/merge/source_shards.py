@@ -12,9 +12,8 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.merge.load import Place, place_read, shard_named
 from lakefeed.sources import Position, Source, open_sources
-from lakefeed.sources.base import INTERVAL_MODE
-
-_VIA_ROOT = "publish.via.partition.root"
+from lakefeed.sources.base import INTERVAL_MODE, VIA_ROOT
+from lakefeed.sources.postgres_partitions import partition_trees
 
 
 def sources_by_shard(table: Table, raw: RawTable, only: str | None = None) -> dict[str, Source]:
@@ -79,25 +78,42 @@ def _captured(table: Table, raw: RawTable) -> Iterator[Source]:
         with closing(source):
             source.definition()
             parts = source.partitions()
-        via_root = table.debezium.get(_VIA_ROOT)
-        if not parts or via_root == "true" or f".{source.name}" in known:
-            yield source
-        elif via_root == "false" or any(f".{part.name}" in known for part in parts):
-            yield from parts
-        else:
-            raise _unknown_setting(table, f"{source.name} is partitioned", _VIA_ROOT, "false")
+            whole = not parts or _is_sent_whole(source, parts, known)
+        yield from [source] if whole else parts
+
+
+def _is_sent_whole(source: Source, parts: list[Source], known: set[str]) -> bool:
+    """Whether a partitioned table is one shard. If not, each of its partitions is one."""
+    stated = source.table.debezium.get(VIA_ROOT, "").lower()
+    knows_root, knows_parts = f".{source.name}" in known, any(f".{part.name}" in known for part in parts)
+    if stated == "true":
+        return True
+    if knows_root != knows_parts:
+        return knows_root
+    if stated == "false":
+        return False
+    whole = next((tree.is_sent_whole() for tree in partition_trees(source) if tree.root == source.name), None)
+    if whole is None:
+        raise _unknown_setting(source.table, f"{source.name} is partitioned", VIA_ROOT, "false")
+    return whole
+
+
+def read_intervals_as(source: Source, mode: Literal["string", "numeric"]) -> None:
+    source.table = source.table.model_copy(update={"debezium": source.table.debezium | {INTERVAL_MODE: mode}})
+    source.definition(fresh=True)
 
 
 def _settle_intervals(source: Source, raw: RawTable) -> None:
-    table = source.table
-    intervals = {column.name for column in source.definition().columns if column.declared == "interval"}
-    if intervals and INTERVAL_MODE not in table.debezium:
-        sent = [column for schema in streamed_schemas(raw) for column in schema.columns if column.name in intervals]
-        if not sent:
-            raise _unknown_setting(table, f"{source.name} has an interval column", INTERVAL_MODE, "numeric")
-        if any(column.declared == MICROSECONDS for column in sent):
-            source.table = table.model_copy(update={"debezium": table.debezium | {INTERVAL_MODE: "numeric"}})
-            source.definition(fresh=True)
+    """Microseconds lose an interval's months, so they are read only if nothing speaks for the exact form."""
+    settings = source.table.debezium
+    intervals = {column.name for column in source.definition().columns if column.declared in ("interval", MICROSECONDS)}
+    if not intervals or settings.get(INTERVAL_MODE, "").lower() == "string":
+        return
+    columns = (column for schema in streamed_schemas(raw) for column in schema.columns)
+    sent = [column for column in columns if unescape(column.name, settings) in intervals]
+    if not sent and INTERVAL_MODE not in settings:
+        raise _unknown_setting(source.table, f"{source.name} has an interval column", INTERVAL_MODE, "numeric")
+    read_intervals_as(source, "numeric" if all(column.declared == MICROSECONDS for column in sent) else "string")
 
 
 def _unknown_setting(table: Table, fact: str, setting: str, default: str) -> UsageError:

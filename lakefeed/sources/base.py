@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 from typing import ClassVar, Self
 
@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from lakefeed.config.model import Table
 from lakefeed.debezium.position import LogPosition
 from lakefeed.debezium.types import Column, Definition, Type
-from lakefeed.errors import NotReady, Unavailable, UsageError
+from lakefeed.errors import NotReady, TableStopped, Unavailable, UsageError
 from lakefeed.sources.address import Address
 from lakefeed.sources.plain import typed_batch
 from lakefeed.sources.ranges import Expressions, Key, KeyRange
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 BATCH_ROWS, BATCH_BYTES = 50_000, 16 << 20
 CHECKSUM_MODULUS = 1 << 48
-INTERVAL_MODE = "interval.handling.mode"
+INTERVAL_MODE, VIA_ROOT = "interval.handling.mode", "publish.via.partition.root"
 DIGEST = Column("_digest", Type("int64"))
 # Connector settings that keep a column, or its true values, out of Kafka.
 _WITHHOLDING = re.compile(r"column\.(exclude\.list|blacklist|mask\..*|truncate\..*)")
@@ -67,6 +67,13 @@ def is_sent(table: Table, captured: str, column: str) -> bool:
     return not withheld and listed(settings.get("column.include.list", ".*"))
 
 
+def not_unique(table: Table, source: str) -> TableStopped:
+    return TableStopped(
+        f"Several rows of {source} have one key, and the lake holds only one row for each.",
+        f"Name unique columns in `primary_key`, then run `lakefeed snapshot {table.name}`.",
+    )
+
+
 class Source(ABC):
     """Connects on first use, and again after `close`. It is for one thread; `copy` gives another."""
 
@@ -76,7 +83,10 @@ class Source(ABC):
     def __init__(self, address: Address, table: Table, index: int | None = None) -> None:
         self.address, self.table = address, table
         self.index = index  # of the URL in the table's `source` that names it
+        self.root: Source | None = None  # of a partition: the table that `source` names
         self.name = address.name  # as in Debezium's topic names
+        self.withheld: tuple[str, ...] = ()  # the columns that `definition` leaves out for the connector's settings
+        self._unique_keys: list[tuple[str, ...]] = []  # the unique indexes without nulls, the primary key first
         self._definition: Definition | None = None
         self._pinned: Position | None = None
 
@@ -86,6 +96,10 @@ class Source(ABC):
     @abstractmethod
     def matches(self) -> list[Address]:
         """The tables that the address's patterns name."""
+
+    @abstractmethod
+    def lacks(self, schema: str, table: str) -> bool:
+        """Whether the server says that it has no such table. One that the user may not read is not lacking."""
 
     @abstractmethod
     def size(self) -> tuple[int, int]:
@@ -125,9 +139,14 @@ class Source(ABC):
         """The partitions that the connector may report as tables of their own."""
         return []
 
+    def inheritors(self) -> list[str]:
+        """The other tables that have rows which a plain SELECT of this one returns, apart from partitions."""
+        return []
+
     def copy(self) -> Self:
         twin = type(self)(self.address, self.table, self.index)
         twin.sql, twin._definition, twin._pinned = self.sql, self._definition, self._pinned
+        twin.withheld, twin._unique_keys = self.withheld, self._unique_keys
         return twin
 
     def definition(self, fresh: bool = False) -> Definition:
@@ -147,7 +166,13 @@ class Source(ABC):
             )
             added = tuple(pair for pair in whole.added_values if any(pair[0] == column.name for column in sent))
             self._definition = structs.replace(whole, columns=sent, added_values=added)
+            self.withheld = tuple(column.name for column in whole.columns if column not in sent)
         return self._definition
+
+    def is_unique(self, columns: Sequence[str]) -> bool:
+        """Whether an index keeps two rows from having the same values in these columns."""
+        self.definition()
+        return any(set(key) <= set(columns) for key in self._unique_keys)
 
     def columns(self, names: Sequence[str]) -> list[Column]:
         known = {column.name: column for column in self.definition().columns}
@@ -220,6 +245,16 @@ class Source(ABC):
     def holds_more(self, span: KeyRange, rows: int) -> bool:
         return bool(self.query(f"SELECT 1 {self._where(span)} LIMIT 1 OFFSET {rows}"))
 
+    def holds_any(self, span: KeyRange, condition: str) -> bool:
+        return bool(self.query(f"SELECT 1 {self._where(span)} AND ({condition}) LIMIT 1"))
+
+    def repeats(self, names: Sequence[str], rows: int) -> bool:
+        """Whether two of the table's first `rows` rows have exactly the same values in these columns."""
+        values = (self.sql.bytewise(self.sql.text(column)) for column in self.columns(names))
+        first = f"SELECT {', '.join(f'{value} AS k{at}' for at, value in enumerate(values))} FROM {self._from}"
+        key = ", ".join(f"k{at}" for at in range(len(names)))
+        return bool(self.query(f"SELECT 1 FROM ({first} LIMIT {rows:d}) t GROUP BY {key} HAVING COUNT(*) > 1 LIMIT 1"))
+
     def key_bounds(self, column: str) -> tuple[int, int] | None:
         """The least and the greatest value of an integer column, or None if the table is empty."""
         name = self.sql.quote(column)
@@ -240,6 +275,12 @@ class Source(ABC):
         extra = [self._digest(digest)] if digest else []
         for texts in self._texts(columns, extra, rest):
             yield typed_batch([*columns, *[DIGEST] * len(extra)], texts)
+
+    def _key_among(self, indexes: Iterable[Sequence[str]], columns: Sequence[Column]) -> tuple[str, ...]:
+        """Notes the unique indexes, and returns the first. One with a nullable column lets rows repeat."""
+        required = {column.name for column in columns if not column.nullable}
+        self._unique_keys = [tuple(index) for index in indexes if required.issuperset(index)]
+        return next(iter(self._unique_keys), ())
 
     def _where(self, span: KeyRange) -> str:
         return f"FROM {self._from} WHERE {self.sql.within(self.columns(span.columns), span.after, span.upto)}"

@@ -25,6 +25,7 @@ from lakefeed.sources.mysql_values import MySQLExpressions
 # Longer than MySQL waits by default for a semisynchronous replica.
 _LONGEST_COMMIT = 15
 _PACKET_OVERFLOW = "1301"
+_NO_SUCH_TABLE, _DENIED = (1049, 1146), (1044, 1142, 1143)
 
 
 class MySQLSource(Source):
@@ -52,6 +53,17 @@ class MySQLSource(Source):
             "AND table_type = 'BASE TABLE' AND table_schema NOT IN ('mysql', 'sys', 'performance_schema')"
         )
         return [replace(self.address, database=row["db"], schema=row["db"], table=row["name"]) for row in rows]
+
+    def lacks(self, schema: str, table: str) -> bool:
+        # information_schema also hides the tables that the user has no right to. The error's number tells them apart.
+        with explaining(self.address), self._connect().cursor() as cursor:
+            try:
+                cursor.execute(f"SELECT 1 FROM {self.sql.quote(schema)}.{self.sql.quote(table)} LIMIT 0")
+            except MySQLError as error:
+                if error.args[0] not in _NO_SUCH_TABLE + _DENIED:
+                    raise
+                return error.args[0] in _NO_SUCH_TABLE
+        return False
 
     def size(self) -> tuple[int, int]:
         rows = self.query(f"SELECT table_rows, data_length FROM information_schema.tables {self._this_table}")
@@ -154,8 +166,7 @@ class MySQLSource(Source):
             "AND non_unique = 0 ORDER BY index_name <> 'PRIMARY', index_name, seq_in_index"
         ):
             indexes.setdefault(part["name"], []).append(part["part"])
-        required = {column.name for column in columns if not column.nullable}
-        return Definition(columns, next((tuple(key) for key in indexes.values() if required.issuperset(key)), ()))
+        return Definition(columns, self._key_among(indexes.values(), columns))
 
     def _column(self, row: dict[str, str]) -> Column:
         default, extra = None if row["no_default"] == "1" else row["initial"], row["extra"].lower()

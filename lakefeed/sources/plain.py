@@ -11,6 +11,7 @@ from lakefeed.debezium.types import Column, Type, arrow_schema
 from lakefeed.errors import TableStopped
 
 _ITEMS = msgspec.json.Decoder(list[str | None])
+NESTED = "[[]]"  # the text of any array with several dimensions
 
 
 def typed_batch(columns: Sequence[Column], texts: Sequence[pa.Array]) -> pa.RecordBatch:
@@ -18,7 +19,14 @@ def typed_batch(columns: Sequence[Column], texts: Sequence[pa.Array]) -> pa.Reco
     for column, values in zip(columns, texts, strict=True):
         try:
             arrays.append(_typed(values, column.type))
-        except pa.ArrowInvalid:  # its text would quote the value
+        except msgspec.ValidationError:
+            raise TableStopped(
+                f"Column {column.name!r} of the source holds an array of several dimensions, which Debezium cannot "
+                "send.",
+                "Change its type to jsonb, or name it in `column.exclude.list`, in the connector and under the table's "
+                "`debezium`.",
+            ) from None
+        except ValueError:  # its text would quote the value
             raise TableStopped(
                 f"Column {column.name!r} of the source holds a value that is not a valid {column.type}.",
                 f"For NaN in a decimal, set `types: {{{column.name}: numeric}}`. If the table was altered meanwhile, "
@@ -36,9 +44,25 @@ def _typed(values: pa.Array, type: Type) -> pa.Array:
     if type.kind == "binary":
         return values if values.type == pa.binary() else _unhex(values)
     values = values.cast(pa.string())
-    if type.kind in ("float", "instant"):  # sent as the double that equals it, and as UTC without a zone
-        values = values.cast(pa.float64() if type.kind == "float" else pa.timestamp("us"))
+    if type.kind == "float":  # sent as the double that equals it
+        values = values.cast(pa.float64())
+    elif type.kind in ("date", "datetime", "instant"):  # an instant is sent as UTC without a zone
+        values = _moments(values, type.kind == "date")
     return values.cast(type.arrow())
+
+
+def _moments(texts: pa.Array, are_dates: bool) -> pa.Array:
+    try:
+        return texts.cast(pa.date32() if are_dates else pa.timestamp("us"))
+    except pa.ArrowInvalid:  # Arrow reads only the years 0 to 9999.
+        spelled = [_with_signed_year(text) if text else "NaT" for text in texts.to_pylist()]
+        return pa.array(np.array(spelled, "datetime64[D]" if are_dates else "datetime64[us]"))
+
+
+def _with_signed_year(text: str) -> str:
+    """ISO 8601 calls 1 BC the year 0."""
+    year, _, rest = text.removesuffix(" BC").partition("-")
+    return f"{1 - int(year):05}-{rest}" if text.endswith(" BC") else text
 
 
 def _unhex(texts: pa.Array) -> pa.Array:

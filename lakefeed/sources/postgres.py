@@ -52,6 +52,15 @@ WHERE indrelid = {table} AND indisunique AND indisvalid AND indpred IS NULL AND 
 ORDER BY indisprimary DESC, indisreplident DESC, indexrelid, place
 """
 _PARTS = "(SELECT {table} UNION SELECT relid FROM pg_partition_tree({table}))"
+_INHERITORS = """
+WITH RECURSIVE family(member) AS (
+    SELECT inhrelid FROM pg_inherits WHERE inhparent = {table}
+  UNION
+    SELECT inhrelid FROM pg_inherits JOIN family ON inhparent = member
+)
+SELECT nspname, relname FROM family JOIN pg_class c ON c.oid = member JOIN pg_namespace n ON n.oid = relnamespace
+WHERE NOT relispartition ORDER BY 1, 2
+"""
 _WRITERS = """
 WITH locks AS MATERIALIZED (SELECT * FROM pg_locks WHERE granted)
 SELECT own.transactionid FROM locks own JOIN locks written USING (virtualtransaction)
@@ -107,15 +116,22 @@ class PostgresSource(Source):
                 with closing(PostgresSource(replace(address, database=str(name)), self.table)) as database:
                     found += database.matches() if "*" not in str(name) else []
             return found
-        # A partitioned table whose partitions match too would be read twice.
+        # A partition of a table that matches too is part of that table, and would be read twice.
         rows = self.query(
-            "WITH matched AS (SELECT c.oid, relkind, nspname, relname FROM pg_class c "
+            "WITH matched AS (SELECT c.oid, nspname, relname FROM pg_class c "
             "JOIN pg_namespace n ON n.oid = relnamespace WHERE relkind IN ('r', 'p') "
             f"AND nspname !~ '^(pg_|information_schema$)' AND nspname {pattern(address.schema)} "
-            f"AND relname {pattern(address.table)}) SELECT nspname, relname FROM matched WHERE relkind = 'r' "
-            "OR oid NOT IN (SELECT inhparent FROM pg_inherits JOIN matched ON inhrelid = matched.oid)"
+            f"AND relname {pattern(address.table)}) SELECT nspname, relname FROM matched own "
+            "WHERE NOT EXISTS (SELECT FROM pg_partition_ancestors(own.oid) JOIN matched ON matched.oid = relid "
+            "WHERE relid <> own.oid)"
         )
         return [replace(address, schema=str(schema), table=str(table)) for schema, table in rows]
+
+    def lacks(self, schema: str, table: str) -> bool:
+        return not self.query(
+            "SELECT 1 FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
+            f"WHERE nspname = {self.sql.string(schema)} AND relname = {self.sql.string(table)}"
+        )
 
     def size(self) -> tuple[int, int]:
         [(rows, size)] = self.query(
@@ -142,7 +158,17 @@ class PostgresSource(Source):
             "JOIN pg_namespace n ON n.oid = relnamespace WHERE isleaf AND level > 0 ORDER BY 1, 2"
         )
         places = (replace(self.address, schema=str(schema), table=str(table)) for schema, table in leaves)
-        return [type(self)(address, self.table) for address in places]
+        parts = [type(self)(address, self.table) for address in places]
+        for part in parts:
+            part.root = self
+        return parts
+
+    def inheritors(self) -> list[str]:
+        found = []
+        for schema, table in self.query(_INHERITORS.format(table=self._oid)):
+            name = f"{self.sql.quote(str(schema))}.{self.sql.quote(str(table))}"
+            found += [f"{schema}.{table}"] if self.query(f"SELECT 1 FROM ONLY {name} LIMIT 1") else []
+        return found
 
     def _await_commits(self, noted: Position, timeout: float) -> None:
         """A change has its LSN before it is committed, so one below the noted LSN may still be out of sight."""
@@ -165,8 +191,7 @@ class PostgresSource(Source):
         indexes: dict[str | None, list[str]] = {}
         for index, name in self.query(_UNIQUE_INDEXES.format(table=self._oid)):
             indexes.setdefault(index, []).append(str(name))
-        required = {column.name for column in columns if not column.nullable}
-        key = next((tuple(key) for key in indexes.values() if required.issuperset(key)), ())
+        key = self._key_among(indexes.values(), columns)
         generated = generated_columns(self.query, self._oid)
         return Definition(columns, key, generated=generated, added_values=added_values(self.query, self._oid, columns))
 
@@ -178,7 +203,7 @@ class PostgresSource(Source):
         except TableStopped:  # a composite type or an extension's: every type has a text
             type = Type("array", item=Type("text")) if brackets else Type("text")
             return Column(name, type, nullable=nullable, computed_default=row[4] is not None, declared=type_name)
-        if column.declared == "interval" and self.table.debezium.get(INTERVAL_MODE) == "numeric":
+        if column.declared == "interval" and self.table.debezium.get(INTERVAL_MODE, "").lower() == "numeric":
             return structs.replace(column, declared=MICROSECONDS)
         if column.type.kind == "decimal" and name in self.table.types:  # perhaps because it holds NaN
             return structs.replace(column, type=structs.replace(column.type, kind="numeric"))

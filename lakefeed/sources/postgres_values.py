@@ -3,6 +3,7 @@
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.debezium.types import FIRST_MOMENT, LAST_MOMENT, Column, Type
 from lakefeed.sources import digest
+from lakefeed.sources.plain import NESTED
 from lakefeed.sources.ranges import Expressions
 
 _STRINGS = ("char", "varchar", "text", "citext", "name")
@@ -34,7 +35,7 @@ class PostgresExpressions(Expressions):
         if column.type.item:
             item = _text("item", column.type.item, column.declared)
             items = f"SELECT {item} FROM unnest({name}) WITH ORDINALITY AS items(item, place) ORDER BY place"
-            return f"CASE WHEN {name} IS NOT NULL THEN to_json(ARRAY({items}))::text END"
+            return _of_array(name, f"to_json(ARRAY({items}))::text")
         return _text(name, column.type, column.declared)
 
     def piece(self, column: Column) -> str:
@@ -42,9 +43,14 @@ class PostgresExpressions(Expressions):
         if column.type.item:
             item = _piece("item", Column("item", column.type.item, declared=column.declared))
             items = f"SELECT {item} FROM unnest({name}) WITH ORDINALITY AS items(item, place) ORDER BY place"
-            text = f"CASE WHEN {name} IS NOT NULL THEN array_to_string(ARRAY({items}), ',', '~') END"
+            text = _of_array(name, f"array_to_string(ARRAY({items}), ',', '~')")
             return digest.piece(digest.POSTGRES, column, name, text)
         return _piece(name, column)
+
+
+def _of_array(name: str, text: str) -> str:
+    """`unnest` would flatten an array of several dimensions into one that it is not."""
+    return f"CASE WHEN array_ndims({name}) > 1 THEN '{NESTED}' WHEN {name} IS NOT NULL THEN {text} END"
 
 
 def _piece(value: str, column: Column) -> str:
@@ -79,8 +85,8 @@ def _text(value: str, type: Type, declared: str) -> str:
         if kind == "date":
             first, last, layout = first[:10], last[:10], layout[:10]
         return (
-            f"CASE WHEN {value} < '{first}' THEN '{first}' WHEN {value} > '{last}' THEN '{last}' "
-            f"ELSE to_char({value}, '{layout}') END"
+            f"CASE WHEN {value} = '-infinity' THEN '{first}' WHEN {value} = 'infinity' THEN '{last}' "
+            f"WHEN {value} < '{first}' THEN to_char({value}, '{layout} BC') ELSE to_char({value}, '{layout}') END"
         )
     if kind == "time":
         return f"(extract(epoch from {value}) * 1000000)::int8::text"

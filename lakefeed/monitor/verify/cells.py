@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from lakefeed import clock
 from lakefeed.config import Table
 from lakefeed.debezium.cells import binary
+from lakefeed.debezium.cells.changes import UNKNOWN
 from lakefeed.debezium.cells.images import Image
 from lakefeed.debezium.cells.types import CqlColumn, CqlTable
 from lakefeed.errors import NotReady
@@ -82,7 +83,7 @@ class _Check:
                 for suspect, image in zip(suspects, self._reader.look_up([s.key for s in suspects]), strict=True):
                     if not (mismatch := self._comparison.mismatch(image, suspect.held)):
                         continue
-                    if self._is_changing(suspect, image):
+                    if self._is_changing(suspect, image, mismatch):
                         yield image
                     elif self._note(mismatch, image):
                         wrong.append(image)
@@ -98,13 +99,18 @@ class _Check:
             if load:
                 load.abandon()
 
-    def _is_changing(self, suspect: Suspect, image: Image) -> bool:
+    def _is_changing(self, suspect: Suspect, image: Image, mismatch: Mismatch) -> bool:
         def content(read: Image) -> object:
             return read.cells and {name: cell[:2] for name, cell in read.cells.items()}
 
         expiries = [cell.expires for cell in (image.cells or {}).values()] + [suspect.held and suspect.held.next_expiry]
         soon = clock.now_ms() // 1000 + EXPIRY_SLACK
-        return content(suspect.read) != content(image) or any(expiry and expiry <= soon for expiry in expiries)
+        if any(expiry and expiry <= soon for expiry in expiries):
+            return True
+        # A cell that nobody has written since the first read is wrong, however busy the rest of its row is.
+        before, now = suspect.read.cells or {}, image.cells or {}
+        timed = (name for name in mismatch.columns if name in before and name in now and now[name].written != UNKNOWN)
+        return content(suspect.read) != content(image) and not any(before[n][:2] == now[n][:2] for n in timed)
 
     def _note(self, mismatch: Mismatch, image: Image) -> bool:
         """Returns whether it can be repaired."""

@@ -12,13 +12,14 @@ from msgspec.structs import replace
 
 from lakefeed import sql
 from lakefeed.config import Table
+from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES
 from lakefeed.debezium.types import Column, Definition, Type, arrow_schema
 from lakefeed.errors import TableStopped
 from lakefeed.merge.duckdb_dialect import DuckDB
 from lakefeed.merge.evolution import Field
 from lakefeed.merge.source_shards import masked_columns
 from lakefeed.monitor.verify import values
-from lakefeed.monitor.verify.lake_rows import LakeRows
+from lakefeed.monitor.verify.lake_rows import LOST, LakeRows
 from lakefeed.sources import Source
 from lakefeed.sources.base import DIGEST
 from lakefeed.transforms.mask import DROPPED, Mask
@@ -40,10 +41,9 @@ class Comparison:
         assert live.plan
         plan = self._plan = live.plan
         self._db, self._mask, self._dialect = db, Mask(table), source.dialect
-        self.sent, withheld = source.definition().columns, masked_columns(table, live.raw)
-        usable = [
-            column for column in self.sent if column.name not in withheld and self._mask.how(column.name) != DROPPED
-        ]
+        self._table, self.sent = table, source.definition().columns
+        unusable = _unusable_columns(table, live, source)
+        usable = [column for column in self.sent if column.name not in unusable]
         by_name = {column.name.lower(): column for column in usable} | {column.name: column for column in usable}
         self._by_field = {
             field.name: self._pair(field, column)
@@ -51,12 +51,14 @@ class Comparison:
             if (column := by_name.get(field.source_name) or by_name.get(field.source_name.lower()))
         }
         self.pairs = list(self._by_field.values())
-        self.unpaired = [field.name for field in plan.fields if field.name not in self._by_field]
-        known = {pair.source.name.lower() for pair in self.pairs}
-        self.lacking = [column.name for column in usable if column.name.lower() not in known]
+        self.unpaired = [field for field in plan.fields if field.name not in self._by_field]
+        known = {pair.source.name for pair in self.pairs}
+        self.lacking = [column.name for column in usable if column.name not in known]
+        only_in_lake = (field.name for field in self.unpaired if field.source_name not in unusable)
+        self.left_out = unusable | dict.fromkeys(only_in_lake, "the source lacks it")
 
         key = [plan.fields[at].name for at in plan.key]
-        if unknown := [name for name in key if name in self.unpaired]:
+        if unknown := [name for name in key if name not in self._by_field]:
             raise TableStopped(
                 f"{source.name} has no column {unknown[0]!r}, which is in the key of {table.name}.",
                 "Check `source`, `primary_key` and `renames`.",
@@ -66,6 +68,7 @@ class Comparison:
         self.can_look_up = all(pair.alike for pair in self.key)
         self.hides_key = any(pair.hashed for pair in self.key)
         self.hides_index = any(map(self._mask.how, self.seek))
+        self.is_unique = self.can_look_up and source.is_unique([pair.source.name for pair in self.key])
         self.indexed = set(self.seek) == {pair.source.name for pair in self.key}
 
         self.obstacle: str | None = None  # why the database cannot compute the checksums
@@ -82,7 +85,7 @@ class Comparison:
     def signature(self) -> str:
         """While it stays the same, digests of different times compare."""
         made = [(p.lake.name, p.lake.type, p.value, self._mask.how(p.source.name)) for p in self.key + self.pairs]
-        return repr([self.seek, made])
+        return repr([self.seek, self.is_unique, made])
 
     def key_columns(self) -> str:
         return ", ".join(f"_k{at} {values.sql_type(pair.lake.type)}" for at, pair in enumerate(self.key))
@@ -101,6 +104,19 @@ class Comparison:
         names = ", ".join(differs(at, pair.lake) for at, pair in enumerate(self.pairs))
         return f"list_filter([{names}], lambda name: name IS NOT NULL)"
 
+    def large_values(self, side: str, unlike: str | None = None) -> str:
+        """A list with a hash of each value that an update's event may leave out, and that `unlike` lacks."""
+        hashes = []
+        for at, pair in enumerate(self.pairs):
+            if pair.lake.type.kind in ("text", "numeric", "binary", "array"):
+                value = f"{side}._v{at}"
+                is_large = f"strlen({value}::VARCHAR) > {ALWAYS_INLINE_BYTES}"
+                if unlike:
+                    pieces = (values.comparable(self._dialect, pair.lake, v) for v in (value, f"{unlike}._v{at}"))
+                    is_large += " AND ({}) IS DISTINCT FROM ({})".format(*pieces)
+                hashes.append(f"CASE WHEN {is_large} THEN hash({at}, {value}) END")
+        return f"list_filter([{', '.join(hashes)}]::UBIGINT[], lambda found: found IS NOT NULL)"
+
     def lake_rows(self, live: str, shard: str, among: str | None = None, shown: str = "true") -> str:
         """The rows of a query of the live table, or those with the keys in `among`. `shown` is over its columns."""
         columns = self._in_form([f"live.{sql.identifier(pair.lake.name)}" for pair in self.pairs])
@@ -118,8 +134,18 @@ class Comparison:
             if pair.hashed:
                 fetched = fetched.append_column(pair.value, self._mask.rows(given.select([pair.source.name]))[0])
         self._db.register("fetched", fetched)
+        self._require_exact()
         formed = f"SELECT *, {self._in_form([pair.value for pair in self.pairs])} FROM fetched"
         return f"SELECT *, {f'_s{len(self.sent)}' if self.digested else self._digest()} AS _digest FROM ({formed})"
+
+    def kept_values(self, live: str, shard: str) -> tuple[str, list[str]]:
+        """A query of the lake's keys and of the columns that a correction leaves as they are, and their names."""
+        fields = [field for field in self.unpaired if not self._mask.how(field.source_name)]
+        key = (f"live.{sql.identifier(pair.lake.name)} AS _k{at}" for at, pair in enumerate(self.key))
+        kept = (f"live.{sql.identifier(field.name)}" for field in fields)
+        known = (f"CASE WHEN {value}::VARCHAR <> {LOST} THEN {value} END AS _kept{at}" for at, value in enumerate(kept))
+        query = f"SELECT {', '.join([*key, *known])} FROM ({live}) AS live WHERE _shard = {sql.literal(shard)}"
+        return query, [field.source_name for field in fields]
 
     def correction(self) -> tuple[Definition, dict[str, str]]:
         """What a correction says of the table, and the SQL over `source_rows` of each column that it holds.
@@ -138,6 +164,21 @@ class Comparison:
             columns.append(column)
         return Definition(tuple(columns), tuple(columns[at].name for at in self._plan.key)), held
 
+    def _require_exact(self) -> None:
+        """A value that the cast to the lake's type rounds would pass as equal, and a repair would store it rounded."""
+        for pair in self.pairs:
+            old, new, name = pair.source.type, pair.lake.type, pair.lake.name
+            if pair.hashed or old == new:
+                continue
+            chosen = not self._table.types.keys().isdisjoint([name, pair.source.name])
+            altered = values.is_altered(f"_s{self.sent.index(pair.source)}", old, new, chosen)
+            if self._db.sql(f"SELECT 1 FROM fetched WHERE {altered} LIMIT 1").fetchall():
+                raise TableStopped(
+                    f"Column {name!r} is {old} in the source, with values that the lake's {new} cannot hold.",
+                    (f"Take {name} out of `types`, then run" if chosen else "If ingest has caught up, run")
+                    + f" `lakefeed snapshot {self._table.name}`.",
+                )
+
     def _pair(self, field: Field, column: Column) -> Pair:
         at, type = self.sent.index(column), field.type
         if self._mask.rule(column.name):
@@ -153,6 +194,17 @@ class Comparison:
     def _digest(self) -> str:
         columns = [pair.lake for pair in self.pairs]
         return values.row_digest(self._dialect, columns, [f"_v{at}" for at in range(len(columns))])
+
+
+def _unusable_columns(table: Table, live: LakeRows, source: Source) -> dict[str, str]:
+    """The source's columns whose values never reach the lake, each with the reason."""
+    definition, masked, mask = source.definition(), masked_columns(table, live.raw), Mask(table)
+    names = [column.name for column in definition.columns]
+    return (
+        definition.left_out()
+        | dict.fromkeys([*source.withheld, *(name for name in names if name in masked)], "the connector withholds it")
+        | dict.fromkeys([name for name in names if mask.how(name) == DROPPED], "`mask` drops it")
+    )
 
 
 def _written_alike(source: Type, lake: Type) -> bool:

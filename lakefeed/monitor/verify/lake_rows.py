@@ -7,15 +7,20 @@ from lakefeed.errors import NotReady
 from lakefeed.lake.store import Store
 from lakefeed.merge.duckdb_dialect import DuckDB
 from lakefeed.merge.live import LiveTable
+from lakefeed.merge.state import LOST_VALUE
+
+# DuckDB casts this literal to text, to bytes and to every array, which are the types whose value can be lost.
+# Null would not do: the source may hold null, and the row would pass as equal while a query fails on it.
+LOST = f"'[{', '.join(['NULL'] * 37)}]'"
 
 
 class _Forgiving(DuckDB):
     def fail(self, message: str) -> str:
-        return "NULL"
+        return LOST if message.startswith(LOST_VALUE) else super().fail(message)
 
 
 class LakeRows(LiveTable):
-    """An unchanged value that the lake never had reads as null here. So its row differs, and can be mended."""
+    """An unchanged value that the lake never had reads as `LOST` here. So its row differs, and can be mended."""
 
     dialect = _Forgiving()
 

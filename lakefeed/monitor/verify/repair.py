@@ -9,12 +9,13 @@ from lakefeed.config import Config, Table
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.merge.load import Load, Place
 from lakefeed.monitor.verify.comparison import Comparison
+from lakefeed.monitor.verify.lake_rows import LakeRows
 
 
 def write_corrections(
     config: Config,
     table: Table,
-    raw: RawTable,
+    live: LakeRows,
     place: Place,
     db: duckdb.DuckDBPyConnection,
     comparison: Comparison,
@@ -25,12 +26,17 @@ def write_corrections(
     """For each of `keys`: its row among `source_rows`, which were read after `place` was noted, or else a delete."""
     definition, held = comparison.correction()
     same = comparison.same_key("wanted", "theirs")
+    found = f"{source_rows} AS theirs SEMI JOIN {keys} AS wanted ON {same}"
+    lake_values, kept = comparison.kept_values(live.rows(), place.shard) if comparison.unpaired else ("", [])
+    if kept:
+        held |= {name: f"_kept{at}" for at, name in enumerate(kept)}
+        found += f" LEFT JOIN ({lake_values}) AS ours ON {comparison.same_key('ours', 'theirs')}"
     row = ", ".join(f"{value} AS {sql.identifier(name)}" for name, value in held.items())
     key = ", ".join(f"_k{at} AS {sql.identifier(pair.source.name)}" for at, pair in enumerate(comparison.key))
-    queries = {False: f"SELECT {row} FROM {source_rows} AS theirs SEMI JOIN {keys} AS wanted ON {same}"}
+    queries = {False: f"SELECT {row} FROM {found}"}
     if not comparison.hides_key:  # A delete needs the key that only the source knew.
         queries[True] = f"SELECT {key} FROM {keys} AS wanted ANTI JOIN {source_rows} AS theirs ON {same}"
-    load = Load(config, table, raw, place, definition, list(held))
+    load = Load(config, table, live.raw, place, definition, list(held))
     try:
         files: list[RawFile] = []
         for deleted, query in queries.items():

@@ -43,6 +43,7 @@ class Report(Struct):
     busy: int = 0  # changed again each time that they were checked
     pending: int = 0  # differ, but ingestion has not passed them
     missing_columns: list[str] = []
+    left_out: dict[str, str] = {}  # the columns that were not compared, each with the reason
     differences: list[Difference] = []
     notes: list[str] = []
     errors: list[LakefeedError] = []

@@ -15,6 +15,7 @@ from lakefeed.merge.live import explaining, open_duckdb
 from lakefeed.merge.source_shards import sources_by_shard
 from lakefeed.monitor.verify.report import Options, Progress, Report
 from lakefeed.monitor.verify.shard import Context, ShardCheck
+from lakefeed.monitor.verify.unpaired import check_inheritors, check_lake_shards
 from lakefeed.sources import KeyRange, Source
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.throttle import Throttle
@@ -51,10 +52,12 @@ def _checks(context: Context, table: Table, report: Report) -> list[ShardCheck]:
         return []
     raw = RawTable(context.store, table.name)
     sources = sources_by_shard(table, raw)
+    check_inheritors(context.config, sources, report)
     if not any(shard.schemas for shard in raw.state.shards.values()) and all(map(_is_empty, sources.values())):
         return []
-    if others := [shard for shard in raw.state.shards if shard not in sources]:
-        report.note(f"Not compared, as `source` does not name them: the shards {', '.join(others)}.")
+    if raw.state.shards.keys() - sources.keys():
+        with _reporting(report):
+            check_lake_shards(context, table, sources, report)
     at_rest = not table.topics or bool(raw.state.open_gaps())
     return [ShardCheck(context, table, shard, source, report, at_rest) for shard, source in sources.items()]
 

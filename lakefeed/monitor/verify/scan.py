@@ -70,6 +70,14 @@ class Scan:
             self._throttle.pay(len(rows))
             yield rows
 
+    def finds(self, condition: str) -> bool:
+        """Whether a row of the source meets a condition in the source's SQL."""
+        for span in self.spans(KeyRange(self._comparison.seek)):
+            if retried(partial(self._source.holds_any, span, condition)):
+                return True
+            self._throttle.pay(self.rows if span.upto else _LOWEST_COST)
+        return False
+
     def _differing(self, chunk: Chunk, whole: Part) -> list[Part]:
         self._throttle.pay(max(whole.stop, _LOWEST_COST))
         if self._source.holds_more(whole.span, 2 * self.rows):  # too many for one query, and sure to differ

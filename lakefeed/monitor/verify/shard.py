@@ -18,6 +18,7 @@ from lakefeed.merge.live import lazily_first
 from lakefeed.merge.load import Place
 from lakefeed.merge.readiness import history_since
 from lakefeed.merge.source_shards import place_at
+from lakefeed.monitor.verify import intervals
 from lakefeed.monitor.verify.catching_up import Ingestion, await_replica
 from lakefeed.monitor.verify.checkpoint import Checkpoint, Standing, short_hash
 from lakefeed.monitor.verify.comparison import Comparison
@@ -28,6 +29,7 @@ from lakefeed.monitor.verify.scan import Reached, Scan
 from lakefeed.monitor.verify.suspects import Suspects
 from lakefeed.monitor.verify.verdict import Verdict
 from lakefeed.sources import Key, KeyRange, Source
+from lakefeed.sources.base import not_unique
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.retry import retried
 from lakefeed.sources.throttle import Throttle
@@ -71,7 +73,7 @@ class ShardCheck:
     def scan(self) -> None:
         context, source = self._context, self.source
         live = open_rows(context.store, self.table, self._db)
-        comparison = self._comparison = Comparison(self._db, self.table, live, source)
+        comparison = self._comparison = intervals.exact_if_possible(self._db, self.table, live, source)
         self._suspects = Suspects(self._db, comparison, self.shard)
         standing = self._standing = self._begin(live)
         self.report.resumed_rows += standing.rows
@@ -122,24 +124,33 @@ class ShardCheck:
                 declare_whole(self._context.config, self.table, raw, place, comparison, as_of_ms)
             self._checkpoint.forget()
         self._note_columns()
+        if error := intervals.lost_months(comparison, self.source, self._scan):
+            self.report.fail(error)
         self._suspects.drop()
 
     def _judge(self, live: LakeRows, place: Place | None) -> bool:
         """Reports the differences, and repairs them if given a place. Returns whether none is left."""
         theirs, report = self._fetch(self._suspects.table), self.report
-        verdict = Verdict(self._db, self._comparison, self._suspects, live, self.shard, theirs, self._at_rest)
+        verdict = Verdict(
+            self._db, self._comparison, self._suspects, live, self.shard, theirs, self._at_rest, not self._unready
+        )
         verdict.tell(report, self._options.limit, len(live.raw.state.shards) > 1)
         if self._unready:
             report.pending += verdict.unsure
-        else:
+        elif verdict.unsure:
             report.busy += verdict.unsure
+            if names := verdict.unsure_columns():
+                report.note(f"Not compared in the rows that changed in every round: {', '.join(names)}.")
         if verdict.found:
             self._note_causes(live.raw)
         return verdict.found == (self._repair(live, place, verdict, theirs) if place else 0)
 
     def _begin(self, live: LakeRows) -> Standing:
         state, address = live.raw.state, self.source.address
-        basis = short_hash(repr([state.generation, address.server, address.database, self._comparison.signature]))
+        assert live.plan
+        # A truncate, a load or an edit of these settings changes rows that an earlier run has compared.
+        made_of = [state.generation, live.plan.floors.get(self.shard), self.table.backfill, self.table.renames]
+        basis = short_hash(repr([*made_of, address.server, address.database, self._comparison.signature]))
         # Where the scan stands is a value of the index, which must not reach the lake if it is masked.
         self._checkpoint = Checkpoint(
             self._context.store, self.table.name, self.shard, not self._comparison.hides_index
@@ -180,6 +191,11 @@ class ShardCheck:
                     saved_at, saved_rows = time.monotonic(), self._listed_rows()
         if reading:
             db.execute(f"INSERT INTO listed SELECT {comparison.key_names}, NULL FROM lake")
+        if self._suspects.repeats_in_lake("listed", "lake"):
+            raise TableStopped(
+                f"The lake has several rows for one key of {self.table.name}.",
+                f"Check `primary_key` and `types`, then run `lakefeed snapshot {self.table.name}`.",
+            )
         self._suspects.gather("listed", "lake")
         db.execute("DROP TABLE listed; DROP TABLE lake")
         standing.rows, standing.scanned, standing.read_ms = total, True, self.source.now().time_ms
@@ -212,24 +228,24 @@ class ShardCheck:
     def _fetch(self, wanted: str) -> str:
         """Reads the source's rows that have the keys in `wanted`, and returns the name of their table."""
         comparison = self._comparison
-        self._db.execute(f"CREATE OR REPLACE TABLE theirs AS {comparison.source_rows(None)}")
+        self._db.execute(
+            f"CREATE OR REPLACE TABLE theirs AS SELECT *, 0 AS _pass FROM ({comparison.source_rows(None)})"
+        )
         if comparison.can_look_up:
-            groups = self._suspects.keys(wanted, self._scan.rows)
-            batches = (rows for keys in groups for rows in retried(partial(self._look_up, keys)))
+            groups = enumerate(self._suspects.keys(wanted, self._scan.rows))
+            batches = ((number, rows) for number, keys in groups for rows in retried(partial(self._look_up, keys)))
         else:
-            batches = (rows for span in self._scan.spans(KeyRange(comparison.seek)) for rows in self._scan.read(span))
-        for rows in batches:
-            query = f"SELECT * FROM ({comparison.source_rows(rows)}) AS found"
+            spans = self._scan.spans(KeyRange(comparison.seek))
+            batches = ((0, rows) for span in spans for rows in self._scan.read(span))
+        for number, rows in batches:
+            query = f"SELECT *, {number} FROM ({comparison.source_rows(rows)}) AS found"
             if not comparison.can_look_up:
                 query += f" SEMI JOIN {wanted} AS wanted ON {comparison.same_key('found', 'wanted')}"
             self._db.execute(f"INSERT INTO theirs {query}")
-        twice = f"SELECT 1 FROM theirs GROUP BY {comparison.key_names} HAVING min(_digest) < max(_digest) LIMIT 1"
-        if not comparison.indexed and self._db.sql(twice).fetchall():
-            raise TableStopped(
-                f"Several rows of {self.source.name} have one key, and the lake holds only one row for each.",
-                f"Name unique columns in `primary_key`, then run `lakefeed snapshot {self.table.name}`.",
-            )
-        # Keys that differ only in case find the same row.
+        twice = f"SELECT 1 FROM theirs GROUP BY _pass, {comparison.key_names} HAVING count(*) > 1 LIMIT 1"
+        if self._db.sql(twice).fetchall():
+            raise not_unique(self.table, self.source.name)
+        # Keys that differ only in case find the same row, each in its own pass.
         last = f"SELECT max(rowid) FROM theirs GROUP BY {comparison.key_names}"
         self._db.execute(f"DELETE FROM theirs WHERE rowid NOT IN ({last})")
         return "theirs"
@@ -245,12 +261,12 @@ class ShardCheck:
         if not (keys := verdict.to_correct(with_busy=live.raw.state.partial and not self._unready)):
             return 0
         stamp, config = live.raw.state.stamp, self._context.config
-        write_corrections(
-            config, self.table, live.raw, place, self._db, self._comparison, keys, theirs, self._scan.rows
-        )
+        write_corrections(config, self.table, live, place, self._db, self._comparison, keys, theirs, self._scan.rows)
         self._suspects.touched(open_rows(self._context.store, self.table, self._db), stamp)
         mended = verdict.mended("touched")
         self.report.repaired += mended
+        if verdict.missing and (unknown := [field.name for field in self._comparison.unpaired]):
+            self.report.note(f"The rows that were missing have null in {', '.join(unknown)}, which cannot be read.")
         if left := verdict.found - mended:
             cause = "the lake holds their keys only as hashes" if self._comparison.hides_key else _NEWER_IN_LAKE
             fix = f"Load the table anew with `lakefeed snapshot {self.table.name}`."
@@ -261,8 +277,9 @@ class ShardCheck:
         comparison, report = self._comparison, self.report
         if comparison.obstacle:
             report.note(f"The rows were read out of the source, since {comparison.obstacle}.")
-        if comparison.unpaired:
-            report.note(f"Not compared, as the source lacks or withholds them: {', '.join(comparison.unpaired)}.")
+        report.left_out |= comparison.left_out
+        if comparison.left_out:
+            report.note(f"Not compared: {', '.join(f'{name} ({why})' for name, why in comparison.left_out.items())}.")
         if comparison.lacking and not self._unready:
             report.missing_columns += [name for name in comparison.lacking if name not in report.missing_columns]
             report.note(

@@ -1,7 +1,8 @@
 """The keys of a shard whose digests differ, in a DuckDB table.
 
 Each has `_lake` and `_source`, the digests last seen on the two sides (null for no row), and is `_confirmed`
-once ingestion has passed the reading of the source without a change to that key.
+once ingestion has passed the reading of the source without a change to that key. `_large` stands for the large
+values that the source had when the row was last read.
 """
 
 from collections.abc import Iterator
@@ -24,9 +25,8 @@ class Suspects:
         self._db, self._comparison, self._shard = db, comparison, shard
         self.table = f"suspects_{next(_numbers)}"
         self.open = f"(SELECT * FROM {self.table} WHERE NOT _confirmed)"
-        db.execute(
-            f"CREATE TABLE {self.table} ({comparison.key_columns()}, _lake BIGINT, _source BIGINT, _confirmed BOOLEAN)"
-        )
+        own = "_lake BIGINT, _source BIGINT, _confirmed BOOLEAN, _large UBIGINT[]"
+        db.execute(f"CREATE TABLE {self.table} ({comparison.key_columns()}, {own})")
 
     def count(self, only_open: bool = False) -> int:
         return int(self._db.sql(f"SELECT count(*) FROM {self.open if only_open else self.table}").fetchall()[0][0])
@@ -35,15 +35,23 @@ class Suspects:
         self._db.from_arrow(rows).insert_into(self.table)
 
     def gather(self, listed: str, lake: str) -> None:
-        """From what a scan listed, and the lake's digests. A key with two digests stays a suspect."""
+        """From what a scan listed, and the lake's digests. A key of several rows stays a suspect."""
         key, same = self._comparison.key_names, self._comparison.same_key("listed", "lake")
         own = ", ".join(f"listed.{name}" for name in key.split(", "))
+        # Ranges can overlap where the lake sorts text otherwise, and then a row is listed twice.
+        several = "min(_digest) < max(_digest)" if self._comparison.is_unique else "count(_digest) > 1"
         self._db.execute(f"""
-            INSERT INTO {self.table} SELECT {own}, lake._digest, listed._digest, false
-            FROM (SELECT {key}, if(min(_digest) < max(_digest), -1, max(_digest)) AS _digest
+            INSERT INTO {self.table} SELECT {own}, lake._digest, listed._digest, false, NULL
+            FROM (SELECT {key}, if({several}, -1, max(_digest)) AS _digest
                 FROM {listed} GROUP BY {key}) AS listed
             LEFT JOIN {lake} AS lake ON {same} WHERE lake._digest IS DISTINCT FROM listed._digest
         """)
+
+    def repeats_in_lake(self, listed: str, lake: str) -> bool:
+        """Whether the lake has several rows for a key that a scan listed."""
+        same, key = self._comparison.same_key("listed", "lake"), self._comparison.key_names
+        rows = f"FROM {lake} AS lake SEMI JOIN {listed} AS listed ON {same}"
+        return bool(self._db.sql(f"SELECT 1 {rows} GROUP BY {key} HAVING count(*) > 1 LIMIT 1").fetchall())
 
     def confirm_all(self) -> None:
         self._db.execute(f"UPDATE {self.table} SET _confirmed = true")
@@ -72,7 +80,8 @@ class Suspects:
         """Takes the source's digests of the open suspects from a table of its rows."""
         same = self._comparison.same_key(self.table, "seen")
         seen = f"SELECT max(_digest) FROM {source_rows} AS seen WHERE {same}"
-        self._db.execute(f"UPDATE {self.table} SET _source = ({seen}) WHERE NOT _confirmed")
+        large = f"SELECT any_value({self._comparison.large_values('seen')}) FROM {source_rows} AS seen WHERE {same}"
+        self._db.execute(f"UPDATE {self.table} SET _source = ({seen}), _large = ({large}) WHERE NOT _confirmed")
         self._clear()
 
     def keys(self, among: str, most: int) -> Iterator[list[Key]]:

@@ -22,6 +22,8 @@ _DUCKDB = {
     "instant": "TIMESTAMPTZ",
     "time": "BIGINT",
 }
+_NUMBERS = ("int8", "int16", "int32", "int64", "uint64", "float", "double", "decimal")
+_LONGER_THAN_A_DOUBLE = r"[1-9](?:\.?[0-9]){17,}"
 _UP_TO_A_SEPARATOR = r'((?:"(?:[^"\\]|\\.)*"|[^",:])*)(?:([,:]) ?|$)'
 
 
@@ -43,12 +45,17 @@ def text(type: Type, value: str) -> str:
         case "binary":
             return f"lower(hex({value}))"
         case "date":
-            return f"strftime({value}, '%Y-%m-%d')"
+            return _moment(value, "")
         case "datetime" | "instant":
-            return f"strftime(make_timestamp(epoch_us({value})), '%Y-%m-%d %H:%M:%S.%f')"
+            return _moment(f"make_timestamp(epoch_us({value}))", " %H:%M:%S.%f")
         case "decimal" if type.precision == type.scale:
             return rf"regexp_replace({value}::VARCHAR, '^(-?)\.', '\10.')"
     return f"{value}::VARCHAR"
+
+
+def _moment(value: str, clock: str) -> str:
+    before_christ = f"printf('%04d', 1 - year({value})) || strftime({value}, '-%m-%d{clock} BC')"
+    return f"CASE WHEN {value} < DATE '0001-01-01' THEN {before_christ} ELSE strftime({value}, '%Y-%m-%d{clock}') END"
 
 
 def row_digest(dialect: str, columns: Sequence[Column], values: Sequence[str]) -> str:
@@ -58,8 +65,27 @@ def row_digest(dialect: str, columns: Sequence[Column], values: Sequence[str]) -
 def comparable(dialect: str, column: Column, value: str) -> str:
     """Equal for two values exactly when they mean the same."""
     if (dialect, column.declared) == ("mysql", "json"):  # Debezium writes 1.0E10 where MySQL writes 10000000000.0
-        return f"CASE WHEN json_valid({value}) THEN json({value})::VARCHAR ELSE {value} END"
+        # `json` rounds numbers to doubles, so those with more digits are also compared as they are written.
+        parsed = f"json({value})::VARCHAR || regexp_extract_all({value}, '{_LONGER_THAN_A_DOUBLE}')::VARCHAR"
+        return f"CASE WHEN json_valid({value}) THEN {parsed} ELSE {value} END"
     return _piece(dialect, column, value)
+
+
+def is_altered(value: str, old: Type, new: Type, chosen: bool) -> str:
+    """SQL that is true if a cast to the lake's type alters a value. `chosen` says that `types` names that type."""
+    if old.item and new.item:
+        return f"list_bool_or(list_transform({value}, lambda item: {is_altered('item', old.item, new.item, chosen)}))"
+    is_spelling = old.kind == "text" and chosen  # The user says what the text means, so '07' may become 7.
+    if (old.kind in ("decimal", "numeric") or is_spelling) and new.kind in _NUMBERS:
+        cast = f"TRY_CAST({value}::VARCHAR AS {sql_type(new)})"
+        return f"{_significant_digits(cast)} IS DISTINCT FROM {_significant_digits(value)}"
+    if is_spelling:
+        return f"TRY_CAST({value} AS TIMESTAMP) <> TRY_CAST({value} AS DATE)" if new.kind == "date" else "false"
+    return f"TRY_CAST(TRY_CAST({value} AS {sql_type(new)}) AS {sql_type(old)}) IS DISTINCT FROM {value}"
+
+
+def _significant_digits(number: str) -> str:
+    return f"trim(regexp_replace({number}::VARCHAR, '[eE].*|[^0-9]', '', 'g'), '0')"
 
 
 def _piece(dialect: str, column: Column, value: str) -> str:

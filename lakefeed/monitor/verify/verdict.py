@@ -9,7 +9,11 @@ from lakefeed.monitor.verify.suspects import Suspects
 
 
 class Verdict:
-    """A difference is `_certain` if it was confirmed, and neither side has moved since."""
+    """A difference is `_certain` if it was confirmed, and the lake has had no change of the row since.
+
+    A row that keeps changing is right once its last event is in, unless events leave large values out. So it differs
+    too if the lake lacks a large value that the source already had before ingestion caught up.
+    """
 
     def __init__(
         self,
@@ -20,13 +24,17 @@ class Verdict:
         shard: str,
         theirs: str,
         at_rest: bool,
+        caught_up: bool,
     ) -> None:
         self._db, self._comparison, self._shard = db, comparison, shard
         key = ", ".join(f"suspect.{name}" for name in comparison.key_names.split(", "))
-        unmoved = "ours._digest IS NOT DISTINCT FROM suspect._lake AND theirs._digest IS NOT DISTINCT FROM _source"
+        certain = "_confirmed" if at_rest else "_confirmed AND ours._digest IS NOT DISTINCT FROM suspect._lake"
+        if caught_up and live.raw.state.partial:
+            lacked = f"list_has_any(_large, {comparison.large_values('theirs', unlike='ours')})"
+            certain += f" OR ours._digest IS NOT NULL AND coalesce({lacked}, false)"
         db.execute(f"""
             CREATE OR REPLACE TABLE verdict AS SELECT * FROM (
-                SELECT {key}, ours._digest AS _lake, _confirmed AND {"true" if at_rest else unmoved} AS _certain,
+                SELECT {key}, ours._digest AS _lake, ({certain}) AS _certain,
                     CASE WHEN ours._digest IS NULL THEN 'missing' WHEN theirs._digest IS NULL THEN 'extra'
                         ELSE 'changed' END AS _kind,
                     CASE WHEN _kind = 'changed' THEN {comparison.differing_columns("ours", "theirs")} END AS _columns
@@ -40,7 +48,7 @@ class Verdict:
         kinds = "SELECT CASE WHEN _certain THEN _kind END, count(*) FROM verdict GROUP BY ALL"
         self._counts: dict[str | None, int] = dict(db.sql(kinds).fetchall())
         self.unsure = self._counts.pop(None, 0)
-        self.found = sum(self._counts.values())
+        self.found, self.missing = sum(self._counts.values()), self._counts.get("missing", 0)
 
     def tell(self, report: Report, limit: int, sharded: bool) -> None:
         counts = self._counts
@@ -52,6 +60,10 @@ class Verdict:
         for kind, columns, *texts in self._db.sql(f"{listed} ORDER BY {comparison.key_names} LIMIT {room}").fetchall():
             key = {pair.lake.name: text for pair, text in zip(comparison.key, texts, strict=True)}
             report.differences.append(Difference(kind, key, columns or [], self._shard if sharded else None))
+
+    def unsure_columns(self) -> list[str]:
+        names = "SELECT DISTINCT unnest(_columns) FROM verdict WHERE NOT _certain ORDER BY 1"
+        return [name for (name,) in self._db.sql(names).fetchall()]
 
     def to_correct(self, with_busy: bool) -> str | None:
         if with_busy and self.unsure:

@@ -112,7 +112,7 @@ def test_a_repair_stores_nothing_that_the_connector_masks(shop, pipeline):
     unseen(pipeline, "UPDATE cards SET uses = 1 WHERE id = 2")
     pipeline.drain()
     assert found(verify(pipeline, "--repair", "--settle", 0)) == {("changed", "2", "uses")}
-    assert [tuple(row.values()) for row in pipeline.rows("cards")] == [(1, 0, "****"), (2, 1, None)]
+    assert [tuple(row.values()) for row in pipeline.rows("cards")] == [(1, 0, "****"), (2, 1, "****")]
 
 
 @on("postgres")

@@ -161,8 +161,8 @@ def test_columns_that_only_one_side_has(shop, lake):
     lake.add("orders", debezium={"column.exclude.list": r".*\.secret,.*\.note"})
     before = lake.rows("orders")
     report = verify(lake, "--repair")
-    assert (report["repaired"], report["notes"]) == (1, ["Not compared, as the source lacks or withholds them: note."])
-    assert lake.rows("orders")[1:] == before[1:]
+    assert (report["repaired"], list(report["left_out"])) == (1, ["note", "secret"])
+    assert lake.rows("orders") == [before[0] | {"total": 0}, *before[1:]]
 
 
 @on("mariadb")

@@ -1,0 +1,82 @@
+"""Rows on one side that no pair of a shard and a source table would compare."""
+
+from contextlib import closing
+
+from lakefeed import sql
+from lakefeed.config import Config, Table
+from lakefeed.errors import TableStopped
+from lakefeed.merge.vanished_shards import empty_shard, witness_of_vanishing
+from lakefeed.monitor.verify import values
+from lakefeed.monitor.verify.lake_rows import LakeRows
+from lakefeed.monitor.verify.report import Difference, Report
+from lakefeed.monitor.verify.shard import Context
+from lakefeed.sources import Source, is_relational
+from lakefeed.sources.address import parse_address
+
+
+def check_lake_shards(context: Context, table: Table, paired: dict[str, Source], report: Report) -> None:
+    """The rows of a shard whose table is gone are extra. Those of one that `source` leaves out cannot be judged."""
+    live = LakeRows(context.store, table, context.db)
+    others = [name for name in live.raw.state.shards if name not in paired]
+    if not (others and live.plan):
+        return
+    counts = dict(context.db.sql(f"SELECT _shard, count(*) FROM ({live.rows()}) GROUP BY ALL").fetchall())
+    for name in others:
+        rows = counts.get(name, 0)
+        report.rows += rows
+        if not rows:
+            continue
+        if witness := witness_of_vanishing(live.raw, name, paired):
+            report.extra += rows
+            report.differences += _listed(context, live, name, context.options.limit - len(report.differences))
+            report.note(f"The source no longer has the shard {name}, so its {rows:,} rows are extra.")
+            if context.options.repair:
+                empty_shard(context.config, table, live.raw, name, witness, context.options.wait)
+                report.repaired += rows
+        else:
+            report.fail(
+                TableStopped(
+                    f"The lake has {rows:,} rows from the shard {name}, which `source` does not name.",
+                    f"Add its table to `source`. If it is gone, run `lakefeed retire {table.name} --shard {name}` with "
+                    "--remove-rows or --keep-rows.",
+                )
+            )
+
+
+def check_inheritors(config: Config, paired: dict[str, Source], report: Report) -> None:
+    """A table that inherits from another in PostgreSQL has a topic of its own, yet a SELECT of its parent shows it."""
+    compared = {source.name for source in paired.values()}
+    for source in paired.values():
+        with closing(source):
+            others = [name for name in source.inheritors() if name not in compared]
+        for name in others:
+            if owner := _table_of(config, source, name):
+                report.note(f"The rows of {name}, which inherits from {source.name}, are in the table {owner}.")
+            else:
+                report.fail(
+                    TableStopped(
+                        f"A SELECT of {source.name} also returns the rows of {name}, which inherits from it.",
+                        f"Add {name} to `topics` and `source`, of {report.table} or of a table of its own.",
+                    )
+                )
+
+
+def _table_of(config: Config, neighbour: Source, name: str) -> str | None:
+    wanted = (neighbour.address.server, neighbour.address.database, name)
+    for table in filter(is_relational, config.tables.values()):
+        if any((at.server, at.database, at.name) == wanted for at in map(parse_address, table.source)):
+            return table.name
+    return None
+
+
+def _listed(context: Context, live: LakeRows, shard: str, most: int) -> list[Difference]:
+    assert live.plan
+    key = [live.plan.fields[at] for at in live.plan.key]
+    names = [f"live.{sql.identifier(field.name)}" for field in key]
+    texts = ", ".join(values.text(field.type, name) for field, name in zip(key, names, strict=True))
+    found = context.db.sql(
+        f"SELECT {texts} FROM ({live.rows()}) AS live WHERE _shard = {sql.literal(shard)} "
+        f"ORDER BY {', '.join(names)} LIMIT {max(most, 0)}"
+    )
+    fields = [field.name for field in key]
+    return [Difference("extra", dict(zip(fields, row, strict=True)), shard=shard) for row in found.fetchall()]
