@@ -67,6 +67,8 @@ def init(
         note(f"Left as comments until they have a `primary_key`: {listed(result.keyless)}.")
     if result.untyped:
         note(f"The messages of {listed(result.untyped)} carry no types. Add `ddl` or `source`.")
+    for text in result.notes:
+        note(text)
     reasons = defaultdict(list)
     for topic, reason in result.skipped.items():
         reasons[reason].append(topic)

@@ -8,18 +8,21 @@ from functools import partial
 from typing import TypeVar
 
 from lakefeed.config import Config, Table
-from lakefeed.errors import LakefeedError, explained
+from lakefeed.debezium.connectors import UnknownConnector
+from lakefeed.errors import LakefeedError, TableStopped, explained
 from lakefeed.lake.store import Store
 from lakefeed.setup.connectors import Connector, connectors_of, list_connectors
 from lakefeed.setup.declarations import Declarations
-from lakefeed.setup.findings import Facts, Finding
+from lakefeed.setup.findings import Facts, Finding, listed
 from lakefeed.setup.losses import losses, shows_nulls
+from lakefeed.setup.partitions import families, relatives
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.settings import connector_findings, table_findings
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.registry import SchemaRegistry
 
 T = TypeVar("T")
+_KIN_RECORDS = 32
 
 
 def check(config: Config, tables: list[Table], records: int) -> list[Finding]:
@@ -92,8 +95,15 @@ def _check_tables(
         except LakefeedError as error:
             findings.append((frozenset(), Finding("failed", "kafka", table.name, error.cause, error.fix)))
             continue
+        if refusal := _refusal(facts):  # The other findings would be about a database that it does not come from.
+            findings.append((frozenset(), facts.found("failed", "unknown-connector", refusal.cause, refusal.fix)))
+            continue
         own = [*_reach(facts, sampler, connectors), *declarations.add_to(facts), *table_findings(facts), *losses(facts)]
         own += [finding for connector in facts.connectors for finding in connector_findings(connector)]
+        try:
+            own += _partitions(facts, sampler) if sampler and facts.dialect == "postgres" else ()
+        except LakefeedError as error:
+            own.append(facts.found("failed", "kafka", error.cause, error.fix))
         # One converter serves all of a connector's tables, so a null seen in one speaks for the others.
         names = frozenset(origin.connector or origin.topic for sample in facts.samples for origin in sample.origins)
         keeps_nulls |= dict.fromkeys(names if shows_nulls(facts) else (), True)
@@ -121,10 +131,39 @@ def _sampled(table: Table, sampler: Sampler | None, connectors: list[Connector],
     return Facts(table, samples, owners, next((origin.dialect for origin in origins if origin.dialect), by_class))
 
 
+def _refusal(facts: Facts) -> UnknownConnector | None:
+    errors = [*(sample.error for sample in facts.samples), *(c.refusal(facts.table.name) for c in facts.connectors)]
+    return next((error for error in errors if isinstance(error, UnknownConnector)), None)
+
+
+def _partitions(facts: Facts, sampler: Sampler) -> Iterator[Finding]:
+    """A table must read the topics that get a partitioned table's changes, and none of its others."""
+    table, samples = facts.table, facts.samples
+    if facts.trees is None:
+        samples = [*samples, *sampler.samples(relatives([s.topic for s in samples], sampler.topics), _KIN_RECORDS)]
+    for family in families(sampler, samples, facts.connectors, facts.trees):
+        root, members = family.tree.root, family.tree.members
+        read = [name for name in members if table.reads(family.topic(name))]
+        if family.whole is None or not read:
+            continue
+        still = [family.topic(name) for name in read if name not in family.moving and name in family.samples]
+        # A table may be meant to hold some of the partitions only, unless its `source` is their parent.
+        unread = [family.topic(name) for name in family.moving if name not in read and root in facts.sources]
+        fix = f"Set `topics: ['{family.pattern(family.moving, sampler.topics)}']`."
+        if still:
+            cause = f"{root} is partitioned, and its changes do not come in {listed(still)}."
+            retire = f"If the table has read it, remove those rows with `lakefeed retire {table.name}`."
+            yield facts.found("failed", "partitions", cause, f"{fix} {retire}")
+        elif unread:
+            cause = f"Changes of the partitioned table {root} come in {listed(unread)}, which the table does not read."
+            yield facts.found("failed", "partitions", cause, fix)
+
+
 def _reach(facts: Facts, sampler: Sampler | None, connectors: list[Connector] | None) -> Iterator[Finding]:
     for sample in facts.samples:
         if sample.error:
-            yield facts.found("failed", "schema_registry", sample.error.cause, sample.error.fix)
+            code = "messages" if isinstance(sample.error, TableStopped) else "schema_registry"
+            yield facts.found("failed", code, sample.error.cause, sample.error.fix)
     for topic in facts.table.topics if sampler else ():
         only = facts.table.model_copy(update={"topics": [topic]})
         if not any(only.reads(sample.topic) for sample in facts.samples):

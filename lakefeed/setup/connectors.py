@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakefeed.config import Config, Table
+from lakefeed.debezium.connectors import UnknownConnector, connector_of_class, require_known
 from lakefeed.errors import Unavailable
 
 # The settings that change how values are written without showing in the messages, and Debezium's defaults.
@@ -30,6 +31,14 @@ class Connector:
     @property
     def prefix(self) -> str:
         return self.settings.get("topic.prefix") or self.settings.get("database.server.name", "")
+
+    def refusal(self, subject: str) -> UnknownConnector | None:
+        """Why lakefeed cannot read what this connector writes, if so."""
+        try:
+            require_known(subject, connector_of_class(self.settings.get("connector.class", "")))
+        except UnknownConnector as error:
+            return error
+        return None
 
     def for_config(self, schemaless: bool) -> dict[str, str]:
         """What a table's `debezium` has to repeat."""

@@ -13,11 +13,15 @@ from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.setup.findings import Facts, Finding
 from lakefeed.setup.sampling import Sampler
+from lakefeed.setup.source_checks import binlog_findings, key_findings, probe_values
 from lakefeed.sources import Source, closing_all, is_relational, open_sources
+from lakefeed.sources.postgres_partitions import PartitionTree, partition_trees
 
-# Enough to find a habit, and little enough for a production server.
-PROBED_ROWS = 100_000
-DATES = ("date", "datetime", "instant")
+# A partitioned table's changes are logged as its partitions say.
+_IDENTITY_FULL = """
+SELECT bool_and(relreplident = 'f') FROM pg_class WHERE relkind = 'r'
+  AND oid IN (SELECT to_regclass({table}) UNION SELECT relid FROM pg_partition_tree(to_regclass({table})))
+"""
 
 
 class Declarations:
@@ -25,6 +29,7 @@ class Declarations:
         self._sampler = sampler
         self._history = cache(self._read_history)
         self._servers: set[str] = set()
+        self._trees: dict[tuple[str, str], list[PartitionTree]] = {}  # by server and database
 
     def add_to(self, facts: Facts) -> Iterator[Finding]:
         for code, learn in (("messages", self._messages), ("ddl", self._ddl), ("kafka", self._topic)):
@@ -85,59 +90,36 @@ class Declarations:
         definition, server = source.definition(), source.address.server
         facts.dialect, facts.declared_key = source.dialect, definition.key
         facts.declared = {column.name: column for column in definition.columns}
-        schema, table = map(source.sql.string, (source.address.schema, source.address.table))
+        facts.generated = definition.generated
         if source.dialect == "postgres":
-            [(identity,)] = source.query(
-                "SELECT relreplident FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace "
-                f"WHERE nspname = {schema} AND relname = {table}"
-            )
-            facts.replica_identity_full = identity == "f"
+            name = ".".join(map(source.sql.quote, (source.address.schema, source.address.table)))
+            [(is_full,)] = source.query(_IDENTITY_FULL.format(table=source.sql.string(name)))
+            in_other_shards = not facts.sources or bool(facts.replica_identity_full)
+            facts.replica_identity_full = is_full == "t" and in_other_shards
+            database = (server, source.address.database)
+            if database not in self._trees:
+                self._trees[database] = partition_trees(source)
+            facts.trees = self._trees[database]
         else:
+            schema, table = map(source.sql.string, (source.address.schema, source.address.table))
             rules = source.query(
                 "SELECT CONCAT('ON DELETE ', delete_rule), CONCAT('ON UPDATE ', update_rule) "
                 f"FROM information_schema.referential_constraints WHERE constraint_schema = {schema} "
                 f"AND table_name = {table}"
             )
             facts.cascades += [rule for row in rules for rule in row if rule and rule.endswith(("CASCADE", "NULL"))]
-        _probe(facts, source)
+        facts.sources.append(source.name)
+        probe_values(facts, source)
+        yield from key_findings(facts, source)
         if server not in self._servers:
             self._servers.add(server)
             source.now()  # needs the same privileges as a snapshot
             yield Finding("ok", "source", server, "Its tables and its log position can be read.")
-            yield from _binlog(source) if source.dialect == "mysql" else ()
+            yield from binlog_findings(source) if source.dialect == "mysql" else ()
 
 
 def _take(facts: Facts, table: DeclaredTable) -> None:
     facts.cascades += [action for actions in table.cascades.values() for action in actions]
     definition = table.definition()
     facts.declared, facts.declared_key = {column.name: column for column in definition.columns}, definition.key
-
-
-def _binlog(source: Source) -> Iterator[Finding]:
-    [values] = source.query("SELECT @@global.binlog_format, @@global.binlog_row_image")
-    for name, value, safe in zip(("binlog_format", "binlog_row_image"), values, ("ROW", "FULL"), strict=True):
-        if not str(value).startswith(safe):
-            cause = f"{name} is {value}, so the binlog lacks rows or columns."
-            yield Finding("loss", "binlog", source.address.server, cause, f"Set {name}={safe} on the server.")
-
-
-def _probe(facts: Facts, source: Source) -> None:
-    tests = []
-    for column in facts.declared.values():
-        name = source.sql.quote(column.name)
-        if source.dialect == "postgres" and column.declared == "numeric" and not column.type.item:
-            tests.append(("nan", column.name, f"{name}::text IN ('NaN', 'Infinity', '-Infinity')"))
-        elif source.dialect == "mysql" and column.declared == "year":
-            tests.append(("zero-year", column.name, f"{name} + 0 = 0"))
-        elif source.dialect == "mysql" and column.type.kind in DATES:
-            tests.append(("early-year", column.name, f"YEAR({name}) BETWEEN 1 AND 99"))
-            if not column.nullable:
-                tests.append(("zero-date", column.name, f"CAST({name} AS CHAR) REGEXP '^0000|^....-00|^....-..-00'"))
-    if tests:
-        columns = ", ".join(source.sql.quote(name) for name in dict.fromkeys(name for _, name, _ in tests))
-        table = ".".join(map(source.sql.quote, (source.address.schema, source.address.table)))
-        counts = ", ".join(f"COUNT(CASE WHEN {test} THEN 1 END)" for _, _, test in tests)
-        [row] = source.query(f"SELECT {counts} FROM (SELECT {columns} FROM {table} LIMIT {PROBED_ROWS}) AS probed")
-        for (code, name, _), count in zip(tests, row, strict=True):
-            if count != "0" and name not in facts.held.setdefault(code, []):
-                facts.held[code].append(name)
+    facts.generated = definition.generated

@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from lakefeed.config import Table
+from lakefeed.debezium.connectors import UnknownConnector
 from lakefeed.debezium.images import NO_KEY
 from lakefeed.setup.connectors import Connector, connectors_of
+from lakefeed.setup.partitions import Family, families, relatives
 from lakefeed.setup.sampling import Sample, Sampler
+from lakefeed.sources.postgres_partitions import PartitionTree
 
 _RECORDS = 32
 _HEARTBEATS = "__debezium-heartbeat."
@@ -34,14 +38,23 @@ class Discovery:
     skipped: dict[str, str]  # topic, and why
 
 
-def discover(
-    sampler: Sampler, topics: Sequence[str], connectors: Sequence[Connector], asked_for: bool, shards: bool
-) -> Discovery:
-    """With `asked_for` the user has named the topics, so even one that shows no sign of Debezium is taken."""
-    samples = []
-    for sample in sampler.samples(topics, _RECORDS):
-        sample.rows.clear()
-        samples.append(sample)
+@dataclass
+class Search:
+    """What `discover` is to look for."""
+
+    wanted: list[str]  # topics
+    asked_for: bool  # The user has named them, so even one that shows no sign of Debezium is taken.
+    shards: bool
+    tables: list[Table]  # those of the config, whose topics are not new
+    trees: list[PartitionTree] | None  # the source's partitioned tables, if it could be asked
+
+    def reader_of(self, topic: str) -> str | None:
+        return next((table.name for table in self.tables if table.reads(topic)), None)
+
+
+def discover(sampler: Sampler, connectors: Sequence[Connector], search: Search) -> Discovery:
+    asked_for = search.asked_for
+    samples = _sampled(sampler, [topic for topic in search.wanted if not search.reader_of(topic)])
     prefixes = {origin.connector for sample in samples for origin in sample.origins if origin.connector}
     prefixes |= {topic.removeprefix(_HEARTBEATS) for topic in sampler.topics if topic.startswith(_HEARTBEATS)}
     prefixes |= {connector.prefix for connector in connectors}
@@ -50,7 +63,9 @@ def discover(
         fits_prefix = sample.topic.rsplit(".", 2)[0] in prefixes and sample.topic.count(".") >= 2
         if sample.topic in prefixes or sample.topic.removesuffix(".transaction") in prefixes:
             continue
-        if sample.error:
+        if refusal := _refusal(sample, connectors):
+            skipped[sample.topic] = refusal
+        elif sample.error:
             skipped[sample.topic] = str(sample.error).replace("Set `schema_registry.url`", "Add --schema-registry")
         elif any(not origin.flattened or origin.name for origin in sample.origins) or NO_KEY in sample.unusable:
             taken.append(sample)
@@ -62,8 +77,62 @@ def discover(
                 skipped[sample.topic] = "It shows no sign of Debezium. If it is a table's, name it with --topics."
         elif fits_prefix or asked_for:
             skipped[sample.topic] = f"Its records are of no use: {sample.unusable.most_common(1)[0][0]}."
-    groups = _shard_groups(taken, sampler.topics) if shards else [[sample] for sample in taken]
-    return Discovery([_found(group, connectors) for group in groups], skipped)
+    tables, new = [], {sample.topic for sample in taken}
+    postgres = [sample.topic for sample in taken if any(origin.dialect == "postgres" for origin in sample.origins)]
+    # The other topics of a partitioned table may be in the config already, or outside --topics.
+    in_config = filter(search.reader_of, sampler.topics) if postgres and search.trees is None else ()
+    kin = _sampled(sampler, sorted({*relatives(postgres, sampler.topics), *in_config} - new))
+    for family in families(sampler, taken + kin, connectors, search.trees):
+        own = new & {sample.topic for sample in family.samples.values()}
+        table, reasons = _partitioned(family, search, sampler.topics, connectors)
+        tables += [table] if table and own else []
+        skipped |= {topic: reason for topic, reason in reasons.items() if topic in own}
+        taken = [sample for sample in taken if sample.topic not in own]
+    groups = _shard_groups(taken, sampler.topics) if search.shards else [[sample] for sample in taken]
+    return Discovery(tables + [_found(group, connectors) for group in groups], skipped)
+
+
+def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[Sample]:
+    samples = []
+    for sample in sampler.samples(topics, _RECORDS):
+        sample.rows.clear()
+        samples.append(sample)
+    return samples
+
+
+def _refusal(sample: Sample, connectors: Sequence[Connector]) -> str | None:
+    """Flattened records may not say which connector wrote them, but Kafka Connect does."""
+    names = {origin.connector for origin in sample.origins if origin.connector}
+    errors = [sample.error, *(owner.refusal("") for owner in connectors_of(connectors, names, [sample.topic]))]
+    unknown = next((error for error in errors if isinstance(error, UnknownConnector)), None)
+    return UnknownConnector("It", unknown.connector).cause if unknown else None
+
+
+def _partitioned(
+    family: Family, search: Search, on_broker: Collection[str], connectors: Sequence[Connector]
+) -> tuple[Found | None, dict[str, str]]:
+    """One table of the topics that get the changes, if there can be one, and why each other topic is left out."""
+    root, topics = family.tree.root, [sample.topic for sample in family.samples.values()]
+    if family.whole is None:
+        doubt = (
+            f"{root} looks like a partitioned table, and nothing shows which topics get its changes. "
+            "Add --source, or name the topics in the config."
+        )
+        return None, dict.fromkeys(topics, doubt)
+    wanted = [name for name in family.moving if family.topic(name) in search.wanted or name not in family.samples]
+    moving = [family.samples[name] for name in wanted if name in family.samples]
+    stands_still = f"It holds only a snapshot of rows of the partitioned table {root}, and gets no changes."
+    reasons = {topic: stands_still for topic in topics if topic not in map(family.topic, family.moving)}
+    if reader := next(filter(None, map(search.reader_of, map(family.topic, family.tree.members))), None):
+        unread = f"It gets changes of the partitioned table {root}. Add it to the `topics` of {reader}."
+        return None, reasons | {sample.topic: unread for sample in moving}
+    if not moving:
+        ways = "the parent" if family.whole else "the partitions"
+        return None, {topic: f"{why} Let the connector and --topics take in {ways}." for topic, why in reasons.items()}
+    found, (schema, table) = _found(moving, connectors), root.split(".", 1)
+    found.name, found.place = family.topic(root), (schema, table)
+    found.topic = family.pattern(wanted, on_broker)
+    return found, reasons
 
 
 def _shard_groups(samples: list[Sample], all_topics: Iterable[str]) -> list[list[Sample]]:

@@ -8,8 +8,10 @@ from lakefeed.debezium.schemas import unescape
 from lakefeed.debezium.types import Column
 from lakefeed.setup.connectors import Connector
 from lakefeed.setup.sampling import Sample
+from lakefeed.sources.postgres_partitions import PartitionTree
 
 Level = Literal["failed", "loss", "warning", "ok"]
+DATES = ("date", "datetime", "instant")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,9 @@ class Facts:
     dialect: str | None = None
     declared: dict[str, Column] = field(default_factory=dict)  # as the database has them
     declared_key: tuple[str, ...] = ()
+    generated: tuple[str, ...] = ()  # PostgreSQL's generated columns
+    sources: list[str] = field(default_factory=list)  # the tables that `source` names
+    trees: list[PartitionTree] | None = None  # the partitioned tables in its database
     cascades: list[str] = field(default_factory=list)
     replica_identity_full: bool | None = None
     has_schema_topic: bool = False

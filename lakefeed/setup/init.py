@@ -14,9 +14,12 @@ from lakefeed.config.load import parse_yaml, read_document
 from lakefeed.errors import LakefeedError, UsageError, redact
 from lakefeed.setup import config_text
 from lakefeed.setup.connectors import list_connectors
-from lakefeed.setup.discovery import Found, discover, name_tables
+from lakefeed.setup.discovery import Found, Search, discover, name_tables
 from lakefeed.setup.sampling import Sampler
+from lakefeed.sources import closing_all, open_sources
+from lakefeed.sources.address import parse_address
 from lakefeed.sources.kafka import Cluster
+from lakefeed.sources.postgres_partitions import PartitionTree, partition_trees
 
 _SERVER_URL = re.compile(r"(?P<server>(mysql|mariadb)://.*@[^/?@]+|(mysql|mariadb)://[^/?@]+)/?(?P<query>\?.*)?")
 _DATABASE_URL = re.compile(r"(?P<server>postgres(ql)?://(.*@)?[^/?@]+/[^/?@]+)/?(?P<query>\?.*)?")
@@ -40,6 +43,7 @@ class InitResult:
     keyless: list[str] = field(default_factory=list)
     untyped: list[str] = field(default_factory=list)
     skipped: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
 
 
 def init_config(path: Path, options: InitOptions) -> InitResult:
@@ -68,7 +72,7 @@ def init_config(path: Path, options: InitOptions) -> InitResult:
 
         tables = tables_of_keyspace(keyspace, parse_yaml(text.encode(), path), path, options.topics, options.exclude)
     else:
-        tables = _new_tables(before, options, result)
+        tables = _new_tables(before, options, path, result)
     name_tables(tables, before.tables)
     declined = config_text.commented_out(text)
     tables = sorted((table for table in tables if table.name not in declined), key=lambda table: table.name)
@@ -116,7 +120,7 @@ def _new_sections(path: Path, document: Any, sections: dict[str, Any]) -> dict[s
     return {key: value for key, value in sections.items() if key not in present}
 
 
-def _new_tables(config: Config, options: InitOptions, result: InitResult) -> list[Found]:
+def _new_tables(config: Config, options: InitOptions, path: Path, result: InitResult) -> list[Found]:
     try:
         wanted, unwanted = re.compile(options.topics or "[^_]"), re.compile(options.exclude or "$^")
     except re.error as error:
@@ -124,15 +128,33 @@ def _new_tables(config: Config, options: InitOptions, result: InitResult) -> lis
     connectors = list_connectors(config.connect.url) if config.connect else []
     with closing(Cluster(config.kafka)) as cluster:
         sampler = Sampler(config, cluster)
-        topics = [
-            topic
-            for topic in sorted(sampler.topics)
-            if wanted.match(topic) and not unwanted.match(topic)
-            if not any(table.reads(topic) for table in config.tables.values())
-        ]
-        discovery = discover(sampler, topics, connectors, bool(options.topics), options.shards)
+        topics = [topic for topic in sorted(sampler.topics) if wanted.match(topic) and not unwanted.match(topic)]
+        trees = _partitioned_tables(config, options, path, result)
+        search = Search(topics, bool(options.topics), options.shards, list(config.tables.values()), trees)
+        discovery = discover(sampler, connectors, search)
     result.skipped = discovery.skipped
     return discovery.tables
+
+
+def _partitioned_tables(
+    config: Config, options: InitOptions, path: Path, result: InitResult
+) -> list[PartitionTree] | None:
+    """In the PostgreSQL database of --source, or else in the one that all tables of the config name."""
+    tables = [table for table in config.tables.values() if table.source]
+    if url := _DATABASE_URL.fullmatch(options.source or ""):
+        settings = {"source": f"{url['server']}/any{url['query'] or ''}"}
+        tables = list(parse_config({"lake": config.lake, "tables": {"init": settings}}, path).tables.values())
+    if not tables or not all(url.startswith("postgres") for table in tables for url in table.source):
+        return None
+    try:
+        databases = {(at.server, at.database) for table in tables for at in map(parse_address, table.source)}
+        if len(databases) > 1:
+            return None
+        with closing_all(open_sources(tables[0])) as sources:
+            return partition_trees(sources[0])
+    except LakefeedError as error:
+        result.notes.append(f"{error.cause} Partitioned tables were looked for in the topics alone.")
+        return None
 
 
 def _require_tables(tables: list[Found], result: InitResult) -> None:

@@ -3,9 +3,11 @@
 import json
 from collections.abc import Iterator
 
+from lakefeed.debezium.placeholders import lacks_placeholder
+from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.debezium.types import Column
-from lakefeed.setup.declarations import DATES
-from lakefeed.setup.findings import Facts, Finding, listed
+from lakefeed.setup.findings import DATES, Facts, Finding, listed
+from lakefeed.sources.base import INTERVAL_MODE
 
 _REPAIR = "Then correct the rows with `lakefeed verify --repair`."
 _NULL_KEEPERS = {
@@ -27,6 +29,10 @@ def losses(facts: Facts) -> Iterator[Finding]:
         yield from _snapshot_floats(facts)
     if facts.dialect == "postgres":
         yield from _not_a_number(facts)
+        yield from _intervals(facts)
+        yield from _unmarked_toast(facts)
+        yield from _generated(facts)
+        yield from _nested_arrays(facts)
 
 
 def _nullable_with_default(facts: Facts) -> list[str]:
@@ -161,3 +167,40 @@ def _not_a_number(facts: Facts) -> Iterator[Finding]:
         yield facts.found("warning", "nan", f"{cause} Messages hold nulls in {listed(nulls)}.", fix)
     elif names:
         yield facts.found("warning", "nan", cause, fix)
+
+
+def _intervals(facts: Facts) -> Iterator[Finding]:
+    declared = [name for name, column in facts.declared.items() if column.declared in ("interval", MICROSECONDS)]
+    names = [name for name, column in facts.sent().items() if column.declared == MICROSECONDS]
+    names = names or [name for name in declared if any(isinstance(value, int) for value in facts.values(name))]
+    if facts.connectors:  # whose settings are newer than any message
+        is_exact = facts.connectors[0].settings.get(INTERVAL_MODE, "").strip().lower() == "string"
+        names = [] if is_exact else names or declared
+    elif not facts.sent() and facts.setting(INTERVAL_MODE) == "numeric":
+        names = declared
+    if names:
+        cause = f"Unless {INTERVAL_MODE} is string, {listed(names)} arrives as microseconds, without its months."
+        yield facts.found("loss", "interval", cause, f"Set {INTERVAL_MODE}=string on the connector. {_REPAIR}")
+
+
+def _unmarked_toast(facts: Facts) -> Iterator[Finding]:
+    names = [name for name, column in facts.declared.items() if lacks_placeholder(column)]
+    if names and not facts.replica_identity_full:
+        cause = f"If an update leaves a large value of {listed(names)} unchanged, Debezium sends null in its place."
+        if large := facts.held.get("toast"):
+            cause += f" The source holds such values in {listed(large)}."
+        fix = "Run ALTER TABLE … REPLICA IDENTITY FULL, on each partition if it has any, unless it has that already."
+        yield facts.found("loss" if large else "warning", "toast", cause, fix)
+
+
+def _generated(facts: Facts) -> Iterator[Finding]:
+    if names := ", ".join(facts.generated):
+        cause = f"PostgreSQL sends no changes of generated columns, so the lake leaves out {names}."
+        yield facts.found("warning", "generated", cause, "Compute the values in your queries.")
+
+
+def _nested_arrays(facts: Facts) -> Iterator[Finding]:
+    if names := facts.held.get("nested-array"):
+        cause = f"The source holds arrays of several dimensions in {listed(names)}. Debezium sends only nulls."
+        fix = "Change the type to jsonb, or name the column in column.exclude.list."
+        yield facts.found("loss", "nested-array", cause, fix)

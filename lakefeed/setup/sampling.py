@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ from lakefeed.sources.registry import SchemaRegistry
 from lakefeed.sql import connect
 
 _TOPICS_AT_ONCE = 25
-_BYTES_A_TOPIC = 8 << 20
+_BYTES_A_TOPIC, _BYTES_A_SNAPSHOT = 8 << 20, 64 << 20
 _PATIENCE = 15
 _CONNECT_TIMES = ("org.apache.kafka.connect.data.Time", "org.apache.kafka.connect.data.Timestamp")
 
@@ -37,9 +37,17 @@ class Sample:
     rows: list[dict[str, Any]] = field(default_factory=list)  # as created or updated, under the latest schema
     message_key: tuple[str, ...] = ()
     has_positions: bool = False
+    has_changes: bool = False  # and not only rows of a snapshot
     connect_times: bool = False  # Kafka Connect's own types for times, which end at milliseconds
     unusable: Counter[str] = field(default_factory=Counter)
     error: LakefeedError | None = None
+
+
+class SnapshotRows(NamedTuple):
+    """The rows of the snapshot that a topic starts with."""
+
+    rows: set[int]  # a hash of each
+    complete: bool
 
 
 class Sampler:
@@ -60,8 +68,31 @@ class Sampler:
         starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
         # A few at least, as a tombstone or a transaction's marker may come last.
         firsts = {p: max(starts[p], ends[p] - max(count // len(self.topics[p[0]]), 8)) for p in partitions}
-        unread = {partition for partition in partitions if firsts[partition] < ends[partition]}
-        tails: dict[str, list[Message]] = {topic: [] for topic in topics}
+        return self._read(firsts, ends, _BYTES_A_TOPIC)
+
+    def snapshot_rows(self, topic: str, count: int) -> SnapshotRows:
+        """From the first `count` records of each of the topic's partitions."""
+        partitions = [(topic, number) for number in self.topics[topic]]
+        starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
+        stops = {partition: min(ends[partition], starts[partition] + count) for partition in partitions}
+        records = self._read(starts, stops, _BYTES_A_SNAPSHOT)[topic]
+        rows, ended = set(), {partition for partition in partitions if stops[partition] == ends[partition]}
+        if sum(map(len, records)) > _BYTES_A_SNAPSHOT:
+            ended = set()
+        if records:
+            decoder = Decoder([], {}, self.registry.schema, self._max_size)
+            events = decoder.decode(self._connection, Records.of(records), set()).events
+            for event in events.select(["record", "op", "json_record"]).to_pylist():
+                if event["op"] == "r":  # A partition may have its columns in another order.
+                    rows.add(hash(json.dumps(json.loads(event["json_record"]), sort_keys=True)))
+                else:
+                    ended.add((topic, records[event["record"]].partition() or 0))
+        return SnapshotRows(rows, len(ended) == len(partitions) and not any(starts.values()))
+
+    def _read(self, firsts: dict[Partition, int], ends: dict[Partition, int], size: int) -> dict[str, list[Message]]:
+        """Up to about `size` bytes of each topic."""
+        unread = {partition for partition in firsts if firsts[partition] < ends[partition]}
+        tails: dict[str, list[Message]] = {topic: [] for topic, _ in firsts}
         sizes: Counter[str] = Counter()
         with closing(self.cluster.consumer(**{"auto.offset.reset": "earliest"})) as consumer:
             consumer.assign([TopicPartition(*partition, firsts[partition]) for partition in unread])
@@ -72,7 +103,7 @@ class Sampler:
                     cause = f"Kafka did not give the records of {min(unread)[0]}: {error and error.str()}."
                     raise Unavailable(cause, "Check that this client may read the topic.")
                 place: Partition = (message.topic() or "", message.partition() or 0)
-                if error or (message.offset() or 0) >= ends[place] or sizes[place[0]] > _BYTES_A_TOPIC:
+                if error or (message.offset() or 0) >= ends[place] or sizes[place[0]] > size:
                     unread.discard(place)
                 elif message.value():
                     tails[place[0]].append(message)
@@ -116,6 +147,7 @@ def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, Sam
     for event in reversed(events.to_pylist()):
         sample, shape = owners[event["record"]], decoded.shapes[event["shape"]]
         sample.has_positions |= event["position"] is not None
+        sample.has_changes |= event["op"] != "r"
         if (origin := replace(shape.origin, topic=sample.topic)) not in sample.origins:
             sample.origins.append(origin)
         if shape.schema and event["op"] != "d":

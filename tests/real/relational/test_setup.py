@@ -1,5 +1,7 @@
 """`init` and `check` against a real connector and its database."""
 
+import pytest
+
 from tests.real.relational.shop import on
 
 
@@ -42,3 +44,105 @@ def test_check_finds_what_debeziums_defaults_would_lose_in_the_source(shop, pipe
     pipeline.flush()
     losses = dict.fromkeys(["cascade", "zero-date", "early-year"] if shop.mysql else ["nan"], "loss")
     assert codes(pipeline.run("check", "--json", status=1)) == losses | {"truncate": "warning"}
+
+
+@on("postgres")
+@pytest.mark.parametrize("via_root", ["true", None])
+def test_init_makes_one_right_table_of_a_partitioned_table(shop, pipeline, via_root):
+    shop.run(
+        "CREATE TABLE events (id INT PRIMARY KEY, n INT) PARTITION BY RANGE (id)",
+        "CREATE TABLE events_1 PARTITION OF events FOR VALUES FROM (0) TO (10)",
+        "CREATE TABLE events_2 PARTITION OF events FOR VALUES FROM (10) TO (20) PARTITION BY HASH (id)",
+        *(f"CREATE TABLE events_2_h{n} PARTITION OF events_2 FOR VALUES WITH (MODULUS 2, REMAINDER {n})" for n in "01"),
+        "CREATE TABLE events_archive (LIKE events INCLUDING ALL)",
+        "INSERT INTO events SELECT n, n FROM generate_series(0, 18) n",
+        "INSERT INTO events_archive VALUES (-1, -1)",
+    )
+    pipeline.capture(**{"snapshot.mode": "initial", "publish.via.partition.root": via_root})
+    pipeline.flush()
+    options = ["--bootstrap-servers", pipeline.broker.address, "--topics", pipeline.prefix, "--json"]
+    connect, source = ["--connect", pipeline.connect.url], ["--source", shop.url("events").rsplit("/", 1)[0]]
+    read = []
+    for told in (connect, source):
+        pipeline.path.unlink()
+        assert set(pipeline.run("init", *options, *told).json["added"]) == {"events", "events_archive", "marks"}
+        read.append(pipeline.config.tables["events"].topics)
+    assert read[0] == read[1]
+    assert codes(pipeline.run("check", "--json")) == {"no-connect": "warning"}
+
+    shop.run(
+        "CREATE TABLE events_3 PARTITION OF events FOR VALUES FROM (20) TO (30)",
+        "UPDATE events SET id = 25 WHERE id = 1",
+        "UPDATE events SET n = -1 WHERE id IN (2, 12)",
+        "DELETE FROM events WHERE id = 13",
+    )
+    pipeline.flush()
+    assert pipeline.run("init", "--topics", pipeline.prefix, "--json").json["added"] == {}
+    pipeline.run("ingest", "--drain")
+    if not via_root:  # Only the source can tell that the new partition came without rows.
+        assert "loaded 1 rows" in pipeline.run("snapshot", "events", "--missing").out
+    pipeline.run("merge", "--table", "events")
+    pipeline.assert_equal("events")
+    assert pipeline.run("verify", "--table", "events").out.startswith("events: equal")
+
+    shop.run("DROP TABLE events_1")
+    assert "9 extra, 9 repaired" in pipeline.run("verify", "--table", "events", "--repair", "--settle", 0).out
+    pipeline.run("merge", "--table", "events")
+    pipeline.assert_equal("events")
+
+    pipeline.path.write_text(pipeline.path.read_text().partition("defaults:")[0].partition("tables:")[0])
+    frozen = pipeline.topic("events_2_h0" if via_root else "events")
+    with pipeline.path.open("a") as config:
+        config.write(f"tables:\n  events: {{topics: [{frozen}], source: '{shop.url('events')}'}}\n")
+    assert codes(pipeline.run("check", "--json", status=1))["partitions"] == "failed"
+
+
+@on("mysql", "mariadb")
+def test_check_reads_the_server_s_settings_that_hide_changes(shop, lake):
+    name, value = ("log_bin_compress", "ON") if shop.kind == "mariadb" else ("binlog_row_value_options", "PARTIAL_JSON")
+    shop.run("CREATE TABLE items (id INT PRIMARY KEY)")
+    lake.add("items")
+    assert "binlog" not in codes(lake.run("check", "--json"))
+    shop.run(f"SET GLOBAL {name} = '{value}'")
+    try:
+        assert f"{name} is {value}" in lake.run("check", status=1).out
+    finally:
+        shop.run(f"SET GLOBAL {name} = DEFAULT")
+
+
+@on("mariadb", "postgres")
+def test_check_asks_the_source_whether_the_key_is_unique(shop, lake):
+    shop.run("CREATE TABLE items (id INT PRIMARY KEY, code VARCHAR(9), line INT NOT NULL, UNIQUE (line))")
+    shop.run("INSERT INTO items VALUES (1, 'a', 1), (2, 'A', 2)")
+
+    def level(*key):
+        lake.add("items", primary_key=list(key))
+        return codes(lake.run("check", "--json", status=None)).get("key-not-unique")
+
+    assert [level(), level("line"), level("code", "id"), level("code")] == [None, None, None, "warning"]
+    shop.run("INSERT INTO items VALUES (3, 'a', 3)")
+    assert level("code") == "failed"
+
+
+@on("postgres")
+def test_check_names_the_columns_that_postgresql_s_stream_does_not_carry(shop, pipeline):
+    shop.run(
+        "CREATE TABLE items (id INT PRIMARY KEY, twice INT GENERATED ALWAYS AS (2 * id) STORED, span INTERVAL, "
+        "grid INT[], weights FLOAT8[])",
+        "INSERT INTO items (id, grid) VALUES (1, '{{1},{2}}')",
+    )
+    pipeline.add("items")
+    pipeline.capture(**{"interval.handling.mode": None})
+    shop.run("INSERT INTO items (id) VALUES (2)")
+    pipeline.flush()
+    for connect in (None, {"url": pipeline.connect.url}):
+        pipeline.configure(connect=connect)
+        findings = {item["code"]: item for item in pipeline.run("check", "--json", status=1).json["findings"]}
+        named = {"generated": ("warning", "twice"), "interval": ("loss", "span"), "nested-array": ("loss", "grid")}
+        for code, (level, column) in named.items():
+            assert findings[code]["level"] == level and column in findings[code]["cause"]
+        assert findings["toast"]["level"] == "warning" and "value of weights unchanged" in findings["toast"]["cause"]
+    shop.run("UPDATE items SET weights = (SELECT array_agg(sqrt(n)) FROM generate_series(1, 2000) n)")
+    assert codes(pipeline.run("check", "--json", status=1))["toast"] == "loss"
+    shop.run("ALTER TABLE items REPLICA IDENTITY FULL")
+    assert "toast" not in codes(pipeline.run("check", "--json", status=1))

@@ -224,7 +224,7 @@ def test_partitions_are_shards_as_the_connector_names_them(shop, pipeline):
     shop.run("INSERT INTO parts SELECT n, n FROM generate_series(0, 9) n")
     pipeline.add("parts", topics=[f"^{pipeline.topic('parts')}"])
     assert "publish.via.partition.root" in pipeline.run("snapshot", "parts", status=2).err
-    pipeline.capture()
+    pipeline.capture(**{"publish.via.partition.root": None})
     shop.run("UPDATE parts SET n = -1 WHERE id = 0")
     pipeline.drain()
     pipeline.run("snapshot", "parts")
