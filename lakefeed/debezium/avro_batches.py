@@ -70,6 +70,7 @@ def _inlined(schema: Any, named: dict[str, Any]) -> Any:
 
 def _slimmed(envelopes: pl.DataFrame, before_image: bool) -> pl.DataFrame:
     source = [name for name in envelopes["source"].struct.fields if name not in _UNUSED]
+    before_image |= "lsn" in source  # PostgreSQL's `before` shows whether a null in `after` is real.
     return envelopes.drop(_UNUSED, strict=False).with_columns(
         source=pl.struct(pl.col("source").struct.field(source)),
         before=pl.when((pl.col("op") == "d") | before_image).then("before"),

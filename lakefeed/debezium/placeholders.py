@@ -1,29 +1,89 @@
-"""What Debezium sends in place of a large value that an update left unchanged."""
+"""What Debezium sends for a large value that an update left unchanged: a placeholder, or for some types null."""
 
 import base64
 import hashlib
 import json
 import uuid
+from typing import Any, Literal
 
-from lakefeed.debezium.types import Column
+from lakefeed.debezium.types import MAX_DIGITS, Column
 
 _SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
 
-# PostgreSQL's types, by the names that `Column.declared` has. Debezium has a placeholder for arrays of the first
-# only. For every other array, and for the scalars, it sends null.
-_MARKED_ARRAYS = ("text", "varchar", "char", "json", "jsonb", "bytea", "integer", "bigint", "date", "uuid")
+# How a column without a placeholder was recognised:
+#   certain  by its type
+#   strings  it is an array of strings, which has a placeholder only if they are text in the database too
+#   numeric  it is a NUMERIC of any length, which takes thousands of digits to be TOASTed
+Unmarked = Literal["certain", "strings", "numeric"]
+
+# Debezium has a placeholder for arrays of these types only. Each is listed with PostgreSQL's own name for the array.
+_MARKED_ARRAYS = {
+    "text": "_text",
+    "varchar": "_varchar",
+    "char": "_bpchar",
+    "json": "_json",
+    "jsonb": "_jsonb",
+    "bytea": "_bytea",
+    "integer": "_int4",
+    "bigint": "_int8",
+    "date": "_date",
+    "uuid": "_uuid",
+}
+# The same in a message's schema: the type of the items, and the end of their name.
+_MARKED_ITEMS = (
+    ("string", ""),
+    ("string", "Json"),
+    ("string", "Uuid"),
+    ("bytes", ""),
+    ("int32", ""),
+    ("int64", ""),
+    ("int32", "time.Date"),
+)
+# The other types without a placeholder, as PostgreSQL declares them and as a message's schema names them.
 _UNMARKED_SCALARS = ("vector", "halfvec", "sparsevec", "geometry", "geography", "varbit", "bit")
+_UNMARKED_NAMES = ("geometry.Geometry", "geometry.Geography", "SparseDoubleVector", "SparseVector")
+
 # PostgreSQL leaves a value of this size in its row, since the pointer to it would be no smaller.
 ALWAYS_INLINE_BYTES = 24
+_ALWAYS_INLINE_BITS = 8 * (ALWAYS_INLINE_BYTES - 8)
 
 
 def lacks_placeholder(column: Column) -> bool:
     """True if an unchanged TOAST value of a column that PostgreSQL declares arrives as null."""
     if column.type.item:
         return column.declared not in _MARKED_ARRAYS
-    if column.type.kind == "boolean" or (column.type.precision or 1 << 30) <= 8 * (ALWAYS_INLINE_BYTES - 8):
+    if column.type.kind == "boolean" or (column.type.precision or 1 << 30) <= _ALWAYS_INLINE_BITS:
         return False  # It is a short bit string.
     return column.declared in _UNMARKED_SCALARS
+
+
+def unmarked_by_declaration(column: Column, settings: dict[str, str]) -> Unmarked | None:
+    """As `lacks_placeholder`, with the types that have one under some settings of the connector only."""
+    if column.type.item and column.declared == "bytea":
+        return None if settings.get("binary.handling.mode", "bytes") == "bytes" else "certain"
+    if column.type.kind == "numeric" and settings.get("decimal.handling.mode", "precise") == "precise":
+        return "numeric" if column.type.precision is None else None
+    return "certain" if lacks_placeholder(column) else None
+
+
+def unmarked_by_schema(field: dict[str, Any]) -> Unmarked | None:
+    """For a field of a message's schema."""
+    name, parameters = _short_name(field), field.get("parameters") or {}
+    if field["type"] != "array":
+        if name == "Bits":
+            return "certain" if int(parameters["length"]) > _ALWAYS_INLINE_BITS else None
+        return "numeric" if name == "VariableScaleDecimal" else "certain" if name in _UNMARKED_NAMES else None
+    items = field["items"]["type"], _short_name(field["items"])
+    declared = parameters.get("__debezium.source.column.type", "").lower()
+    if items not in _MARKED_ITEMS or declared not in ("", *_MARKED_ARRAYS.values()):
+        return "certain"
+    if items == ("string", ""):
+        return "certain" if declared == "_bytea" else None if declared else "strings"
+    return None
+
+
+def _short_name(field: dict[str, Any]) -> str:
+    return (field.get("name") or "").removeprefix("io.debezium.").removeprefix("data.")
 
 
 class Placeholder:
@@ -33,19 +93,46 @@ class Placeholder:
         self._text = self._bytes.decode(errors="replace")
         self._base64 = base64.b64encode(self._bytes).decode()
         self._uuid = str(uuid.UUID(bytes=hashlib.md5(self._bytes, usedforsecurity=False).digest(), version=3))
-        self._numbers = ",".join(map(str, self._bytes))
+        self._signed = memoryview(self._bytes).cast("b").tolist()  # An array of numbers holds Java's bytes.
+        self._numbers = ",".join(map(str, self._signed))
 
     def traces(self) -> list[str]:
-        """A row that holds none of these texts is a full image."""
+        """A row that holds none of these texts, and none of `fraction_traces`, has no placeholder."""
         in_json = json.dumps(self._text, ensure_ascii=False)[1:-1]
         return [in_json, self._base64, self._bytes.hex(), self._uuid, self._numbers, self._numbers.replace(",", ", ")]
+
+    def fraction_traces(self) -> list[str]:
+        """The placeholders that Debezium has after 3.6 for arrays of floats and decimals. Few tables can hold one."""
+        return [self._floats(), self._variable_decimals(), *map(self._decimals, range(MAX_DIGITS + 1))]
 
     def spellings(self, column: Column) -> list[str]:
         """The texts that the column's JSON value has when it is the placeholder; none if it cannot be."""
         words = [self._text, self._base64, self._bytes.hex()]
         if column.type.item:
-            return [f'["{word}"]' for word in [*words, self._uuid]] + [f"[{self._numbers}]"]
+            texts = [f'["{word}"]' for word in [*words, self._uuid]] + [f"[{self._numbers}]", self._floats()]
+            if column.wire == "unscaled":
+                texts.append(self._decimals(max(column.wire_scale or 0, 0)))
+            return texts + [self._variable_decimals()] * (column.wire == "variable")
         if column.type.kind == "binary":
             return words
         hstore = f'{{"{self._text}":"{self._text}"}}'
         return [self._text, hstore] if column.type.kind in ("text", "numeric") else []
+
+    def _floats(self) -> str:
+        return _compact([float(number) for number in self._signed])
+
+    def _decimals(self, scale: int) -> str:
+        return _compact([_unscaled(number * 10**scale) for number in self._signed])
+
+    def _variable_decimals(self) -> str:
+        return _compact([{"scale": 0, "value": _unscaled(number)} for number in self._signed])
+
+
+def _unscaled(number: int) -> str:
+    """As Kafka Connect writes the digits of a decimal."""
+    size = (number if number >= 0 else ~number).bit_length() // 8 + 1
+    return base64.b64encode(number.to_bytes(size, signed=True)).decode()
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))

@@ -23,6 +23,7 @@ from lakefeed.merge.plan import Plan
 from lakefeed.sql import pointer
 
 LOST_VALUE = "lakefeed: no earlier value of column "
+DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
 
 
 class StateQuery:
