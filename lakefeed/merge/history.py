@@ -43,7 +43,7 @@ def publish_history(config: Config, table: Table, raw: RawTable, merged: MergedT
     if merged.state is None or merged.state.current.folder != folder:
         return  # another merge or a rollback came, and sees to it
     target, origin = merged.state.current, _origin(history, raw)
-    if history.state and origin.merged_folder == folder:
+    if history.state and origin.merged_folder == folder and not history.manifest(history.state.current).has_int96:
         own, manifest = history.state.current.folder, history.manifest(history.state.current)
         if history.state.current.day == target.day:
             return

@@ -14,6 +14,7 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.merge.dialect import UNFIT_VALUE
 from lakefeed.merge.duckdb_dialect import DuckDB, add_functions
 from lakefeed.merge.engine import value_error
 from lakefeed.merge.plan import Plan, make_plan
@@ -24,7 +25,7 @@ from lakefeed.merge.state import LOST_VALUE, StateQuery
 Result = TypeVar("Result")
 
 _IDLE_PROCESS = 336 << 20  # Python, the libraries, and what their allocators hold back
-_BAD_VALUE = (LOST_VALUE, "Conversion Error", "Invalid Input Error", "Out of Range Error")
+_BAD_VALUE = (LOST_VALUE, UNFIT_VALUE, "Conversion Error", "Invalid Input Error", "Out of Range Error")
 
 
 def open_duckdb(config: Config, store: Store, threads: int | None = None) -> duckdb.DuckDBPyConnection:

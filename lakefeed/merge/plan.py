@@ -66,7 +66,9 @@ class Plan:
 
     @property
     def rewrites_base(self) -> bool:
-        return self.base is None or bool(self.new_floors) or self.columns != self.base.manifest.columns
+        if self.base is None or self.base.manifest.has_int96:
+            return True
+        return bool(self.new_floors) or self.columns != self.base.manifest.columns
 
     def column_changes(self) -> list[str]:
         if self.previous is None:

@@ -12,9 +12,7 @@ Columns are c0, c1, ... until `published` names them, so that no source's name c
 import json
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
-from lakefeed.debezium.types import Column, Type
+from lakefeed.debezium.types import Column
 from lakefeed.errors import UsageError
 from lakefeed.merge.dialect import Dialect
 from lakefeed.merge.evolution import Field
@@ -89,7 +87,8 @@ FROM (SELECT {texts}, {kept}
         for at, field in enumerate(self.plan.fields):
             value = self._default(field)
             if stored := base.columns.get(field.name):
-                value = sql.convert(f"stored.{sql.identifier(stored.name)}", stored.type, field.type)
+                value = sql.stored(f"stored.{sql.identifier(stored.name)}", stored.type)
+                value = sql.convert(value, stored.type, field.type, field.name)
                 if stored.reborn != field.reborn:
                     value = self._unless_reborn(field, "_shard", "_order", value)
             values.append(f"{value} AS c{at}")
@@ -162,12 +161,10 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             value = self._default(field)
             if self._for_lookups and at in self.plan.key and _in_row_key(layout, field):
                 text = f"json_extract_string(row_key, {pointer(present[at].name)})"
-                keys.append(f"CAST({text} AS {sql.type(field.type)}) AS k{at}")
+                keys.append(f"{self._decoded(text, present[at], field, None)} AS k{at}")
                 value = f"k{at}"
             elif column := present.get(at):
-                value = sql.convert(
-                    f"({self._decoded(f't{at}', column, field, 'json_record')})", *_types(column, field)
-                )
+                value = self._decoded(f"t{at}", column, field, "json_record")
                 value = self._unless_reborn(field, "shard", "log_order", value)
             typed.append(f"{value} AS c{at}")
         return (
@@ -178,14 +175,14 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         )
 
     def _decoded(self, text: str, column: Column, field: Field, row: str | None) -> str:
-        return self.sql.decode(text, replace(column, type=_types(column, field)[0]), row)
+        return self.sql.decode(text, column, row, into=Column(field.name, field.type))
 
     def _default(self, field: Field) -> str:
         if field.default is None or field.default.default is None:
             return f"CAST(NULL AS {self.sql.type(field.type)})"
         value = json.loads(field.default.default)
         text = self.sql.text(value if isinstance(value, str) else field.default.default)
-        return self.sql.convert(f"({self._decoded(text, field.default, field, None)})", *_types(field.default, field))
+        return self._decoded(text, field.default, field, None)
 
     def _unless_reborn(self, field: Field, shard: str, order: str, value: str) -> str:
         if not field.reborn:
@@ -218,9 +215,3 @@ def _in_row_key(layout: Layout, field: Field) -> bool:
     plain = all(name in layout.columns and layout.columns[name].wire == "plain" for name in layout.key)
     kinds = (field.type.kind, layout.columns[field.name].type.kind)
     return plain and field.name in layout.key and all(kind in ("int16", "int32", "int64") for kind in kinds)
-
-
-def _types(column: Column, field: Field) -> tuple[Type, Type]:
-    """The type to decode a value as, and the one to convert it to. A NaN can only be read straight as text."""
-    as_text = column.wire == "plain" and column.type.element.kind == "decimal" and field.type.element.kind == "numeric"
-    return field.type if as_text else column.type, field.type
