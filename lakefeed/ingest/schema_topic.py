@@ -1,16 +1,18 @@
 """Copies MySQL's schema-change topic into the lake. It is named like its connector, and need not exist."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from lakefeed import clock
+from lakefeed.config import Table
 from lakefeed.debezium.framing import SchemaLookup, Unframer, Unusable
 from lakefeed.debezium.schema_changes import schema_changes
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.schema_history import Loss, Progress, SchemaHistory
 from lakefeed.lake.store import Store
 from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.losses import first_record_ms, loss_of
+from lakefeed.sources.losses import break_in, first_record_ms
+from lakefeed.transforms.mask_statements import masked_change
 
 _log = logging.getLogger(__name__)
 
@@ -19,23 +21,30 @@ def schema_topics(state: RawState) -> set[str]:
     return {shard.schema_topic for shard in state.shards.values() if shard.schema_topic}
 
 
-def copy_schema_changes(store: Store, cluster: Cluster, lookup: SchemaLookup, connectors: Iterable[str]) -> None:
+def copy_schema_changes(
+    store: Store, cluster: Cluster, lookup: SchemaLookup, connectors: Iterable[str], tables: Sequence[Table] = ()
+) -> None:
+    """The defaults of the columns that `tables` mask are left out."""
     topics = cluster.topics()
     for topic in topics.keys() & connectors:
         history, unframer = SchemaHistory(store, topic), Unframer(lookup)
         progress, topic_id = history.progress(), cluster.topic_id(topic)
         partitions = [(topic, number) for number in topics[topic]]
         ends = cluster.ends(partitions)
-        reached = Progress({number: end for (_, number), end in ends.items()}, topic_id)
+        epochs = {at[1]: (ends[at] - 1, epoch) for at, epoch in cluster.leader_epochs(partitions).items() if ends[at]}
+        reached = Progress({number: end for (_, number), end in ends.items()}, topic_id, epochs)
         if reached == progress:
             continue
+        last_read = {at: progress.leader_epochs[at[1]] for at in partitions if at[1] in progress.leader_epochs}
+        cuts = cluster.truncations(last_read) if progress.topic_id == topic_id else {}
         for partition, first in cluster.starts(partitions).items():
             stored, end = progress.offsets.get(partition[1], 0), ends[partition]
-            cause = loss_of(partition, stored, progress.topic_id, first, end, topic_id)
-            if cause and progress.offsets:
-                _log.warning("schema changes were lost: %s", cause, extra={"topic": topic})
-                history.add_loss(Loss(cause, first_record_ms(cluster, partition, first, end), clock.now_ms()))
-            for message in cluster.read(partition, first if cause else stored, end):
+            lost = break_in(partition, stored, progress.topic_id, first, end, topic_id, cuts.get(partition))
+            if lost and progress.offsets:
+                _log.warning("schema changes were lost: %s", lost.cause, extra={"topic": topic})
+                resume_ms = first_record_ms(cluster, partition, lost.resume, end)
+                history.add_loss(Loss(lost.cause, resume_ms, clock.now_ms()))
+            for message in cluster.read(partition, first if lost else stored, end):
                 try:
                     value = message.value()
                     body = unframer.one(value)[0] if value else None
@@ -44,5 +53,5 @@ def copy_schema_changes(store: Store, cluster: Cluster, lookup: SchemaLookup, co
                     _log.warning("not a schema change", extra={"topic": topic, "offset": message.offset()})
                     continue
                 for change in changes:
-                    history.add(change)
+                    history.add(masked_change(change, topic, tables))
         history.save_progress(reached)

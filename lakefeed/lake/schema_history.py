@@ -12,6 +12,7 @@ from lakefeed.lake.store import Store
 class Progress(Struct):
     offsets: dict[int, int] = {}
     topic_id: str | None = None
+    leader_epochs: dict[int, tuple[int, int]] = {}  # as in `RawState`
 
 
 class Loss(Struct):

@@ -12,6 +12,7 @@ from lakefeed.merge.declarations import Declarations, Statement
 from lakefeed.merge.evolution import Evolution, Field
 from lakefeed.merge.layouts import Layout, Namer, layouts_of
 from lakefeed.merge.statement_effects import RowsUnknown, emptying, unknown_rows
+from lakefeed.transforms.mask_edits import require_never_dropped
 
 
 @dataclass
@@ -150,6 +151,8 @@ def make_plan(
         for item in fields:
             if item.name in stored and stored[item.name].reborn == item.reborn:
                 item.type = evolution.stored_type(item, stored[item.name].type)
+            elif item.name not in stored and not item.reborn:
+                require_never_dropped(table, state, item.name, layouts, manifest, version.cursor)
 
     held = version.cursor if version else None
     if manifest and any(shard not in floors or floors[shard].order < at for shard, at in manifest.floors.items()):
