@@ -9,7 +9,7 @@ from lakefeed.config import Config, Table
 from lakefeed.lake.raw import Change, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.merge.copied_shards import compare_shards, copy_error
-from lakefeed.merge.key_checks import require_sound_key
+from lakefeed.merge.key_checks import has_configured_key, require_sound_key
 from lakefeed.merge.live import explaining, open_duckdb
 from lakefeed.merge.plan import Plan
 
@@ -28,7 +28,7 @@ def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duck
 
 def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan | None, remember: bool = False) -> None:
     """The same on a connection of its own. A merge has it `remember` which shards need no comparing again."""
-    if plan is None or not (table.primary_key or len(plan.shards) > 1):
+    if plan is None or not (has_configured_key(table, raw, plan) or len(plan.shards) > 1):
         return
     with open_duckdb(config, raw.store) as connection:
         distinct = require_right_rows(table, raw, plan, connection)

@@ -17,8 +17,15 @@ from lakefeed.merge.plan import Plan
 from lakefeed.merge.state import StateQuery
 
 
+def has_configured_key(table: Table, raw: RawTable, plan: Plan) -> bool:
+    """True if the key is a `primary_key`. Rows keep theirs when the setting is taken out of the config."""
+    configured = raw.state.written_under.configured_keys if raw.state.written_under else []
+    ids = {layout.schema_id for layout in plan.layouts if layout.schema_id and configured}
+    return bool(table.primary_key) or any(sorted(raw.schema(id).key) in configured for id in ids)
+
+
 def require_sound_key(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> None:
-    if not table.primary_key:
+    if not has_configured_key(table, raw, plan):
         return  # Any change of the message key stops the plan itself.
     is_new = plan.base is None or _rekeys_base(plan)
     if is_new:

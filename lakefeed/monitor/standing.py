@@ -2,8 +2,11 @@
 
 from collections import Counter
 
+from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import gap_error
+from lakefeed.lake.written_under import require_same_kind, require_same_mode
 from lakefeed.merge.readiness import has_history
+from lakefeed.merge.shard_changes import require_settled_shards
 from lakefeed.monitor.facts import Facts
 from lakefeed.monitor.findings import Finding, counted, without_values
 
@@ -24,7 +27,9 @@ def standing_findings(facts: Facts) -> list[Finding]:
         cause = f"{counted(raw.dead_letters, 'record')} could not be used; most often: {causes.most_common(1)[0][0]}."
         fix = "See `lakefeed dlq list`, then replay or dismiss them. The nightly merge waits for that."
         found.append(Finding(name, "dead_letters", "failed", "Dead letters", cause, fix))
-    if facts.runs and (run := facts.runs[-1]).state == "failed" and not gaps:
+    if edit := _conflicting_edit(facts):
+        found.append(Finding(name, "merge", "failed", "The config does not fit the lake", edit.cause, edit.fix))
+    elif facts.runs and (run := facts.runs[-1]).state == "failed" and not gaps:
         cause, fix = without_values(run.message), f"Mend that, then run `lakefeed merge --table {name}`."
         found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
     for target in facts.targets:
@@ -35,6 +40,16 @@ def standing_findings(facts: Facts) -> list[Finding]:
             cause, fix = f"{target.name} refused {counted(target.dead_letters, 'row')}.", "See `lakefeed dlq list`."
             found.append(Finding(name, "replicate", "failed", "A target refused rows", cause, fix, shard=target.name))
     return found
+
+
+def _conflicting_edit(facts: Facts) -> TableStopped | None:
+    """What the next merge will stop on, so that `status` does not say `ok` until then."""
+    try:
+        for require in (require_same_mode, require_same_kind, require_settled_shards):
+            require(facts.table, facts.raw)
+    except TableStopped as error:
+        return error
+    return None
 
 
 def dead_letter_causes(facts: Facts) -> Counter[str]:
