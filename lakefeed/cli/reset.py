@@ -13,7 +13,7 @@ from lakefeed.ingest import reset as lake
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.lake.written_under import commit_config
-from lakefeed.merge.catalog.sync import drop_entries
+from lakefeed.merge.catalog.sync import drop_entries, drop_history_entry
 
 Name = Annotated[str | None, typer.Argument(metavar="TABLE", show_default=False)]
 
@@ -80,6 +80,7 @@ def _give_up_history(config: Config, store: Store, table: Table, dry_run: bool, 
 
 def _drop_history(config: Config, store: Store, table: Table) -> None:
     commit_config(config, table, RawTable(store, table.name))  # so that a format 1 table is not judged again later
+    drop_history_entry(config, store, table)
     lake.drop_history(store, table.name)
 
 

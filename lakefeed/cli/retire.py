@@ -64,7 +64,7 @@ def _replaced_ms(table: Table, state: RawState, names: list[str], copies: list[P
 def _survey(config: Config, store: Store, table: Table) -> tuple[dict[str, int] | None, list[Pair]]:
     """The rows of each shard, and the shards that are copies. The table may be unreadable until a shard has gone."""
     with suppress(TableStopped), open_duckdb(config, store) as connection, explaining(table.name):
-        live = LiveTable(store, table, connection)
+        live = LiveTable(store, table, connection, forgiving=True)
         if live.plan and not live.cells:
             copies = compare_shards(table, live.raw, live.plan, connection).copies
             live.plan = live.plan.keys_only()

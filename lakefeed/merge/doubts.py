@@ -1,6 +1,7 @@
 """The checks that a plan's rows pass before a merge, a query, a view or a replication hands them on.
 
-They read rows only for a table with a `primary_key`, or with shards that may be copies of each other.
+They read rows only for a table with a `primary_key`, with shards that may be copies of each other, or with a new
+column whose value in older rows is not known.
 """
 
 import duckdb
@@ -11,6 +12,7 @@ from lakefeed.lake.raw_state import RawState
 from lakefeed.merge.copied_shards import compare_shards, copy_error
 from lakefeed.merge.key_checks import has_configured_key, require_sound_key
 from lakefeed.merge.live import explaining, open_duckdb
+from lakefeed.merge.older_rows import require_older_values
 from lakefeed.merge.plan import Plan
 
 
@@ -19,6 +21,7 @@ def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duck
     if plan.wide_column:
         return set()
     with explaining(table.name):
+        require_older_values(plan, raw, connection)
         require_sound_key(table, raw, plan, connection)
         comparison = compare_shards(table, raw, plan, connection)
     if comparison.copies:
@@ -28,7 +31,9 @@ def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duck
 
 def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan | None, remember: bool = False) -> None:
     """The same on a connection of its own. A merge has it `remember` which shards need no comparing again."""
-    if plan is None or not (has_configured_key(table, raw, plan) or len(plan.shards) > 1):
+    if plan is None:
+        return
+    if not (has_configured_key(table, raw, plan) or len(plan.shards) > 1 or any(f.unknown for f in plan.fields)):
         return
     with open_duckdb(config, raw.store) as connection:
         distinct = require_right_rows(table, raw, plan, connection)

@@ -20,6 +20,7 @@ from lakefeed.lake.written_under import (
     with_recorded_retain,
 )
 from lakefeed.merge.catalog.sync import sync_catalog, sync_published
+from lakefeed.merge.definitions import left_out_note
 from lakefeed.merge.doubts import check_rows
 from lakefeed.merge.duckdb_engine import merge_on_duckdb
 from lakefeed.merge.engine import Written
@@ -34,6 +35,7 @@ from lakefeed.merge.readiness import (
     require_schema_changes,
     require_whole,
 )
+from lakefeed.merge.reading_changes import record_merge
 from lakefeed.merge.undated import require_all_rows
 from lakefeed.transforms.merged import fingerprint, write_transformed
 
@@ -67,7 +69,14 @@ class Merger:
             generation = RawTable(self.store, table.name).state.generation if day else None
             for due in self._days(table, day):
                 run = self._new_run(table, due)
-                self._retrying(table, run, generation)
+                try:
+                    self._retrying(table, run, generation)
+                except TableStopped as stop:
+                    if due == day:
+                        raise
+                    # A load mends a table only from its own time on, so a missed day must not block those after it.
+                    _log.warning("missed day not published: %s", stop.cause, extra={"table": table.name, "day": due})
+                    continue
                 if due == day and not self.dry_run:  # after an unchanged merge too, so that a failed sync heals
                     sync_published(self.config, self.store, table)
                 self._finish(run, outcome, notes)
@@ -173,7 +182,7 @@ class Merger:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
         check_rows(self.config, table, raw, plan, remember=not self.dry_run)
-        run.changes = plan.column_changes()
+        run.changes, run.message = plan.column_changes(), left_out_note(table, raw)
         transform = fingerprint(table.transform)
         if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:
             folder, manifest = current.folder, previous
@@ -186,8 +195,9 @@ class Merger:
         if self.dry_run:
             if not current or folder != current.folder:
                 merged.delete(folder)
-            run.message = "Dry run: nothing was published."
+            run.message = f"Dry run: nothing was published. {run.message}".strip()
             return
+        record_merge(table, raw)
         if run.state == "succeeded":
             version = Version(folder, plan.cursor, clock.now_ms(), run.day, transform)
             publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))

@@ -67,7 +67,7 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
                     WHEN 'r' THEN ({in_snapshot}) AND (lag(_order) OVER row_life)[:16] = _order[:16] AND NOT restored
                     -- Two rows that swap their keys in one statement share one for a moment.
                     WHEN 'c' THEN NOT restored
-                        AND NOT coalesce(lead(_op = 'd') OVER row_life AND lead(_time) OVER row_life = _time, false)
+                        AND NOT coalesce(lead(_op IN ('d', 'r')) OVER row_life AND lead(_time) OVER row_life = _time, false)
                 END AS doubled,
                 NOT existed AND _op IN ('u', 'd') AND ({" OR ".join(moves) or "false"}) AS moved
             FROM ({_lives(query, raw, connection, old_layouts)})

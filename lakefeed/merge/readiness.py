@@ -233,7 +233,7 @@ class Readiness:
     def _rows_below(self, table: Table, shard: str, snapshot: ConnectorSnapshot) -> int:
         """How many live rows the snapshot would remove."""
         with open_duckdb(self._config, self._store) as connection, explaining(table.name):
-            live = LiveTable(self._store, table, connection)
+            live = LiveTable(self._store, table, connection, forgiving=True)
             live.plan = live.plan and live.plan.keys_only()  # the snapshot may be there to mend a value
             below = f"_shard = {sql.literal(shard)} AND _order < unhex('{snapshot.order.hex()}')"
             return int(connection.sql(f"SELECT count(*) FROM ({live.rows()}) WHERE {below}").fetchall()[0][0])

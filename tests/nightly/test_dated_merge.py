@@ -96,7 +96,7 @@ def test_a_loaded_table_whose_topic_does_not_exist_yet_is_released_by_a_heartbea
     beat, quiet = items(rig, Stream("beat")), Stream()
     (rig.folder / "items.csv").write_text("id,name\n1,a\n")
     (rig.folder / "items.sql").write_text(quiet.ddl())
-    rig.table("items", topics=[quiet.topic], ddl="items.sql")
+    rig.table("items", topics=[quiet.topic], ddl="items.sql", snapshot="required")
     rig.run("snapshot", "items", "--from", rig.folder / "items.csv", "--taken-at", "2026-03-01T01:00Z")
     ingest(rig, at(beat, "2026-03-02T00:01Z").update(id=1))
     assert "waits for its history" in waits(rig, "2026-02-28")
