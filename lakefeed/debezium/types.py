@@ -107,6 +107,7 @@ class Column(Struct, frozen=True, omit_defaults=True):
     digits: int | None = None  # fractional digits of a time or timestamp, where known
     wire_scale: int | None = None  # of an "unscaled" value
     assumed: bool = False  # only `source` or `ddl` says how to read it, and either may be out of date
+    number: tuple[int, int] | None = None  # in PostgreSQL's catalog: the table's oid, and the column's attnum
 
 
 class Definition(Struct, frozen=True, omit_defaults=True):

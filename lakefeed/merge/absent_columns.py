@@ -18,7 +18,7 @@ def require_none_absent(
         since = min(layout.first for layout in having)
         streamed = (layout for layout in layouts if layout.schema_id and not layout.loaded)
         lacking = [layout for layout in streamed if name not in layout.columns and layout.last > since]
-        if not lacking or not declarations.is_sent(shard, source_name):
+        if not lacking or not declarations.is_sent(shard, source_name) or source_name in declarations.renumbered(shard):
             continue
         declared = _in_statements(shard, name, lacking, declarations, namer)
         declared = declarations.still_has(source_name, name) if declared is None else declared

@@ -47,6 +47,10 @@ class Declared(Struct, frozen=True, omit_defaults=True):
     merged: dict[str, bytes] = {}  # by shard: the rows up to here had been merged when it was first seen
     confirmed: tuple[str, ...] = ()  # the columns for which `types` has said that they changed just there
 
+    @property
+    def names(self) -> set[str]:
+        return {column.name for column in self.definition.columns}
+
     def column(self, *names: str) -> Column | None:
         known = {column.name: column for column in self.definition.columns}
         return next((known[name] for name in names if name in known), None)
@@ -71,9 +75,10 @@ class DeclarationLog:
         if not entries:
             return [present]
         present = replace(present, merged=_merged_orders(self._raw))
-        unused = entries[-1].merged == present.merged
-        if unused and len(entries) > 1 and entries[-2].says_the_same(present) and not self._table.source:
-            return entries[:-1]  # an edit of the file that was taken back before any merge
+        last = entries[-1]
+        is_unused = last.merged == present.merged and last.names == present.names and not self._table.source
+        if is_unused and len(entries) > 1 and entries[-2].says_the_same(present):
+            return entries[:-1]  # an edit of the file's types that was taken back before any merge
         return [*entries, present]
 
     def save(self, entries: list[Declared]) -> None:

@@ -25,6 +25,7 @@ from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.merge.declaration_log import DeclarationLog, Declared
 from lakefeed.merge.definitions import Defined, from_ddl, from_source, joined
 from lakefeed.merge.reading_changes import ReadingChanges
+from lakefeed.merge.replaced_columns import renumbered_columns
 from lakefeed.transforms.mask import DROPPED, Mask
 
 DISPLACED = " (dropped at "  # in the name of a column whose own name has gone to another
@@ -71,6 +72,10 @@ class Declarations:
     def is_mysql(self, shard_name: str) -> bool:
         return self._raw.state.shards[shard_name].dialect == "mysql" or bool(self.statements(shard_name))
 
+    def is_postgres(self, shard_name: str) -> bool:
+        dialect = self._raw.state.shards[shard_name].dialect
+        return dialect == "postgres" or (dialect is None and self.has_catalog())
+
     def is_flattened(self, shard_name: str) -> bool:
         return self._raw.state.shards[shard_name].flattened
 
@@ -88,6 +93,10 @@ class Declarations:
 
     def reading_changes(self, shard_name: str) -> ReadingChanges:
         return ReadingChanges(self._table, self._raw, shard_name, self._entries)
+
+    def renumbered(self, shard_name: str) -> dict[str, tuple[bytes, bytes]]:
+        streamed = self._raw.state.shards[shard_name].topic is not None
+        return renumbered_columns(self._raw, shard_name, self._entries) if streamed and self.has_catalog() else {}
 
     def left_out(self) -> dict[str, str]:
         """The source's columns that the lake does not publish, each with the reason."""
@@ -123,7 +132,8 @@ class Declarations:
         found = [(self.current[0], today)] if self.current and (today := self.column(name)) else []
         for entry in reversed(self._entries[:-1] if found else []):
             column = entry.column(name)
-            if column is None or not entry.seen.generation or entry.seen.orders.get(shard_name, b"") < reborn:
+            is_since = entry.seen.generation and entry.seen.orders.get(shard_name, b"") >= reborn
+            if column is None or column.number != found[0][1].number or not is_since:
                 break
             found.append((entry.definition, column))
         return found

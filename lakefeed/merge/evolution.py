@@ -18,6 +18,7 @@ from lakefeed.merge.added_columns import AddedColumn, UnknownValue
 from lakefeed.merge.declaration_log import just_below
 from lakefeed.merge.declarations import DISPLACED, Declarations
 from lakefeed.merge.layouts import Layout, Namer, declared_as_published, dropped_as_published
+from lakefeed.merge.replaced_columns import moved_columns
 
 Life = list[tuple[bytes, Layout | None]]  # a column's history in one shard: None where the table lacked it
 
@@ -28,6 +29,7 @@ class Unknown:
 
     through: dict[str, bytes]  # by shard, the order of the last of them
     error: TableStopped
+    even_merged: bool = False  # the value that a merge gave them is in doubt too
 
 
 @dataclass
@@ -86,6 +88,8 @@ class Evolution:
             layouts = [layout for order, layout in history if order == layout.first]
             require_none_absent(self._table, shard, layouts, self._declarations, self._namer)
         fields = [self._field(name, source_name) for name, source_name in source_names.items()]
+        for shard in filter(self._declarations.is_postgres, self._history):
+            self._mark_replaced(shard, fields)
         if self._table.mask or any(layout.hidden for layout in self._all):
             from lakefeed.transforms.mask_fields import masked_fields
 
@@ -115,6 +119,7 @@ class Evolution:
         if self._setting(self._table.types, target.name, target.source_name) or now_declared:
             return target.type
         self._require_known_scale(target, stored)
+        self._require_not_narrowed(target, stored)
         found = self._common(stored, target.type) or self._common(target.type, stored)
         if found is None:
             raise self._type_change(target.name, str(stored), str(target.type))
@@ -168,6 +173,29 @@ class Evolution:
                 raise error from None
             result.unknown = Unknown(through, error)
         return result
+
+    def _mark_replaced(self, shard: str, fields: list[Field]) -> None:
+        """Where the messages show no time without the column, they cannot show which rows have the new one's values."""
+        history, renumbered = self._history[shard], self._declarations.renumbered(shard)
+        moved = {
+            name: order
+            for (order, old), (_, new) in pairwise(entry for entry in history if not entry[1].loaded)
+            for name in moved_columns(list(old.columns), list(new.columns))
+        }
+        for item in fields:
+            reborn, through = item.reborn.get(shard, b""), moved.get(item.name, b"")
+            if not through and item.source_name in renumbered:
+                merged, seen = renumbered[item.source_name]
+                through = seen if reborn <= merged else b""
+            # A key that is replaced, as to widen it, keeps its values.
+            if through > reborn and item.name not in history[-1][1].key:
+                error = TableStopped(
+                    f"Column {item.name!r} of {self._table.name} was replaced by another of that name, so its value "
+                    "in older rows is not known.",
+                    f"Load the table anew with `lakefeed snapshot {self._table.name}`.",
+                )
+                bounds = item.unknown.through if item.unknown else {}
+                item.unknown = Unknown(bounds | {shard: max(through, bounds.get(shard, b""))}, error, even_merged=True)
 
     def _type(self, name: str, source_name: str) -> Type:
         if chosen := self._setting(self._table.types, name, source_name):
@@ -260,6 +288,18 @@ class Evolution:
                 "which scale each value has.",
                 f"If every row from before the change has been merged, set `types: {{{name}: '{target.type}'}}`; "
                 f"{self._resnapshot}.",
+            )
+
+    def _require_not_narrowed(self, target: Field, stored: Type) -> None:
+        """A stored type that holds none of those in the messages came from a setting of `types` that is gone."""
+        columns = [layout.columns[target.name] for layout in self._all if target.name in layout.columns]
+        # A declared type is today's, and says nothing of what the column was.
+        explained = (bool(column.declared) or self._common(column.type, stored) == stored for column in columns)
+        if stored != target.type and not any(explained):
+            raise TableStopped(
+                f"Column {target.name!r} of {self._table.name} was merged as {stored}, which may have altered its "
+                f"{target.type} values.",
+                f"Put `types: {{{target.name}: '{stored}'}}` back, {self._resnapshot}.",
             )
 
     def _require_readable(self, name: str, column: Column) -> None:

@@ -98,7 +98,7 @@ class ReadingChanges:
         for id, span in shard.schemas.items():
             if span.last in scans and span.last > entry.merged.get(name, b""):
                 scanned = (column for column in raw.schema(id).columns if column.name == new.name)
-                later += [span.last for column in scanned if (column.type, column.digits) == (new.type, new.digits)]
+                later += [span.last for column in scanned if _spelled(column) == _spelled(new)]
         return min(later, default=None)
 
 
@@ -153,8 +153,12 @@ def _types_confirm(table: Table, new: Column) -> bool:
 
 def _spelled(column: Column) -> str:
     """The type as `types` takes it, with the digits of a time."""
-    name = {"datetime": "timestamp", "instant": "timestamptz", "time": "time"}.get(column.type.element.kind)
-    return f"{name}({column.digits or 0}){'[]' * bool(column.type.item)}" if name else str(column.type)
+    type, brackets = column.type.element, "[]" * bool(column.type.item)
+    if name := {"datetime": "timestamp", "instant": "timestamptz", "time": "time"}.get(type.kind):
+        return f"{name}({column.digits or 0}){brackets}"
+    if type.kind == "numeric" and type.precision:  # as `source` gives a decimal that is named in `types`
+        return f"decimal({type.precision},{type.scale}){brackets}"
+    return str(column.type)
 
 
 def _just_above(order: bytes) -> bytes:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from lakefeed.debezium.literals import array_items, plain_value
 from lakefeed.debezium.types import Column
 
@@ -13,6 +15,7 @@ Query = Callable[[str], list[tuple[str | None, ...]]]
 _GENERATED = """
 SELECT attname FROM pg_attribute WHERE attrelid = {table} AND NOT attisdropped AND attgenerated <> '' ORDER BY attnum
 """
+_NUMBERS = "SELECT attname, attrelid, attnum FROM pg_attribute WHERE attrelid = {table} AND attnum > 0"
 # ADD COLUMN does not touch the rows that are there: the catalog keeps their value, whatever becomes of the default.
 # It forgets that value when the table is rewritten, which also gives the table a file that is not named by its oid.
 # A partitioned table has all this in its partitions.
@@ -28,6 +31,12 @@ _SENT_IN_ANOTHER_FORM = ("timetz", "hstore", "point", "geometry", "geography", "
 def generated_columns(query: Query, table: str) -> tuple[str, ...]:
     """`table` is SQL for the table's oid."""
     return tuple(str(name) for (name,) in query(_GENERATED.format(table=table)))
+
+
+def with_numbers(query: Query, table: str, columns: Sequence[Column]) -> tuple[Column, ...]:
+    """A column keeps its number for life, and no other gets it. `table` is SQL for the table's oid."""
+    numbers = {name: (int(oid or 0), int(at or 0)) for name, oid, at in query(_NUMBERS.format(table=table))}
+    return tuple(replace(column, number=numbers.get(column.name)) for column in columns)
 
 
 def added_values(query: Query, table: str, columns: Sequence[Column]) -> tuple[tuple[str, str], ...]:
