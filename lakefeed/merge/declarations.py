@@ -27,6 +27,7 @@ from lakefeed.merge.definitions import Defined, from_ddl, from_source, joined
 from lakefeed.merge.reading_changes import ReadingChanges
 from lakefeed.merge.replaced_columns import renumbered_columns
 from lakefeed.transforms.mask import DROPPED, Mask
+from lakefeed.transforms.mask_statements import column_with_hashed_default
 
 DISPLACED = " (dropped at "  # in the name of a column whose own name has gone to another
 _MOMENT = re.compile(r"'(?!0000|1970-01-01 00:00:00)\d{4}-[-\d :.]+'")
@@ -167,7 +168,7 @@ def _statement(change: SchemaChange, place: bytes) -> Statement:
     columns, defaults = {}, added_defaults(change.statement)
     for item in change.fields:
         with suppress(TableStopped):
-            columns[item.name] = _column(item, defaults.get(item.name.lower()))
+            columns[item.name] = column_with_hashed_default(item) or _column(item, defaults.get(item.name.lower()))
     renames, names = renamed_columns(change.statement), [item.name for item in change.fields]
     dropped = dropped_columns(change.statement)
     return Statement(place, change.action, change.source_ms, columns, renames, names, dropped, change=change)

@@ -54,7 +54,7 @@ def added_values(query: Query, table: str, columns: Sequence[Column]) -> tuple[t
             found.append((column.name, "null"))
         elif len(values) == 1:
             with suppress(ValueError):  # A value that cannot be read is not known.
-                found.append((column.name, _plain_json(*values, column)))
+                found.append((column.name, _plain_json(values.pop(), column)))
     return tuple(found)
 
 
