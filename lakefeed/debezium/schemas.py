@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from lakefeed.debezium.placeholders import Unmarked, unmarked_by_schema
 from lakefeed.debezium.types import Column, Kind, Type, Wire, decimal_type
 
 ConnectSchema = dict[str, Any]
@@ -73,6 +74,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     loaded: bool = False  # written by lakefeed, so the types are final
     hidden: tuple[tuple[str, str], ...] = ()  # what the table's `mask` did to which field
     masked: tuple[str, ...] = ()  # fields that the connector masks, hashes or truncates
+    unmarked: tuple[tuple[str, Unmarked], ...] = ()  # fields whose unchanged TOAST values may arrive as null
 
     @property
     def id(self) -> str:
@@ -93,7 +95,8 @@ def described(names: tuple[str, ...], key: tuple[str, ...], fields: list[Connect
     fields = [field for field in fields if field["field"] in names]
     source_types = tuple((field["field"], found) for field in fields if (found := _source_type(field)))
     masked = tuple(f["field"] for f in fields if not {"masked", "truncateLength"}.isdisjoint(f.get("parameters") or ()))
-    return Schema(names, key, tuple(map(_column, fields)), source_types, key_only, masked=masked)
+    unmarked = tuple((field["field"], how) for field in fields if (how := unmarked_by_schema(field)))
+    return Schema(names, key, tuple(map(_column, fields)), source_types, key_only, masked=masked, unmarked=unmarked)
 
 
 def unescape(name: str, settings: dict[str, str]) -> str:
