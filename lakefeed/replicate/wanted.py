@@ -15,7 +15,7 @@ from lakefeed.errors import NotReady, UsageError
 from lakefeed.lake.store import Store
 from lakefeed.merge.doubts import require_right_rows
 from lakefeed.merge.live import LiveTable
-from lakefeed.merge.readiness import require_whole
+from lakefeed.merge.readiness import require_schema_changes, require_whole
 from lakefeed.replicate.store import EXPIRES, EXPIRIES, WRITE_TIMES, Layout
 from lakefeed.transforms import select, values
 from lakefeed.transforms.hashes import identity
@@ -33,6 +33,7 @@ class Wanted:
         if self.live.plan is None:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
         require_whole(table, self.live.raw.state)
+        require_schema_changes(table, self.live.raw, None)
         require_right_rows(table, self.live.raw, self.live.plan, db)
         self.plan, self._cells = self.live.plan, self.live.cells
         unread = self._rows(lazily=True)  # only its types are asked for

@@ -8,6 +8,8 @@ from datetime import UTC, datetime
 import httpx
 import pytest
 
+from lakefeed import clock
+from lakefeed.lake.schema_history import Loss, SchemaHistory
 from lakefeed.replicate import lease, ledger, sender
 from lakefeed.replicate.dynamodb import DynamoStore
 from lakefeed.replicate.progress import TargetFolder
@@ -321,3 +323,9 @@ def test_a_repair_waits_for_the_table_s_snapshot(shop):
     result = shop.rig.run("verify", "--target", "--repair", status=None)
     assert result.status and "no snapshot yet" in result.out + result.err
     assert shop.names() == {1: "a", 9: "older"}
+
+
+def test_lost_schema_changes_stop_a_target(shop):
+    shop.fill("a")
+    SchemaHistory(shop.rig.store, "db").add_loss(Loss("Offsets were removed.", clock.now_ms(), clock.now_ms()))
+    assert "TRUNCATE of items may have been missed" in shop.replicate(status=1)["error"]
