@@ -49,7 +49,8 @@ class Context:
 
     def copy_schema_changes(self, connectors: set[str]) -> None:
         if connectors:
-            copy_schema_changes(self.store, self.cluster, self.registry.schema, connectors)
+            tables = list(self.config.tables.values())
+            copy_schema_changes(self.store, self.cluster, self.registry.schema, connectors, tables)
 
     def catch_up(self, state: RawState) -> None:
         """Copies a table's schema changes, at the price of two questions to Kafka if there are no new ones."""
