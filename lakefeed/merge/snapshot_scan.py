@@ -91,7 +91,7 @@ def _prepare(
 ) -> TableScan:
     try:
         raw = RawTable(store, table.name)
-        whole = bool(raw.state.shards) and all(_has_history(raw.state, name) for name in raw.state.shards)
+        whole = bool(raw.state.shards) and all(_has_history(raw.state, name) for name in raw.state.active_shards)
         # Of shards and partitions, only the server knows whether there are more.
         if missing and whole and len(raw.state.shards) == 1 and not _sharded(table):
             return TableScan(table)
@@ -121,7 +121,7 @@ def _empty_vanished(config: Config, store: Store, scan: TableScan, wait: float) 
     """A scan of the whole table also replaces the history of shards that the source no longer has."""
     try:
         raw, paired = RawTable(store, scan.table.name), {part.shard: part.source for part in scan.shards}
-        for name in [name for name in raw.state.shards if name not in paired]:
+        for name in [name for name in raw.state.active_shards if name not in paired]:
             if witness := witness_of_vanishing(raw, name, paired):
                 empty_shard(config, scan.table, raw, name, witness, wait)
                 scan.emptied.append(name)

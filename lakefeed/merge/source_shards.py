@@ -16,11 +16,18 @@ from lakefeed.sources.base import INTERVAL_MODE, VIA_ROOT
 from lakefeed.sources.postgres_partitions import partition_trees
 
 
-def sources_by_shard(table: Table, raw: RawTable, only: str | None = None) -> dict[str, Source]:
-    """Each source has its definition, and no connection."""
+def sources_by_shard(table: Table, raw: RawTable, only: str | None = None, retired: bool = False) -> dict[str, Source]:
+    """Each source has its definition, and no connection.
+
+    The tables of retired shards are left out, unless `retired` asks for them or `only` is one's whole name.
+    """
     found: dict[str, Source] = {}
     for source in _captured(table, raw):
         shard = shard_named(raw, table, source.name, source.index)
+        if former := _retired_as(raw.state, table, shard):
+            if not (retired or only == former):
+                continue
+            shard = former
         if other := found.get(shard):
             raise UsageError(
                 f"{source.name} is in {_where(other)} and in {_where(source)}, and nothing tells which shard each is.",
@@ -38,6 +45,13 @@ def sources_by_shard(table: Table, raw: RawTable, only: str | None = None) -> di
         with closing(source):
             _settle_intervals(source, raw)
     return found
+
+
+def _retired_as(state: RawState, table: Table, shard: str) -> str | None:
+    """The retired shard that a source's table was, if `shard_named` has found no active one for it."""
+    if shard in state.active_shards or shard in table.topics:
+        return None
+    return next((name for name in reversed(state.shards) if f".{shard}" in _endings(name)), None)
 
 
 def log_of(state: RawState, shard: str) -> Log:
@@ -73,7 +87,7 @@ def masked_columns(table: Table, raw: RawTable) -> set[str]:
 
 def _captured(table: Table, raw: RawTable) -> Iterator[Source]:
     """The tables under the names that the connector gives them."""
-    known = {ending for shard in raw.state.shards.values() for ending in _endings(shard.source or "")}
+    known = {ending for shard in raw.state.active_shards.values() for ending in _endings(shard.source or "")}
     for source in open_sources(table):
         with closing(source):
             source.definition()

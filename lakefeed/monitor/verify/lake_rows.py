@@ -24,6 +24,9 @@ class LakeRows(LiveTable):
 
     dialect = _Forgiving()
 
+    def __init__(self, store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> None:
+        super().__init__(store, table, connection, forgiving=True)
+
 
 def open_rows(store: Store, table: Table, db: duckdb.DuckDBPyConnection) -> LakeRows:
     live = LakeRows(store, table, db)

@@ -13,6 +13,7 @@ from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.store import Store
 from lakefeed.merge.live import explaining, open_duckdb
 from lakefeed.merge.source_shards import sources_by_shard
+from lakefeed.monitor.verify.lake_rows import LakeRows
 from lakefeed.monitor.verify.report import Options, Progress, Report
 from lakefeed.monitor.verify.shard import Context, ShardCheck
 from lakefeed.monitor.verify.unpaired import check_inheritors, check_lake_shards
@@ -37,11 +38,20 @@ def verify_tables(config: Config, tables: Sequence[Table], options: Options, pro
         while waiting:
             check = waiting.popleft()
             _advance(check, check.recheck, waiting)
-    for report in reports:
-        with _reporting(report):
-            if gaps := RawTable(store, report.table).state.open_gaps():
-                raise gap_error(report.table, gaps)
+        for table, report in zip(tables, reports, strict=True):
+            with _reporting(report):
+                _require_going(context, table, report)
     return reports
+
+
+def _require_going(context: Context, table: Table, report: Report) -> None:
+    """A table that only a repair can bring back is not equal, even if no row differs."""
+    if gaps := RawTable(context.store, table.name).state.open_gaps():
+        raise gap_error(table.name, gaps)
+    if report.state in ("equal", "repaired", "kept") and not table.is_wide_column:
+        plan = LakeRows(context.store, table, context.db).plan
+        if plan and plan.unknown_rows:
+            raise plan.unknown_rows
 
 
 def _checks(context: Context, table: Table, report: Report) -> list[ShardCheck]:
@@ -51,7 +61,7 @@ def _checks(context: Context, table: Table, report: Report) -> list[ShardCheck]:
         verify_cells(context, table, report)
         return []
     raw = RawTable(context.store, table.name)
-    sources = sources_by_shard(table, raw)
+    sources = sources_by_shard(table, raw, retired=True)
     check_inheritors(context.config, sources, report)
     if not any(shard.schemas for shard in raw.state.shards.values()) and all(map(_is_empty, sources.values())):
         return []
@@ -59,7 +69,11 @@ def _checks(context: Context, table: Table, report: Report) -> list[ShardCheck]:
         with _reporting(report):
             check_lake_shards(context, table, sources, report)
     at_rest = not table.topics or bool(raw.state.open_gaps())
-    return [ShardCheck(context, table, shard, source, report, at_rest) for shard, source in sources.items()]
+    retired = raw.state.shards.keys() - raw.state.active_shards.keys()
+    return [
+        ShardCheck(context, table, shard, source, report, at_rest or shard in retired)
+        for shard, source in sources.items()
+    ]
 
 
 def _is_empty(source: Source) -> bool:

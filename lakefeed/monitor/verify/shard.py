@@ -112,7 +112,15 @@ class ShardCheck:
         raw, suspected = live.raw, self._suspects.count() > 0
         shard = raw.state.shards.get(self.shard)
         incomplete = bool(raw.state.open_gaps()) or not shard or history_since(raw.state, shard) is None
+        incomplete |= bool(live.plan and live.plan.unknown_rows)
         repairs = self._options.repair and not comparison.lacking and (suspected or incomplete)
+        if shard and shard.is_retired:
+            repairs = False
+            if suspected:
+                self.report.note(
+                    f"The shard {self.shard} is retired, so it is not repaired. Take its table out of `source`, or "
+                    f"bring it back with `lakefeed snapshot {self.table.name} --shard {self.shard}`."
+                )
         place = place_at(raw, self.shard, "repair", self.source.position(self._options.wait)) if repairs else None
         pending = self.report.pending
         if suspected:

@@ -26,7 +26,10 @@ def check_lake_shards(context: Context, table: Table, paired: dict[str, Source],
         report.rows += rows
         if not rows:
             continue
-        if witness := witness_of_vanishing(live.raw, name, paired):
+        if live.raw.state.shards[name].is_retired:
+            report.kept += rows
+            report.note(f"Not compared: the {rows:,} rows that the retired shard {name} has kept.")
+        elif witness := witness_of_vanishing(live.raw, name, paired):
             report.extra += rows
             report.differences += _listed(context, live, name, context.options.limit - len(report.differences))
             report.note(f"The source no longer has the shard {name}, so its {rows:,} rows are extra.")

@@ -59,6 +59,44 @@ def test_a_shard_is_emptied_only_if_its_table_is_gone(shop, lake, remedy):
 
 
 @on("postgres")
+def test_a_retired_shard_is_named_and_left_as_it_is(shop, lake):
+    for table in ("orders_1", "orders_2", "orders_3"):
+        shop.orders(3, table)
+    lake.table("orders", source=shop.url("orders_*"))
+    lake.run("snapshot", "orders")
+    shop.run("DROP TABLE orders_2")
+    lake.run("retire", "orders", "--shard", "orders_2", "--keep-rows", "--yes")
+    report = verify(lake, "--repair")
+    assert (report["state"], report["kept"]) == ("kept", 3)
+
+    lake.run("retire", "orders", "--shard", "orders_3", "--remove-rows", "--yes")
+    report = verify(lake, "--repair", status=1)
+    assert (report["state"], report["missing"], report["repaired"]) == ("different", 3, 0)
+    lake.run("snapshot", "orders")
+    assert len(lake.rows("orders")) == 6
+    lake.run("snapshot", "orders", "--shard", "public.orders_3")
+    assert (verify(lake)["state"], len(lake.rows("orders"))) == ("kept", 9)
+
+
+@on("mariadb")
+@pytest.mark.parametrize("rows", [0, 2])
+def test_repair_brings_back_a_table_that_stopped_on_a_dropped_partition(shop, pipeline, rows):
+    ranges = "PARTITION old VALUES LESS THAN (10), PARTITION new VALUES LESS THAN (20)"
+    shop.run(f"CREATE TABLE parts (id INT PRIMARY KEY) PARTITION BY RANGE (id) ({ranges})")
+    pipeline.add("parts")
+    pipeline.capture()
+    shop.run(*(f"INSERT INTO parts VALUES ({id})" for id in [10, *range(rows)]))
+    pipeline.drain()
+    pipeline.run("snapshot", "parts")
+    shop.run("ALTER TABLE parts DROP PARTITION old")
+    pipeline.drain()
+    assert verify(pipeline, "--settle", 0, status=1)["state"] == ("different" if rows else "failed")
+    assert verify(pipeline, "--repair", "--settle", 0)["repaired"] == rows
+    pipeline.run("merge")
+    pipeline.assert_equal("parts")
+
+
+@on("postgres")
 def test_rows_of_an_inheriting_table_must_be_in_the_lake(shop, lake):
     shop.run("CREATE TABLE logs (id INT PRIMARY KEY)", "CREATE TABLE old_logs (PRIMARY KEY (id)) INHERITS (logs)")
     shop.run("INSERT INTO logs VALUES (1)", "INSERT INTO old_logs VALUES (2)")
@@ -83,6 +121,10 @@ def test_equal_rows_under_one_key_are_not_one_row(shop, lake, index):
     shop.run(f"INSERT INTO items VALUES (1, {second}, 0)")
     assert "have one key" in cause(verify(lake, status=1))
     assert "have one key" in lake.run("snapshot", "items", status=1).err
+    shop.run("UPDATE items SET n = 1 WHERE line = " + second)
+    lake.add("items", primary_key=["id", "n"], mask={"drop": ["line"]})
+    lake.run("snapshot", "items")
+    assert (verify(lake)["state"], len(lake.rows("items"))) == ("equal", 2)
 
 
 @on("postgres")
