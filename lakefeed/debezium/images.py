@@ -12,6 +12,8 @@ from lakefeed.debezium.screening import MALFORMED, blocks
 from lakefeed.sql import literal, pointer
 
 NO_KEY = "no message key"
+NOT_AN_OBJECT = "the message key is not a JSON object"
+NO_OLD_KEY = "primary_key is not the message key, which needs REPLICA IDENTITY FULL"
 NO_ROW = "no row in the event"
 
 
@@ -19,7 +21,7 @@ class ImageReader:
     """Takes `image`, `key`, `op`, the flags below, and with a primary key `before`.
 
         named   no schema tells the row's columns
-        routed  only the key tells which table the row is of
+        routed  perhaps only the key tells which table the row is of
         plain   the record was an envelope
 
     Gives `problem`, `partial` and `layout`: a hash of the columns of row and key. With a primary key, also `row_key`,
@@ -46,11 +48,15 @@ def _statement(primary_key: tuple[str, ...], traces: tuple[str, ...]) -> duckdb.
         row_key = _key_of("image", primary_key)
         lacking = " OR ".join(f"json_extract_string(image, {pointer(name)}) IS NULL" for name in primary_key)
         in_key = " AND ".join(f"json_exists(key, {pointer(name)})" for name in primary_key)
+        # The ExtractField transform leaves one value of the key, without its name.
+        values = ", ".join(f"json_extract_string(image, {pointer(name)})" for name in primary_key)
+        extracted = f"len(key_names) = 0 AND json_extract_string(key, '$') IN ({values})"
+        other_key = f"CASE WHEN plain AND key_names IS NOT NULL THEN NOT ({in_key} OR {extracted}) END"
         key_problems = f"""
             WHEN json_valid(before) IS false THEN '{MALFORMED}'
-            WHEN {lacking} THEN 'a column of primary_key is missing or null'
-            WHEN op = {update} AND plain AND key_names IS NOT NULL AND before IS NULL AND NOT ({in_key})
-                THEN 'primary_key is not the message key, which needs REPLICA IDENTITY FULL'"""
+            WHEN {lacking} THEN CASE WHEN op = {delete} AND {other_key} THEN '{NO_OLD_KEY}'
+                ELSE 'a column of primary_key is missing or null' END
+            WHEN op = {update} AND before IS NULL AND {other_key} THEN '{NO_OLD_KEY}'"""
         # Debezium splits an update of the message key in two, but knows nothing of this key.
         complete = " AND ".join(f"json_extract_string(before, {pointer(name)}) IS NOT NULL" for name in primary_key)
         old_key = f"CASE WHEN op = {update} AND {complete} THEN nullif({_key_of('before', primary_key)}, {row_key}) END"
@@ -59,10 +65,12 @@ def _statement(primary_key: tuple[str, ...], traces: tuple[str, ...]) -> duckdb.
         keys = ""
         key_problems = f"""
             WHEN key IS NULL THEN '{NO_KEY}'
-            WHEN coalesce(len(key_names), 0) = 0 THEN 'the message key is not a JSON object'"""
+            WHEN coalesce(len(key_names), 0) = 0 THEN '{NOT_AN_OBJECT}'"""
     # The parser undoes the escapes that hide a trace.
     spelled = r"if(contains(image, '\'), try(json(image)::VARCHAR), image)"
     partial = " OR ".join(f"contains({spelled}, {literal(trace)})" for trace in traces) or "false"
+    # The router's member of the key can be given any name. It comes last, and the row lacks it.
+    last = """'"' || key_names[-1] || '":'"""
     return duckdb.extract_statements(f"""
         SELECT {keys}
             CASE WHEN op = {truncate} THEN NULL
@@ -72,7 +80,9 @@ def _statement(primary_key: tuple[str, ...], traces: tuple[str, ...]) -> duckdb.
             END AS problem,
             coalesce(op IN ({create}, {update}) AND ({partial}), false) AS partial,
             hash(names, key_names, op = {delete} AND image = key,
-                CASE WHEN routed THEN try(json_extract_string(key, {pointer(SHARD_FIELD)})) END) AS layout
+                CASE WHEN routed THEN try(json_extract_string(key, {pointer(SHARD_FIELD)})) END,
+                CASE WHEN len(key_names) > 1 AND key_names[-1] <> '{SHARD_FIELD}' AND NOT contains(image, {last})
+                    THEN string_split(key, {last})[-1] END) AS layout
         FROM (SELECT *, try(json_keys(key)) AS key_names, try(json_keys(if(named, image, NULL))) AS names FROM given)
     """)[0]
 
