@@ -13,6 +13,7 @@ from lakefeed.debezium.shapes import Shape
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
+from lakefeed.transforms.mask_edits import require_same_mask
 
 _DAY_MS = 86_400_000
 _MAX_UNDECIDED = 2  # one whose delete was in the batch before, and one that a restart repeats
@@ -23,13 +24,15 @@ def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLooku
         from lakefeed.debezium.cells.decoder import CellDecoder
 
         return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+    require_same_mask(table, raw)
     shards = raw.state.shards.values()
     decoder = Decoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     if table.mask:
         from lakefeed.transforms.mask_decoder import MaskDecoder
 
-        keys = {name for shard in shards for id in shard.schemas for name in raw.schema(id).key}
-        decoder = MaskDecoder(table, lookup, config.ingest.max_record_size, keys)
+        stored = [raw.schema(id) for shard in shards for id in shard.schemas]
+        keys = {name for schema in stored for name in schema.key}
+        decoder = MaskDecoder(table, lookup, config.ingest.max_record_size, keys, stored)
     decoder.flattened = {(shard.topic, None): shard.flattened for shard in shards if shard.topic}
     return decoder
 
