@@ -17,6 +17,7 @@ from lakefeed.lake.fold import fold, superseded
 from lakefeed.lake.raw import Change, RawFile, RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.written_under import record_config, record_snapshots
+from lakefeed.merge.declaration_log import noting_declaration
 
 TOO_OLD = "older than the deletes that are remembered"
 _QUARTER_HOUR_MS = 900_000  # every zone's midnight is a multiple of it
@@ -70,7 +71,8 @@ class BatchWriter:
             state.dead += dead_files
             return Change(files, new_paths=[path_of(self._raw, file) for file in dead_files])
 
-        self._raw.update(build)
+        with noting_declaration(self._table, self._raw):
+            self._raw.update(build)
         return files, dead
 
     def fold_if_cheap(self, days: set[date]) -> None:
