@@ -14,7 +14,7 @@ import typer
 import yaml
 from deltalake import DeltaTable
 
-from lakefeed.cli.query import show
+from lakefeed.cli.query_output import show
 from lakefeed.config import Config, load_config
 from lakefeed.demo.broker import EmbeddedBroker
 from lakefeed.demo.shop import TOPICS, Shop

@@ -1,31 +1,24 @@
 """`query`."""
 
-import json
-import math
 import signal
 import sys
 from contextlib import suppress
 from datetime import date, datetime
-from decimal import Decimal
 from enum import StrEnum
-from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, BinaryIO
 from zoneinfo import ZoneInfo
 
-import msgspec
 import pyarrow as pa
-import pyarrow.parquet as pq
 import typer
 
 from lakefeed import clock
-from lakefeed.cli.common import AsJson, note, print_table, read_config
+from lakefeed.cli.common import AsJson, read_config
+from lakefeed.cli.query_output import show, write_csv, write_json, write_parquet
 from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
 from lakefeed.merge.live import open_duckdb
 from lakefeed.merge.query import run_query
-
-_SHOWN_ROWS = 200
 
 
 class Format(StrEnum):
@@ -75,57 +68,6 @@ def _moment(text: str, zone: str) -> int:
         raise UsageError(f"--as-of: {text!r} is not a time.", "Write it as 2026-01-31T09:00Z.") from None
 
 
-def show(reader: pa.RecordBatchReader) -> None:
-    rows = list(
-        islice(chain.from_iterable(_rows(batch.slice(0, _SHOWN_ROWS + 1)) for batch in reader), _SHOWN_ROWS + 1)
-    )
-    print_table(
-        reader.schema.names, (["NULL" if cell is None else _text(cell) for cell in row] for row in rows[:_SHOWN_ROWS])
-    )
-    if len(rows) > _SHOWN_ROWS:
-        note(f"Only the first {_SHOWN_ROWS} rows are shown; --format csv gives all.")
-
-
 def _write(reader: pa.RecordBatchReader, format: Format, file: BinaryIO) -> None:
-    if format == Format.parquet:
-        with pq.ParquetWriter(file, reader.schema) as writer:
-            for batch in reader:
-                writer.write_batch(batch)
-    elif format == Format.json:
-        separator = b"[\n"
-        for row in chain.from_iterable(map(_rows, reader)):
-            file.write(separator + msgspec.json.encode(dict(zip(reader.schema.names, map(_plain, row), strict=True))))
-            separator = b",\n"
-        file.write(b"[]\n" if separator == b"[\n" else b"\n]\n")
-    else:
-        for row in chain([reader.schema.names], chain.from_iterable(map(_rows, reader))):
-            file.write((",".join(map(_csv_cell, row)) + "\n").encode())
+    {Format.csv: write_csv, Format.json: write_json, Format.parquet: write_parquet}[format](reader, file)
     file.flush()
-
-
-def _rows(batch: pa.RecordBatch) -> "zip[tuple[Any, ...]]":
-    return zip(*(column.to_pylist() for column in batch.columns), strict=True)
-
-
-def _plain(value: Any) -> Any:
-    """Binary is hex, and what JSON has no number for is text."""
-    if isinstance(value, list):
-        return [_plain(item) for item in value]
-    if isinstance(value, bytes):
-        return value.hex()
-    if isinstance(value, Decimal):
-        return int(value) if value.as_tuple().exponent == 0 else f"{value:f}"
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _text(value: Any) -> str:
-    value = _plain(value)
-    return msgspec.json.encode(value).decode() if isinstance(value, list | dict | bool) else str(value)
-
-
-def _csv_cell(value: Any) -> str:
-    """As PostgreSQL writes it: null is nothing, and empty text is quoted."""
-    if value is None:
-        return ""
-    text = _text(value)
-    return '"' + text.replace('"', '""') + '"' if not text or any(mark in text for mark in ',"\r\n') else text
