@@ -9,6 +9,11 @@ UNFIT_VALUE, UNFIT_ADVICE = "lakefeed: column ", ". Check `ddl` and `types`"
 
 
 class Dialect(ABC):
+    # How the engine writes each of these, with {0} for the argument.
+    to_hex: str
+    item_count = "cardinality({0})"
+    joined_items = "array_join({0}, ',')"  # of an array of texts
+
     @abstractmethod
     def identifier(self, name: str) -> str: ...
 

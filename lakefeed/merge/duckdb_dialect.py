@@ -32,6 +32,8 @@ class DuckDB(WireDialect):
     from_base64 = "from_base64({0})"
     from_hex = "unhex({0})"
     to_hex = "hex({0})"
+    item_count = "len({0})"
+    joined_items = "array_to_string({0}, ',')"
     from_utf8 = "decode({0})"
     to_utf8 = "encode({0})"
     each = "list_transform({0}, lambda {1}: {2})"

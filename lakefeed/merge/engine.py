@@ -7,7 +7,8 @@ from lakefeed.config import Config
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.merged import DataFile
 from lakefeed.merge.dialect import UNFIT_ADVICE, UNFIT_VALUE
-from lakefeed.merge.state import LOST_VALUE
+from lakefeed.merge.state import DOUBTFUL_NULL, LOST_VALUE
+from lakefeed.merge.statement_effects import RowsUnknown
 
 _MEMORY_A_THREAD = 768 << 20
 
@@ -36,11 +37,20 @@ def value_error(table: str, message: str) -> LakefeedError:
     """Explains an engine's failure to make a value of a row."""
     if LOST_VALUE in message:
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
-        return TableStopped(
+        fix = (
+            "Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. Then mend the row with "
+            f"`lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`."
+        )
+        if DOUBTFUL_NULL in column:
+            return RowsUnknown(
+                f"An update of {table} came with null in column {column.partition(DOUBTFUL_NULL)[0]}, whose earlier "
+                "value is large or not known. For this type, Debezium also sends null if a TOAST value is unchanged.",
+                fix,
+            )
+        return RowsUnknown(
             f"A row of {table} came with column {column} left unchanged, and its earlier value is not known: the "
             "row's key was updated, or its history is missing.",
-            f"Mend it with `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, and set "
-            "REPLICA IDENTITY FULL on the source table.",
+            fix,
         )
     cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or message.splitlines()[0][:200]
     return TableStopped(

@@ -26,7 +26,6 @@ _ASSUMED_UNIT = _KNOWN_UNIT | {
 class WireDialect(CastDialect):
     # How the engine writes each of these, with {0} and {1} for the arguments.
     from_base64: str
-    to_hex: str
     quotient: str
     from_days: str
     from_micros: str
