@@ -3,6 +3,7 @@
 import logging
 import shlex
 import shutil
+import tempfile
 import threading
 from contextlib import closing
 from operator import itemgetter
@@ -20,6 +21,7 @@ from lakefeed.demo.broker import EmbeddedBroker
 from lakefeed.demo.shop import TOPICS, Shop
 from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.ingest.consumer import Ingest
+from lakefeed.lake.log_copy import needs_copy
 from lakefeed.lake.store import Store
 from lakefeed.merge.job import Merger
 from lakefeed.merge.live import open_duckdb
@@ -101,7 +103,11 @@ def _merge(config: Config) -> None:
 
 def _compare(store: Store, shop: Shop) -> None:
     for name, rows in shop.rows.items():
-        table = pa.table(DeltaTable(store.url(f"merged/{name}")).scan())
+        with tempfile.TemporaryDirectory() as plain:
+            folder = store.url(f"merged/{name}")
+            if needs_copy(store):  # delta-rs cannot open this path.
+                folder = shutil.copytree(folder, f"{plain}/table")
+            table = pa.table(DeltaTable(folder).scan())
         published = table.drop_columns([column for column in table.column_names if column.startswith("_")])
         if sorted(published.to_pylist(), key=itemgetter("id")) != [rows[id] for id in sorted(rows)]:
             raise LakefeedError(f"merged/{name} differs from the shop's rows.", "This is a fault in lakefeed.")
