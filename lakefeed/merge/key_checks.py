@@ -61,13 +61,13 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
                 -- A repeat, or an insert that a snapshot already held, leads back to the values that came before it.
                 list_contains(list(_values) OVER (row_life ROWS BETWEEN CURRENT ROW AND 1000 FOLLOWING),
                     lag(_values) OVER row_life) AS restored,
+                -- Two rows that swap their keys in one statement share one, until the first leaves it.
+                lead(_op IN ('d', 'r')) OVER row_life AND lead(_time) OVER row_life = _time AS swapped,
                 existed AND CASE _op
                     WHEN 'merged' THEN lag(_op) OVER row_life = 'merged'
                     WHEN 'loaded' THEN lag(_order) OVER row_life = _order AND NOT restored
                     WHEN 'r' THEN ({in_snapshot}) AND (lag(_order) OVER row_life)[:16] = _order[:16] AND NOT restored
-                    -- Two rows that swap their keys in one statement share one for a moment.
-                    WHEN 'c' THEN NOT restored
-                        AND NOT coalesce(lead(_op IN ('d', 'r')) OVER row_life AND lead(_time) OVER row_life = _time, false)
+                    WHEN 'c' THEN NOT restored AND NOT coalesce(swapped, false)
                 END AS doubled,
                 NOT existed AND _op IN ('u', 'd') AND ({" OR ".join(moves) or "false"}) AS moved
             FROM ({_lives(query, raw, connection, old_layouts)})

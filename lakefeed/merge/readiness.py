@@ -22,7 +22,7 @@ from lakefeed.merge.live import LiveTable, explaining, open_duckdb
 from lakefeed.merge.resnapshots import looks_filtered, unapplied
 from lakefeed.merge.shard_changes import left_out, require_settled_shards, require_silent
 from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.losses import loss_of
+from lakefeed.sources.losses import break_in
 
 Offsets = dict[str, dict[int, int]]
 
@@ -264,7 +264,7 @@ class Readiness:
         """The ends are sampled once and kept: under writes, ingest never reaches those of the present."""
         path, basis = f"state/{table.name}/waiting/{occasion}.json", [*seen, *table.topics, *sorted(schema_topics)]
         read = {
-            topic: Progress(offsets, raw.state.topic_ids.get(topic))
+            topic: Progress(offsets, raw.state.topic_ids.get(topic), raw.state.leader_epochs.get(topic, {}))
             for topic, offsets in raw.state.offsets.items()
             if table.reads(topic) and not raw.state.is_retired(topic)
         } | {name: SchemaHistory(self._store, name).progress() for name in schema_topics}
@@ -300,12 +300,13 @@ class Readiness:
                     f"Restore the topic, or the right to describe it. {retire}",
                 )
             topic_id = self._cluster.topic_id(topic) if progress.topic_id else None
+            last_read = {(topic, number): last for number, last in progress.leader_epochs.items()}
+            cuts = self._cluster.truncations(last_read) if topic_id == progress.topic_id else {}
             for number, offset in progress.offsets.items():
-                if cause := loss_of(
-                    (topic, number), offset, progress.topic_id, 0, ends[topic].get(number, 0), topic_id
-                ):
+                end, cut = ends[topic].get(number, 0), cuts.get((topic, number))
+                if lost := break_in((topic, number), offset, progress.topic_id, 0, end, topic_id, cut):
                     raise NotReady(
-                        f"{table.name} waits for ingest. {cause}",
+                        f"{table.name} waits for ingest. {lost.cause}",
                         self._why_stopped(table) or "Run `lakefeed ingest`, which says how to recover.",
                     )
 
