@@ -7,6 +7,7 @@ from msgspec import Struct, field
 from lakefeed.config import Table
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.shapes import Origin
+from lakefeed.debezium.tombstones import TopicMemory
 from lakefeed.errors import TableStopped
 
 
@@ -60,6 +61,7 @@ class Shard(Struct, omit_defaults=True):
     connector: str | None = None
     dialect: str | None = None
     flattened: bool = False
+    labels: dict[str, str] = {}  # all that its events have said of their table, as in `Origin`
     guessed: bool = False  # loaded with no shard named, before any event
     schemas: dict[str, Span] = {}
     floors: list[Floor] = []
@@ -164,6 +166,7 @@ class RawState(Struct, omit_defaults=True):
     # The offset and the leader epoch of the last record read, by topic and partition.
     leader_epochs: dict[str, dict[int, tuple[int, int]]] = {}
     topic_ids: dict[str, str] = {}
+    topic_memory: dict[str, TopicMemory] = {}
     missing_start: list[str] = []  # topics whose beginning was gone at the first read
     retained_ms: dict[str, int] = {}  # for each of those, the time from which all its records were left
     first_read_ms: int = 0
