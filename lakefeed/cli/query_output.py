@@ -14,28 +14,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakefeed.cli.common import note, print_table
+from lakefeed.years import near_epoch, years_later
 
 _SHOWN_ROWS = 200
-_CYCLE_YEARS, _CYCLE_DAYS = 400, 146_097  # the calendar repeats itself after so long
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}
 _INFINITE_DAYS, _INFINITE_TICKS = 2**31 - 1, 2**63 - 1  # DuckDB's infinity
 
 
 @dataclass
 class _FarMoment:
-    """A date or timestamp outside Python's years 1 to 9999: `near` with another year."""
+    """A date or timestamp outside Python's years 1 to 9999: `near`, so many `years` later."""
 
-    year: int
     near: date
+    years: int
 
     def __str__(self) -> str:
-        return self._with_year(str(self.near))
+        return years_later(str(self.near), self.years)
 
     def iso(self) -> str:
-        return self._with_year(msgspec.to_builtins(self.near))
-
-    def _with_year(self, text: str) -> str:
-        return f"{'-' * (self.year < 0)}{abs(self.year):04}{text[4:]}"
+        return years_later(msgspec.to_builtins(self.near), self.years)
 
 
 def show(reader: pa.RecordBatchReader) -> None:
@@ -115,9 +112,8 @@ def _far_moment(cell: pa.Scalar) -> _FarMoment | str:
     is_date = pa.types.is_date32(cell.type)
     if abs(cell.value) == (_INFINITE_DAYS if is_date else _INFINITE_TICKS):
         return "infinity" if cell.value > 0 else "-infinity"
-    cycles, ticks = divmod(cell.value, _CYCLE_DAYS * (1 if is_date else 86_400 * _TICKS_A_SECOND[cell.type.unit]))
-    near = pa.scalar(ticks, cell.type).as_py()
-    return _FarMoment(near.year + cycles * _CYCLE_YEARS, near)
+    ticks, years = near_epoch(cell.value, 1 if is_date else 86_400 * _TICKS_A_SECOND[cell.type.unit])
+    return _FarMoment(pa.scalar(ticks, cell.type).as_py(), years)
 
 
 def _plain(value: Any) -> Any:

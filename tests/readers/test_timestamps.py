@@ -49,8 +49,12 @@ def assert_readers_have(rig, layer, expected, table="items", key="id"):
             assert rows[column].take(pc.sort_indices(rows[key])).cast("int64").to_pylist() == values, (reader, column)
 
 
+def in_both_columns(texts):
+    return {column: list(map(micros, texts)) for column in ("local", "at")}
+
+
 def assert_has_moments(rig, layer):
-    assert_readers_have(rig, layer, dict.fromkeys(("local", "at"), list(map(micros, MOMENTS))))
+    assert_readers_have(rig, layer, in_both_columns(MOMENTS))
 
 
 def as_format_1(rig, layer, table="items"):
