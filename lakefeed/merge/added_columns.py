@@ -28,6 +28,7 @@ _ZERO_DECIMAL = re.compile(r'"AA=="')
 
 _COMPUTED = "a computed default"
 _DROPPED = "no default although it is NOT NULL"
+_CHANGED = "had more than one default"
 _SET_LATER = "a default that may have been set later"
 
 
@@ -115,8 +116,13 @@ class AddedColumn:
                 return today
             computed = sent.computed_default or (today is not None and today.computed_default)
             raise UnknownValue(_COMPUTED if computed else "a default that Debezium also reports for a function")
+        *later, first = [column.default for column in self._declared()] or [None]
+        if sent.default in later and sent.default != first:
+            raise UnknownValue(_CHANGED)  # and the messages have a later one
         if sent.default is not None:
             return self._whole_text(sent, today) if today and sent.type.kind == "text" else sent
+        if not today and sent.type.kind in ("array", "binary"):
+            raise UnknownValue("a type whose default Debezium may not report")
         if not today or any(own.described and _has_default(own.columns[self.name]) for own in self.layouts):
             return sent  # a default that was set later changes no row
         # Messages leave out the defaults of some types.
@@ -138,7 +144,7 @@ class AddedColumn:
         if self.layouts[0].loaded and _has_default(self._sent):
             return self._sent
         if len({(column.default, column.computed_default) for column in self._declared()}) > 1:
-            raise UnknownValue("had more than one default")
+            raise UnknownValue(_CHANGED)
         return today or self._sent
 
     def _declared(self) -> list[Column]:

@@ -157,3 +157,25 @@ def test_values_that_types_narrowed_do_not_pass_for_the_sources_once_it_is_remov
     assert column(lake, "x") == {1: 7}
     with pytest.raises(TableStopped, match="was merged as int32"):
         lake_with(tmp_path).merge()
+
+
+@pytest.mark.parametrize(
+    ("stale", "true", "field", "sent", "value", "types"),
+    [
+        ("int", "double precision", None, 1.7, 1.7, {}),
+        ("decimal(6,2)", "decimal(8,4)", None, "0.0049", Decimal("0.0049"), {}),
+        ("decimal(6,2)", "decimal(8,4)", "string", "0.0049", Decimal("0.0049"), {}),
+        ("real", "double precision", "double", 0.1234567890123, 0.1234567890123, {}),
+        ("real", "double precision", None, 0.1234567890123, 0.1234567890123, {"x": "double"}),
+        ("timestamp(3)", "timestamp(6)", None, 1_700_000_000_000_000, MOMENT, {"x": "timestamp(6)"}),
+    ],
+)
+def test_a_value_that_a_stale_ddl_cannot_hold_stops_the_table_until_it_is_corrected(
+    tmp_path, stale, true, field, sent, value, types
+):
+    items = Stream(dialect="postgres", schemas=bool(field), columns={"id": "int32", "x": field})
+    settings = {"debezium": {"decimal.handling.mode": "string"}}
+    (lake := lake_with(tmp_path, f"x {stale}", **settings)).ingest([items.insert(id=1, x=sent)])
+    with pytest.raises(TableStopped, match="`ddl`"):
+        lake.merge()
+    assert column(lake_with(tmp_path, f"x {true}", types=types, **settings), "x") == {1: value}

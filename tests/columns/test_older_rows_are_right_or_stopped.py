@@ -153,10 +153,16 @@ def test_the_migration_in_ddl_gives_the_value(tmp_path):
     assert column(lake, "x") == {1: False, 2: True}
 
 
-def test_a_declared_default_that_changed_leaves_rows_without_schemas_in_doubt(tmp_path):
-    add_column(lake_with(tmp_path, "x int DEFAULT 5"), "int32", 1, schemas=False)
+@pytest.mark.parametrize("schemas", [False, True])
+def test_a_declared_default_that_changed_before_the_first_event_stops_the_table(tmp_path, schemas):
+    add_column(lake_with(tmp_path, "x int DEFAULT 5"), {"type": "int32", "default": 6}, 1, schemas=schemas)
     with pytest.raises(TableStopped, match="more than one default"):
         lake_with(tmp_path, "x int DEFAULT 6").merge()
+
+
+def test_a_default_that_changed_after_the_first_event_changes_no_row(tmp_path):
+    add_column(lake_with(tmp_path, "x int DEFAULT 5"), {"type": "int32", "default": 5}, 1)
+    assert column(lake_with(tmp_path, "x int DEFAULT 6"), "x") == {1: 5, 2: 1}
 
 
 @pytest.mark.parametrize(("in_catalog", "older"), [("5", 5), ("null", None)])

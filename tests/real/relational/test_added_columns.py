@@ -70,8 +70,10 @@ def test_older_rows_take_the_value_in_postgresqls_catalog(shop, pipeline, connec
 @on("postgres")
 def test_what_the_catalog_cannot_show_stops_the_table_until_the_advice_is_followed(shop, pipeline):
     each_row = [f"with_{name}" for name in ONE_FOR_EACH_ROW]
-    start(shop, pipeline, [*each_row, "rewritten", "unsourced", "filled"])
-    pipeline.table("unsourced", source=[])
+    start(shop, pipeline, [*each_row, "rewritten", "unsourced", "filled", "listed"])
+    for table in ("unsourced", "listed"):
+        pipeline.table(table, source=[])
+    shop.run("ALTER TABLE listed ADD x int[] DEFAULT '{1,2}'", "INSERT INTO listed VALUES (3, 3)")
     for name, definition in ONE_FOR_EACH_ROW.items():
         shop.run(f"ALTER TABLE with_{name} ADD x {definition}", f"INSERT INTO with_{name} VALUES (3, 3)")
     for table in ("rewritten", "unsourced", "filled"):
@@ -91,6 +93,7 @@ def test_what_the_catalog_cannot_show_stops_the_table_until_the_advice_is_follow
         pipeline.run("snapshot", table)
     for table in ("rewritten", "unsourced"):
         pipeline.table(table, backfill={"x": False})
+    pipeline.table("listed", backfill={"x": "[1, 2]"})
     for table in (*runs, "filled"):
         assert_merged_equal(pipeline, table)
 
