@@ -16,6 +16,7 @@ SHARD_FIELD = "__dbz__physicalTableIdentifier"
 # The "declared" name of a column whose encoding is unknown starts with this.
 UNKNOWN = "?"
 
+_IMAGES = {"before", "after"}  # all that the schema of Flink CDC's envelopes lists
 _PRIMITIVES: dict[str, Kind] = {
     "boolean": "boolean",
     "int8": "int8",
@@ -85,7 +86,7 @@ def row_fields(schema: ConnectSchema) -> list[ConnectSchema]:
     """The fields of the row in an envelope's schema, or of a flattened record or key."""
     fields: list[ConnectSchema] = schema.get("fields", [])
     by_name = {field["field"]: field for field in fields}
-    if by_name.get("after", {}).get("type") == "struct" and "op" in by_name:
+    if by_name.get("after", {}).get("type") == "struct" and ("op" in by_name or by_name.keys() == _IMAGES):
         return list(by_name["after"]["fields"])
     return fields
 
