@@ -31,6 +31,7 @@ ADDED_COLUMNS = [StoredColumn(name, type, name) for name, type in _ADDED.items()
 class HistoryPlan:
     plan: Plan  # has no floors and no base, and all of raw is pending
     floors: dict[str, list[Floor]]
+    postgres_shards: list[str]
     unreadable: dict[int, list[Layout]] = field(default_factory=dict)  # by field: old rows that cannot give its value
     since_ms: int = 0  # older rows had another key, and are left out
 
@@ -47,7 +48,9 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
     }
     files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
     whole = replace(plan, floors={}, base=None, merged=None, pending=files, remembered=[], layouts=list(plan.layouts))
-    history = HistoryPlan(whole, floors)
+    history = HistoryPlan(
+        whole, floors, [name for name, shard in raw.state.shards.items() if shard.dialect == "postgres"]
+    )
 
     def layouts(above: dict[str, Floor]) -> list[Layout]:
         """New ones each time, since an evolution applies the mask to those that it is given."""

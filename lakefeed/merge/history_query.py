@@ -68,9 +68,13 @@ class HistoryQuery(StateQuery):
             if at in self._partial:
                 # An insert or a delete ends the search: what came before it belonged to another row.
                 untold = " OR ".join([f"m{at}", "_op = 'd'", *lost])
-                found = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN {{'value': c{at}, 'lost': {untold}}} END"
+                told = f"{{'value': c{at}, 'lost': {untold}, 'moved': m{at}}}"
+                found = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN {told} END"
                 carried += f", last_value({found} IGNORE NULLS) OVER ({in_order} ROWS UNBOUNDED PRECEDING) AS k{at}"
                 value, lost = f"k{at}.value", [f"coalesce(k{at}.lost, true)"]
+            if at in self._null_rules:
+                in_doubt = self._in_doubt(at, value, f"NOT {lost[0]}", f"k{at}.moved")
+                value, lost = f"CASE WHEN NOT n{at} THEN {value} END", [f"if(n{at}, {in_doubt}, {lost[0]})"]
             if lost:
                 values[f"c{at}"] = f"CASE WHEN NOT ({lost[0]}) THEN {value} END"
                 unknown.append(f"CASE WHEN {lost[0]} THEN {self.sql.text(field.name)} END")
@@ -89,9 +93,16 @@ class HistoryQuery(StateQuery):
         )
 
     def _sent_again(self) -> str:
-        """An equal change is the same one if it has the same log position, or comes from another server's log."""
+        """An equal change is the same one if it has the same log position, or comes from another server's log.
+
+        The last of them is kept. So where a compressed transaction of MySQL's sets a row to a, b and a again, all at
+        one position, the row ends as a. PostgreSQL's changes at one position differ in their own LSN.
+        """
         has_position = f"_order[9:16] <> {self.sql.binary(bytes(8))}"
-        return f"{has_position} AND (_order[1:24] = _twin[1:24] OR _order[1:8] <> _twin[1:8])"
+        same_place = "_order[1:16] = _twin[1:16]"
+        if shards := ", ".join(map(self.sql.text, self._history.postgres_shards)):
+            same_place += f" AND (_shard NOT IN ({shards}) OR _order[17:24] = _twin[17:24])"
+        return f"{has_position} AND ({same_place} OR _order[1:8] <> _twin[1:8])"
 
     def _place(self) -> str:
         """The order, but with an export's rows after the events that it covers."""

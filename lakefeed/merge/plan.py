@@ -12,6 +12,7 @@ from lakefeed.merge.declarations import Declarations, Statement
 from lakefeed.merge.evolution import Evolution, Field
 from lakefeed.merge.layouts import Layout, Namer, layouts_of
 from lakefeed.merge.statement_effects import RowsUnknown, emptying, unknown_rows
+from lakefeed.merge.unchanged_values import NullRules
 from lakefeed.transforms.mask_edits import require_never_dropped
 
 
@@ -47,6 +48,7 @@ class Plan:
     declared_ms: int = 0  # the source time of the last schema change or truncate that it applies
     wide_column: bool = False  # made by merge.cells, which alone can carry it out
     unknown_rows: RowsUnknown | None = None  # the stop that a forgiving plan passed over
+    null_rules: NullRules | None = None  # set if rows may be partial images
 
     def keys_only(self) -> "Plan":
         return replace(self, fields=[self.fields[at] for at in self.key], key=list(range(len(self.key))))
@@ -184,6 +186,7 @@ def make_plan(
         previous,
         max((item.source_ms for own in statements.values() for item in own), default=0),
         unknown_rows=unknown,
+        null_rules=NullRules(table, raw, declarations) if state.partial else None,
     )
 
 

@@ -13,11 +13,13 @@ import json
 from collections.abc import Callable
 
 from lakefeed.debezium.types import Column
+from lakefeed.debezium.unchanged_nulls import MARKED_ROW
 from lakefeed.errors import UsageError
 from lakefeed.merge.dialect import Dialect
 from lakefeed.merge.evolution import Field
 from lakefeed.merge.layouts import Layout
 from lakefeed.merge.plan import Plan
+from lakefeed.merge.unchanged_values import NullRule, null_is_in_doubt
 from lakefeed.sql import pointer
 
 LOST_VALUE = "lakefeed: no earlier value of column "
@@ -37,10 +39,16 @@ class StateQuery:
         self.key = [f"c{at}" for at in plan.key] + ["_shard"] * (len(plan.shards) > 1)
         self.row = [*self.values, "_shard", "_ts_ms", "_order"]
         readings = [layout for layout in plan.layouts if layout.schema_id]
+        others = {at: field for at, field in enumerate(plan.fields) if at not in plan.key}
+        self._null_rules = {
+            at: rules
+            for at, field in others.items()
+            if (rules := [rule for layout in readings if (rule := self._null_rule(layout, field))])
+        }
         self._partial = [
             at
-            for at, field in enumerate(plan.fields)
-            if at not in plan.key and any(self._spellings(layout, field) for layout in readings)
+            for at, field in others.items()
+            if at in self._null_rules or any(self._spellings(layout, field) for layout in readings)
         ]
 
     def unmerged(self) -> str:
@@ -55,7 +63,10 @@ class StateQuery:
         return " AND ".join(conditions) or "true"
 
     def changes(self, raw: str, condition: str) -> str:
-        """Has `row`, `_op`, `_source_ms`, and m<n> where c<n> may have been left unchanged."""
+        """Has `row`, `_op`, `_source_ms`, and m<n> where c<n> may have been left unchanged.
+
+        If the column has no placeholder, n<n> says that c<n> may instead have been set to null.
+        """
         floors = self.plan.floors
         condition += self._above("shard", "log_order", {shard: floor.order for shard, floor in floors.items()})
         if covered := {shard: floor.covers + b"\0" for shard, floor in floors.items() if floor.covers}:
@@ -104,9 +115,15 @@ FROM (SELECT {texts}, {kept}
             known = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN _order END"
             carried += f", {sql.latest(f'c{at}', known)} OVER ({by_key}) AS v{at}"
             carried += f""", {sql.latest(f"m{at} OR _op = 'd'", known)} OVER ({by_key}) AS lost{at}"""
-            values[at] = f"""CASE WHEN NOT m{at} THEN latest.c{at} WHEN NOT lost{at} THEN v{at}
+            lost, nulled = LOST_VALUE + repr(self.plan.fields[at].name), ""
+            if at in self._null_rules:
+                carried += f", {sql.latest(f'm{at}', known)} OVER ({by_key}) AS moved{at}"
+                earlier = f"(CASE WHEN lost{at} IS NULL THEN base.c{at} ELSE v{at} END)"
+                in_doubt = self._in_doubt(at, earlier, f"coalesce(NOT lost{at}, base._order IS NOT NULL)", f"moved{at}")
+                nulled = f"WHEN n{at} AND {in_doubt} THEN {sql.fail(lost + DOUBTFUL_NULL)} WHEN n{at} THEN latest.c{at}"
+            values[at] = f"""CASE WHEN NOT m{at} THEN latest.c{at} {nulled} WHEN NOT lost{at} THEN v{at}
     WHEN lost{at} IS NULL AND base._order IS NOT NULL THEN base.c{at}
-    ELSE {sql.fail(LOST_VALUE + repr(self.plan.fields[at].name))} END"""
+    ELSE {sql.fail(lost)} END"""
         # A late change can alter what a partial image stands for, so such an image is applied again.
         newer = ">=" if self._partial else ">"
         return f"""SELECT {", ".join(f"{value} AS {name}" for value, name in zip(values, self.values, strict=True))},
@@ -147,14 +164,20 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             if at in self.plan.key or not layout.key_only
         }
         members, member_texts = sql.members("json_record", [column.name for column in present.values()])
-        texts, typed, flags = [], [], dict.fromkeys(self._partial, "false")
+        texts, typed, flags = [], [], {f"m{at}": "false" for at in self._partial}
+        flags |= {f"n{at}": "false" for at in self._null_rules}
         for at, text in zip(present, member_texts, strict=True):
             # Beside its key, a delete may hold invented values.
             real = "op <> 'd'"
             if at in self._partial and (spellings := self._spellings(layout, fields[at])):
                 unchanged = f"coalesce(partial AND {text} IN ({', '.join(map(sql.text, spellings))}), false)"
                 texts.append(f"{unchanged} AS u{at}")
-                real, flags[at] = f"{real} AND NOT {unchanged}", f"u{at}"
+                real, flags[f"m{at}"] = f"{real} AND NOT {unchanged}", f"u{at}"
+            if at in self._null_rules and (rule := self._null_rule(layout, fields[at])):
+                marked = f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)}"
+                texts.append(f"partial AND {text} IS NULL AND {marked} AS z{at}")
+                flags[f"m{at}"] = f"({flags[f'm{at}']} OR z{at})"
+                flags[f"n{at}"] = "false" if rule.not_null else f"z{at}"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
         keys = []
         for at, field in enumerate(fields):
@@ -171,7 +194,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             ", ".join(keys),
             members,
             ",\n    ".join(texts),
-            ",\n    ".join(typed + [f"{flag} AS m{at}" for at, flag in flags.items()]),
+            ",\n    ".join(typed + [f"{flag} AS {name}" for name, flag in flags.items()]),
         )
 
     def _decoded(self, text: str, column: Column, field: Field, row: str | None) -> str:
@@ -209,6 +232,12 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         column = layout.columns.get(field.name)
         placeholder = None if layout.loaded or layout.key_only else self.plan.placeholder
         return placeholder.spellings(column) if placeholder and column else []
+
+    def _null_rule(self, layout: Layout, field: Field) -> NullRule | None:
+        return self.plan.null_rules.of(layout, field.name) if self.plan.null_rules else None
+
+    def _in_doubt(self, at: int, earlier: str, known: str, moved: str) -> str:
+        return null_is_in_doubt(self.sql, self.plan.fields[at].type, self._null_rules[at], earlier, known, moved)
 
 
 def _in_row_key(layout: Layout, field: Field) -> bool:
