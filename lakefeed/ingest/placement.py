@@ -1,5 +1,6 @@
 """Gives each event its shard and its place in the database's order, and notes in the state what it showed."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,20 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lakefeed import clock
-from lakefeed.debezium import order, statement_order, timeline
-from lakefeed.debezium.order import Log, Rank, Read
+from lakefeed.debezium import statement_order
+from lakefeed.debezium.order import Log, Read, words
+from lakefeed.debezium.order.assignment import Loaded
+from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
+from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
 from lakefeed.debezium.shapes import Shape
-from lakefeed.debezium.timeline import Deletes, Flags, Ints
 from lakefeed.lake.raw import FILE_SCHEMA
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, Span
-from lakefeed.lake.schema_history import SchemaHistory
-from lakefeed.lake.store import Store
+
+# Given the name of a log, the statements of the schema-change topic that it has yet to take in.
+UnreadStatements = Callable[[str], Sequence[SchemaChange]]
 
 _KEPT_SNAPSHOTS = 4
 _PARTITION_BITS = 32
-_FAR_AHEAD_MS = 86_400_000
 
 
 @dataclass
@@ -30,7 +32,9 @@ class Placed:
     new_schemas: list[Schema]
 
 
-def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: bool) -> Placed:
+def place(
+    state: RawState, events: pa.Table, shapes: list[Shape], in_stream: bool, unread: UnreadStatements = lambda _: ()
+) -> Placed:
     """Events that are not `in_stream` are replayed dead letters, whose order of arrival says nothing."""
     shape = events["shape"].to_numpy()
     used: list[int] = np.flatnonzero(np.bincount(shape)).tolist()
@@ -42,22 +46,15 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
         log = state.logs.setdefault(name, Log())
         log.name = shapes[number].origin.binlog or log.name
 
-    topics = sorted({item.origin.topic for item in shapes})
-    topic = np.array([topics.index(item.origin.topic) for item in shapes])[shape]
-    facts = events.select(["ts_ms", "source_ts_ms", "position", "server", "read", "partition"])
-    facts = facts.append_column("topic", [topic])
-    for form in ("flattened", "tombstone"):
-        facts = facts.append_column(form, [np.array([getattr(item.origin, form) for item in shapes])[shape]])
-    epoch = np.empty(len(events), np.int64)
+    partitions, all_given = as_given(events, shapes, in_stream)
+    places, rank = np.empty((len(events), 3), np.int64), np.empty(len(events), np.int64)
     for name, numbers in logs.items():
-        rows = np.flatnonzero(np.isin(shape, numbers))
-        epoch[rows] = _epochs(state.logs[name], facts if len(logs) == 1 else facts.take(rows), topics, in_stream)
-
-    placed = events["position"].is_valid().to_numpy()
-    position = events["position"].fill_null(0).to_numpy()
-    first_at_position = placed & ((events["read"].to_numpy() != Read.STREAM) | events["orphan"].to_numpy())
-    rank = np.where(first_at_position, Rank.READ, Rank.CHANGE)
-    orders = order.pack(epoch, position, events["within"].to_numpy() * placed, rank, events["offset"].to_numpy())
+        rows = np.flatnonzero(np.isin(shape, numbers)) if len(logs) > 1 else slice(None)
+        given = all_given.take(rows)
+        with_statements = Events.joined(given, statement_order.as_events(unread(name)))
+        ordered = state.logs[name].follow(partitions, with_statements, _loads(state, name))
+        places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
+    orders = words.pack(places, rank, events["offset"].to_numpy())
     if "log_order" in events.column_names:  # Cassandra's cells have write times in place of a log
         orders = events["log_order"].combine_chunks()
 
@@ -89,70 +86,41 @@ def place(state: RawState, events: pa.Table, shapes: list[Shape], in_stream: boo
     return Placed(pa.table(columns, FILE_SCHEMA), too_old, new_schemas)
 
 
-def forget_pauses(state: RawState, store: Store) -> None:
-    """Keeps the state small. Now and then that takes a look at the schema changes."""
-    for name, log in state.logs.items():
-        if len(log.bursts) > 3 * statement_order.RECENT_BURSTS:
-            changes = [
-                change
-                for shard in state.shards.values()
-                if shard.log == name and shard.schema_topic
-                for change in SchemaHistory(store, shard.schema_topic).of(".".join(shard.captured[1:]))
-            ]
-            statement_order.forget_pauses(log, changes)
+def forget_pauses(*_: object) -> None:
+    pass
 
 
-def _epochs(log: Log, events: pa.Table, topics: list[str], in_stream: bool) -> Ints:
-    """With no position, an event's own time takes the epoch's place, and the offset breaks ties."""
-    placed = events["position"].is_valid().to_numpy()
-    columns = (column.fill_null(0) if column.null_count else column for column in events.columns)
-    stamped, time, position, server, read, partition, topic, flattened, tombstone = (c.to_numpy() for c in columns)
-    codes, stream = np.unique(topic << _PARTITION_BITS | partition, return_inverse=True)
-    streams = [f"{topics[code >> _PARTITION_BITS]}/{code % (1 << _PARTITION_BITS)}" for code in codes.tolist()]
+def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[list[str], Events]:
+    """The names of the events' partitions, and what the order needs to know of each event."""
+    shape, origins = events["shape"].to_numpy(), [item.origin for item in shapes]
+    topics = sorted({origin.topic for origin in origins})
+    topic = np.array([topics.index(origin.topic) for origin in origins])[shape]
+    codes, partition = np.unique(topic << _PARTITION_BITS | events["partition"].to_numpy(), return_inverse=True)
+    names = [f"{topics[code >> _PARTITION_BITS]}/{code % (1 << _PARTITION_BITS)}" for code in codes.tolist()]
 
-    now = clock.now_ms()
-    log.source_ms = max(log.source_ms, min(int(np.minimum(time, stamped)[read == Read.STREAM].max(initial=0)), now))
-    log.placed_ms = max(log.placed_ms, int(stamped[placed].max(initial=0)))
-    log.unplaced_ms = max(log.unplaced_ms, int(stamped[~placed].max(initial=0)))
-    log.periods = timeline.with_records(log.periods, stamped[~tombstone], placed[~tombstone])
+    def column(name: str, null: int = 0) -> NDArray[np.int64]:
+        return np.asarray(events[name].fill_null(null) if events[name].null_count else events[name], np.int64)
 
-    epochs: Ints = stamped.copy()
-    if placed.any():
-        # A session can set any time. Such an event proves as little as a row of an incremental snapshot.
-        ahead = time > np.maximum(stamped, now) + _FAR_AHEAD_MS
-        time, read = np.where(ahead, stamped, time), np.where(ahead, Read.INCREMENTAL, read)
-        if in_stream:
-            found = log.follow(streams, *(column[placed] for column in (stream, time, position, server, read, stamped)))
-        else:
-            marks = zip(time[placed].tolist(), position[placed].tolist(), strict=True)
-            found = np.array([log.epoch_at(*mark) for mark in marks])
-        timed = placed & (read != Read.INCREMENTAL)
-        log.bursts = timeline.with_rows(log.bursts, found[timed[placed]], time[timed], position[timed])
-        # A topic that goes from flattened records to envelopes must go on above the former.
-        least = np.array([period.epoch for period in log.periods])[timeline.period_at(log.periods, stamped[placed])]
-        epochs[placed] = np.maximum(found, least)
-    if log.deleted_ms or flattened.any():
-        partitions = [
-            (log.deletes.setdefault(name, Deletes()), np.flatnonzero(stream == at))
-            for at, name in enumerate(streams if in_stream else ())
-        ]
-        epochs = _around_tombstones(log, partitions, np.maximum(stamped, epochs), epochs, tombstone, placed)
-    return epochs
+    sent_ms = column("ts_ms")
+    marks = Marks(
+        column("position", NO_POSITION), column("source_ts_ms"), column("server"), sent_ms, sent_ms, column("read")
+    )
+    in_binlog = np.array([origin.dialect == "mysql" or bool(origin.binlog) for origin in origins])[shape]
+    return names * in_stream, Events(
+        marks,
+        partition if in_stream else np.full(len(events), NO_PARTITION),
+        np.where(in_binlog, NO_LSN, column("within")),
+        events["lsn_only"].to_numpy(),
+        np.array([origin.tombstone for origin in origins])[shape],
+    )
 
 
-def _around_tombstones(
-    log: Log, partitions: list[tuple[Deletes, Ints]], times: Ints, epochs: Ints, tombstone: Flags, placed: Flags
-) -> Ints:
-    """A tombstone has only Kafka's time, so its offset must put it between the rows of its partition."""
-    for deletes, rows in partitions:
-        times[rows] = deletes.times(times[rows], tombstone[rows], placed[rows])
-    deleted = np.sort(np.append(times[tombstone], [0, log.deleted_ms]))
-    log.deleted_ms = int(deleted[-1])
-    # Positions must go on comparing across partitions, so a tombstone lifts the later rows of them all.
-    least = np.where(placed | tombstone, deleted[np.searchsorted(deleted, times, "right") - 1], 0)
-    for deletes, rows in partitions:
-        least[rows] = deletes.floors(least[rows])
-    return np.maximum(epochs, least)
+def _loads(state: RawState, log_name: str) -> list[Loaded]:
+    """The highest of the log's scans and repairs. An export is left out, since it has no position of its own."""
+    shards = [shard for shard in state.shards.values() if shard.log == log_name]
+    scans = [floor for shard in shards for floor in shard.floors if floor.loaded and floor.taken_ms is None]
+    last = max([*scans, *(shard.repaired for shard in shards if shard.repaired)], key=lambda f: f.order, default=None)
+    return [Loaded(words.place_of(last.order), last.source_ms)] if last else []
 
 
 def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
@@ -160,16 +128,21 @@ def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
         if floor.taken_ms is not None:
             _cover(floor, events)
     if schema is None:
-        known = {floor.order[:24] for floor in shard.floors}
-        truncates = (row for row in events.to_pylist() if row["log_order"][:24] not in known)
-        shard.floors += [Floor(row["log_order"], row["source_ts_ms"]) for row in truncates]
+        for truncate in (Floor(row["log_order"], row["source_ts_ms"]) for row in events.to_pylist()):
+            if not any(_repeats(truncate, floor) for floor in shard.floors):
+                shard.floors.append(truncate)
         return
     orders, earliest = pc.min_max(events["log_order"]).as_py(), pc.min(events["source_ts_ms"]).as_py()
-    span = shard.schemas.setdefault(schema.id, Span(orders["min"], orders["max"], earliest))
+    span = shard.schemas.setdefault(schema.id, Span(orders["min"], orders["max"], earliest, ops=""))
+    span.ops = "".join(sorted({*span.ops, *pc.unique(events["op"]).to_pylist()}))
     span.first, span.last = min(span.first, orders["min"]), max(span.last, orders["max"])
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
         _note_reads(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)))
+
+
+def _repeats(truncate: Floor, known: Floor) -> bool:
+    return truncate.source_ms == known.source_ms and truncate.order[:24] <= known.order[:24]
 
 
 def _cover(export: Floor, events: pa.Table) -> None:
@@ -182,21 +155,26 @@ def _cover(export: Floor, events: pa.Table) -> None:
 
 
 def _note_reads(shard: Shard, events: pa.Table) -> None:
-    groups = events.append_column("start", pc.binary_slice(events["log_order"], 0, 16)).group_by(["start", "read"])
+    groups = events.append_column("start", pc.binary_slice(events["log_order"], 0, 24)).group_by(["start", "read"])
     for group in groups.aggregate([("source_ts_ms", "max"), ([], "count_all")]).to_pylist():
-        read, source_ms, start = group["read"], group["source_ts_ms_max"], order.start_of(group["start"])
+        read, source_ms, start = group["read"], group["source_ts_ms_max"], group["start"] + bytes(8)
         if read == Read.INCREMENTAL or not any(start[8:]):  # neither shows where it ends
             shard.incremental_ms = max(shard.incremental_ms, source_ms)
             continue
-        snapshot = next((known for known in shard.snapshots if known.order == start), None)
+        snapshot = next((known for known in shard.snapshots if _is_part(known, start, source_ms)), None)
         if snapshot is None:
             snapshot = ConnectorSnapshot(start, source_ms)
             shard.snapshots = sorted([*shard.snapshots, snapshot], key=lambda known: known.order)
             del shard.snapshots[1:-_KEPT_SNAPSHOTS]
-        snapshot.source_ms = max(snapshot.source_ms, source_ms)
+        snapshot.order, snapshot.source_ms = min(snapshot.order, start), max(snapshot.source_ms, source_ms)
         snapshot.rows += group["count_all"]
         snapshot.began |= read == Read.SNAPSHOT_FIRST
         snapshot.ended |= read == Read.SNAPSHOT_LAST
+
+
+def _is_part(snapshot: ConnectorSnapshot, start: bytes, source_ms: int) -> bool:
+    """Rows of one snapshot may differ in their first word. Taken for two snapshots, one would remove the other."""
+    return start == snapshot.order or (start[8:] == snapshot.order[8:] and source_ms == snapshot.source_ms)
 
 
 def _tagged_keys(events: pa.Table, shapes: list[Shape]) -> pa.ChunkedArray:

@@ -13,8 +13,7 @@ from msgspec import Struct
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
-from lakefeed.debezium import order
-from lakefeed.debezium.order import Log
+from lakefeed.debezium.order import Log, words
 from lakefeed.debezium.position import LogPosition
 from lakefeed.debezium.schemas import Schema
 from lakefeed.debezium.types import Definition, Type
@@ -86,7 +85,7 @@ def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | 
         )
     last = max([shard.expired, _around(config, raw, name, taken_ms)[0]])
     guessed = shard_name is None and shard.topic is None
-    return _place("export", raw, name, order.load_after(last, clock.now_ms()), taken_ms, guessed)
+    return _place("export", raw, name, words.load_after(last, clock.now_ms()), taken_ms, guessed)
 
 
 def place_read(
@@ -97,21 +96,42 @@ def place_read(
     time_ms: int,
     replica: bool = False,
 ) -> Place:
-    """At the server's position, noted before the rows are read. `shard_name` comes from `shard_named`."""
+    """At the server's position, noted before the rows are read. `shard_name` comes from `shard_named`.
+
+    `raw` must have been read before the position was noted.
+    """
     shard = raw.state.shards.get(shard_name, Shard())
     log = raw.state.logs.get(shard.log, Log())
-    # Without positions only time is left, and a replica's clock says nothing of its lag.
-    stamped_ms = 0 if replica else min(time_ms, clock.now_ms()) - _CLOCK_SKEW_MS
     position = log.safest(list(candidates)) if candidates else 0
-    found = order.after(
-        *log.place(time_ms, position, time_ms if log.placed_ms > log.unplaced_ms else stamped_ms), clock.now_ms()
-    )
+    if candidates and not replica and log.ends_above(position):
+        log = _with_new_epoch(raw, shard.log, position, time_ms)
+    # Without positions only time is left, and a replica's clock says nothing of its lag.
+    sent_ms = 0 if replica else min(time_ms, clock.now_ms()) - _CLOCK_SKEW_MS
+    if log.placed_ms > log.unplaced_ms:
+        sent_ms = max(time_ms, log.placed_ms) if not replica else time_ms
+    at = log.place_of_load(position, sent_ms, time_ms if replica else None)
+    found = words.load_after(words.first_at(at), clock.now_ms())
     if found < max([shard.forgotten, *(max(floor.order, floor.covers) for floor in shard.floors)]):
         raise LakefeedError(
             f"The server is behind what the lake already holds of {raw.name}, or its log is not the connector's.",
             "Point `source` at the server that the connector reads, or wait for the replica.",
         )
     return _place(kind, raw, shard_name, found, time_ms, False)
+
+
+def _with_new_epoch(raw: RawTable, log_name: str, position: int, time_ms: int) -> Log:
+    """The server's log ends below changes that the lake holds, so it is another log, which no event has shown yet."""
+    known = len(raw.state.logs[log_name].epochs)
+
+    def begin(state: RawState) -> Change | None:
+        log = state.logs.get(log_name, Log())
+        if len(log.epochs) != known:
+            return None  # an event has shown it meanwhile
+        log.begin_epoch(position, time_ms)
+        return Change()
+
+    raw.update(begin)
+    return raw.state.logs.get(log_name, Log())
 
 
 def _place(
@@ -220,6 +240,8 @@ class Load:
                 floor.covers, floor.later = _around(self._config, self._raw, place.shard, place.taken_ms)
             shard.floors.append(floor)
             shard.guessed = place.guessed
+        elif has_rows:
+            shard.repaired = Floor(place.order, place.taken_ms)
         if complete:
             shard.loaded_ms = max(shard.loaded_ms, place.taken_ms)
             shard.first_loaded_ms = min(shard.first_loaded_ms or place.taken_ms, place.taken_ms)
@@ -245,6 +267,13 @@ def _plain(value: str, type: Type) -> str:
     if type.kind == "binary":
         return f"hex({value})"
     if type.kind == "instant":
-        return f"CAST(make_timestamp(epoch_us({value})) AS VARCHAR) || 'Z'"
-    as_text = type.kind in ("decimal", "uint64", "float", "double", "date", "datetime")
-    return f"CAST({value} AS VARCHAR)" if as_text else value
+        return _plain(f"make_timestamp(epoch_us({value}))", Type("datetime")) + " || 'Z'"
+    # Spark and Trino read these rows too, and know neither DuckDB's "0044-03-15 (BC)" nor its "inf".
+    text = f"CAST({value} AS VARCHAR)"
+    if type.kind in ("date", "datetime"):
+        year = f"if(year({value}) < 0, '-', '') || printf('%04d', -year({value}))"
+        return f"if({value} < DATE '0001-01-01', {year} || replace({text}[5:], ' (BC)', ''), {text})"
+    if type.kind in ("float", "double"):
+        infinite = f"replace({text}, 'inf', 'Infinity')"
+        return f"CASE WHEN isnan({value}) THEN 'NaN' WHEN isinf({value}) THEN {infinite} ELSE {text} END"
+    return text if type.kind in ("decimal", "uint64") else value

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lakefeed.debezium.schema_changes import schema_changes
-from lakefeed.lake.schema_history import SchemaHistory
+from lakefeed.lake.schema_history import Progress, SchemaHistory
 from tests.support import direct
 from tests.support.direct import Direct
 from tests.support.events import Stream, ms
@@ -31,8 +31,10 @@ def names(lake):
 
 
 def declare(lake, record):
+    history = SchemaHistory(lake.store, "db")
     for change in schema_changes(record.value):
-        SchemaHistory(lake.store, "db").add(change)
+        history.add(change)
+    history.save_progress(Progress({0: history.progress().offsets.get(0, 0) + 1}))
 
 
 def edited(record, change):
@@ -122,12 +124,12 @@ def test_a_truncate_of_the_old_log_stays_below_the_new(lake, has_rows):
     assert names(lake) == {2: "b"}
     for _ in range(2):
         records = []
-        for _ in range(60):
+        for _ in range(600):
             items.now, items.position = items.now + 120_000, items.position + 2000
             records.append(items.update(id=3, name="c"))
         lake.ingest(records)
     assert names(lake) == {2: "b", 3: "c"}
-    assert len(lake.raw.state.logs["db"].bursts) < 20
+    assert len(lake.raw.state.logs["db"].trail) < 4000
 
 
 @pytest.mark.parametrize("next_file", [1, 8])

@@ -1,0 +1,69 @@
+"""Finds a change of log that no single partition shows: a record lies below one that was sent before it.
+
+That alone proves nothing. The connector's clock may have been set back, and a restart sends late what one partition
+had missed. So something else must show that the record cannot be of the same log.
+"""
+
+import numpy as np
+
+from lakefeed.debezium.order import words
+from lakefeed.debezium.order.marks import Marks, Read, same_file
+from lakefeed.debezium.order.restarts import Restarts
+from lakefeed.debezium.timeline import Flags, Ints
+
+_NEVER = 1 << 62
+
+
+def falls_between_partitions(marks: Marks, lsn_only: Flags, restarts: Restarts) -> tuple[Ints, Ints]:
+    """Among the marks of one epoch: the highest before each fall, and the fallen, as indexes."""
+    in_turn = np.argsort(marks.clock_ms, kind="stable")
+    sent = marks.take(in_turn)
+    highest = words.highest_so_far(sent.position)
+    previous = np.searchsorted(sent.clock_ms, sent.sent_ms) - 1  # the last that was surely sent before each
+    fallen = np.flatnonzero((previous >= 0) & (sent.position < sent.position[highest[previous]]))
+    if not len(fallen):
+        return fallen, fallen
+    previous = previous[fallen]
+    top = highest[previous]
+    low, high = sent.take(fallen), sent.take(top)
+
+    newer = (low.source_ms > np.maximum.accumulate(sent.source_ms)[previous]) & (low.read != Read.INCREMENTAL)
+    # A snapshot starts at the end of its log. Nothing sent before it lies above it, and nothing sent after it below.
+    last_snapshot = np.maximum.accumulate(np.where(sent.in_snapshot, sent.position, 0))[previous]
+    by_snapshot = low.in_snapshot | (low.position < last_snapshot)
+    shown = newer | _of_a_new_server(sent, fallen) | _out_of_commit_order(sent, low)
+
+    # Overlapping transactions show themselves by the LSNs soon passing their highest again.
+    regained = np.maximum.accumulate(sent.position[::-1])[::-1][fallen] > high.position
+    overlapping = (lsn_only[in_turn[fallen]] | lsn_only[in_turn[top]]) & regained
+    proven = ((shown & ~overlapping & ~restarts.span(high, low)) | by_snapshot) & ~_may_be_a_long_statement(
+        sent, high, low
+    )
+    return in_turn[top[proven]], in_turn[fallen[proven]]
+
+
+def _of_a_new_server(sent: Marks, fallen: Ints) -> Flags:
+    servers, first = np.unique(sent.server, return_index=True)
+    if (servers != 0).sum() < 2:
+        return np.zeros(len(fallen), bool)
+    return np.isin(fallen, np.sort(first[servers != 0])[1:])
+
+
+def _out_of_commit_order(sent: Marks, low: Marks) -> Flags:
+    """PostgreSQL, which names no server, stamps its commits in the order of its log."""
+    commits = sent.take(sent.read == Read.STREAM)
+    commits = commits.take(np.argsort(commits.position))
+    latest_below = np.append(0, np.maximum.accumulate(commits.source_ms))
+    earliest_above = np.append(np.minimum.accumulate(commits.source_ms[::-1])[::-1], _NEVER)
+    too_early = low.source_ms < latest_below[np.searchsorted(commits.position, low.position)]
+    too_late = low.source_ms > earliest_above[np.searchsorted(commits.position, low.position, "right")]
+    found: Flags = (low.server == 0) & (low.read == Read.STREAM) & (too_early | too_late)
+    return found
+
+
+def _may_be_a_long_statement(sent: Marks, high: Marks, low: Marks) -> Flags:
+    """Where the connector's time only follows the source's, MySQL's long statement seems to have been sent early."""
+    lag_ms = np.sort(sent.sent_ms - sent.source_ms)[sent.size // 2]
+    one_clock = (high.sent_ms - high.source_ms == lag_ms) & (low.sent_ms - low.source_ms == lag_ms)
+    found: Flags = one_clock & (high.server != 0) & (high.read == Read.STREAM) & same_file(high.position, low.position)
+    return found

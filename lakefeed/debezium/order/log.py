@@ -1,0 +1,129 @@
+"""What a table's events have shown of one connector's log."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import field
+from msgspec.structs import replace
+
+from lakefeed import clock
+from lakefeed.debezium.order import words
+from lakefeed.debezium.order.assignment import Loaded
+from lakefeed.debezium.order.cursors import Cursor
+from lakefeed.debezium.order.epochs import Epoch, epochs_of, places_in, split
+from lakefeed.debezium.order.format1 import Format1Fields
+from lakefeed.debezium.order.marks import NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
+from lakefeed.debezium.order.ordering import Ordered, Ordering
+from lakefeed.debezium.order.restarts import Restarts
+from lakefeed.debezium.order.trail import Trail
+from lakefeed.debezium.order.unplaced import Unplaced
+from lakefeed.debezium.position import LogPosition
+
+_MAX_EPOCHS = 64
+_FAR_AHEAD_MS = 86_400_000
+
+
+class Log(Format1Fields, omit_defaults=True):
+    epochs: list[Epoch] = field(name="logs", default_factory=list)
+    cursors: dict[str, Cursor] = field(name="partitions", default_factory=dict)  # by topic/partition
+    trail: bytes = b""
+    restarts: Restarts = field(default_factory=Restarts)
+    unplaced: Unplaced = field(default_factory=Unplaced)
+    name: str = ""  # of the binlog
+    source_ms: int = 0  # the latest source time of any streamed event
+    placed_ms: int = 0  # the latest ts_ms of an event with a position
+    unplaced_ms: int = 0  # and of one without
+    statements_read: str = ""  # how far the schema changes had been copied when they were last taken in
+
+    def __post_init__(self) -> None:
+        if self.is_format1:
+            self.epochs, self.cursors, self.trail, self.unplaced = self.upgraded()
+        self.epochs = self.epochs or [Epoch()]
+
+    @property
+    def newest(self) -> Mark | None:
+        """The highest streamed change of the last epoch."""
+        trail = Trail.decode(self.trail)
+        own = trail.high.take((trail.epoch == len(self.epochs) - 1) & (trail.low.read <= Read.STREAM))
+        return own.mark(int(own.position.argmax())) if own.size else None
+
+    def follow(self, partitions: Sequence[str], events: Events, loads: Sequence[Loaded] = ()) -> Ordered:
+        """Takes in a batch, and returns its events' orders. `events.partition` indexes `partitions`."""
+        events = self._note_times(events)
+        for at in np.flatnonzero(np.bincount(events.partition[events.partition != NO_PARTITION])).tolist():
+            self.cursors.setdefault(partitions[at], Cursor())
+        number = {name: at for at, name in enumerate(self.cursors)}
+        numbers = np.array([*(number.get(name, NO_PARTITION) for name in partitions), NO_PARTITION])
+        ordering = Ordering(
+            self.epochs, list(self.cursors.values()), Trail.decode(self.trail), self.restarts, self.unplaced
+        )
+        ordered, trail = ordering.run(events._replace(partition=numbers[events.partition]), loads)
+        self.trail = self._without_old_epochs(trail).encode()
+        return ordered
+
+    def ends_above(self, position: int) -> bool:
+        """True if a server whose log ends at this position cannot have the log of the last epoch."""
+        newest = self.newest
+        return newest is not None and position + 1 < newest.position
+
+    def begin_epoch(self, position: int, source_ms: int) -> None:
+        """For a new log that a load shows before any event does."""
+        if newest := self.newest:
+            first = Mark(position, source_ms, 0, max(clock.now_ms(), newest.sent_ms + 1))
+            split(self.epochs, len(self.epochs) - 1, newest, first, None)
+
+    def place_of_load(self, position: int, sent_ms: int, replica_ms: int | None = None) -> words.Place:
+        """Above every event at a position, or at the connector's time `sent_ms` where the events have none.
+
+        A replica may still be in an earlier epoch, so it gives the source's time that it has reached.
+        """
+        if not self.unplaced.had_positions_at(sent_ms):
+            return sent_ms, 0, words.END_OF_POSITION
+        marks = Marks.of([Mark(position, replica_ms or 0, 0, replica_ms or 0)])
+        epoch = np.array([len(self.epochs) - 1]) if replica_ms is None else epochs_of(self.epochs, marks)
+        name, kept, within = places_in(self.epochs, epoch, marks.position, np.array([words.END_OF_POSITION]))[
+            0
+        ].tolist()
+        return max(name, self.unplaced.lift_at(sent_ms)), kept, within
+
+    def safest(self, candidates: list[LogPosition]) -> int:
+        """A replica has a place in two logs. Too low a place only lets the stream win, so doubt takes the lower."""
+        named = [candidate for candidate in candidates if candidate.log == self.name]
+        if self.name and not named:
+            return 0
+        return min(candidate.position for candidate in named or candidates)
+
+    def inherit(self, other: "Log") -> None:
+        """Takes over from the log that a shard had while its records did not name their connector."""
+        other = copy.deepcopy(other)
+        kept, given_up = self.cursors, other.cursors
+        if (other.epochs[-1].name, not self.placed_ms) > (self.epochs[-1].name, False):
+            self.epochs, self.trail, kept, given_up = other.epochs, other.trail, other.cursors, self.cursors
+        self.cursors = {name: replace(cursor, top=Mark(), epoch=0) for name, cursor in given_up.items()} | kept
+        self.name = self.name or other.name
+        for time in ("source_ms", "placed_ms", "unplaced_ms"):
+            setattr(self, time, max(getattr(self, time), getattr(other, time)))
+        self.unplaced.inherit(other.unplaced)
+
+    def _note_times(self, events: Events) -> Events:
+        marks, now_ms = events.marks, clock.now_ms()
+        streamed_ms = np.minimum(marks.source_ms, marks.sent_ms)[marks.read == Read.STREAM]
+        self.source_ms = max(self.source_ms, min(int(streamed_ms.max(initial=0)), now_ms))
+        placed, is_row = marks.position != NO_POSITION, marks.read != Read.STATEMENT
+        self.placed_ms = max(self.placed_ms, int(marks.sent_ms[placed & is_row].max(initial=0)))
+        self.unplaced_ms = max(self.unplaced_ms, int(marks.sent_ms[~placed].max(initial=0)))
+        # A session can set any time, and that must not hide all later ones.
+        ahead = marks.source_ms > np.maximum(marks.sent_ms, now_ms) + _FAR_AHEAD_MS
+        return events._replace(marks=marks._replace(source_ms=np.where(ahead, marks.sent_ms, marks.source_ms)))
+
+    def _without_old_epochs(self, trail: Trail) -> Trail:
+        """The first epoch stays, and takes whatever still comes of those that are forgotten."""
+        surplus = len(self.epochs) - _MAX_EPOCHS
+        if surplus <= 0:
+            return trail
+        del self.epochs[1 : 1 + surplus]
+        for cursor in self.cursors.values():
+            cursor.epoch = max(cursor.epoch - surplus, 0)
+        trail = trail.take((trail.epoch == 0) | (trail.epoch > surplus))
+        return trail._replace(epoch=np.maximum(trail.epoch - surplus, 0))

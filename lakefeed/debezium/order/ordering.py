@@ -1,0 +1,120 @@
+"""The steps that order one batch: find the repeats, find the epochs, and let the offset have the last word."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from lakefeed.debezium.order import words
+from lakefeed.debezium.order.assignment import UNKNOWN, Assignment, Loaded
+from lakefeed.debezium.order.cursors import Cursor
+from lakefeed.debezium.order.epochs import Epoch, places_in
+from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
+from lakefeed.debezium.order.repeats import NOWHERE, Repeats, Verdicts
+from lakefeed.debezium.order.restarts import Restarts
+from lakefeed.debezium.order.trail import Trail
+from lakefeed.debezium.order.unplaced import Unplaced
+from lakefeed.debezium.order.words import Rank
+from lakefeed.debezium.timeline import Flags, Ints
+
+_PARTITION_BITS = 63  # more partitions than that share bits
+
+
+class Ordered(NamedTuple):
+    places: Ints  # three columns
+    rank: Ints
+
+
+class Ordering:
+    """Changes the epochs, the cursors and `unplaced` in place."""
+
+    def __init__(
+        self, epochs: list[Epoch], cursors: list[Cursor], trail: Trail, restarts: Restarts, unplaced: Unplaced
+    ) -> None:
+        self._restarts = restarts
+        self._epochs, self._cursors, self._trail, self._unplaced = epochs, cursors, trail, unplaced
+
+    def run(self, batch: Events, loads: Sequence[Loaded]) -> tuple[Ordered, Trail]:
+        """`batch.partition` indexes the cursors. Returns the orders, and the trail with the batch in it."""
+        events, given, partitions = self._by_partition(batch)
+        marks, heads = events.marks, [rows.start for rows in partitions]
+        placed, in_batch = marks.position != NO_POSITION, given >= 0
+
+        # MySQL's `row` starts again with each statement, and a compressed transaction has one position. So the
+        # connector's time and then the offset order the changes at a position.
+        within = np.where(events.lsn == NO_LSN, marks.clock_ms, events.lsn) * (placed & (marks.read == Read.STREAM))
+        within[heads] = [cursor.within for cursor in self._cursors]
+        bits = np.where(events.partition == NO_PARTITION, 0, 1 << events.partition % _PARTITION_BITS)
+        repeats = Repeats(events, within, bits, self._trail, self._epochs)
+        tops = repeats.judge(partitions, self._restarts)
+        behind = repeats.verdicts.behind
+        new = in_batch & placed & ~behind
+
+        known = np.full(marks.size, UNKNOWN)
+        known[heads] = [cursor.epoch for cursor in self._cursors]
+        in_turn = [rows.start + np.flatnonzero(new[rows] | ~in_batch[rows]) for rows in partitions]
+        assignment = Assignment(self._epochs, self._trail, self._restarts, marks, known, events.lsn_only, new)
+        epoch, of_stretches = assignment.settle(in_turn, repeats.verdicts.falls, loads)
+        trail = self._trail._replace(epoch=of_stretches)
+        _take_from_originals(epoch, trail.epoch, repeats.verdicts)
+
+        third_word = np.where(behind & (events.lsn == NO_LSN), 0, within)
+        places = places_in(self._epochs, epoch, np.maximum(marks.position, 0), third_word)
+        places[~placed] = 0
+        places[in_batch, 0] = self._unplaced.first_words(events.take(in_batch), places[in_batch, 0])
+        rank = np.where(behind | (placed & (marks.read != Read.STREAM)), Rank.READ, Rank.CHANGE)
+        orders = np.column_stack((places, rank))
+        for cursor, rows, top, placed_rows in zip(self._cursors, partitions, tops, in_turn, strict=True):
+            cursor.epoch = int(epoch[placed_rows[-1]])
+            if rows.stop - rows.start > 1:
+                _keep_offset_order(cursor, orders, rows.start + np.flatnonzero(~behind[rows]))
+                _advance(cursor, marks.take(rows), marks.mark(top), int(within[top]))
+        _take_from_originals(orders[:, 0], trail.first_word, repeats.verdicts)
+
+        trail = trail.extended(Trail.of(marks.take(new), epoch[new], orders[new, 0], bits[new]))
+        found = np.empty((batch.marks.size, 4), np.int64)
+        found[given[in_batch]] = orders[in_batch]
+        return Ordered(found[:, :3], found[:, 3]), trail
+
+    def _by_partition(self, batch: Events) -> tuple[Events, Ints, list[slice]]:
+        """Each partition's events together, after one that stands for its cursor. Also each one's index in `batch`."""
+        count = len(self._cursors)
+        heads = Events.of(Marks.of(cursor.top for cursor in self._cursors), np.arange(count))
+        events = Events.joined(heads, batch)
+        rows = np.argsort(events.partition, kind="stable")
+        events = events.take(rows)
+        edges = np.searchsorted(events.partition, np.arange(count + 1)).tolist()
+        partitions = [slice(*ends) for ends in pairwise(edges)]
+        clock_ms = events.marks.clock_ms
+        clock_ms[:] = np.where(events.tombstone, 0, events.marks.sent_ms)
+        for cursor, own in zip(self._cursors, partitions, strict=True):
+            clock_ms[own.start] = cursor.clock_ms
+            np.maximum.accumulate(clock_ms[own], out=clock_ms[own])
+        return events, rows - count, partitions
+
+
+def _take_from_originals(values: Ints, of_stretches: Ints, verdicts: Verdicts) -> None:
+    """Gives each repeat the value of what it repeats."""
+    in_trail = verdicts.behind & (verdicts.stretch != NOWHERE)
+    values[in_trail] = of_stretches[verdicts.stretch[in_trail]]
+    in_batch: Flags = verdicts.behind & ~in_trail & (verdicts.original != NOWHERE)
+    for _ in range(2):  # its partition's first may itself repeat another partition's
+        values[in_batch] = values[verdicts.original[in_batch]]
+
+
+def _keep_offset_order(cursor: Cursor, orders: Ints, rows: Ints) -> None:
+    """Whatever clocks and positions said, no new record of a partition ends up below the one before it."""
+    orders[rows[0]] = cursor.last_order
+    own = orders[rows]
+    if words.goes_back(own):
+        own = orders[rows] = own[words.highest_so_far(words.heights(own))]
+    cursor.last_order = tuple(own[-1].tolist())
+
+
+def _advance(cursor: Cursor, marks: Marks, top: Mark, within: int) -> None:
+    cursor.top, cursor.within, cursor.clock_ms = top, within, int(marks.clock_ms[-1])
+    events = marks.take(slice(1, None))
+    placed = events.position != NO_POSITION
+    cursor.streamed |= bool((placed & (events.read == Read.STREAM)).any())
+    cursor.time = max(cursor.time, int(events.source_ms[placed & (events.read != Read.INCREMENTAL)].max(initial=0)))
