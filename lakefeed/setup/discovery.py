@@ -116,7 +116,7 @@ def _partitioned(
     if family.whole is None:
         doubt = (
             f"{root} looks like a partitioned table, and nothing shows which topics get its changes. "
-            "Add --source, or name the topics in the config."
+            "Add --source and --connect, or name the topics in the config."
         )
         return None, dict.fromkeys(topics, doubt)
     wanted = [name for name in family.moving if family.topic(name) in search.wanted or name not in family.samples]

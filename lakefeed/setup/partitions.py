@@ -69,14 +69,17 @@ def families(
 def relatives(topics: Iterable[str], among: Iterable[str]) -> list[str]:
     """The topics `among` others whose names suggest a parent, a partition or a sibling of one of `topics`."""
     own = set(topics)
-    parts = {topic: topic.rsplit(".", 2) for topic in {*among, *own} if topic.count(".") >= 2}
-
-    def is_below(topic: str, parent: str) -> bool:
-        return parts[topic][0] == parts[parent][0] and is_named_after(parts[topic][2], parts[parent][2])
-
-    asked = own & parts.keys()
-    parents = asked | {other for other in parts if any(is_below(topic, other) for topic in asked)}
-    return sorted((parents | {other for other in parts if any(is_below(other, p) for p in parents)}) - own)
+    by_table = defaultdict(set)  # by connector and table, since a partition may be in another schema
+    for topic in {*among, *own}:
+        if len(parts := topic.rsplit(".", 2)) == 3:
+            by_table[parts[0], parts[2]].add(topic)
+    kin = {name: set(named) for name, named in by_table.items()}
+    for (prefix, table), named in by_table.items():
+        for parent in (table[:length] for length in range(1, len(table))):
+            if (prefix, parent) in by_table and is_named_after(table, parent):
+                kin[prefix, parent] |= named
+    groups = (group for name, group in kin.items() if group != by_table[name] and group & own)
+    return sorted({topic for group in groups for topic in group} - own)
 
 
 def _is_sent_whole(tree: PartitionTree, samples: dict[str, Sample], settings: dict[str, str] | None) -> bool | None:

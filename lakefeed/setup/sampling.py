@@ -16,7 +16,7 @@ from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, Schema
 from lakefeed.debezium.shapes import Origin
-from lakefeed.errors import LakefeedError, Unavailable
+from lakefeed.errors import LakefeedError, TableStopped, Unavailable
 from lakefeed.sources.kafka import Cluster, Partition
 from lakefeed.sources.registry import SchemaRegistry
 from lakefeed.sql import connect
@@ -81,7 +81,10 @@ class Sampler:
             ended = set()
         if records:
             decoder = Decoder([], {}, self.registry.schema, self._max_size)
-            events = decoder.decode(self._connection, Records.of(records), set()).events
+            try:
+                events = decoder.decode(self._connection, Records.of(records), set()).events
+            except TableStopped:  # Ingest will say why, for this table alone.
+                return SnapshotRows(set(), False)
             for event in events.select(["record", "op", "json_record"]).to_pylist():
                 if event["op"] == "r":  # A partition may have its columns in another order.
                     rows.add(hash(json.dumps(json.loads(event["json_record"]), sort_keys=True)))
