@@ -51,13 +51,16 @@ class Comparison:
         self._definition = reader.table
         self._whole = True
         self.lake_rows = self.source_rows = 0
+        self.static_only = 0  # partitions with static values and no rows, which a SELECT shows as one row each
         self.now = 0  # the second as of which the lake was last read
 
     def read_source(self, progress: Callable[[int], None] = lambda _: None) -> None:
         def images() -> Iterator[Image]:
             with closing(in_parallel(self._reader.scan, remaining([], _READERS), _READERS, self._reader.stop)) as pages:
                 for page in pages:
-                    yield from (image for _, image in page if not image.is_static(self._definition))
+                    rows = [image for _, image in page if not image.is_static(self._definition)]
+                    yield from rows
+                    self.static_only += len(page) - len(rows)
                     self.source_rows += len(page)
                     progress(self.source_rows)
 

@@ -50,6 +50,9 @@ class _Check:
         if untimed and self._context.options.write_times:
             report.note(f"The server gives no write time for {', '.join(untimed)}.")
         comparison.read_source(lambda rows: self._context.progress(self._table.name, rows, 0))
+        if comparison.static_only:
+            report.uncompared += comparison.static_only
+            report.note(f"Not compared: {comparison.static_only:,} partitions that have static values and no rows.")
         # Most rows are equal already, and those need no wait.
         left = comparison.narrow_to(suspect.read for suspect in comparison.suspects())
         report.rows = comparison.lake_rows

@@ -42,7 +42,7 @@ class Report(Struct):
     repaired: int = 0
     busy: int = 0  # changed again each time that they were checked
     pending: int = 0  # differ, but ingestion has not passed them
-    kept: int = 0  # of retired shards, which the source does not have
+    uncompared: int = 0  # rows that only one side is meant to have, such as those that a retired shard has kept
     missing_columns: list[str] = []
     left_out: dict[str, str] = {}  # the columns that were not compared, each with the reason
     differences: list[Difference] = []
@@ -54,12 +54,12 @@ class Report(Struct):
         return self.missing + self.extra + self.changed
 
     @property
-    def state(self) -> Literal["failed", "different", "waiting", "repaired", "kept", "equal"]:
+    def state(self) -> Literal["failed", "different", "waiting", "repaired", "partial", "equal"]:
         if not all(isinstance(error, NotReady) for error in self.errors):
             return "failed"
         if self.found > self.repaired or self.missing_columns:
             return "different"
-        return "waiting" if self.errors else "repaired" if self.found else "kept" if self.kept else "equal"
+        return "waiting" if self.errors else "repaired" if self.found else "partial" if self.uncompared else "equal"
 
     def note(self, text: str) -> None:
         if text not in self.notes:

@@ -48,7 +48,7 @@ def _require_going(context: Context, table: Table, report: Report) -> None:
     """A table that only a repair can bring back is not equal, even if no row differs."""
     if gaps := RawTable(context.store, table.name).state.open_gaps():
         raise gap_error(table.name, gaps)
-    if report.state in ("equal", "repaired", "kept") and not table.is_wide_column:
+    if report.state in ("equal", "repaired", "partial") and not table.is_wide_column:
         plan = LakeRows(context.store, table, context.db).plan
         if plan and plan.unknown_rows:
             raise plan.unknown_rows

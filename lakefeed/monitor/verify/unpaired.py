@@ -27,7 +27,7 @@ def check_lake_shards(context: Context, table: Table, paired: dict[str, Source],
         if not rows:
             continue
         if live.raw.state.shards[name].is_retired:
-            report.kept += rows
+            report.uncompared += rows
             report.note(f"Not compared: the {rows:,} rows that the retired shard {name} has kept.")
         elif witness := witness_of_vanishing(live.raw, name, paired):
             report.extra += rows

@@ -120,7 +120,7 @@ def compare(rig, keyspace, form, seed):
             rig.run("merge")
     eventually(lambda: time.time() > short_ttls_end)
 
-    found = keyspace.run(f"SELECT {', '.join(KEY + COLUMNS)} FROM cells")
+    found = list(keyspace.run(f"SELECT {', '.join(KEY + COLUMNS)} FROM cells"))
     expected = sorted(tuple(row) for row in found if row.a is not None)
     assert len(expected) > 20
     assert rows_of(rig.query("FROM cells")) == expected
@@ -128,4 +128,5 @@ def compare(rig, keyspace, form, seed):
     assert rows_of(rig.delta("merged", "cells")) == expected
     # A whole image stamps every column with its own time.
     [report] = rig.run("verify", "--json", "--settle", "0s", *["--write-times"] * (form != "advanced")).json
-    assert (report["state"], report["rows"], report["busy"]) == ("equal", len(expected), 0)
+    state = "equal" if len(found) == len(expected) else "partial"
+    assert (report["state"], report["rows"], report["busy"]) == (state, len(expected), 0)

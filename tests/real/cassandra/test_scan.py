@@ -7,6 +7,7 @@ import time
 import pytest
 
 from lakefeed.merge.cells import snapshot
+from lakefeed.sources.cassandra.reader import Reader
 from tests.cassandra.messages import Connector
 from tests.replicate.faulty import LikeCosmos
 from tests.servers import packages
@@ -141,7 +142,7 @@ def test_rows_that_the_lake_cannot_hold_become_dead_letters(rig, keyspace):
     assert causes == {"a clustering key is null or empty": 2, "a date or timestamp is outside the years 1 to 9999": 1}
     assert list(rig.live("odd", "p")) == [4]
     report = verified(rig, "--repair", status=1)
-    assert (report["missing"], report["repaired"]) == (2, 0)
+    assert (report["missing"], report["repaired"], report["uncompared"]) == (2, 0, 1)
 
 
 def test_polling_finds_changes_nulls_deletes_and_new_columns(rig, keyspace):
@@ -268,3 +269,19 @@ def test_a_wrong_source_is_explained(rig, keyspace, source, message):
     rig.table("t", source=source.format(url=keyspace.url, closed=f"{HOST}:{free_port()}"))
     result = rig.run("snapshot", "t", status=None)
     assert result.status and message in result.err and "hunter2" not in result.err
+
+
+def test_a_wrong_cell_is_found_in_a_row_that_never_rests(rig, keyspace, monkeypatch):
+    keyspace.run("CREATE TABLE busy (id int PRIMARY KEY, body text, seen timeuuid)")
+    keyspace.run("INSERT INTO busy (id, body) VALUES (1, 'old')")
+    add(rig, keyspace, "busy")
+    rig.run("snapshot", "busy")
+    keyspace.run("UPDATE busy SET body = 'new' WHERE id = 1")
+    look_up = Reader.look_up
+
+    def change_and_look_up(reader, keys):
+        keyspace.run("UPDATE busy SET seen = now() WHERE id = 1")
+        return look_up(reader, keys)
+
+    monkeypatch.setattr(Reader, "look_up", change_and_look_up)
+    assert "body" in verified(rig, status=1)["differences"][0]["columns"]

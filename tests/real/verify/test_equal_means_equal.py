@@ -67,7 +67,7 @@ def test_a_retired_shard_is_named_and_left_as_it_is(shop, lake):
     shop.run("DROP TABLE orders_2")
     lake.run("retire", "orders", "--shard", "orders_2", "--keep-rows", "--yes")
     report = verify(lake, "--repair")
-    assert (report["state"], report["kept"]) == ("kept", 3)
+    assert (report["state"], report["uncompared"]) == ("partial", 3)
 
     lake.run("retire", "orders", "--shard", "orders_3", "--remove-rows", "--yes")
     report = verify(lake, "--repair", status=1)
@@ -75,7 +75,7 @@ def test_a_retired_shard_is_named_and_left_as_it_is(shop, lake):
     lake.run("snapshot", "orders")
     assert len(lake.rows("orders")) == 6
     lake.run("snapshot", "orders", "--shard", "public.orders_3")
-    assert (verify(lake)["state"], len(lake.rows("orders"))) == ("kept", 9)
+    assert (verify(lake)["state"], len(lake.rows("orders"))) == ("partial", 9)
 
 
 @on("mariadb")
