@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from typing import Any
 
@@ -23,6 +23,9 @@ OWN_COLUMNS = pa.schema([("_shard", pa.string()), ("_ts_ms", pa.int64()), ("_ord
 ROW_GROUP_ROWS = 131_072
 _ROW_GROUP_BYTES = 24 << 20
 _MANIFEST = "_manifest.json"  # Hive skips names that start with an underscore
+# How Spark and Hive tell that a file's old dates are Gregorian. Without it, Spark 3 refuses timestamps before 1900,
+# and a Hive that knows both calendars takes dates before 1582 for Julian.
+_GREGORIAN = {"org.apache.spark.version": "3.5.0", "writer.date.proleptic": "true"}
 
 
 class Cursor(Struct, frozen=True):
@@ -75,8 +78,11 @@ class Manifest(Struct, omit_defaults=True):
 
     @property
     def has_int96(self) -> bool:
-        """True for a version of format 1 with timestamps. Some readers misread those, so a merge must rewrite it."""
-        return has_timestamps(self.schema) and any(file.int96 for file in self.files)
+        """True for a version of format 1 with timestamps or dates, which a merge must rewrite.
+
+        Some readers misread its INT96 timestamps, and Spark 3 refuses its old dates, whose calendar is not marked.
+        """
+        return _has_type(self.schema, pa.types.is_temporal) and any(file.int96 for file in self.files)
 
 
 class Version(Struct, omit_defaults=True):
@@ -117,12 +123,14 @@ def merged_schema(columns: Iterable[StoredColumn]) -> pa.Schema:
     return pa.schema([*(pa.field(column.name, column.type.arrow()) for column in columns), *OWN_COLUMNS])
 
 
-def has_timestamps(fields: Iterable[pa.Field]) -> bool:
+def has_timestamps(schema: pa.Schema) -> bool:
+    return _has_type(schema, pa.types.is_timestamp)
+
+
+def _has_type(fields: Iterable[pa.Field], matches: Callable[[pa.DataType], bool]) -> bool:
     """Also inside arrays, maps and structs."""
-    return any(
-        pa.types.is_timestamp(field.type) or has_timestamps(map(field.type.field, range(field.type.num_fields)))
-        for field in fields
-    )
+    types = (field.type for field in fields)
+    return any(matches(type) or _has_type(map(type.field, range(type.num_fields)), matches) for type in types)
 
 
 class MergedTable:
@@ -182,6 +190,7 @@ class MergedTable:
                 for part in gathered((part.cast(schema) for part in parts), _ROW_GROUP_BYTES):
                     writer.write_table(part, 2 * ROW_GROUP_ROWS)
                     rows += len(part)
+                writer.add_key_value_metadata(_GREGORIAN)
             size = sink.tell()
         return DataFile(name, size, rows, int96=int96, origin=f"{folder}/{name}")
 

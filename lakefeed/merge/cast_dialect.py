@@ -91,7 +91,7 @@ class CastDialect(Dialect):
             return self._with(self._as_text(value, old), lambda text: self._from_text(text, new))
         if old.kind in MOMENTS and new.kind == "date":
             day = f"CAST({value} AS DATE)"
-            return f"CASE WHEN CAST({day} AS {self.type(old)}) = {value} THEN {day} END"
+            return f"CASE WHEN CAST({day} AS {self.type(old)}) = ({value}) THEN {day} END"
         if (old.kind in MOMENTS and new.kind in MOMENTS) or (old.kind == "boolean" and new.kind in NUMBERS):
             return cast
         return f"CAST(NULL AS {self.type(new)})"

@@ -56,7 +56,7 @@ class PortableDialect(WireDialect):
         return f"{self._matches(x, '[.eE]')} AND length({self._digits(x)}) <= {_PRINTED_DIGITS}"
 
     def _with(self, value: str, body: Callable[[str], str]) -> str:
-        return self._let("given", value, body("given"))
+        return self._let("v", value, body("v"))
 
     def _time_of_day(self, x: str) -> str:
         digits = f"rpad(regexp_replace({x}, '[^0-9]', ''), 12, '0')"

@@ -76,7 +76,8 @@ class WireDialect(CastDialect):
         def read_as(type: Type) -> str:
             value = self._scalar(x, type, column)
             if numbers and column.wire == "unscaled":
-                return f"if({numbers[0]}, {self._from_text(numbers[1], type)}, {value})"
+                from_number = self._with(numbers[1], lambda number: self._from_text(number, type))
+                return f"if({numbers[0]}, {from_number}, {value})"
             return value
 
         if sent == target and (sent.kind, column.wire) in (("text", "plain"), ("text", "json"), ("text", "geometry")):
@@ -84,7 +85,7 @@ class WireDialect(CastDialect):
         if column.wire == "plain" and (sent.kind, target.kind) == ("decimal", "numeric"):
             attempts = [read_as(target)]  # a NaN can only be read straight as text
         else:
-            attempts = [self._converted(f"({read_as(sent)})", sent, target)]
+            attempts = [self._converted(read_as(sent), sent, target)]
             # A declaration may be out of date. A value that it cannot hold may still fit the column's published type.
             attempts += [read_as(target)] if _reads_straight(column, target) else []
         return self._checked(x, attempts, name, _unfit(column, target))
@@ -113,6 +114,8 @@ class WireDialect(CastDialect):
         if wire == "geometry":
             srid = f"coalesce('SRID=' || nullif({self.member(x, 'srid')}, '0') || ';', '')"
             return f"{srid} || lower({self._hex(self.member(x, 'wkb'))})"
+        if _is_sent_as_digits(column) and type == column.type.element:  # a view can hold only so much SQL
+            return self._whole(x, f"TRY_CAST({x} AS {self.type(type)})")
         if wire == "plain" and type.kind == column.type.element.kind == "double":
             return f"TRY_CAST({x} AS DOUBLE)" if _is_described(column) else self._double(x, self._is_printed_double(x))
         return self._from_text(x, type)
@@ -149,11 +152,17 @@ def _is_described(column: Column) -> bool:
     return not (column.assumed or column.declared)
 
 
+def _is_sent_as_digits(column: Column) -> bool:
+    return column.wire == "plain" and column.type.element.kind in ("int16", "int32", "int64") and _is_described(column)
+
+
 def _reads_straight(column: Column, target: Type) -> bool:
     """Whether the text that was sent means the same as a value of `target`, which is not the column's declared type."""
     sent = column.type.element
     if sent == target or sent.kind == "uint64":  # a negative one stands for a large one
         return False
+    if _is_sent_as_digits(column) or (column.wire == "unscaled" and _is_described(column)):
+        return False  # its type is no declaration, but what the message says
     if column.wire == "unscaled":
         return target.kind in ("decimal", "numeric") and common_type(sent, target) == target
     if column.wire == "plain" and sent.kind in NUMBERS:

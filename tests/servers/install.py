@@ -15,6 +15,7 @@ INSTALLERS = {
     "debezium-cassandra": "cassandra:CassandraConnector.install",
     "trino": "trino:Trino.install",
     "spark": "spark:delta_jars",
+    "old-spark": "spark:old_spark",
 }
 
 

@@ -1,6 +1,7 @@
 """Spark from PySpark's jars: a session that needs no download of its own, and a standalone cluster."""
 
 import importlib.util
+import json
 import os
 import re
 from pathlib import Path
@@ -34,11 +35,33 @@ def reader_session(folder, metastore):
     from pyspark.sql import SparkSession
 
     os.environ["JAVA_HOME"] = str(packages.java().resolve().parents[1])
-    settings = {
+    return SparkSession.builder.config(map=_settings(folder, metastore, delta_jars())).enableHiveSupport().getOrCreate()
+
+
+def old_spark():
+    """The Python of Spark 3.5, which needs an environment of its own, and the paths of its delta-spark."""
+    jars = [str(jar) for jar in sorted(packages.jars("delta-3").glob("delta-*"))]
+    return packages.venv("pyspark-3.5.7", "pyspark==3.5.7") / "python", jars
+
+
+def query_old_spark(folder, metastore, queries):
+    """The rows of each query, as lists, from a Spark 3.5 that is started for them."""
+    python, jars = old_spark()
+    output, java_home = folder / "rows.json", packages.java().resolve().parents[1]
+    # A Spark in this process leaves variables that would lead the other to its jars.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SPARK_", "PYSPARK_"))}
+    environment |= {"JAVA_HOME": str(java_home), "PYSPARK_PYTHON": str(python), "SPARK_LOCAL_IP": HOST}
+    task = json.dumps([_settings(folder, metastore, jars), queries, str(output)])
+    packages.run(python, "-P", Path(__file__).parent / "old_spark_query.py", task, cwd=folder, env=environment)
+    return json.loads(output.read_text())
+
+
+def _settings(folder, metastore, jars):
+    return {
         "spark.master": "local[2]",
         "spark.driver.host": HOST,
         "spark.driver.memory": "2g",
-        "spark.driver.extraClassPath": ":".join(delta_jars()),
+        "spark.driver.extraClassPath": ":".join(jars),
         "spark.driver.extraJavaOptions": f"{QUICK_JVM} -Duser.timezone=UTC -Dderby.system.home={folder}",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
@@ -51,7 +74,6 @@ def reader_session(folder, metastore):
         "spark.sql.shuffle.partitions": "1",
         "spark.databricks.delta.snapshotPartitions": "1",
     }
-    return SparkSession.builder.config(map=settings).enableHiveSupport().getOrCreate()
 
 
 class _Daemon(Server):

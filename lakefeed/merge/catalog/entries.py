@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
+from lakefeed.debezium.types import Type, common_type
 from lakefeed.errors import TableStopped
-from lakefeed.lake.merged import MergedTable, Version
+from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.store import Store
 from lakefeed.merge.catalog.twins import HiveFiles
 from lakefeed.merge.spark import hadoop_url
 
 DAY = "dt"
 NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
+# Engines convert a partition's column to the table's type, rounding it or making it null. None can convert this one.
+_UNREADABLE = "struct<type_has_changed:string>"
 _LONGEST_COLUMN = 128
 # Hive passes names around inside lists, types and Parquet schemas that it parses, all without quotes.
 _UNFIT = re.compile(r"[,:;.=(){}\x00-\x20]")
@@ -77,17 +80,37 @@ def version_entry(name: str, merged: MergedTable, schema: pa.Schema, held: HiveF
     return Entry(name, hive_columns(schema), location, {key: str(n) for key, n in statistics.items()})
 
 
-def days_entry(name: str, merged: MergedTable, latest: Entry, days: list[Entry]) -> Entry:
-    """Has every column that some day has, so that each day shows the values it was published with."""
+def days_entry(name: str, merged: MergedTable, latest: Entry, days: list[Entry], manifests: list[Manifest]) -> Entry:
+    """Has every column that some day has, so that each day shows the values it was published with.
+
+    `manifests` are those of the days, oldest first, and then that of the latest version.
+    """
     if DAY in dict(latest.columns):
         raise TableStopped(
             f"Column {DAY!r} of {merged.name} has the name of the partition column of {name}.", _renaming(DAY)
         )
+    types: dict[str, Type] = {}
+    for manifest in reversed(manifests):
+        for stored in manifest.columns:
+            column = stored.name.lower()
+            types[column] = _wider(stored.type, types.get(column, stored.type))
     columns = dict(latest.columns)
-    for day in reversed(days):
-        day.columns = [(column, type) for column, type in day.columns if fits_hive(column) and column != DAY]
-        columns |= {column: type for column, type in day.columns if column not in columns}
+    for day, manifest in reversed(list(zip(days, manifests, strict=False))):
+        own = {column: type for column, type in day.columns if fits_hive(column) and column != DAY}
+        columns |= {column: type for column, type in own.items() if column not in columns}
+        for stored in manifest.columns:
+            if (column := stored.name.lower()) in own:
+                columns[column] = _hive_type(types[column].arrow())
+                if own[column] != columns[column] and common_type(stored.type, types[column]) != types[column]:
+                    own[column] = _UNREADABLE
+        day.columns = list(own.items())
     return Entry(name, list(columns.items()), hadoop_url(merged.store, merged.folder), partitions=days)
+
+
+def _wider(older: Type, newer: Type) -> Type:
+    """A number type that holds both, so that no engine rounds an older day's values. If there is none, the newer."""
+    both = common_type(older, newer) or common_type(newer, older)
+    return both if both and both.element.kind in ("int16", "int32", "int64", "decimal", "double") else newer
 
 
 def delta_entry(name: str, store: Store, folder: str) -> Entry:

@@ -220,7 +220,7 @@ class Metastore:
         stored = {partition.values[0]: partition for partition in self.partitions(name)}
         for entry in wanted:
             old = stored.pop(entry.name, None)
-            if old and old.sd.location == entry.location:
+            if old and (old.sd.location, _columns(old.sd.cols)) == (entry.location, entry.columns):
                 continue
             now = int(time.time())
             new = ttypes.Partition([entry.name], self._database, name, now, 0, _storage(entry), entry.properties)

@@ -156,7 +156,9 @@ class _Sync:
         state, name = self._merged.state, self._names.days
         if state and (state.days or self._metastore.owns(self._stored[name])):
             days = [self._entry(str(day.day), self._merged, day) for day in state.days]
-            self._put(days_entry(name, self._merged, self._version(name, self._merged, state.current), days))
+            manifests = [self._merged.manifest(version) for version in (*state.days, state.current)]
+            latest = self._version(name, self._merged, state.current)
+            self._put(days_entry(name, self._merged, latest, days, manifests))
 
     def _delta(self) -> None:
         if self._merged.state:

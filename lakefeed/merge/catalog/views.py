@@ -14,10 +14,12 @@ from lakefeed.debezium.types import Type
 from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
 from lakefeed.lake.raw import RawFile, RawTable
+from lakefeed.lake.raw_state import Floor
 from lakefeed.merge.catalog.entries import NO_COLUMNS, Entry, Names, hive_name, require_fit, spark_schema
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.portable_dialect import PortableDialect
 from lakefeed.merge.readiness import require_whole
+from lakefeed.merge.resnapshots import proven
 from lakefeed.merge.spark.dialect import SETTINGS, Spark
 from lakefeed.merge.state import StateQuery
 from lakefeed.merge.trino_dialect import Trino
@@ -42,7 +44,9 @@ def view_plan(table: Table, merged: MergedTable) -> tuple[Plan, RawTable] | None
         raise UsageError(f"{table.name} has a `transform`, which a view cannot apply.", "Use `lakefeed query`.")
     raw = _AnyFiles(merged.store, table.name)
     require_whole(table, raw.state)
-    plan = make_plan(table, raw, merged)
+    state = merged.state
+    current = state.current if state and state.generation == raw.state.generation else None
+    plan = make_plan(table, raw, merged, None, proven(table, raw.state, merged.manifest(current) if current else None))
     if plan is None:
         return None
     require_fit(table.name, (field.name for field in plan.fields))
@@ -82,6 +86,7 @@ def _guard(query: StateQuery, sql: PortableDialect, raw: RawTable, raw_rows: str
         f"schema_id NOT IN ({', '.join(map(sql.text, schemas))})",
         f"shard NOT IN ({', '.join(map(sql.text, shards))})",
         *["partial"] * (query.plan.placeholder is None),
+        *(_newly_emptied(sql, name, shard.floors) for name, shard in shards.items()),
     ]
     why = f"lakefeed: {raw.name} has rows of a kind that this view does not know yet. `lakefeed ingest` renews it."
     one = f"CASE WHEN {' OR '.join(unknown)} THEN CAST({sql.fail(why)} AS INT) ELSE 1 END"
@@ -89,6 +94,15 @@ def _guard(query: StateQuery, sql: PortableDialect, raw: RawTable, raw_rows: str
     nulls = (f"CAST(NULL AS {sql.shown_type(type)})" for _, type in _typed(query.plan.columns))
     values = ", ".join(f"element_at({sql.array_of.format(null)}, one)" for null in nulls)
     return f"SELECT {values} FROM (SELECT {one} AS one FROM {raw_rows}) AS checked WHERE one <> 1"
+
+
+def _newly_emptied(sql: PortableDialect, shard: str, known: list[Floor]) -> str:
+    """A truncate or a load leaves a row with the op 't'. One that is sent again has the time that it had before."""
+    condition = f"op = 't' AND shard = {sql.text(shard)}"
+    if known:
+        condition += f" AND log_order > {sql.binary(max(floor.order for floor in known))}"
+        condition += f" AND source_ts_ms > {max(floor.source_ms for floor in known)}"
+    return condition
 
 
 def _failing(sql: PortableDialect, why: str) -> str:

@@ -1,6 +1,6 @@
 """The engines that analysts use, each reading a table by its name in the metastore."""
 
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 STORED = ("trino-hive", "trino-delta", "spark-sql", "hive-serde", "delta-spark")
 LIVE = ("trino-live", "spark-live")
@@ -65,11 +65,12 @@ def _zoned(reader, kind, value):
 
 
 def _held(reader, kind, value):
-    """Trino's Delta connector has instants only in milliseconds, and Hive 2 has the Julian calendar before 1582."""
+    """Trino's Delta connector rounds instants to milliseconds, and Hive 2 has the Julian calendar before 1582."""
     if isinstance(value, list):
         return [_held(reader, kind.removesuffix("[]"), item) for item in value]
     if value is not None and (reader, kind) == ("trino-delta", "instant"):
-        return value.replace(microsecond=value.microsecond // 1000 * 1000)
+        rounded = value + timedelta(microseconds=500)
+        return rounded.replace(microsecond=rounded.microsecond // 1000 * 1000)
     if reader == "hive-serde" and isinstance(value, date) and value.toordinal() < date(1582, 10, 15).toordinal():
         return _julian(value)
     return value

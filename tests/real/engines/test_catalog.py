@@ -150,3 +150,31 @@ def test_history_is_registered_and_drop_removes_every_entry(rig, readers, hive, 
     rig.configure(tables={"other": {"topics": ["other"]}})  # the config no longer knows its database
     rig.run("drop", "items", "--yes")
     assert hive.names("items") == []
+
+
+@pytest.mark.parametrize(("old_type", "value"), [("decimal(10,4)", "0.0049"), ("text", "unknown")])
+def test_a_day_from_before_a_type_was_narrowed_is_right_or_fails(rig, readers, items, old_type, value):
+    items.columns = {"id": "int32", "price": "string"}
+    rig.table("items", types={"price": old_type})
+    records = [items.insert(id=1, price=value)]
+    for day, price in ((2, "1.5"), (3, "2.5"), (4, "3.5")):
+        items.now = ms(f"2026-03-0{day}T12:00Z")
+        records.append(items.update(id=1, price=price))
+    rig.send(records)
+    rig.run("ingest", "--drain")
+    for day in ("2026-03-01", "2026-03-02"):
+        rig.run("merge", "--date", day)
+    rig.table("items", types={"price": "decimal(10,2)"})
+    rig.run("merge", "--date", "2026-03-03")
+
+    def price(reader, day):
+        [row] = readers.rows(reader, "items_days", f"SELECT price FROM {{}} WHERE dt = '{day}'")
+        return row["price"]
+
+    for reader in ("trino-hive", "spark-sql", "hive-serde"):
+        assert price(reader, "2026-03-03") == 2.5, reader
+        if old_type == "text":
+            with pytest.raises(Exception, match=r"(?i)price|parquet|cast"):
+                pytest.fail(f"{reader} read {price(reader, '2026-03-01')}")
+        else:
+            assert str(price(reader, "2026-03-01")) == value, reader

@@ -13,6 +13,7 @@ from lakefeed.debezium.wire import DATE_INFINITIES, INFINITE_TICKS
 from lakefeed.merge.duckdb_dialect import DuckDB, add_functions
 from lakefeed.merge.spark.dialect import SETTINGS, Spark
 from lakefeed.merge.trino_dialect import Trino
+from tests.support import casts
 
 NAME = 'it\'s "${a}" \\ `名`'
 
@@ -89,21 +90,29 @@ def rows_of(table):
     return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
 
-@pytest.mark.parametrize("engine", ["spark", "trino"])
-def test_wire_forms(request, engine):
-    server, duckdb = request.getfixturevalue(engine), sql.connect(256 << 20)
+@pytest.fixture(params=["spark", "trino"])
+def engine(request):
+    """Its dialect, and a function that gives a query's rows."""
+    server = request.getfixturevalue(request.param)
+    if request.param == "trino":
+        return Trino(), server.query
+    session = server.newSession()
+    for setting in SETTINGS.items():
+        session.conf.set(*setting)
+    return Spark(), lambda text: rows_of(session.sql(text).toArrow())
+
+
+def test_a_cast_keeps_the_value_or_names_the_column(engine):
+    assert not casts.wrong_readings(*engine)
+
+
+def test_wire_forms(engine):
+    (dialect, run), duckdb = engine, sql.connect(256 << 20)
     add_functions(duckdb)
-    if engine == "spark":
-        server = server.newSession()
-        for setting in SETTINGS.items():
-            server.conf.set(*setting)
     wrong = []
     for column, sent in FORMS:
         expected = dict(rows_of(duckdb.sql(query(DuckDB(), column, sent)).to_arrow_table()))
-        if engine == "spark":
-            got = dict(rows_of(server.sql(query(Spark(), column, sent)).toArrow()))
-        else:
-            got = dict(server.query(query(Trino(), column, sent)))
+        got = dict(run(query(dialect, column, sent)))
         for at, value in enumerate([*sent, "null"]):
             same = naive(got[at]) == expected[at]
             if column.type.kind == "float" and value != "null":  # Trino sends a float's shortest digits

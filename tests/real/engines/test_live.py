@@ -74,6 +74,28 @@ def test_a_view_fails_rather_than_show_wrong_rows(rig, readers, metastore, items
         assert readers.by_key(reader, "items") == {1: {"id": 1, "title": "a"}, 2: {"id": 2, "title": "b"}}
 
 
+def test_a_view_misses_no_truncate_or_second_snapshot_and_rounds_no_value(rig, readers, metastore, items):
+    rig.send(items.snapshot([{"id": id, "name": "1"} for id in range(3)]))
+    rig.sync()
+    rig.send([items.update(id=0, name="2"), *items.snapshot([{"id": id, "name": "3"} for id in (1, 2)])])
+    rig.run("ingest", "--drain")
+    assert_views_have(rig, readers, {1: "3", 2: "3"})
+
+    rig.configure(metastore=None)
+    rig.send([items.truncate(), items.insert(id=4, name="1.7")])
+    rig.run("ingest", "--drain")
+    for reader in LIVE:
+        with pytest.raises(Exception, match="does not know yet"):
+            readers.rows(reader, "items")
+
+    rig.configure(metastore=metastore.uri)
+    rig.table("items", types={"name": "decimal(5,0)"})
+    rig.run("ingest", "--drain")
+    for reader in LIVE:
+        with pytest.raises(Exception, match="column 'name' has more digits"):
+            readers.rows(reader, "items")
+
+
 @pytest.mark.long
 def test_a_running_consumer_renews_the_view_and_its_checkpoints_are_read(rig, readers, items):
     rig.configure(ingest={"interval": "50ms"})

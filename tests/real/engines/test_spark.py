@@ -56,7 +56,7 @@ def test_engines_alternate_and_count_alike(rig, spark):
 
 
 @pytest.mark.parametrize(
-    ("value", "cause"), [("many", "does not fit its column"), ("__debezium_unavailable_value", "REPLICA IDENTITY")]
+    ("value", "cause"), [("1.7", "'name' has a fraction"), ("__debezium_unavailable_value", "REPLICA IDENTITY")]
 )
 def test_a_value_that_cannot_be_made_is_explained(rig, spark, items, value, cause):
     items.dialect = "postgres"
