@@ -54,6 +54,10 @@ class AddedColumn:
         if self.stated:
             return self._from_statements()
         sent, today = self._sent, self.declarations.column(self.source_name, self.name)
+        is_masked = any(self.name in layout.masked for layout in self.layouts)
+        if is_masked or not self.declarations.is_sent(self.shard, self.source_name):
+            # Loads leave out what the connector masks, and its true values are not for the lake to have.
+            return sent if sent.default is not None else None
         if added := self.declarations.added_value(self.source_name, self.shard, self.reborn):
             if added.default != "null":
                 return added
@@ -64,7 +68,7 @@ class AddedColumn:
         if column.computed_default:
             raise UnknownValue(_COMPUTED)
         is_required = not sent.nullable or (today is not None and not today.nullable)
-        if column.default is None and is_required and not any(self.name in own.masked for own in self.layouts):
+        if column.default is None and is_required:
             raise UnknownValue(_DROPPED)
         if self.after and self.declarations.has_catalog():
             if not self.declarations.source_has(self.source_name):

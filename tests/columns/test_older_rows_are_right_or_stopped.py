@@ -191,6 +191,12 @@ def test_a_new_column_waits_for_a_source_that_is_down(tmp_path, database):
     assert column(lake, "x") == {1: 5, 2: 1}
 
 
+def test_a_column_that_the_connector_masks_needs_no_older_value(tmp_path, database):
+    lake = lake_with(tmp_path, debezium={"column.mask.with.3.chars": "shop.items.x"}, **database.settings)
+    add_column(lake, {"type": "string", "optional": False}, "***")
+    assert column(lake, "x") == {1: None, 2: "***"}
+
+
 def test_a_masked_columns_default_is_not_stored(tmp_path, database):
     database.columns = [declared_column("x", "postgres", "text", default_sql="'today-secret'")]
     database.added = {"x": '"added-secret"'}
