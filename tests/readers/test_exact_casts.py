@@ -72,6 +72,10 @@ def test_a_stale_ddl_stops_the_table_until_it_is_corrected(rig, stale, value, sa
     assert not list((rig.folder / "lake").glob("merged/items/v-*"))
 
     declared(rig, true)
+    # Where the same digits mean another value under the new type, `types` must confirm that it is for all the rows.
+    if stale in ("real", "timestamp(3)"):
+        assert "set `types: {amount:" in " ".join(rig.run("merge", status=1).err.split())
+        rig.table("items", types={"amount": true})
     rig.run("merge")
     assert rig.merged("items") == {1: {"id": 1, "amount": published}}
 
