@@ -63,13 +63,16 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
                     lag(_values) OVER row_life) AS restored,
                 -- Two rows that swap their keys in one statement share one, until the first leaves it.
                 lead(_op IN ('d', 'r')) OVER row_life AND lead(_time) OVER row_life = _time AS swapped,
+                -- An update that changes the key comes with a delete of the old one, at the same place.
+                bool_or(_op = 'd') OVER (PARTITION BY _shard, _order) AS changed_key,
                 existed AND CASE _op
                     WHEN 'merged' THEN lag(_op) OVER row_life = 'merged'
                     WHEN 'loaded' THEN lag(_order) OVER row_life = _order AND NOT restored
                     WHEN 'r' THEN ({in_snapshot}) AND (lag(_order) OVER row_life)[:16] = _order[:16] AND NOT restored
                     WHEN 'c' THEN NOT restored AND NOT coalesce(swapped, false)
+                    WHEN 'u' THEN changed_key AND NOT restored AND NOT coalesce(swapped, false)
                 END AS doubled,
-                NOT existed AND _op IN ('u', 'd') AND ({" OR ".join(moves) or "false"}) AS moved
+                NOT existed AND _op IN ('u', 'd', 'folded') AND ({" OR ".join(moves) or "false"}) AS moved
             FROM ({_lives(query, raw, connection, old_layouts)})
             WINDOW row_life AS (PARTITION BY {key} ORDER BY _order, _op <> 'd', _op = 'merged')
         )
@@ -88,13 +91,14 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
 def _lives(query: StateQuery, raw: RawTable, connection: duckdb.DuckDBPyConnection, old_layouts: list[Layout]) -> str:
     """The unmerged changes and the merged rows that they may meet, with a hash in place of their values."""
     plan, written = query.plan, raw.state.written_under
-    # An insert of a row whose delete was folded away looks like a second row, so folded events count as updates.
+    # An insert of a row whose delete was folded away looks like a second row, so folded events accuse no key.
     unfolded_stamp = written.unfolded_stamp if written and written.unfolded_stamp is not None else raw.state.stamp
 
     def labelled(folded: bool) -> str:
         files = [file for file in plan.pending if (file.stamp <= unfolded_stamp) == folded]
         return f"""SELECT * REPLACE (CASE WHEN op IN ('d', 't') THEN op WHEN topic IS NULL THEN 'loaded'
-            WHEN {folded} OR stamp <= {unfolded_stamp} THEN 'u' ELSE op END AS op) FROM {raw.scan(connection, files)}"""
+            WHEN {folded} OR stamp <= {unfolded_stamp} THEN 'folded' ELSE op END AS op)
+            FROM {raw.scan(connection, files)}"""
 
     changes = query.changes(f"({labelled(True)} UNION ALL {labelled(False)})", query.unmerged())
     paths = plan.base.paths if plan.base else []
@@ -122,7 +126,7 @@ def _moved(query: StateQuery, layout: Layout) -> str:
     )
     followed = f"coalesce(lag(_op) OVER (PARTITION BY {old_key} ORDER BY _order) <> 'd', false)"
     # Where only the old key changed, that delete and the update now have one key and one place.
-    return f"({written_then} AND ({followed} OR coalesce(lag(_order) OVER row_life = _order AND _op = 'u', false)))"
+    return f"({written_then} AND ({followed} OR coalesce(lag(_order) OVER row_life = _order AND _op <> 'd', false)))"
 
 
 def _key_names(plan: Plan) -> list[str]:

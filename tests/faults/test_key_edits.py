@@ -1,5 +1,7 @@
 """A `primary_key` that is wrong stops the table before rows are joined, and correcting it brings them all."""
 
+import json
+
 import pytest
 
 from tests.faults.support import DAY
@@ -65,6 +67,21 @@ def test_two_rows_of_one_snapshot_in_two_batches_are_noticed(rig):
     assert "is not unique" in stop(rig)
     edit(rig, primary_key=["id", "line"])
     assert rows(rig) == [(1, 1, None), (1, 2, None)]
+
+
+def test_an_update_onto_a_key_that_is_taken_is_noticed_and_one_onto_a_free_key_passes(rig):
+    stream = lines(rig, primary_key=["id"])
+
+    def move(old, new):
+        record = stream.update(id=new, line=1)
+        value = json.loads(record.value)
+        value["payload"]["before"] = value["payload"]["after"] | {"id": old}
+        return record._replace(value=json.dumps(value).encode())
+
+    ingest(rig, stream.insert(id=1, line=1), stream.insert(id=2, line=2), move(1, 3))
+    assert rows(rig) == [(2, 2, None), (3, 1, None)]
+    ingest(rig, move(3, 2))
+    assert "is not unique" in stop(rig)
 
 
 def test_a_unique_key_passes_repeats_reinserts_truncates_and_snapshots(rig):

@@ -147,6 +147,9 @@ def test_history_is_registered_and_drop_removes_every_entry(rig, readers, hive, 
     rig.sync()
     rows = readers.rows("trino-hive", "items_history", "SELECT name FROM {} ORDER BY _valid_from")
     assert rows == [{"name": "a"}, {"name": "b"}]
+    rig.table("items", mode="upsert")
+    rig.run("drop", "items", "--history", "--yes")
+    assert "items" in hive.names("items") and "items_history" not in hive.names("items")
     rig.configure(tables={"other": {"topics": ["other"]}})  # the config no longer knows its database
     rig.run("drop", "items", "--yes")
     assert hive.names("items") == []

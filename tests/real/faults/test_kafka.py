@@ -104,6 +104,20 @@ def test_a_topic_that_is_made_again_stops_the_table_even_if_it_is_longer(rig, ka
     assert names(rig.merged("items")) == dict.fromkeys((2, 3, 4), "new")
 
 
+def test_a_shard_whose_topic_was_deleted_is_retired_and_the_others_go_on(rig, kafka, items):
+    gone = Stream(database="gone", connector=items.connector)
+    rig.table("items", topics=[items.topic, gone.topic], assume_complete_after="1s")
+    rig.send([items.insert(id=1, name="a"), gone.insert(id=2, name="b")])
+    rig.run("ingest", "--drain")
+    kafka.delete_topic(gone.topic)
+    eventually(lambda: "lakefeed retire" in rig.run("merge", "--date", "2026-03-01", status=None).err)
+    rig.run("retire", "items", "--shard", gone.topic, "--keep-rows", "--yes")
+    rig.send([items.update(id=1, name="c")])
+    rig.run("ingest", "--drain")
+    rig.run("merge", "--date", "2026-03-01")
+    assert names(rig.merged("items")) == {1: "c", 2: "b"}
+
+
 def test_only_committed_transactions_are_read_and_their_markers_are_no_loss(rig, kafka, items):
     rig.create_topic(items.topic)
     producer = Producer({"bootstrap.servers": kafka.address, "transactional.id": items.topic, "log_level": 0})
