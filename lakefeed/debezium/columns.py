@@ -16,6 +16,7 @@ Headers = list[tuple[str, bytes | None]] | None
 
 _NAMES = ["key", "value", "partition", "offset", "time"]
 _CREATE_TIME = 1
+_KEY_UPDATE_HEADERS = ("__debezium.oldkey", "__debezium.newkey")
 
 
 @dataclass(slots=True)
@@ -83,6 +84,20 @@ class Records(Sequence[Record]):
     @property
     def offsets(self) -> np.ndarray:
         return np.asarray(self.table["offset"])
+
+    def move_keys(self, index: np.ndarray) -> np.ndarray:
+        """Which of these records are one half of an update of the key, by Debezium's header for that."""
+        counts = _numbers(map(length_hint, self.headers), len(self))[index]
+        moved = np.zeros(len(index), bool)
+
+        def has_header(at: int) -> bool:
+            return any(name in _KEY_UPDATE_HEADERS for name, _ in self.headers[index[at]] or ())
+
+        # It is one header more than the others have, so most records need no look.
+        fewest = int(counts.argmin())
+        for at in np.flatnonzero((counts > counts[fewest]) | has_header(fewest)).tolist():
+            moved[at] = has_header(at)
+        return moved
 
     def filter(self, wanted: np.ndarray) -> "Records":
         if wanted.all():

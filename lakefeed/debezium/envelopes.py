@@ -15,7 +15,6 @@ from lakefeed.debezium.order import Read
 from lakefeed.debezium.parts import Source, sources
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT
-from lakefeed.debezium.records import ORPHAN
 from lakefeed.debezium.screening import MALFORMED
 from lakefeed.debezium.timeline import Flags, Ints
 
@@ -44,14 +43,14 @@ class EnvelopeReader:
         # Before any check of the rows, or MongoDB's documents would all become dead letters.
         require_rows(topic, (connector_of(own.connector, ()) for own in source.distinct))
         value_schema, key_schema = parts["value_schema"].to_numpy(), parts["key_schema"].to_numpy()
-        deletes, orphan = op == _DELETE, source.each(lambda own: own.form == ORPHAN, bool)
+        deletes = op == _DELETE
         image = parts["image"]
         if image.null_count and (deletes & image.is_null().to_numpy()).any():
             image = pc.if_else(deletes & image.is_null().to_numpy(), parts["key"], image)
         given = {name: parts[name] for name in ("key", "op", "before") if name in parts.column_names} | {
             "image": image,
             "named": deletes | (value_schema == NO_SCHEMA),
-            "routed": orphan | source.each(lambda own: own.table is None, bool),
+            "routed": source.each(lambda own: own.table is None or own.form is not None, bool),
             "plain": source.each(lambda own: own.form is None, bool),
         }
         found = self._images.read(connection, pa.table(given))
@@ -89,7 +88,7 @@ class EnvelopeReader:
                 "lsn_only": pc.and_(lsn.is_valid(), parts["commit_lsn"].is_null()),
                 "server": _zeros(parts["server_id"]),
                 "read": read,
-                "orphan": orphan,
+                "orphan": np.zeros(len(op), bool),  # a tombstone that was given its neighbour's position
                 "partial": found["partial"],
                 "rewritten": parts["rewritten"],
                 "shape": shape,

@@ -13,6 +13,7 @@ from lakefeed.debezium.cutting import cut
 from lakefeed.debezium.envelopes import SKIP, EnvelopeReader
 from lakefeed.debezium.framing import (
     ENVELOPE,
+    NO_SCHEMA,
     SchemaLookup,
     Unframed,
     Unframer,
@@ -20,12 +21,16 @@ from lakefeed.debezium.framing import (
     all_start,
     members,
 )
+from lakefeed.debezium.keys import deleted_key, key_form
 from lakefeed.debezium.parts import parse
 from lakefeed.debezium.placeholders import Placeholder
-from lakefeed.debezium.records import Record
-from lakefeed.debezium.rewriting import Flattened, rewrite
+from lakefeed.debezium.records import UNMARKED, as_delete
+from lakefeed.debezium.rewriting import rewrite
 from lakefeed.debezium.screening import MALFORMED, screened
 from lakefeed.debezium.shapes import Origin, Sample, Shape, shape_of
+from lakefeed.debezium.timeline import Flags
+from lakefeed.debezium.tombstones import TopicForm, TopicMemory, lone_tombstones
+from lakefeed.debezium.unchanged_nulls import UnchangedNulls
 
 _BLOCK = 2048  # envelopes, which then stay in the processor's cache
 
@@ -50,11 +55,11 @@ class Decoder:
     withholds = False  # the records' bytes must not be stored
 
     def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
-        self.flattened: Flattened = {}
-        self.undecided: dict[str, list[Record]] = {}  # by topic: tombstones that may be its first flattened records
-        self._primary_key, self._max_size = tuple(primary_key), max_size
+        self.memory: dict[str, TopicMemory] = {}  # by topic
+        self.primary_key, self._max_size = tuple(primary_key), max_size
         self._values, self._keys = Unframer(lookup, bool(primary_key)), Unframer(lookup)
         self._reader = EnvelopeReader(primary_key, Placeholder(settings))
+        self.unchanged_nulls = UnchangedNulls(settings)
 
     def prepare(self, batch: Records) -> Records:
         """Does ahead, on any thread, what depends on no earlier record: unframing and cutting envelopes."""
@@ -66,30 +71,100 @@ class Decoder:
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: Records, after_gap: set[int]) -> Decoded:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
-        if isinstance(batch, _Prepared) and self._stand_alone(batch, batch.parts[0], after_gap):
+        if isinstance(batch, _Prepared):
             (values, keys, parts, others), unusable = batch.parts, dict[int, str]()
+            tombstones = values.bodies.is_null().to_numpy()
         else:
-            values, keys = self._unframe(batch, after_gap)
-            unusable = (keys.unusable if not self._primary_key else {}) | values.unusable
+            values, keys, tombstones = self._unframe(batch)
+            unusable = (keys.unusable if not self.primary_key else {}) | values.unusable
             parts, others = self._cut(values, keys, unusable)
-        read = []
-        if parts:
-            read.append(self._reader.read(connection, batch.topic, parts))
-            miscut = pc.equal(read[0]["problem"], MALFORMED).fill_null(False)
-            if pc.any(miscut).as_py():
-                others = sorted(others + read[0]["record"].filter(miscut).to_pylist())
-                read[0] = read[0].filter(pc.invert(miscut))
-        if others or not read:
-            parts = parse(connection, self._whole(values, keys, others, unusable), bool(self._primary_key))
-            read.append(self._reader.read(connection, batch.topic, parts))
-        events = read[0] if len(read) == 1 else pa.concat_tables(read).sort_by("record")
+        events = self._read(connection, batch.topic, values, keys, parts, others, unusable)
+
+        memory = self.memory.setdefault(batch.topic, TopicMemory())
+        memory.form = self._form(events, values, keys) or memory.form
+        lone = lone_tombstones(batch, tombstones, _deletes(events, len(batch)), after_gap, memory.last_deletes)
+        if lone := self._as_deletes(batch, values, keys, lone, memory.form or TopicForm(), unusable):
+            deletes = self._read(connection, batch.topic, values, keys, None, lone, unusable)
+            events = pa.concat_tables([events, deletes]).sort_by("record")
+
         for row in events.select(["record", "problem"]).drop_null().to_pylist():
             if row["problem"] != SKIP:
                 unusable[row["record"]] = row["problem"]
         if events["problem"].null_count < len(events):
             events = events.filter(events["problem"].is_null())
         events = _with_old_keys(_with_original_text(_with_record_times(events, batch), values), values)
+        events, shapes = self._with_shapes(batch.topic, events, values, keys, unusable)
+        events = self.unchanged_nulls.mark(connection, events, shapes, values.bodies, batch.headers)
+        return Decoded(events, shapes, unusable)
 
+    def _read(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        topic: str,
+        values: Unframed,
+        keys: Unframed,
+        parts: pa.Table | None,
+        others: list[int],
+        unusable: dict[int, str],
+    ) -> pa.Table:
+        """Reads the `parts` that were cut out, and parses the `others`. Adds to `unusable`."""
+        read = []
+        if parts:
+            read.append(self._reader.read(connection, topic, parts))
+            miscut = pc.equal(read[0]["problem"], MALFORMED).fill_null(False)
+            if pc.any(miscut).as_py():
+                others = sorted(others + read[0]["record"].filter(miscut).to_pylist())
+                read[0] = read[0].filter(pc.invert(miscut))
+        if others or not read:
+            parts = parse(connection, self._whole(values, keys, others, unusable), bool(self.primary_key))
+            read.append(self._reader.read(connection, topic, parts))
+        return read[0] if len(read) == 1 else pa.concat_tables(read).sort_by("record")
+
+    def _form(self, events: pa.Table, values: Unframed, keys: Unframed) -> TopicForm | None:
+        """Of the last event that has a whole row."""
+        whole = pc.and_(events["problem"].is_null(), pc.is_in(events["op"], pa.array(list("cur"))))
+        if not len(rows := np.flatnonzero(whole.to_numpy())):
+            return None
+        at, row = events["record"][rows[-1]].as_py(), events["json_record"][rows[-1]].as_py()
+        try:
+            fields = self._values.fields[values.schemas[at]]
+            key = key_form(keys.body(at), members(row.encode()), fields, self.primary_key)
+            return TopicForm(key, has_delete_events=UNMARKED not in members(values.body(at)))
+        except (KeyError, Unusable):
+            return None
+
+    def _as_deletes(
+        self,
+        batch: Records,
+        values: Unframed,
+        keys: Unframed,
+        lone: list[int],
+        form: TopicForm,
+        unusable: dict[int, str],
+    ) -> list[int]:
+        """Gives each lone tombstone an envelope in `values`, or a cause in `unusable`. Returns the former."""
+        envelopes = {}
+        for at in lone:
+            if at in unusable or (form.has_delete_events and batch.table["key"][at].as_py() is None):
+                continue  # A table without a key has tombstones without one, which may land in any partition.
+            if at in keys.unusable and keys.unusable[at] in values.unusable.values():
+                unusable[at] = keys.unusable[at]  # It is replayed with the others, as when the registry was wrong.
+                continue
+            try:
+                envelopes[at] = as_delete(batch[at], deleted_key(keys.body(at), form.key, self.primary_key))
+            except Unusable as cause:
+                unusable[at] = str(cause)
+        if envelopes:
+            chosen = np.isin(np.arange(len(batch)), list(envelopes))
+            bodies = pa.array(envelopes.values(), pa.binary())
+            values.bodies = pa.chunked_array([pc.replace_with_mask(values.bodies.combine_chunks(), chosen, bodies)])
+            values.schemas[chosen] = NO_SCHEMA
+        return list(envelopes)
+
+    def _with_shapes(
+        self, topic: str, events: pa.Table, values: Unframed, keys: Unframed, unusable: dict[int, str]
+    ) -> tuple[pa.Table, list[Shape]]:
+        """Numbers the events' shapes. Adds to `unusable`."""
         _, first, shape = np.unique(events["shape"].to_numpy(), return_index=True, return_inverse=True)
         events = events.drop_columns(["problem", "old_key", "rewritten", "shape"]).append_column("shape", [shape])
         index, images = events["record"].to_numpy(), events["json_record"]
@@ -98,7 +173,7 @@ class Decoder:
             # A record that is odd in itself must not take its like along.
             for row in _rows_like(start, shape):
                 try:
-                    shapes.append(self._shape(batch.topic, values, keys, index[row], images[row].as_py()))
+                    shapes.append(self._shape(topic, values, keys, index[row], images[row].as_py()))
                     break
                 except (AttributeError, KeyError, TypeError, ValueError, RecursionError, Unusable):
                     broken.append(int(index[row]))
@@ -107,7 +182,7 @@ class Decoder:
         if broken:
             unusable |= dict.fromkeys(broken, "malformed envelope or schema")
             events = events.filter(~np.isin(index, broken))
-        return Decoded(events, shapes, unusable)
+        return events, shapes
 
     def _cut(self, values: Unframed, keys: Unframed, unusable: dict[int, str]) -> tuple[pa.Table | None, list[int]]:
         """The parts of the envelopes that fit a template, and the indexes of the others."""
@@ -115,7 +190,7 @@ class Decoder:
         waiting[list(unusable)] = False
         (key_texts, refused), wanted = screened(keys.bodies.combine_chunks()), waiting.copy()
         wanted[list(refused)] = False
-        if parts := cut(values.bodies, wanted, bool(self._primary_key)):
+        if parts := cut(values.bodies, wanted, bool(self.primary_key)):
             index = parts["record"].to_numpy()
             parts = _with_schemas(parts.append_column("key", key_texts.take(index)), values, keys)
             waiting[index] = False
@@ -129,36 +204,39 @@ class Decoder:
             (bodies, refused), (key_texts, bad_keys) = (screened(part.some(own)) for part in (values, keys))
             parts.append(pa.record_batch([bodies, key_texts, pa.array(own, pa.int64())], ["body", "key", "record"]))
             # With a primary key of its own, a table can do without a message key.
-            bad_keys = {at: cause for at, cause in bad_keys.items() if not self._primary_key or key_texts[at].is_valid}
+            bad_keys = {at: cause for at, cause in bad_keys.items() if not self.primary_key or key_texts[at].is_valid}
             unusable |= {own[at]: cause for at, cause in (refused | bad_keys).items()}
         envelopes = _with_schemas(pa.Table.from_batches(parts), values, keys)
         return envelopes.filter(~np.isin(index, list(unusable))) if unusable else envelopes
 
-    def has_envelopes(self, topic: str, partition: int) -> bool:
-        return self.flattened.get((topic, partition), self.flattened.get((topic, None))) is False
-
-    def _unframe(self, batch: Records, after_gap: set[int]) -> tuple[Unframed, Unframed]:
+    def _unframe(self, batch: Records) -> tuple[Unframed, Unframed, Flags]:
+        """The values, the keys, and which records are tombstones."""
         messages, key_messages, oversize = batch.table["value"], _one_chunk(batch.table["key"]), self._oversize(batch)
         if oversize.any():
             messages, key_messages = (pc.if_else(oversize, None, column) for column in (messages, key_messages))
         keys, values = self._keys.unframe(key_messages), self._values.unframe(messages)
         values.unusable |= dict.fromkeys(np.flatnonzero(oversize).tolist(), "larger than ingest.max_record_size")
-        if not (all_start(values.bodies, ENVELOPE) and self._stand_alone(batch, values, after_gap)):
-            rewrite(list(batch), values, keys.bodies.to_pylist(), after_gap, self.flattened)
-        return values, keys
-
-    def _stand_alone(self, batch: Records, values: Unframed, after_gap: set[int]) -> bool:
-        """Whether no tombstone among these envelopes can be the only word of a delete."""
-        forms = {flat for (topic, _), flat in self.flattened.items() if topic == batch.topic}
-        return forms == {False} and bool(values.bodies.is_valid().to_numpy()[list(after_gap)].all())
+        tombstones = values.bodies.is_null().to_numpy() & ~np.isin(np.arange(len(batch)), list(values.unusable))
+        if not all_start(values.bodies, ENVELOPE):
+            rewrite(batch, values, keys, self.primary_key)
+        return values, keys, tombstones
 
     def _oversize(self, batch: Records) -> np.ndarray:
         sizes = pc.max_element_wise(pc.binary_length(batch.table["key"]), pc.binary_length(batch.table["value"]), 0)
         return np.asarray(sizes) > self._max_size
 
     def _shape(self, topic: str, values: Unframed, keys: Unframed, at: int, row: str | None) -> Shape:
-        fields = self._keys.fields[keys.schemas[at]], self._values.fields[values.schemas[at]]
-        return shape_of(Sample(topic, keys.body(at), values.body(at), row, *fields), self._primary_key)
+        key_fields, value_fields = self._keys.fields[keys.schemas[at]], self._values.fields[values.schemas[at]]
+        if form := self.memory[topic].form:
+            key_fields = key_fields or list(form.key.fields)  # The key may come without a schema, or as one value.
+        return shape_of(Sample(topic, keys.body(at), values.body(at), row, key_fields, value_fields), self.primary_key)
+
+
+def _deletes(events: pa.Table, count: int) -> Flags:
+    """Which of a batch's records are delete events, usable or not."""
+    found = np.zeros(count, bool)
+    found[events["record"].filter(pc.equal(events["op"], "d")).to_numpy()] = True
+    return found
 
 
 def _rows_like(first: int, shape: np.ndarray) -> Iterator[int]:

@@ -3,22 +3,26 @@
 Whatever stands for a change is rewritten as an envelope, so that one reader serves all.
 """
 
+from collections.abc import Sequence
 from typing import Any, Protocol
 
 import msgspec
 
 from lakefeed.debezium.connectors import NAME_HEADER, TELLING_FIELDS, connector_of, require_rows
 from lakefeed.debezium.framing import Unusable, members
-from lakefeed.debezium.schemas import SHARD_FIELD
+from lakefeed.debezium.keys import router_field
 
 # The member of `source` that marks a rewritten record. Its value is one of these.
 FORM = "lakefeed"
-FLATTENED, TOMBSTONE, ORPHAN = "flattened", "tombstone", "orphan"
+FLATTENED, TOMBSTONE = "flattened", "tombstone"
+# Members of a rewritten envelope: its `before` was made of the key; it was flattened without `__deleted`.
+FROM_KEY, UNMARKED = "lakefeed_from_key", "lakefeed_unmarked"
 UNREADABLE_HEADERS = "lakefeed: unreadable headers"  # the one header of such a record
 
 _ENVELOPE_FIELDS = ("op", "deleted", "ts_ms", "ts_us", "ts_ns")
 _ORIGIN_FIELDS = ("name", "connector", "version", "db", "schema", "table", "snapshot", "thread", "query")
 _SOURCE_FIELDS = (*_ORIGIN_FIELDS, "server_id", "file", "pos", "row", "gtid", "lsn", "sequence", "txId", "xmin")
+_CONTEXT_HEADERS = {NAME_HEADER: "connector", "__debezium.context.connectorLogicalName": "name"}
 _ADDED = {f"__{name}" for name in (*_ENVELOPE_FIELDS, *_SOURCE_FIELDS, *TELLING_FIELDS)}
 
 
@@ -34,57 +38,55 @@ class Record(Protocol):
     def headers(self) -> Any: ...
 
 
-def as_envelope(body: bytes, key: bytes | None, has_schema: bool, record: Record) -> tuple[bytes | None, bool]:
-    """The envelope that a value stands for (None for bookkeeping), and whether it was flattened."""
+def as_envelope(
+    body: bytes, key: bytes | None, has_schema: bool, record: Record, primary_key: Sequence[str]
+) -> bytes | None:
+    """The envelope that a value stands for, or None for bookkeeping."""
     parts = members(body)
     if "op" in parts and _is_envelope(parts):
-        return body, False
+        return body
     if _is_bookkeeping(parts):
-        return None, False
-    added = {name[2:]: parts.pop(name) for name in list(parts) if _is_added(name)}
-    if not (added or has_schema or _holds_key(parts, key)):
+        return None
+    added = {name[2:]: msgspec.json.decode(parts.pop(name)) for name in list(parts) if _is_added(name)}
+    if any(name == UNREADABLE_HEADERS for name, _ in record.headers() or ()):  # one may say that the row is deleted
+        raise Unusable("a header's name is not UTF-8")
+    added = _in_headers(record) | added
+    source = _source(record, added, parts, key) | {FORM: FLATTENED}
+    if not (added or has_schema or _holds_key(parts, key, primary_key)):
         raise Unusable("not a Debezium change event")
-    found: dict[str, Any] = {name: msgspec.json.decode(value) for name, value in added.items()}
-    for name, value in record.headers() or ():
-        if name == UNREADABLE_HEADERS:  # one of them may say that the row is deleted
-            raise Unusable("a header's name is not UTF-8")
-        if _is_added(name) and value is not None:
-            found.setdefault(name[2:], _header_text(value))
-        elif name == NAME_HEADER and value is not None:
-            found.setdefault("connector", _header_text(value))
-    deleted = str(found.get("deleted")).lower() == "true" or found.get("op") == "d"
-    source = {name: found.get(f"source_{name}", found.get(name)) for name in _SOURCE_FIELDS}
-    source["connector"] = _connector(source["connector"], found, parts, key)
-    require_rows(record.topic(), [source["connector"]])
+    deleted = str(added.get("deleted")).lower() == "true" or added.get("op") == "d"
     envelope = {
         "before" if deleted else "after": parts,
-        "source": source | {"ts_ms": found.get("source_ts_ms"), FORM: FLATTENED},
-        "op": "d" if deleted else found.get("op") or "u",
-        "ts_ms": found.get("ts_ms") or found.get("source_ts_ms") or record.timestamp()[1],
+        "source": source,
+        "op": "d" if deleted else added.get("op") or "u",
+        "ts_ms": added.get("ts_ms") or added.get("source_ts_ms") or record.timestamp()[1],
     }
-    return msgspec.json.encode(envelope), True
+    return msgspec.json.encode(envelope if "deleted" in added else envelope | {UNMARKED: True})
 
 
-def as_delete(record: Record, neighbour: bytes | None) -> bytes:
-    """The envelope of a tombstone that is the only word of a delete.
-
-    Where log compaction took the delete itself, the tombstone takes its place in the log from its neighbour.
-    """
-    envelope = {"source": {FORM: TOMBSTONE}, "ts_ms": record.timestamp()[1]}
-    if neighbour:
-        try:
-            source = msgspec.json.decode(members(neighbour)["source"])
-            envelope["source"] = source | {FORM: ORPHAN, "snapshot": None}
-        except (Unusable, KeyError, TypeError):
-            pass
-    return msgspec.json.encode(envelope | {"op": "d"})
+def as_delete(record: Record, key: dict[str, Any]) -> bytes:
+    """The envelope of a tombstone that is the only word of a delete. `key` has the columns that identify the row."""
+    added = _in_headers(record)
+    source, sent_ms = _source(record, added, {}, None), max(record.timestamp()[1], 0)
+    if source["pos"] or source["lsn"] or source["sequence"]:  # Flattening kept the delete's position in the headers.
+        source[FORM], sent_ms = FLATTENED, added.get("ts_ms") or added.get("source_ts_ms") or sent_ms
+    else:
+        source[FORM] = TOMBSTONE
+    return msgspec.json.encode({"before": key, "source": source, "op": "d", "ts_ms": sent_ms, FROM_KEY: True})
 
 
-def is_delete(envelope: bytes) -> bool:
-    try:
-        return bytes(members(envelope).get("op", b"")) == b'"d"'
-    except Unusable:
-        return False
+def _in_headers(record: Record) -> dict[str, Any]:
+    """The fields that flattening added as headers, and those that Debezium's own headers stand for."""
+    present = [(name, value) for name, value in record.headers() or () if value is not None]
+    own = {_CONTEXT_HEADERS[name]: _header_text(value) for name, value in present if name in _CONTEXT_HEADERS}
+    return own | {name[2:]: _header_text(value) for name, value in present if _is_added(name)}
+
+
+def _source(record: Record, added: dict[str, Any], row: dict[str, msgspec.Raw], key: bytes | None) -> dict[str, Any]:
+    source = {name: added.get(f"source_{name}", added.get(name)) for name in _SOURCE_FIELDS}
+    source["connector"] = _connector(source["connector"], added, row, key)
+    require_rows(record.topic(), [source["connector"]])
+    return source | {"ts_ms": added.get("source_ts_ms")}
 
 
 def _header_text(value: bytes) -> str:
@@ -120,10 +122,12 @@ def _is_added(name: str) -> bool:
     return name in _ADDED or name.startswith(("__source_", "__transaction_"))
 
 
-def _holds_key(parts: dict[str, msgspec.Raw], key: bytes | None) -> bool:
+def _holds_key(parts: dict[str, msgspec.Raw], key: bytes | None, primary_key: Sequence[str]) -> bool:
+    if primary_key:
+        return all(name in parts for name in primary_key)
     try:
         fields = members(key or b"")
     except Unusable:
         return False
-    fields.pop(SHARD_FIELD, None)
+    fields.pop(router_field(fields, parts) or "", None)
     return bool(fields) and all(parts.get(name) == value for name, value in fields.items())

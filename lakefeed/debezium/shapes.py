@@ -7,8 +7,11 @@ from msgspec import Struct
 
 from lakefeed.debezium import records
 from lakefeed.debezium.connectors import DIALECTS, connector_of, require_rows
-from lakefeed.debezium.framing import Unusable, members
+from lakefeed.debezium.keys import key_members, router_field
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
+
+ROUTED = "routed"  # the label that holds the router's member of the key
+_SOURCE_LABELS = ("name", "db", "schema", "table")
 
 
 class Origin(Struct, frozen=True):
@@ -20,12 +23,14 @@ class Origin(Struct, frozen=True):
     dialect: str | None
     flattened: bool
     binlog: str = ""
-    tombstone: bool = False
+    tombstone: bool = False  # and so it has no position, and no time but Kafka's
+    labels: tuple[tuple[str, str], ...] = ()  # all that it says of its table, by the member of `source` that says it
 
 
 class Shape(Struct, frozen=True):
     origin: Origin
     schema: Schema | None  # a truncate has none
+    message_key: tuple[str, ...] = ()  # its columns, which a table's `primary_key` need not be
 
 
 class Sample(Struct):
@@ -42,42 +47,39 @@ class Sample(Struct):
 def shape_of(event: Sample, primary_key: tuple[str, ...]) -> Shape:
     envelope = json.loads(event.value)
     source = envelope.get("source") or {}
-    try:
-        key = {name: json.loads(bytes(value)) for name, value in members(event.key).items()}
-    except Unusable:
-        if event.row is not None and not primary_key:
-            raise
-        key = {}
-    origin = _origin(event.topic, source, key.get(SHARD_FIELD))
     if event.row is None:
-        return Shape(origin, None)
-    key_only = envelope["op"] == "d" and not envelope.get("before")
-    fields = event.key_fields if key_only else event.value_fields
+        return Shape(_origin(event.topic, source, None), None)
+    key = key_members(event.key, primary_key)
     names = tuple(name for name in json.loads(event.row) if name != SHARD_FIELD)
-    if fields and not origin.flattened:
+    router = router_field(key, names)
+    origin = _origin(event.topic, source, json.loads(bytes(key[router])) if router else None)
+    key_only = envelope["op"] == "d" and (records.FROM_KEY in envelope or not envelope.get("before"))
+    fields = event.key_fields if key_only else event.value_fields
+    if fields and not (origin.flattened or records.FROM_KEY in envelope):
         names = tuple(field["field"] for field in fields if field["field"] != SHARD_FIELD)
     elif not fields and envelope["op"] == "d":
         key_only = True  # `before` may hold no more than the key, which must not read as dropped columns
-    return Shape(origin, described(names, primary_key or _key_columns(key, names), fields, key_only))
+    message_key = tuple(name for name in key if name != router)
+    return Shape(origin, described(names, primary_key or message_key, fields, key_only), message_key)
 
 
-def _origin(topic: str, source: ConnectSchema, routed_from: str | None) -> Origin:
-    form = source.get(records.FORM)
-    parts = (source.get("name"), source.get("schema") or source.get("db"), source.get("table"))
-    name = ".".join(parts) if all(parts) and not (form == records.ORPHAN and routed_from) else routed_from  # type: ignore[arg-type]
+def _origin(topic: str, source: dict[str, Any], routed_from: str | None) -> Origin:
     kind = connector_of(source.get("connector"), [field for field, value in source.items() if value is not None])
     require_rows(topic, [kind])
-    dialect = DIALECTS.get(kind or "")
-    flattened = form in (records.FLATTENED, records.TOMBSTONE)
-    connector = source.get("name")
-    binlog = (source.get("file") or "").rpartition(".")[0]
-    tombstone = form == records.TOMBSTONE
-    return Origin(topic, name and str(name), connector and str(connector), dialect, flattened, binlog, tombstone)
-
-
-def _key_columns(key: dict[str, Any], names: tuple[str, ...]) -> tuple[str, ...]:
-    columns = [name for name in key if name != SHARD_FIELD]
-    # The router's field can be given any name. It comes last, and the row lacks it.
-    if len(columns) > 1 and columns[-1] not in names and isinstance(key[columns[-1]], str):
-        columns.pop()
-    return tuple(columns)
+    labels = {label: str(source[label]) for label in _SOURCE_LABELS if source.get(label)}
+    parts = [labels.get("name", ""), labels.get("schema") or labels.get("db", ""), labels.get("table", "")]
+    form = source.get(records.FORM)
+    # Flattening may add PostgreSQL's database and leave out the schema, which is what the name needs.
+    whole = all(parts) and (not form or kind != "postgresql" or "schema" in labels)
+    if routed_from:
+        labels[ROUTED] = str(routed_from)
+    return Origin(
+        topic=topic,
+        name=".".join(parts) if whole else labels.get(ROUTED),
+        connector=labels.get("name"),
+        dialect=DIALECTS.get(kind or ""),
+        flattened=form is not None,
+        binlog=(source.get("file") or "").rpartition(".")[0],
+        tombstone=form == records.TOMBSTONE,
+        labels=tuple(labels.items()),
+    )

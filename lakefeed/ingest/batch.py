@@ -1,5 +1,8 @@
 """The records of one table that wait for their commit."""
 
+import copy
+from contextlib import suppress
+
 import duckdb
 import numpy as np
 import pyarrow as pa
@@ -10,13 +13,16 @@ from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import SchemaLookup
 from lakefeed.debezium.records import Record
 from lakefeed.debezium.shapes import Shape
+from lakefeed.debezium.tombstones import TopicMemory
+from lakefeed.errors import LakefeedError
+from lakefeed.ingest.unclear import Unclear, without_key
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
+from lakefeed.merge.definitions import stored_definition
 from lakefeed.transforms.mask_edits import require_same_mask
 
 _DAY_MS = 86_400_000
-_MAX_UNDECIDED = 2  # one whose delete was in the batch before, and one that a restart repeats
 
 
 def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> Decoder:
@@ -33,7 +39,9 @@ def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLooku
         stored = [raw.schema(id) for shard in shards for id in shard.schemas]
         keys = {name for schema in stored for name in schema.key}
         decoder = MaskDecoder(table, lookup, config.ingest.max_record_size, keys, stored)
-    decoder.flattened = {(shard.topic, None): shard.flattened for shard in shards if shard.topic}
+    decoder.memory = copy.deepcopy(raw.state.topic_memory)
+    with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
+        decoder.unchanged_nulls.defined = stored_definition(table, raw)
     return decoder
 
 
@@ -41,11 +49,14 @@ class Batch:
     def __init__(self, decoder: Decoder, state: RawState) -> None:
         self.shapes: list[Shape] = []
         self.dead: list[DeadLetter] = []
+        self.unclear: list[Unclear] = []
         # Records that may prove too old to use, by topic, partition and offset, in case their bytes are needed.
         self.suspects: dict[tuple[str, int, int], Record] = {}
         self.size = 0
         self._decoder = decoder
         self._parts: list[pa.Table] = []
+        self._memory: dict[str, TopicMemory] = {}
+        self._partitions: set[tuple[str, int]] = set()
         self._numbers: dict[Shape, int] = {}
         horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.forgotten]
         self._suspect_before = 0 if decoder.withholds else max(horizons, default=0)
@@ -55,27 +66,29 @@ class Batch:
 
     def add(self, connection: duckdb.DuckDBPyConnection, records: Records, after_gap: set[int]) -> None:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
-        topic = records.topic
-        if held := self._decoder.undecided.pop(topic, []):
-            records = Records.joined([Records.of(held), records])
-            after_gap = {at + len(held) for at in after_gap}
         decoded = self._decoder.decode(connection, records, after_gap)
         self._keep(decoded, records)
-        partitions, deletes = records.partitions, list[int]()
-        for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-            if not self._decoder.has_envelopes(topic, partition):
-                continue
-            last = _last_tombstones(decoded, records, partitions == partition)
-            if len(last) > _MAX_UNDECIDED:
-                self._decoder.flattened[topic, partition] = True
-                deletes += last
-            elif last:
-                self._decoder.undecided.setdefault(topic, []).extend(records[at] for at in last)
-        if deletes:
-            self.add(connection, records.filter(np.isin(np.arange(len(records)), deletes)), set())
+        if memory := self._decoder.memory.get(records.topic):  # The decoder goes on while this batch is committed.
+            self._memory[records.topic] = copy.deepcopy(memory)
+            partitions = np.flatnonzero(np.bincount(records.partitions)).tolist()
+            self._partitions.update((records.topic, number) for number in partitions)
+
+    def store_memory(self, state: RawState) -> None:
+        """Only of its own partitions, since other replicas read the rest."""
+        for topic, number in self._partitions:
+            memory, stored = self._memory[topic], state.topic_memory.setdefault(topic, TopicMemory())
+            stored.form = memory.form or stored.form
+            stored.last_deletes.pop(number, None)
+            if number in memory.last_deletes:
+                stored.last_deletes[number] = memory.last_deletes[number]
 
     def _keep(self, decoded: Decoded, records: Records) -> None:
-        dead = [DeadLetter.of(records[at], cause) for at, cause in sorted(decoded.unusable.items())]
+        dead = []
+        for at, cause in sorted(decoded.unusable.items()):
+            if unclear := without_key(records[at], cause):
+                self.unclear.append(unclear)
+            else:
+                dead.append(DeadLetter.of(records[at], cause))
         if self._decoder.withholds:  # A replay reads them from Kafka again.
             dead = [DeadLetter(letter.row | {"key": None, "value": None, "headers": []}) for letter in dead]
         self.dead += dead
@@ -92,6 +105,7 @@ class Batch:
         part = part.append_column("shape", [numbers[events["shape"].to_numpy()]])
         part = part.append_column("partition", [records.partitions[at].astype(np.int32)])
         part = part.append_column("offset", [records.offsets[at]])
+        part = part.append_column("moved", [records.move_keys(at)])
         self._parts.append(part)
         self.size += part.nbytes
 
@@ -100,16 +114,3 @@ class Batch:
             self._numbers[shape] = len(self.shapes)
             self.shapes.append(shape)
         return self._numbers[shape]
-
-
-def _last_tombstones(decoded: Decoded, records: Records, in_partition: np.ndarray) -> list[int]:
-    """The tombstones after a partition's last event, but for that event's own."""
-    used = decoded.events["record"].to_numpy()
-    own, rows = np.flatnonzero(in_partition[used]), np.flatnonzero(in_partition)
-    deleted = None
-    if len(own):
-        rows = rows[rows > used[own[-1]]]
-        deleted = records[used[own[-1]]].key() if decoded.events["op"][own[-1]].as_py() == "d" else None
-    tombstones = rows[records.table["value"].is_null().to_numpy()[rows]]
-    keys = zip(tombstones.tolist(), records.table["key"].take(tombstones).to_pylist(), strict=True)
-    return [at for at, key in keys if key not in (None, deleted) and at not in decoded.unusable]

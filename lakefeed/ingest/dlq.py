@@ -12,6 +12,7 @@ from lakefeed.debezium.cells.changes import SOURCE
 from lakefeed.debezium.cells.decoder import NOT_LEGACY
 from lakefeed.debezium.cells.images import NULL_KEY
 from lakefeed.debezium.columns import Records
+from lakefeed.debezium.images import NO_KEY, NOT_AN_OBJECT
 from lakefeed.errors import Conflict
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.writer import TOO_OLD, BatchWriter
@@ -29,8 +30,8 @@ _FIXES = {
     TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
     "larger than ingest.max_record_size": "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
     "Avro schema not in the registry": "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",
-    "no message key": "Set `primary_key`, then `lakefeed dlq replay`.",
-    "the message key is not a JSON object": "Set `primary_key`, then `lakefeed dlq replay`.",
+    NO_KEY: "Set `primary_key`, then `lakefeed dlq replay`.",
+    NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
     "a column of primary_key is missing or null": "Correct `primary_key`, then `lakefeed dlq replay`.",
 }
 
@@ -96,6 +97,8 @@ def _with_bytes(config: Config, letters: list[DeadLetter]) -> list[DeadLetter]:
 def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLetter], bool], use: bool) -> int:
     raw, settled = RawTable(store, table.name), 0
     decoder = new_decoder(config, table, raw, SchemaRegistry(config.schema_registry).schema)
+    for memory in decoder.memory.values():
+        memory.last_deletes.clear()  # They are of the stream's end, and the letters come from before it.
     with sql.connect(config.merge.memory, temp_dir=config.merge.temp_dir) as connection:
         writer = BatchWriter(config, table, raw, connection)
         for file in list(raw.state.dead):

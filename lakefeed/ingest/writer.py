@@ -11,10 +11,15 @@ import pyarrow.compute as pc
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.ingest.batch import Batch
+from lakefeed.ingest.lone_tombstones import with_positions
 from lakefeed.ingest.placement import forget_pauses, place
+from lakefeed.ingest.shards import assign_shards
+from lakefeed.ingest.shared_keys import SharedKeys
+from lakefeed.ingest.stored_changes import StoredChanges
+from lakefeed.ingest.unclear import require_settled, under_wrong_key
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
 from lakefeed.lake.fold import fold, superseded
-from lakefeed.lake.raw import Change, RawFile, RawTable
+from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.written_under import record_config, record_snapshots
 from lakefeed.merge.declaration_log import noting_declaration
@@ -48,21 +53,22 @@ class BatchWriter:
         def build(state: RawState) -> Change:
             nonlocal written, files, dead, dead_files
             amend(state)
-            if events is not None:
+            if in_stream:
+                batch.store_memory(state)
+            if events is None:
+                require_settled(self._table.name, state, batch.unclear)
+            else:
                 folds = record_config(self._config, self._table, self._raw, state).folds
-                placed = place(state, events, batch.shapes, in_stream)
-                for schema in set(placed.new_schemas):
-                    self._raw.store_schema(schema)
+                rows, too_old = self._rows(state, batch, events, in_stream)
                 record_snapshots(self._table, state)
                 before_rows(state)
-                rows = placed.rows.filter(~placed.too_old) if placed.too_old.any() else placed.rows
-                # Another replica's commit changes the outcome only if it showed a new epoch or shard.
-                outcome = rows.select(["shard", "log_order"])
+                # Another replica's commit changes the outcome only if it showed a new epoch, shard or row.
+                outcome = rows.select(["shard", "log_order", "op"])
                 if written is None or not written.equals(outcome):
                     days = self._by_day(rows)
                     fold_now = folds and not backlog
                     files = [self._raw.write(day, [self._latest(part) if fold_now else part]) for day, part in days]
-                    dead = batch.dead + _too_old(batch, placed.rows.filter(placed.too_old))
+                    dead = batch.dead + _too_old(batch, too_old)
                     written, dead_files = outcome, []
                 state.events += len(rows)
                 forget_pauses(state, self._raw.store)
@@ -83,6 +89,26 @@ class BatchWriter:
             own = [file for file in files if file.day == day]
             if 0 < sum(file.rows for file in own) <= self._config.ingest.fold_limit:
                 fold(self._raw, self._connection, own)
+
+    def _rows(self, state: RawState, batch: Batch, events: pa.Table, in_stream: bool) -> tuple[pa.Table, pa.Table]:
+        """The events as raw stores them, and those that are too old for it. Notes in `state` what they showed."""
+        stored = StoredChanges(self._raw, state, self._connection)
+        unclear = [*batch.unclear, *under_wrong_key(self._table.primary_key, events, batch.shapes)]
+        sharded = assign_shards(state, events, batch.shapes, stored)
+        require_settled(self._table.name, state, unclear + sharded.unclear)
+        if not len(sharded.events):
+            return FILE_SCHEMA.empty_table(), FILE_SCHEMA.empty_table()
+        events, shapes = with_positions(state, sharded.events, sharded.shapes)
+        placed = place(state, events, shapes, in_stream)
+        for schema in set(placed.new_schemas):
+            self._raw.store_schema(schema)
+        rows = placed.rows
+        if placed.too_old.any():
+            rows, events = rows.filter(~placed.too_old), events.filter(~placed.too_old)
+        shared_keys = SharedKeys(self._table, state, stored, self._connection)
+        rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters=bool(batch.dead or state.dead))
+        require_settled(self._table.name, state, unclear)
+        return rows, placed.rows.filter(placed.too_old)
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
         if not len(times := rows["source_ts_ms"]):

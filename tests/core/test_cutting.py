@@ -30,7 +30,6 @@ def delivered(records, piece=7):
 
 def decoded(batch, primary_key=(), lookup=lambda _: None, settings=None):
     decoder = events.Decoder(list(primary_key), settings or {}, lookup, 1 << 24)
-    decoder.flattened = {(batch.topic, None): False}
     found = decoder.decode(CONNECTION, decoder.prepare(batch), set())
     return [row | {"shape": found.shapes[row["shape"]]} for row in found.events.to_pylist()], found.unusable
 

@@ -1,0 +1,217 @@
+"""Keeps the right row where two rows share a key for a moment, as under PostgreSQL's DEFERRABLE keys.
+
+Readers take each key's last change, so the delete of the row that left would take the row that stays along. Such a
+delete is stored as a read (`op` r) of the row that stays. Nearly all batches show at a glance that they have none.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import pairwise
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakefeed import sql
+from lakefeed.config import Table
+from lakefeed.debezium.invented import EMPTY
+from lakefeed.debezium.placeholders import Placeholder
+from lakefeed.debezium.schemas import SHARD_FIELD
+from lakefeed.debezium.shapes import Shape
+from lakefeed.debezium.timeline import Flags
+from lakefeed.ingest.key_holders import KeyHolders, NewChange, Outcome, has_whole_row, is_arrival, is_move, is_same_row
+from lakefeed.ingest.stored_changes import KeyHistory, RowChange, StoredChanges, untagged
+from lakefeed.ingest.unclear import Unclear
+from lakefeed.lake.raw_state import RawState
+
+_UNCLEAR = (
+    "deletes one of two rows that shared a key within a transaction, and does not show which row stayed",
+    "A DEFERRABLE key needs REPLICA IDENTITY FULL, and flattened records need delete.tombstone.handling.mode=rewrite "
+    "and add.fields=op,lsn,source.ts_ms. With or without those",
+)
+_CHANGE_COLUMNS = ["op", "log_order", "source_ts_ms", "json_record", "schema_id", "partial", "offset"]
+
+
+def _real_values(row: str) -> str:
+    return f"len(list_filter(json_extract({row}, '$.*'), lambda v: NOT regexp_full_match(v, {sql.literal(EMPTY)})))"
+
+
+# The keys with a delete that needs a closer look. An insert and a delete of the same row, as in an outbox, do not.
+_SUSPECTS = f"""
+    SELECT DISTINCT shard, row_key FROM (
+        SELECT *, bool_or(op = 'c' OR moved AND op = 'u') OVER in_transaction AS follows_arrival,
+            bool_or(moved) OVER in_transaction AS follows_move, lag(moved) OVER own AS previous_moved,
+            lag(json_record) OVER own AS previous_row, bool_or(after_row AND op = 'c') OVER in_transaction AS doubled
+        FROM (SELECT *, lag(op) OVER (PARTITION BY shard, row_key ORDER BY log_order) <> 'd' AS after_row FROM given)
+        WINDOW own AS (PARTITION BY shard, row_key ORDER BY log_order),
+            in_transaction AS (PARTITION BY shard, row_key, source_ts_ms ORDER BY log_order)
+    )
+    WHERE op = 'd' AND CASE WHEN tombstone THEN moved OR previous_moved WHEN follows_arrival THEN
+        follows_move OR doubled OR json_record <> previous_row AND coalesce(
+            try({_real_values("json_record")} > {_real_values("row_key")} - contains(row_key, '{SHARD_FIELD}')::INT),
+            true)
+    END
+"""
+
+
+class SharedKeys:
+    def __init__(
+        self, table: Table, state: RawState, stored: StoredChanges, connection: duckdb.DuckDBPyConnection
+    ) -> None:
+        self._table, self._state, self._stored, self._connection = table, state, stored, connection
+
+    def resolve(
+        self, rows: pa.Table, events: pa.Table, shapes: list[Shape], has_dead_letters: bool
+    ) -> tuple[pa.Table, list[Unclear]]:
+        """`rows` are as raw stores them, and `events` are the same as they were decoded."""
+        # MySQL checks its keys row by row, but nothing checks a `primary_key`.
+        checked = ("cassandra",) if self._table.primary_key else ("cassandra", "mysql")
+        numbers = events["shape"].to_numpy()
+        may_share = np.array([shape.origin.dialect not in checked for shape in shapes])[numbers]
+        if not may_share.any():
+            return rows, []
+        deletes = may_share & _has_op(rows, "d")
+        moved = events["moved"].to_numpy() | _in_one_update(rows, events, deletes)
+        outcomes: list[Outcome] = []
+        if deletes.any():
+            related = np.flatnonzero(pc.is_in(rows["row_key"], rows["row_key"].filter(deletes)).to_numpy())
+            tombstone = np.array([shape.origin.tombstone for shape in shapes])[numbers]
+            facts = {"at": related, "moved": moved[related], "tombstone": tombstone[related], "shape": numbers[related]}
+            given = rows.select(["shard", "row_key", *_CHANGE_COLUMNS]).take(related)
+            given = pa.table({name: given[name] for name in given.column_names} | facts)
+            for shard in pc.unique(rows["shard"].filter(deletes)).to_pylist():
+                outcomes += self._outcomes(
+                    shard, given.filter(pc.equal(given["shard"], shard)), shapes, has_dead_letters
+                )
+        unclear = [
+            Unclear.of_event(rows["topic"][own.delete.at].as_py(), rows, own.delete.at, *_UNCLEAR)
+            for own in outcomes
+            if not own.staying
+        ]
+        rows = self._restated(rows, [own for own in outcomes if own.staying])
+        return _keeping_earlier_rows(rows, may_share, moved), unclear
+
+    def _outcomes(self, shard: str, given: pa.Table, shapes: list[Shape], has_dead_letters: bool) -> Iterator[Outcome]:
+        new = self._suspects(shard, given, shapes)
+        if not new:
+            return
+        histories: dict[str, KeyHistory] = {}
+        for columns in {changes[0].schema.key for changes in new.values()}:
+            keys = [key for key, changes in new.items() if changes[0].schema.key == columns]
+            histories |= self._stored.histories(shard, keys, columns)
+        is_mysql = self._state.shards[shard].dialect == "mysql"
+        may_lack_changes = has_dead_letters or is_mysql  # MySQL sends nothing for a cascade
+        traces = None if may_lack_changes else Placeholder(self._table.debezium).traces()
+        for key, changes in new.items():
+            history = histories[key]
+            history.changes = sorted([*history.changes, *changes], key=lambda change: change.log_order)
+            for transaction in _transactions(history.changes):
+                earlier = _earlier_row(history, transaction)
+                if not _may_be_shared(transaction, earlier is not None):
+                    continue
+                is_known = history.is_known_before(transaction[0].log_order)
+                holders = KeyHolders(earlier, is_known, slice(8, 16 if is_mysql else 24), traces)
+                for outcome in holders.follow(transaction):
+                    yield outcome
+                    if outcome.staying:  # for the key's next transaction
+                        outcome.delete.op, outcome.delete.json_record = "r", outcome.staying.json_record
+                        outcome.delete.schema_id = outcome.staying.schema_id
+                        outcome.delete.partial = outcome.staying.partial or (None if outcome.still_shared else False)
+
+    def _suspects(self, shard: str, given: pa.Table, shapes: list[Shape]) -> dict[str, list[NewChange]]:
+        """The batch's changes of the keys that may have been shared."""
+        keys = set(sql.over(self._connection, given, _SUSPECTS)["row_key"].to_pylist())
+        # A transaction may have begun in an earlier batch, or be sent again.
+        continued = self._stored.in_same_transactions(shard, given.filter(_has_op(given, "d")))
+        changes: dict[str, list[NewChange]] = defaultdict(list)
+        for row in given.filter(pc.is_in(given["row_key"], pa.array({*keys, *continued}, pa.string()))).to_pylist():
+            key, schema = row.pop("row_key"), shapes[row.pop("shape")].schema
+            del row["shard"]
+            if schema:
+                changes[key].append(NewChange(**row, schema=schema))
+
+        def is_suspect(key: str) -> bool:
+            own = sorted([*continued.get(key, ()), *changes[key]], key=lambda change: change.log_order)
+            if any(change.tombstone and change.moved for change in changes[key]):
+                return True
+            return any(_may_be_shared(transaction, True) for transaction in _transactions(own))
+
+        return {untagged(key): own for key, own in changes.items() if is_suspect(key)}
+
+    def _restated(self, rows: pa.Table, outcomes: list[Outcome]) -> pa.Table:
+        if not outcomes:
+            return rows
+        outcomes.sort(key=lambda outcome: outcome.delete.at)
+        chosen = np.isin(np.arange(len(rows)), [outcome.delete.at for outcome in outcomes])
+        for name in ("op", "json_record", "schema_id", "partial"):
+            rows = _replaced(rows, name, chosen, [getattr(outcome.delete, name) for outcome in outcomes])
+        for outcome in outcomes:
+            shard = self._state.shards[rows["shard"][outcome.delete.at].as_py()]
+            span = shard.schemas[outcome.delete.schema_id or ""]
+            span.last = max(span.last, outcome.delete.log_order)
+        return rows
+
+
+def _transactions(changes: list[RowChange]) -> list[list[RowChange]]:
+    """The events of a transaction have one source time. A tombstone has none, and goes with the change before it."""
+    found: dict[int, list[RowChange]] = defaultdict(list)
+    time = 0
+    for change in changes:
+        if change.offset is not None:
+            time = time if isinstance(change, NewChange) and change.tombstone else change.source_ts_ms
+            found[time].append(change)
+    return list(found.values())
+
+
+def _may_be_shared(transaction: list[RowChange], had_row: bool) -> bool:
+    for previous, change in pairwise(transaction):
+        if isinstance(change, NewChange) and change.op == "d":
+            if previous.op == "r" or (is_move(transaction) and any(map(is_arrival, transaction))):
+                return True
+            if has_whole_row(change) and (had_row or not is_same_row(previous, change)):
+                return True
+    return False
+
+
+def _earlier_row(history: KeyHistory, transaction: list[RowChange]) -> RowChange | None:
+    first = transaction[0]
+    if not isinstance(first, NewChange) and first.partial is False and first.op != "d":
+        return None  # A fold may have removed the delete before it.
+    row = history.before(first.log_order)
+    # Where a repeat has no position to show it, it follows rows from its future.
+    return row if row and row.op != "d" and row.source_ts_ms <= first.source_ts_ms else None
+
+
+def _in_one_update(rows: pa.Table, events: pa.Table, deletes: Flags) -> Flags:
+    """An update of a key becomes a delete and an insert at one position, or in one record for a `primary_key`."""
+    offsets = events["offset"].to_numpy()
+    in_one_record = (np.diff(offsets) == 0) & (np.diff(events["partition"].to_numpy()) == 0) & deletes[:-1]
+    placed, creates = events["position"].is_valid().to_numpy(), _has_op(rows, "c")
+    places = events["position"].fill_null(0).to_numpy() * 1_000_003 + events["within"].to_numpy()
+    halves = np.intersect1d(places[deletes & placed], places[creates & placed])
+    at_one_position = np.isin(places, halves) & placed if len(halves) else False
+    return np.asarray(at_one_position | np.append(in_one_record, False) | np.append(False, in_one_record))
+
+
+def _keeping_earlier_rows(rows: pa.Table, may_share: Flags, moved: Flags) -> pa.Table:
+    """The next batch may show that an insert shared its key, so no fold may remove the row before it.
+
+    Only a row whose `partial` is false replaces earlier ones, and only one where it is true may lack a value.
+    """
+    partitions, times = rows["partition"].to_numpy(), rows["source_ts_ms"].to_numpy()
+    may_go_on = moved.copy()
+    for partition in np.flatnonzero(np.bincount(partitions)):
+        own = partitions == partition
+        may_go_on |= own & (times == times[own][-1])
+    marked = pc.or_kleene(rows["partial"], pc.if_else(may_share & may_go_on & _has_op(rows, "c"), None, False))
+    return rows.set_column(rows.column_names.index("partial"), "partial", marked)
+
+
+def _has_op(rows: pa.Table, op: str) -> Flags:
+    return np.asarray(pc.equal(rows["op"], op).to_numpy())
+
+
+def _replaced(rows: pa.Table, name: str, chosen: Flags, values: list[object]) -> pa.Table:
+    column = pc.replace_with_mask(rows[name].combine_chunks(), chosen, pa.array(values, rows[name].type))
+    return rows.set_column(rows.column_names.index(name), name, column)

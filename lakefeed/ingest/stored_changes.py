@@ -1,0 +1,143 @@
+"""What the lake holds of a few keys, for the rare event that cannot be read without knowing the rows before it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+import duckdb
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakefeed import sql
+from lakefeed.debezium.types import Type
+from lakefeed.lake.merged import MergedTable, StoredColumn
+from lakefeed.lake.raw import RawFile, RawTable
+from lakefeed.lake.raw_state import RawState
+
+# Values of these kinds are written alike in an event, in a loaded row and in the merged table.
+_PLAIN_KINDS = ("int8", "int16", "int32", "int64", "text")
+_TAG_LETTERS = " abcdefghijklmnopqrstuvwxyz0123456789-"  # of what raw appends to a key whose unit may change
+
+
+@dataclass
+class RowChange:
+    op: str
+    log_order: bytes
+    source_ts_ms: int
+    json_record: str
+    schema_id: str | None = None  # a merged row has none
+    partial: bool | None = False  # None: a whole row, but no fold removes the rows before it
+    offset: int | None = None  # a loaded or merged row has none
+
+
+@dataclass
+class KeyHistory:
+    """Of one key in one shard, since the shard was last truncated or loaded. Folds have left only some changes."""
+
+    changes: list[RowChange] = field(default_factory=list)  # in order
+    searched_all: bool = True  # False if loaded or merged rows spell the key in another way
+
+    def before(self, order: bytes) -> RowChange | None:
+        return next((change for change in reversed(self.changes) if change.log_order < order), None)
+
+    def is_known_before(self, order: bytes) -> bool:
+        """A later merged row has replaced the one that was there, if any was."""
+        replaced = any(change.schema_id is None and change.log_order >= order for change in self.changes)
+        return self.before(order) is not None or (self.searched_all and not replaced)
+
+
+def untagged(row_key: str) -> str:
+    return row_key.rstrip(_TAG_LETTERS)
+
+
+class StoredChanges:
+    def __init__(self, raw: RawTable, state: RawState, connection: duckdb.DuckDBPyConnection) -> None:
+        self._raw, self._state, self._connection = raw, state, connection
+
+    def in_same_transactions(self, shard: str, rows: pa.Table) -> dict[str, list[RowChange]]:
+        """The events that have the `row_key` and source time of one of `rows`. Few files reach into those times."""
+        first, last = pc.min_max(rows["source_ts_ms"]).as_py().values()
+        files = [file for file in self._raw.files() if file.first_ms <= last and file.last_ms >= first]
+        same = f"given.key = row_key AND given.time = source_ts_ms AND source_ts_ms BETWEEN {first} AND {last}"
+        wanted = rows.select(["row_key", "source_ts_ms"]).rename_columns(["key", "time"])
+        return self._in_raw(shard, wanted.group_by(wanted.column_names).aggregate([]), files, same)
+
+    def histories(self, shard_name: str, keys: Collection[str], columns: Sequence[str]) -> dict[str, KeyHistory]:
+        """`keys` are untagged, and have these `columns`. It reads the keys of all of raw, and perhaps merged rows."""
+        shard = self._state.shards[shard_name]
+        as_loaded = {key: _as_loaded(key, columns) for key in keys}
+        loads = [schema for schema in map(self._raw.schema, shard.schemas) if schema.loaded]
+        searched_all = all(
+            _are_plain(columns, schema.key, {column.name: column.type for column in schema.columns}) for schema in loads
+        )
+        wanted = pa.table({"key": list({*keys, *as_loaded.values()})})
+        in_raw = self._in_raw(shard_name, wanted, self._raw.files(), f"rtrim(row_key, '{_TAG_LETTERS}') = key")
+        merged = self._in_merged(shard_name, set(as_loaded.values()), columns) if shard.expired else {}
+        floor = max((floor.order for floor in shard.floors), default=b"")
+        covered = max((floor.covers for floor in shard.floors), default=b"")
+        histories = {}
+        for key, loaded_key in as_loaded.items():
+            changes = [change for text in {key, loaded_key} for change in in_raw.get(text, ())]
+            changes = [merged[loaded_key], *changes] if merged and loaded_key in merged else changes
+            changes = [
+                own for own in changes if own.log_order >= floor and (own.offset is None or own.log_order > covered)
+            ]
+            changes.sort(key=lambda change: change.log_order)
+            histories[key] = KeyHistory(changes, searched_all and merged is not None)
+        return histories
+
+    def _in_raw(self, shard: str, wanted: pa.Table, files: Sequence[RawFile], same: str) -> dict[str, list[RowChange]]:
+        """By the `key` of the row of `wanted` that they match."""
+        found = defaultdict(list)
+        if files:
+            query = f"""
+                SELECT key, op, log_order, source_ts_ms, json_record, schema_id, partial, "offset"
+                FROM {self._raw.scan(self._connection, files)} JOIN given ON {same} WHERE shard = {sql.literal(shard)}
+            """
+            for row in sql.over(self._connection, wanted, query).to_pylist():
+                found[row.pop("key")].append(RowChange(**row))
+        return found
+
+    def _in_merged(self, shard: str, keys: Collection[str], columns: Sequence[str]) -> dict[str, RowChange] | None:
+        """None if the keys cannot be looked for."""
+        merged = MergedTable(self._raw.store, self._raw.name).whole()
+        if not merged.state or merged.state.generation != self._state.generation:
+            return None
+        version = merged.state.current
+        manifest = merged.manifest(version)
+        stored = {column.name: column for column in manifest.columns}
+        types = {column.source_name: column.type for column in manifest.columns}
+        if not _are_plain(columns, [stored[name].source_name for name in manifest.key], types):
+            return None
+        if not manifest.files:
+            return {}
+        same_key = " AND ".join(_equals_given_key(stored[name]) for name in manifest.key)
+        row = ", ".join(
+            f"{sql.literal(own.source_name)}, stored.{sql.identifier(name)}" for name, own in stored.items()
+        )
+        rows = self._raw.store.scan(merged.path(version.folder, file.name) for file in manifest.files)
+        self._raw.store.attach(self._connection)
+        query = f"""
+            SELECT given.key, stored._order AS log_order, json_object({row})::VARCHAR AS json_record
+            FROM {rows} AS stored JOIN given ON {same_key} WHERE stored._shard = {sql.literal(shard)}
+        """
+        found = sql.over(self._connection, pa.table({"key": list(keys)}), query).to_pylist()
+        return {own.pop("key"): RowChange("r", source_ts_ms=0, **own) for own in found}
+
+
+def _equals_given_key(column: StoredColumn) -> str:
+    value = f"json_extract_string(given.key, {sql.pointer(column.source_name)})"
+    return f"stored.{sql.identifier(column.name)} = " + (
+        value if column.type.kind == "text" else f"try_cast({value} AS BIGINT)"
+    )
+
+
+def _as_loaded(key: str, columns: Sequence[str]) -> str:
+    """A load writes a key without spaces, and without the router's member."""
+    values = msgspec.json.decode(key)
+    return msgspec.json.encode({name: values.get(name) for name in columns}).decode()
+
+
+def _are_plain(columns: Sequence[str], stored_key: Sequence[str], types: dict[str, Type]) -> bool:
+    return list(columns) == list(stored_key) and all(types[name].kind in _PLAIN_KINDS for name in columns)

@@ -1,0 +1,95 @@
+"""Records that are sound, and yet do not show which row they change.
+
+Such a record stops its table, where a damaged one would become a dead letter. Nothing of its batch is committed, so a
+corrected config reads it again. Or a snapshot settles it: that holds whatever the record did, and ingest steps over it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from lakefeed.debezium.framing import Unusable, members
+from lakefeed.debezium.images import NO_OLD_KEY
+from lakefeed.debezium.invented import real_columns
+from lakefeed.debezium.keys import NO_DELETED_KEY, left_out
+from lakefeed.debezium.records import Record
+from lakefeed.debezium.shapes import Shape
+from lakefeed.errors import TableStopped
+from lakefeed.lake.raw_state import RawState
+
+_CLOCK_SKEW_MS = 1000  # Events with no position that come this close to a snapshot are applied on top of it.
+# A cause and its remedy:
+_NO_OLD_KEY = (
+    "changes a row without saying what its `primary_key` was: PostgreSQL sent only the old message key",
+    "Remove `primary_key`, to use the message key. Or run ALTER TABLE … REPLICA IDENTITY FULL",
+)
+_NO_DELETED_KEY = (
+    "is a tombstone whose key does not hold the columns of `primary_key`, so it does not say which row was deleted",
+    "Name the message key's columns in `primary_key`. Or have the connector send each deleted row "
+    "(delete.tombstone.handling.mode=rewrite)",
+)
+
+
+class Unclear(Struct, frozen=True):
+    topic: str
+    partition: int
+    offset: int
+    sent_ms: int
+    cause: str  # continues "The record at ..."
+    remedy: str  # what keeps more of them from coming; ", and then" follows it
+
+    @classmethod
+    def of_event(cls, topic: str, events: pa.Table, at: int, cause: str, remedy: str) -> "Unclear":
+        place = (events[name][at].as_py() for name in ("partition", "offset", "ts_ms"))
+        partition, offset, sent_ms = place
+        return cls(topic, partition, offset, sent_ms, cause, remedy)
+
+
+def without_key(record: Record, cause: str) -> Unclear | None:
+    """If that is why the decoder could not use a record."""
+    if found := {NO_OLD_KEY: _NO_OLD_KEY, NO_DELETED_KEY: _NO_DELETED_KEY}.get(cause):
+        return Unclear(record.topic(), record.partition(), record.offset(), record.timestamp()[1], *found)
+    return None
+
+
+def under_wrong_key(primary_key: Sequence[str], events: pa.Table, shapes: list[Shape]) -> Iterator[Unclear]:
+    """The events that show that a table's `primary_key` cannot tell its rows apart."""
+    for number, shape in enumerate(shapes if primary_key else ()):
+        if not (shape.schema and shape.message_key):
+            continue
+        own = events.filter(pc.equal(events["shape"], number))
+        if len(own) and (lacking := left_out(primary_key, shape.message_key)):
+            cause = (
+                f"has the key ({', '.join(shape.message_key)}), and `primary_key` leaves out {', '.join(lacking)}, "
+                "so it may join several rows into one"
+            )
+            remedy = "Remove `primary_key`, or name all of the key's columns in it. If the table's key has changed"
+            yield Unclear.of_event(shape.origin.topic, own, int(np.argmax(own["ts_ms"].to_numpy())), cause, remedy)
+        elif shape.origin.dialect == "postgres" and not set(primary_key) <= set(shape.message_key):
+            deletes = own.filter(pc.equal(own["op"], "d"))
+            for at, before in enumerate(deletes["json_record"].to_pylist()):
+                if _is_invented(before, shape):
+                    yield Unclear.of_event(shape.origin.topic, deletes, at, *_NO_OLD_KEY)
+
+
+def require_settled(table: str, state: RawState, records: Iterable[Unclear]) -> None:
+    """Stops the table, unless a snapshot of each shard that a record may be of was taken after it."""
+    for record in records:
+        shards = [shard for shard in state.active_shards.values() if shard.topic in (record.topic, None)]
+        loaded = [max((floor.source_ms for floor in shard.floors if floor.loaded), default=0) for shard in shards]
+        if min(loaded, default=0) <= record.sent_ms + _CLOCK_SKEW_MS:
+            raise TableStopped(
+                f"The record at {record.topic}[{record.partition}] offset {record.offset} {record.cause}.",
+                f"{record.remedy}, run `lakefeed snapshot {table}` afterwards, and ingest goes on past it.",
+            )
+
+
+def _is_invented(before: str, shape: Shape) -> bool:
+    assert shape.schema
+    try:
+        return not real_columns(members(before.encode()), shape.schema, shape.message_key)
+    except Unusable:  # a bare NaN, which is a real value
+        return False
