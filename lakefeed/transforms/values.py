@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lakefeed.years import near_epoch, years_later
+
 Convert = Callable[[Any], Any]
 
 _EPOCH, _EPOCH_DAY = datetime(1970, 1, 1), date(1970, 1, 1).toordinal()
@@ -61,10 +63,9 @@ def as_text(type: pa.DataType) -> Convert:
         return _as_json(type)
     if pa.types.is_timestamp(type):
         zone = "Z" if type.tz else ""
-        # Always six digits, so that the texts sort as the times do.
-        return lambda micros: (_EPOCH + timedelta(0, 0, micros)).isoformat("T", "microseconds") + zone
+        return lambda micros: _timestamp_text(micros) + zone
     if pa.types.is_date32(type):
-        return lambda days: date.fromordinal(_EPOCH_DAY + days).isoformat()
+        return _date_text
     if pa.types.is_decimal(type):
         return lambda number: format(number, "f")
     if pa.types.is_floating(type):
@@ -73,6 +74,23 @@ def as_text(type: pa.DataType) -> Convert:
     if pa.types.is_boolean(type):
         return json.dumps
     return bytes.hex if is_binary(type) else str
+
+
+def _timestamp_text(micros: int) -> str:
+    """Always six digits, so that the texts sort as the times do."""
+    try:
+        return (_EPOCH + timedelta(0, 0, micros)).isoformat("T", "microseconds")
+    except OverflowError:
+        near, years = near_epoch(micros, 86_400_000_000)
+        return years_later(_timestamp_text(near), years)
+
+
+def _date_text(days: int) -> str:
+    try:
+        return date.fromordinal(_EPOCH_DAY + days).isoformat()
+    except (OverflowError, ValueError):
+        near, years = near_epoch(days, 1)
+        return years_later(_date_text(near), years)
 
 
 def _quoted(text: str) -> str:
