@@ -46,14 +46,6 @@ def break_in(
     return None
 
 
-def loss_of(
-    partition: Partition, stored: int, stored_id: str | None, start: int, end: int, topic_id: str | None
-) -> str | None:
-    """Why reading cannot go on from the stored offset, as far as offsets and topic ids show."""
-    found = break_in(partition, stored, stored_id, start, end, topic_id)
-    return found.cause if found else None
-
-
 def first_record_ms(cluster: Cluster, partition: Partition, start: int, end: int) -> int:
     """All that a partition has lost is older. With no record left, that is only known of the present."""
     now = clock.now_ms()

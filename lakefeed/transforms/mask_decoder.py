@@ -27,7 +27,7 @@ class MaskDecoder(Decoder):
     withholds = True
 
     def __init__(
-        self, table: Table, lookup: SchemaLookup, max_size: int, keys: set[str], stored: Iterable[Schema] = ()
+        self, table: Table, lookup: SchemaLookup, max_size: int, keys: set[str], stored: Iterable[Schema]
     ) -> None:
         """`keys` names the columns that have been in the table's key, and `stored` are the schemas of its rows."""
         super().__init__(table.primary_key, table.debezium, lookup, max_size)
