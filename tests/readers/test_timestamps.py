@@ -1,6 +1,7 @@
 """Delta's files hold INT64 timestamps, which Polars, pandas and PyArrow read right in any year."""
 
 import json
+from datetime import datetime
 
 import pandas as pd
 import polars as pl
@@ -10,11 +11,11 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from lakefeed.lake.merged import MergedTable
+from lakefeed.lake.merged import MergedTable, has_timestamps
 from lakefeed.merge.catalog.twins import find_twins, needs_twins, write_twins
 from tests.cassandra.messages import Connector
 from tests.support.events import Stream
-from tests.support.moments import FIRST, LAST, micros, moment_columns, moment_row
+from tests.support.moments import DATE, FIRST, LAST, days, micros, moment_columns, moment_row
 
 MOMENTS = [FIRST, LAST, "2026-03-01T12:00:00.000001", "20231-01-15T10:00:00", "-0043-03-15T12:00:00"]
 
@@ -73,7 +74,8 @@ def as_format_1(rig, layer, table="items"):
         for part, file in zip(parts, manifest.files, strict=True):
             part["published"] = file
         rig.store.write_document(merged.path(folder, "_cells.json"), json.loads(index) | {"parts": parts})
-    assert "INT96" in physical_types(DeltaTable(rig.store.url(merged.folder)).file_uris())
+    stored = physical_types(DeltaTable(rig.store.url(merged.folder)).file_uris())
+    assert ("INT96" in stored) == has_timestamps(manifest.schema)
 
 
 @pytest.mark.parametrize("settings", [{"mode": "history"}, {"transform": {"exclude": ["list"]}}], ids=str)
@@ -107,6 +109,34 @@ def test_the_history_of_format_1_is_rewritten_though_the_table_has_no_timestamp(
     as_format_1(rig, "history")
     rig.sync()
     assert_readers_have(rig, "history", {"_valid_from": [stream.now * 1000]})
+
+
+def test_old_dates_are_marked_as_gregorian_also_in_a_table_of_format_1(rig):
+    stream = Stream(columns={"id": "int32", "day": DATE})
+    rig.table("items", topics=[stream.topic])
+    rig.send([stream.insert(id=1, day=days("0001-01-01"))])
+    rig.sync()
+    as_format_1(rig, "merged")
+    assert [run["state"] for run in rig.sync()] == ["succeeded"]
+    [path] = DeltaTable(rig.store.url("merged/items")).file_uris()
+    assert b"org.apache.spark.version" in pq.read_metadata(path).metadata
+
+
+def test_timestamps_inside_a_cassandra_collection_get_twins(rig):
+    (rig.folder / "schema.cql").write_text("CREATE TABLE ks.t (p int PRIMARY KEY, seen map<text, timestamp>)")
+    rig.table("t", topics=["app.ks.t"], ddl="schema.cql")
+    rig.send(
+        [Connector("debezium", "app.ks.t", ["p"], ["seen"]).insert([1], 10, {"seen": {"a": micros(FIRST) // 1000}})]
+    )
+    rig.sync()
+    merged = MergedTable(rig.store, "t")
+    manifest = merged.manifest(merged.state.current)
+    assert needs_twins(manifest)
+    [path] = (
+        rig.folder / "lake" / merged.path(write_twins(merged, merged.state.current.folder, manifest, 1).folder)
+    ).iterdir()
+    assert "INT96" in physical_types([path])
+    assert pq.read_table(path, coerce_int96_timestamp_unit="us")["seen"].to_pylist() == [[("a", datetime(1, 1, 1))]]
 
 
 def test_a_cassandra_table_of_format_1_is_rewritten(rig):

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
 from lakefeed.config import Config, Table
-from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, Unavailable, UsageError
+from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, Unavailable, UsageError, explained
 from lakefeed.lake.merged import MergedTable, Version
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -43,12 +43,16 @@ def sync_catalog(config: Config, store: Store, table: Table, may_write_files: bo
     if not config.metastore:
         return
     for _ in range(_ATTEMPTS):
-        if may_write_files:  # before connecting, since a metastore hangs up on a client that is silent for long
-            _write_missing_twins(config, store, table)
+        # The twins come before the connection, since a metastore hangs up on a client that is silent for long.
+        errors = _write_missing_twins(config, store, table) if may_write_files else []
+        settled = False
         with _open(config, store, table) as metastore, suppress(Conflict):
             sync = _Sync(config, store, table, metastore)
-            if sync.run() and not (may_write_files and sync.lacks_twins):
-                return
+            settled = sync.run() and not (may_write_files and sync.lacks_twins)
+        if errors:
+            raise errors[0]
+        if settled:
+            return
     raise Conflict(f"Other processes kept changing {table.name} and its entries in the metastore.", "Try again.")
 
 
@@ -82,17 +86,21 @@ def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
         return metastore.drop_everywhere(Names(table.name).table)
 
 
-def _write_missing_twins(config: Config, store: Store, table: Table) -> None:
-    if config.hive_timestamps != "int96":
-        return
-    for layer in ("merged", "history"):
+def _write_missing_twins(config: Config, store: Store, table: Table) -> list[LakefeedError]:
+    """Returns the errors, so that the entries which need no twins are still made."""
+    errors = []
+    for layer in ("merged", "history") if config.hive_timestamps == "int96" else ():
         merged = MergedTable(store, table.name, layer)
         if merged.state is None:
             continue
         # Only the merged table has an entry for its retained days.
         for version in [*merged.state.days * (layer == "merged"), merged.state.current]:
-            if not find_twins(merged, version.folder) and needs_twins(manifest := merged.manifest(version)):
-                write_twins(merged, version.folder, manifest, files_at_once(config))
+            try:
+                if not find_twins(merged, version.folder) and needs_twins(manifest := merged.manifest(version)):
+                    write_twins(merged, version.folder, manifest, files_at_once(config))
+            except (OSError, LakefeedError) as error:
+                errors.append(explained(error))
+    return errors
 
 
 def drop_history_entry(config: Config, store: Store, table: Table) -> None:

@@ -1,5 +1,6 @@
 """Every engine reads the first and the last timestamp, from Delta's INT64 files or from Hive's INT96 twins."""
 
+import errno
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -129,3 +130,20 @@ def test_compaction_spares_twins_that_the_metastore_still_names(rig, metastore, 
     rig.run("compact")
     twins = [f"file:{path}" for path in (rig.folder / "lake/merged").rglob("int96-*")]
     assert twins == [hive.get("items").sd.location] != [old.sd.location]
+
+
+def test_twins_that_cannot_be_written_keep_only_their_own_entries_back(rig, readers, hive, items, monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    ingest(rig, items, MOMENTS[:1])
+    rig.run("merge")
+    before = hive.get("items").sd.location
+    ingest(rig, items, MOMENTS[1:], 1)
+    with monkeypatch.context() as patch:
+        patch.setattr("lakefeed.merge.catalog.sync.write_twins", full_disk)
+        assert "The Delta table is published" in rig.run("merge", status=1).err
+    assert hive.get("items").sd.location == before
+    assert_have(readers, ["trino-live"], MOMENTS)
+    rig.run("merge")
+    assert stores_int96(hive.get("items")) and hive.get("items").sd.location != before
