@@ -82,7 +82,7 @@ class Decoder:
 
         memory = self.memory.setdefault(batch.topic, TopicMemory())
         memory.form = self._form(events, values, keys) or memory.form
-        lone = lone_tombstones(batch, tombstones, _deletes(events, len(batch)), after_gap, memory.last_deletes)
+        lone = lone_tombstones(batch, tombstones, _deletes(events, len(batch)), after_gap, memory, self.withholds)
         if lone := self._as_deletes(batch, values, keys, lone, memory.form or TopicForm(), unusable):
             deletes = self._read(connection, batch.topic, values, keys, None, lone, unusable)
             events = pa.concat_tables([events, deletes]).sort_by("record")

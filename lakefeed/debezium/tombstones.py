@@ -15,9 +15,6 @@ from lakefeed.debezium.columns import Records
 from lakefeed.debezium.keys import KeyForm
 from lakefeed.debezium.timeline import Flags
 
-# Enough to tell one key from the next, and too little to give away a key that is masked.
-_CHECKSUM_BITS = 0xFFFF
-
 
 class TopicForm(Struct, frozen=True, omit_defaults=True):
     """What a topic's latest row has shown."""
@@ -27,19 +24,23 @@ class TopicForm(Struct, frozen=True, omit_defaults=True):
 
 
 class TopicMemory(Struct, omit_defaults=True):
-    """What is needed of a topic's earlier records to read a tombstone. It is stored with the offsets."""
+    """What is needed of a topic's earlier records to read the next ones. It is stored with the offsets."""
 
     form: TopicForm | None = None
-    last_deletes: dict[int, int] = {}  # by partition, if its last record was a delete: a checksum of the key
+    last_deletes: dict[int, int] = {}  # by partition, if its last record was a delete event: a checksum of the key
+    late_labels: list[str] = []  # those of `Origin.labels` that its first rows lacked
 
 
 def lone_tombstones(
-    batch: Records, tombstones: Flags, deletes: Flags, after_gap: set[int], last_deletes: dict[int, int]
+    batch: Records, tombstones: Flags, deletes: Flags, after_gap: set[int], memory: TopicMemory, masked: bool
 ) -> list[int]:
-    """The indexes of the tombstones whose key's previous record was no delete. Brings `last_deletes` up to date."""
-    keys, partitions = batch.table["key"], batch.partitions
-    gone = tombstones | deletes
-    lone = [at for at in after_gap if tombstones[at]]  # Log compaction may have removed an insert and its delete.
+    """The indexes of the tombstones whose key's previous record was no delete. Brings `memory` up to date."""
+    keys, partitions, gone = batch.table["key"], batch.partitions, tombstones | deletes
+
+    def checksum(at: int) -> int:
+        return 0 if masked else zlib.crc32(keys[at].as_py() or b"")  # A masked key could be guessed from it.
+
+    lone = {at for at in after_gap if tombstones[at]}  # Log compaction may have removed an insert and its delete.
     for partition in np.flatnonzero(np.bincount(partitions)).tolist():
         rows = np.flatnonzero(partitions == partition)
         own = np.flatnonzero(tombstones[rows])
@@ -47,23 +48,19 @@ def lone_tombstones(
         previous = rows[np.maximum(own - 1, 0)]
         same_key = pc.equal(keys.take(rows[own]), keys.take(previous)).fill_null(False).to_numpy()
         if len(others := own[~(same_key & gone[previous] & (own > 0))]):
-            explained = _follow_a_delete(keys.take(rows), gone[rows], last_deletes.get(partition))
-            lone += rows[others[~explained[others]]].tolist()
-        last_deletes.pop(partition, None)
-        if gone[rows[-1]]:
-            last_deletes[partition] = _checksum(keys[rows[-1]].as_py())
-    return sorted(set(lone))
+            explained = _follow_a_delete(keys.take(rows), gone[rows])
+            explained[0] = memory.last_deletes.get(partition) == checksum(rows[0])
+            lone.update(rows[others[~explained[others]]].tolist())
+        memory.last_deletes.pop(partition, None)
+        if deletes[rows[-1]]:
+            memory.last_deletes[partition] = checksum(rows[-1])
+    return sorted(lone)
 
 
-def _follow_a_delete(keys: pa.ChunkedArray, gone: Flags, last_delete: int | None) -> Flags:
+def _follow_a_delete(keys: pa.ChunkedArray, gone: Flags) -> Flags:
     """For each record of one partition. Several connectors may write to it, and put records between the two."""
     codes = pc.dictionary_encode(keys.combine_chunks(), "encode").indices.to_numpy()
     by_key = np.argsort(codes, kind="stable")
     follows = np.zeros(len(codes), bool)
     follows[by_key[1:]] = (np.diff(codes[by_key]) == 0) & gone[by_key[:-1]]
-    follows[0] = last_delete == _checksum(keys[0].as_py())
     return follows
-
-
-def _checksum(key: bytes | None) -> int:
-    return zlib.crc32(key or b"") & _CHECKSUM_BITS

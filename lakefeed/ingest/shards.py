@@ -12,7 +12,9 @@ import numpy as np
 import pyarrow as pa
 from msgspec.structs import replace
 
+from lakefeed.config import Table
 from lakefeed.debezium.shapes import ROUTED, Origin, Shape
+from lakefeed.debezium.tombstones import TopicMemory
 from lakefeed.ingest.stored_changes import StoredChanges
 from lakefeed.ingest.unclear import Unclear
 from lakefeed.lake.raw_state import RawState, Shard
@@ -32,22 +34,23 @@ class Sharded:
     unclear: list[Unclear] = field(default_factory=list)
 
 
-def assign_shards(state: RawState, events: pa.Table, shapes: list[Shape], stored: StoredChanges) -> Sharded:
+def assign_shards(
+    table: Table, state: RawState, events: pa.Table, shapes: list[Shape], stored: StoredChanges
+) -> Sharded:
     """Founds shards in `state`. Leaves out the events whose shard is unclear, and tombstones that delete nothing."""
     result, numbers = Sharded(events, list(shapes)), events["shape"].to_numpy()
-    used: list[int] = np.flatnonzero(np.bincount(numbers)).tolist()
+    last = np.full(len(shapes), -1)  # each shape's last event
+    last[numbers] = np.arange(len(numbers))
+    used: list[int] = np.flatnonzero(last >= 0).tolist()
     undecided: dict[int, list[str]] = {}
     # Those that say most come first, so that the others find every shard that they may be of.
-    first = np.zeros(len(shapes), np.int64)
-    first[numbers[::-1]] = np.arange(len(numbers))[::-1]
-    for number in sorted(used, key=lambda number: (-len(shapes[number].origin.labels), first[number])):
+    for number in sorted(used, key=lambda number: (-len(shapes[number].origin.labels), last[number])):
         origin = shapes[number].origin
-        if len(names := _possible_shards(state, origin)) > 1:
+        if len(names := _possible_shards(table, state, origin)) > 1:
             undecided[number] = names
             continue
-        if names and (label := _contradicted(state.shards[names[0]], origin)):
-            last = int(np.flatnonzero(numbers == number)[-1])
-            result.unclear.append(Unclear.of_event(origin.topic, events, last, *_two_tables(names[0], label)))
+        if why := _has_two_tables(state, names[0], origin) if names else _was_mixed(state, origin):
+            result.unclear.append(Unclear.of_event(origin.topic, events, int(last[number]), *why))
         origin = _renamed(state, origin, names[0]) if names else _as_new_shard(state, origin, shapes)
         shard = state.shards[state.shard_of(origin)]
         shard.labels = shard.labels | dict(origin.labels)
@@ -57,12 +60,15 @@ def assign_shards(state: RawState, events: pa.Table, shapes: list[Shape], stored
     return result
 
 
-def _possible_shards(state: RawState, origin: Origin) -> list[str]:
+def _possible_shards(table: Table, state: RawState, origin: Origin) -> list[str]:
     if named := [name for name, shard in state.shards.items() if origin.name and origin.name in (name, shard.source)]:
         return named[:1]
-    fitting = [
-        name for name, own in state.shards.items() if own.topic == origin.topic and not _contradicted(own, origin)
-    ]
+    of_topic = {name: shard for name, shard in state.shards.items() if shard.topic == origin.topic}
+    fitting = [name for name, shard in of_topic.items() if not _contradictions(_labels(shard), origin)]
+    if table.topics == [origin.topic] and not dict(origin.labels).keys() - {"name"}:
+        # The shards that were loaded before their first event can have no other topic.
+        loaded = [name for name, shard in state.shards.items() if shard.topic is None]
+        fitting += loaded if len(fitting + loaded) > 1 else []
     return [name for name in fitting if name in state.active_shards] or fitting
 
 
@@ -75,27 +81,45 @@ def _labels(shard: Shard) -> dict[str, str]:
     return dict(zip(("name", "schema" if shard.dialect == "postgres" else "db", "table"), shard.captured, strict=True))
 
 
-def _contradicted(shard: Shard, origin: Origin) -> str | None:
-    known = _labels(shard)
-    return next((label for label, value in origin.labels if known.get(label, value) != value), None)
+def _contradictions(labels: dict[str, str], origin: Origin) -> list[str]:
+    return [label for label, value in origin.labels if labels.get(label, value) != value]
 
 
-def _two_tables(shard: str, label: str) -> tuple[str, str]:
-    if label == ROUTED:
+def _has_two_tables(state: RawState, shard: str, origin: Origin) -> tuple[str, str] | None:
+    """The cause and the remedy, if an origin has a shard's name and yet seems to be of another table."""
+    labels = _contradictions(state.shards[shard].labels, origin)
+    if ROUTED in labels:
         return (
             f"is of {shard} like those before it, but differs in the last member of its key, which its row lacks",
             "If that is a column, take it out of the connector's column.exclude.list. Either way",
         )
-    return (
-        f"is of {shard} like those before it, but has another `source.{label}`, so two tables may share that name",
-        "Give each database's connector a `topic.prefix` of its own. If it is one table that has moved",
-    )
+    if labels:
+        return (
+            f"is of {shard} like those before it, but has another `source.{labels[0]}`, so two tables may share a name",
+            "Give each database's connector a `topic.prefix` of its own. If it is one table that has moved",
+        )
+    return None
+
+
+def _was_mixed(state: RawState, origin: Origin) -> tuple[str, str] | None:
+    """The cause and the remedy, if the rows that a new shard had until now may lie in another."""
+    late = state.topic_memory.get(origin.topic, TopicMemory()).late_labels
+    for name, shard in state.active_shards.items():
+        if shard.topic == origin.topic and set(_contradictions(_labels(shard), origin)) <= set(late):
+            return (
+                f"shows that its topic holds several tables, whose earlier rows were all stored as the shard {name}",
+                "Empty the table with `lakefeed reset`. Unless Kafka holds its whole life with the tables named",
+            )
+    return None
 
 
 def _renamed(state: RawState, origin: Origin, name: str) -> Origin:
     """Gives a shard the full name that it lacked, or else gives the origin the shard's."""
     shard = state.shards[name]
     shard.labels = _labels(shard)
+    if shard.schemas and shard.topic and (late := dict(origin.labels).keys() - shard.labels.keys()):
+        memory = state.topic_memory.setdefault(origin.topic, TopicMemory())
+        memory.late_labels = sorted(late.union(memory.late_labels))
     if origin.name and origin.name != dict(origin.labels).get(ROUTED):
         shard.source = origin.name
     return _found_as(state, origin, name)
@@ -145,11 +169,11 @@ def _names_for(origin: Origin, is_routed: bool) -> Iterator[str]:
 def _decide_by_key(state: RawState, batch: Sharded, undecided: dict[int, list[str]], stored: StoredChanges) -> None:
     """A delete that fits several shards is of the one that holds its key. Nothing shows the shard of another event."""
     events, numbers = batch.events, batch.events["shape"].to_numpy().copy()
-    shard_of = {
-        number: state.shard_of(batch.shapes[number].origin) for number in set(numbers.tolist()) - undecided.keys()
-    }
-    keys, ops = events["row_key"].to_pylist(), events["op"].to_pylist()
+    decided = set(numbers.tolist()) - undecided.keys()
+    shard_of = {number: state.shard_of(batch.shapes[number].origin) for number in decided}
+    keys, ops, offsets = (events[name].to_pylist() for name in ("row_key", "op", "offset"))
     has_key: dict[tuple[str, str], bool | None] = {}  # by shard and key; None if that is not known
+    deletes: set[tuple[str, int | None]] = set()  # the keys and offsets of those whose shard is known
     for number, names in undecided.items():
         schema = batch.shapes[number].schema
         deleted = {keys[at] for at in np.flatnonzero(numbers == number) if ops[at] == "d"}
@@ -159,23 +183,26 @@ def _decide_by_key(state: RawState, batch: Sharded, undecided: dict[int, list[st
             for key, history in stored.histories(name, deleted, schema.key).items():
                 known = bool(history.changes) or history.searched_all
                 has_key[name, key] = bool(history.changes and history.changes[-1].op != "d") if known else None
+                deletes.update((key, change.offset) for change in history.changes if change.op == "d")
 
-    kept = np.ones(len(events), bool)
-    for at, (number, key, op) in enumerate(zip(numbers.tolist(), keys, ops, strict=True)):
-        if number not in undecided:
-            has_key[shard_of[number], key] = op != "d"
-            continue
+    kept = np.isin(numbers, list(decided))
+    for at, (number, key, op, offset) in enumerate(zip(numbers.tolist(), keys, ops, offsets, strict=True)):
         shape = batch.shapes[number]
+        if number in decided:
+            has_key[shard_of[number], key] = op != "d"
+            if op == "d":
+                deletes.add((key, offset))
+            continue
+        if shape.origin.tombstone and (key, offset - 1) in deletes:
+            continue  # Flattening made the delete itself a tombstone too, whose headers named the table.
         holders = [name for name in undecided[number] if op != "d" or has_key[name, key] is not False]
-        if len(holders) == 1:
-            has_key[holders[0], key] = False
+        if len(holders) == 1 and state.shards[holders[0]].topic:
+            has_key[holders[0], key], kept[at] = False, True
             shape = replace(shape, origin=_found_as(state, shape.origin, holders[0]))
             if shape not in batch.shapes:
                 batch.shapes.append(shape)
             numbers[at] = batch.shapes.index(shape)
-            continue
-        kept[at] = False
-        if holders:
-            cause = f"does not say which of the tables in its topic it is of: {' or '.join(holders[:5])}"
+        elif holders:
+            cause = f"does not say which table of its topic it is of, such as {' or '.join(sorted(holders)[:3])}"
             batch.unclear.append(Unclear.of_event(shape.origin.topic, events, at, cause, _SEVERAL_TABLES))
     batch.events = events.set_column(events.column_names.index("shape"), "shape", [numbers]).filter(kept)

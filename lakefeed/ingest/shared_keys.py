@@ -30,6 +30,7 @@ _UNCLEAR = (
     "A DEFERRABLE key needs REPLICA IDENTITY FULL, and flattened records need delete.tombstone.handling.mode=rewrite "
     "and add.fields=op,lsn,source.ts_ms. With or without those",
 )
+_QUICKLY_SEARCHED_ROWS = 100_000
 _CHANGE_COLUMNS = ["op", "log_order", "source_ts_ms", "json_record", "schema_id", "partial", "offset"]
 
 
@@ -37,22 +38,30 @@ def _real_values(row: str) -> str:
     return f"len(list_filter(json_extract({row}, '$.*'), lambda v: NOT regexp_full_match(v, {sql.literal(EMPTY)})))"
 
 
-# The keys with a delete that needs a closer look. An insert and a delete of the same row, as in an outbox, do not.
-_SUSPECTS = f"""
-    SELECT DISTINCT shard, row_key FROM (
-        SELECT *, bool_or(op = 'c' OR moved AND op = 'u') OVER in_transaction AS follows_arrival,
-            bool_or(moved) OVER in_transaction AS follows_move, lag(moved) OVER own AS previous_moved,
-            lag(json_record) OVER own AS previous_row, bool_or(after_row AND op = 'c') OVER in_transaction AS doubled
-        FROM (SELECT *, lag(op) OVER (PARTITION BY shard, row_key ORDER BY log_order) <> 'd' AS after_row FROM given)
-        WINDOW own AS (PARTITION BY shard, row_key ORDER BY log_order),
-            in_transaction AS (PARTITION BY shard, row_key, source_ts_ms ORDER BY log_order)
-    )
-    WHERE op = 'd' AND CASE WHEN tombstone THEN moved OR previous_moved WHEN follows_arrival THEN
-        follows_move OR doubled OR json_record <> previous_row AND coalesce(
-            try({_real_values("json_record")} > {_real_values("row_key")} - contains(row_key, '{SHARD_FIELD}')::INT),
-            true)
-    END
-"""
+def _suspect_keys(any_insert: bool) -> str:
+    """The SQL for the keys with a delete that needs a closer look.
+
+    An outbox inserts and deletes each row in one transaction, so such a delete needs one only with `any_insert`.
+    """
+    routers = f"contains(row_key, '{SHARD_FIELD}')::INTEGER"
+    whole_row = f"{_real_values('json_record')} > {_real_values('row_key')} - {routers}"
+    return f"""
+        WITH changes AS (
+            SELECT *, lag(op) OVER own <> 'd' AS follows_row, lag(moved) OVER own AS previous_moved,
+                lag(json_record) OVER own AS previous_row
+            FROM given WINDOW own AS (PARTITION BY row_key ORDER BY log_order)
+        ),
+        transactions AS (
+            SELECT *, bool_or(op = 'c' OR moved AND op = 'u') OVER so_far AS has_arrival,
+                bool_or(moved OR follows_row AND op = 'c') OVER so_far AS has_move_or_second_row
+            FROM changes WINDOW so_far AS (PARTITION BY row_key, source_ts_ms ORDER BY log_order)
+        )
+        SELECT DISTINCT row_key FROM transactions
+        WHERE op = 'd' AND CASE WHEN tombstone THEN moved OR previous_moved
+            WHEN has_arrival AND has_move_or_second_row THEN true
+            WHEN has_arrival AND ({any_insert} OR json_record <> previous_row) THEN coalesce(try({whole_row}), true)
+        END
+    """
 
 
 class SharedKeys:
@@ -121,7 +130,8 @@ class SharedKeys:
 
     def _suspects(self, shard: str, given: pa.Table, shapes: list[Shape]) -> dict[str, list[NewChange]]:
         """The batch's changes of the keys that may have been shared."""
-        keys = set(sql.over(self._connection, given, _SUSPECTS)["row_key"].to_pylist())
+        query = _suspect_keys(any_insert=0 < self._stored.raw_rows <= _QUICKLY_SEARCHED_ROWS)
+        keys = set(sql.over(self._connection, given, query)["row_key"].to_pylist())
         # A transaction may have begun in an earlier batch, or be sent again.
         continued = self._stored.in_same_transactions(shard, given.filter(_has_op(given, "d")))
         changes: dict[str, list[NewChange]] = defaultdict(list)

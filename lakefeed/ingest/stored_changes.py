@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import duckdb
 import msgspec
@@ -55,10 +56,18 @@ class StoredChanges:
     def __init__(self, raw: RawTable, state: RawState, connection: duckdb.DuckDBPyConnection) -> None:
         self._raw, self._state, self._connection = raw, state, connection
 
+    @cached_property
+    def _files(self) -> list[RawFile]:
+        return self._raw.files()
+
+    @property
+    def raw_rows(self) -> int:
+        return sum(file.rows for file in self._files)
+
     def in_same_transactions(self, shard: str, rows: pa.Table) -> dict[str, list[RowChange]]:
         """The events that have the `row_key` and source time of one of `rows`. Few files reach into those times."""
         first, last = pc.min_max(rows["source_ts_ms"]).as_py().values()
-        files = [file for file in self._raw.files() if file.first_ms <= last and file.last_ms >= first]
+        files = [file for file in self._files if file.first_ms <= last and file.last_ms >= first]
         same = f"given.key = row_key AND given.time = source_ts_ms AND source_ts_ms BETWEEN {first} AND {last}"
         wanted = rows.select(["row_key", "source_ts_ms"]).rename_columns(["key", "time"])
         return self._in_raw(shard, wanted.group_by(wanted.column_names).aggregate([]), files, same)
@@ -72,7 +81,7 @@ class StoredChanges:
             _are_plain(columns, schema.key, {column.name: column.type for column in schema.columns}) for schema in loads
         )
         wanted = pa.table({"key": list({*keys, *as_loaded.values()})})
-        in_raw = self._in_raw(shard_name, wanted, self._raw.files(), f"rtrim(row_key, '{_TAG_LETTERS}') = key")
+        in_raw = self._in_raw(shard_name, wanted, self._files, f"rtrim(row_key, '{_TAG_LETTERS}') = key")
         merged = self._in_merged(shard_name, set(as_loaded.values()), columns) if shard.expired else {}
         floor = max((floor.order for floor in shard.floors), default=b"")
         covered = max((floor.covers for floor in shard.floors), default=b"")

@@ -94,7 +94,7 @@ class BatchWriter:
         """The events as raw stores them, and those that are too old for it. Notes in `state` what they showed."""
         stored = StoredChanges(self._raw, state, self._connection)
         unclear = [*batch.unclear, *under_wrong_key(self._table.primary_key, events, batch.shapes)]
-        sharded = assign_shards(state, events, batch.shapes, stored)
+        sharded = assign_shards(self._table, state, events, batch.shapes, stored)
         require_settled(self._table.name, state, unclear + sharded.unclear)
         if not len(sharded.events):
             return FILE_SCHEMA.empty_table(), FILE_SCHEMA.empty_table()

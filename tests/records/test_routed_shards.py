@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lakefeed import clock
 from lakefeed.errors import TableStopped
 from tests.records.forms import edited, encoded, flattened, ingest, rows, tombstone
 from tests.support.direct import Direct
@@ -121,3 +122,27 @@ def test_a_key_column_that_the_rows_lack_stops_the_table(tmp_path):
     lake, items = Direct(tmp_path), Stream()
     with pytest.raises(TableStopped, match="which its row lacks"):
         lake.ingest([routed(items.insert(id=1, name=code), items, "code", code) for code in "ab"])
+
+
+def test_tables_that_were_stored_as_one_stop_until_each_is_loaded(rig):
+    eu, us = shards()
+    (rig.folder / "items.sql").write_text(eu.ddl())
+    rig.table("items", topics=[eu.topic], ddl="items.sql")
+    rig.send(flattened(own.insert(id=id, name=own.database)) for id, own in enumerate((eu, us)))
+    rig.sync()
+    eu.now = us.now = us.now + 60_000
+    rig.send(flattened(own.update(id=id, name="named"), ["db", "table"]) for id, own in enumerate((eu, us)))
+    assert "`lakefeed reset`" in rig.run("ingest", "--drain", status=1).err
+
+    rig.run("reset", "items", "--yes")
+    for id, own in enumerate((eu, us)):
+        (export := rig.folder / "items.csv").write_text(f"id,name\n{id},named\n")
+        taken = clock.iso(own.now + 60_000)
+        rig.run("snapshot", "items", "--from", export, "--shard", f"{own.database}.items", "--taken-at", taken)
+    rig.run("ingest", "--drain")
+    us.now += 120_000
+    rig.send([flattened(us.insert(id=0, name="later"), ["db", "table"])])
+    rig.sync()
+    found = rig.query("SELECT _shard, id, name FROM merged.items ORDER BY ALL").to_pylist()
+    expected = [("eu.items", 0, "named"), ("us.items", 0, "later"), ("us.items", 1, "named")]
+    assert [tuple(row.values()) for row in found] == expected

@@ -94,6 +94,15 @@ def test_an_insert_takes_a_key_that_is_held(tmp_path, size, leaving):
     assert rows(lake) == table.truth()
 
 
+def test_an_insert_on_a_held_key_that_is_taken_back(tmp_path):
+    lake, table = Direct(tmp_path), Postgres("ab")
+    table.begin()
+    table.delete(table.insert(1, "new"))
+    ingest(lake, table.records[:2])
+    ingest(lake, table.records[2:])
+    assert rows(lake) == [(1, "a"), (2, "b")]
+
+
 @pytest.mark.parametrize("full", [False, True])
 @pytest.mark.parametrize("size", [1, 100])
 def test_rows_that_come_and_go_in_one_transaction_are_gone(tmp_path, full, size):

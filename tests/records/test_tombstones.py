@@ -61,6 +61,17 @@ def test_the_first_flattened_record_may_be_a_tombstone_and_the_last_that_is_read
     assert rig.raw("items").state.events == 4
 
 
+def test_nothing_of_a_masked_key_is_stored_to_pair_its_tombstone(tmp_path):
+    lake, items = Direct(tmp_path, {"mask": {"drop": ["name"]}}), Stream()
+    ingest(lake, [*(items.insert(id=id, name="a") for id in (1, 2, 3, 4)), delete := items.delete(id=1)])
+    lake.raw.refresh()
+    assert lake.raw.state.topic_memory[items.topic].last_deletes == {0: 0}
+    ingest(lake, [tombstone(delete), tombstone(items.delete(id=2)), tombstone(items.delete(id=3))], 1)
+    assert rows(lake) == [(4,)]
+    lake.raw.refresh()
+    assert lake.raw.state.events == 7
+
+
 def scalar(record):
     (value,) = payload(record.key).values()
     return encoded({"schema": {"type": "string" if isinstance(value, str) else "int32"}, "payload": value})
