@@ -12,9 +12,10 @@ from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.ingest.batch import Batch
 from lakefeed.ingest.lone_tombstones import with_positions
-from lakefeed.ingest.placement import forget_pauses, place
+from lakefeed.ingest.placement import UnreadStatements, place
 from lakefeed.ingest.shards import assign_shards
 from lakefeed.ingest.shared_keys import SharedKeys
+from lakefeed.ingest.statement_feed import statement_feed
 from lakefeed.ingest.stored_changes import StoredChanges
 from lakefeed.ingest.unclear import require_settled, under_wrong_key
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
@@ -59,9 +60,9 @@ class BatchWriter:
                 require_settled(self._table.name, state, batch.unclear)
             else:
                 folds = record_config(self._config, self._table, self._raw, state).folds
-                rows, too_old = self._rows(state, batch, events, in_stream)
+                unread = statement_feed(self._raw.store, state, before_rows)
+                rows, too_old = self._rows(state, batch, events, in_stream, unread)
                 record_snapshots(self._table, state)
-                before_rows(state)
                 # Another replica's commit changes the outcome only if it showed a new epoch, shard or row.
                 outcome = rows.select(["shard", "log_order", "op"])
                 if written is None or not written.equals(outcome):
@@ -71,7 +72,6 @@ class BatchWriter:
                     dead = batch.dead + _too_old(batch, too_old)
                     written, dead_files = outcome, []
                 state.events += len(rows)
-                forget_pauses(state, self._raw.store)
             if dead and not dead_files:
                 dead_files = [write_letters(self._raw, dead)]
             state.dead += dead_files
@@ -90,7 +90,9 @@ class BatchWriter:
             if 0 < sum(file.rows for file in own) <= self._config.ingest.fold_limit:
                 fold(self._raw, self._connection, own)
 
-    def _rows(self, state: RawState, batch: Batch, events: pa.Table, in_stream: bool) -> tuple[pa.Table, pa.Table]:
+    def _rows(
+        self, state: RawState, batch: Batch, events: pa.Table, in_stream: bool, unread: UnreadStatements
+    ) -> tuple[pa.Table, pa.Table]:
         """The events as raw stores them, and those that are too old for it. Notes in `state` what they showed."""
         stored = StoredChanges(self._raw, state, self._connection)
         unclear = [*batch.unclear, *under_wrong_key(self._table.primary_key, events, batch.shapes)]
@@ -99,7 +101,7 @@ class BatchWriter:
         if not len(sharded.events):
             return FILE_SCHEMA.empty_table(), FILE_SCHEMA.empty_table()
         events, shapes = with_positions(state, sharded.events, sharded.shapes)
-        placed = place(state, events, shapes, in_stream)
+        placed = place(state, events, shapes, in_stream, unread)
         for schema in set(placed.new_schemas):
             self._raw.store_schema(schema)
         rows = placed.rows
