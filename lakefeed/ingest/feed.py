@@ -17,7 +17,7 @@ import numpy as np
 from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
 from lakefeed.debezium.columns import Records
-from lakefeed.debezium.images import NO_KEY
+from lakefeed.debezium.images import NO_KEY, NOT_AN_OBJECT
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.resume import resume
@@ -252,9 +252,9 @@ class Feed:
 
     def _refuse_flood(self, state: RawState, batch: Batch, events: int) -> None:
         causes = Counter(letter.cause for letter in batch.dead)
-        if causes[NO_KEY] and not events and not state.events:
+        if (causes[NO_KEY] or causes[NOT_AN_OBJECT]) and not events and not state.events:
             raise TableStopped(
-                f"The records of {self.table.name} have no key, so its rows cannot be told apart.",
+                f"The records of {self.table.name} have no key with named columns, so its rows cannot be told apart.",
                 "Give the table a primary key, or name unique columns in `primary_key`.",
             )
         if len(batch.dead) > events:
