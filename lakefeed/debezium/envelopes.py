@@ -85,7 +85,7 @@ class EnvelopeReader:
                 "source_ts_ms": time,
                 "position": position,
                 "within": np.maximum(_zeros(pc.coalesce(parts["row"], lsn)), 0) * (read == Read.STREAM),
-                "lsn_only": pc.and_(lsn.is_valid(), parts["commit_lsn"].is_null()),
+                "lsn_only": pc.and_(lsn.is_valid(), parts["last_lsn"].is_null()),
                 "server": _zeros(parts["server_id"]),
                 "read": read,
                 "orphan": np.zeros(len(op), bool),  # a tombstone that was given its neighbour's position
