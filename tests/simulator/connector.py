@@ -70,6 +70,7 @@ class Connector:
             self._send("r", key, value, source, None, self._snapshots)
         self.finished_snapshots += [self._snapshots] * (not interrupted)
         self._rewind_to(len(self.changes))
+        self.clock.pass_ms(50)
         database.primary.end += 0 if database.is_mysql else 56
 
     def read_incrementally(self, keys):
@@ -77,17 +78,20 @@ class Connector:
         self.stream()
         database = self.database
         database.primary.end += 300
+        self._watermarks.append(database.primary.end - 50)
         for key in (key for key in keys if key in database.rows):
             source = self._source(self._now_ms(), database.primary.end - 100, 0, 0, None) | {"snapshot": "incremental"}
-            self._send("r", key, database.rows[key], source, None)
+            self._send("r", key, database.rows[key], source | ({} if database.is_mysql else {"lsn": None}), None)
 
     def _rewind_to(self, change):
         self.next = self._start = change
         self._session = len(self.sent)
+        self._watermarks = []  # where their transactions end
 
     def _send_change(self, changes, at):
         change = changes[at]
-        previous = next((own.commit for own in changes[self._start : at][::-1] if own.commit != change.commit), None)
+        commits = [*(own.commit for own in changes[self._start : at]), *self._watermarks]
+        previous = max((commit for commit in commits if commit < change.commit), default=None)
         source = self._source(change.stamp_ms, change.position, change.row, change.server, previous)
         if change.op == "t" and self.database.is_mysql:
             message = {"source": source, "ts_ms": self._now_ms(), "ddl": "TRUNCATE TABLE items"}

@@ -111,7 +111,8 @@ class History:
             self.connector.snapshot()
 
     def read_incrementally(self):
-        self.connector.read_incrementally(self.dice.sample(KEYS, 3))
+        if not self.connector.lsn_only:  # or its rows would have no position at all
+            self.connector.read_incrementally(self.dice.sample(KEYS, 3))
 
     def fail_over(self):
         dice, database, connector = self.dice, self.database, self.connector
@@ -136,7 +137,8 @@ class History:
             server.end += dice.randint(1000, 1 << 22)
             return server
         near, far = primary.end - dice.randint(1, 6000), dice.randint(1, 90) * FILE + dice.randint(157, 1 << 24)
-        end = near if dice.random() < 0.3 and near % FILE < 1 << 31 else far
+        # A bare LSN that goes back a little looks like an overlapping transaction, so only `sequence` can show it.
+        end = near if dice.random() < 0.3 and near % FILE < 1 << 31 and not self.connector.lsn_only else far
         # A reset binlog, or another replica of the same writer, leaves the server's id and its clock as they were.
         if self.database.is_mysql and dice.random() < 0.25:
             return Server(primary.id, primary.skew_ms, end)

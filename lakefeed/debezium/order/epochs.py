@@ -32,6 +32,8 @@ class Epoch(Struct, array_like=True):
         likely = np.abs(marks.position - first.position) < np.abs(marks.position - before.position)
         if first.sent_ms < before.sent_ms and first.server != before.server:
             likely = (marks.server == first.server) | (likely & (marks.server != before.server))
+        if first.sent_ms == before.sent_ms and not first.server:  # no failover, but overlapping transactions
+            return marks.sent_ms > before.sent_ms
         if first.sent_ms <= before.sent_ms:  # the clock went back or stood still, and so tells little
             return (marks.sent_ms > before.sent_ms) | ((marks.clock_ms >= first.sent_ms) & likely)
         found: Flags = (marks.sent_ms >= first.sent_ms) | ((marks.clock_ms > before.sent_ms) & likely)

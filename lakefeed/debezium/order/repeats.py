@@ -56,14 +56,16 @@ class Repeats:
     def _judge(self, partition: slice, places: Ints, restarts: Restarts) -> int:
         events, start, verdicts = self._events.take(partition), partition.start, self.verdicts
         marks, step = events.marks, len(places)
-        seen = (verdicts.original[partition] != NOWHERE) | (verdicts.stretch[partition] != NOWHERE)
+        seen = self._seen(partition)
         latest = marks.source_ms >= np.maximum.accumulate(marks.source_ms * (marks.read == Read.STREAM))
-        # A record without a position counts as new even if it is a repeat. What follows it must then be new too.
-        height = words.heights(places) + step * np.cumsum(marks.position == NO_POSITION)
+        # A change without a position counts as new even if it is a repeat. What follows it must then be new too.
+        placed = marks.position != NO_POSITION
+        height = words.heights(places) + step * np.cumsum(~placed & (marks.read == Read.STREAM))
         while True:
             top = words.highest_so_far(height)
-            below = height < height[top]
+            below = placed & (height < height[top])
             of_one_log = restarts.span(marks.take(top), marks) & (marks.sent_ms == marks.clock_ms)
+            of_one_log &= ~latest | (marks.read[top] != Read.INCREMENTAL)
             # A transaction that overlapped others commits after them, and the LSNs soon pass their highest again.
             overlapping = events.lsn_only & latest & ((top != top[-1]) | of_one_log)
             behind = below & (seen | _older_snapshot_rows(marks, top) | (of_one_log & ~overlapping))
@@ -73,6 +75,17 @@ class Repeats:
                 return int(start + top[-1])
             verdicts.falls.append((start + int(top[falls[0]]), start + int(falls[0])))
             height[falls[0] :] += step
+
+    def _seen(self, partition: slice) -> Flags:
+        """Once a repeat was taken for the start of a new log, what the connector sends after it must be new too."""
+        marks, own = self._events.marks, self._events.marks.take(partition)
+        original, stretch = self.verdicts.original[partition], self.verdicts.stretch[partition]
+        in_batch = np.where(original != NOWHERE, epochs_of(self._epochs, marks.take(original)), NOWHERE)
+        seen_in = np.maximum(in_batch, np.append(self._trail.epoch, NOWHERE)[stretch])
+        epoch = epochs_of(self._epochs, own)
+        follows_start = own.position >= np.array([item.first.position for item in self._epochs])[epoch]
+        seen: Flags = seen_in >= epoch * follows_start
+        return seen
 
     def _find_originals(self, partition: slice, restarts: Restarts) -> None:
         """Notes where each event's mark was seen before.
@@ -88,23 +101,16 @@ class Repeats:
         _, first, group = np.unique(self._hashes[partition], return_index=True, return_inverse=True)
         here, anywhere = rows[first[group]], self._first_sent[rows]
         original = np.where(here < rows, here, np.where(marks.sent_ms[anywhere] <= sent_by, anywhere, NOWHERE))
+        verdicts.original[partition] = original
         original_ms = np.where(original != NOWHERE, marks.sent_ms[original], own.sent_ms)
-
-        # Once a repeat was taken for the start of a new log, all that follow it must be new too, in every partition.
-        epoch = epochs_of(self._epochs, own)
-        least_epoch = epoch * (own.position >= np.array([item.first.position for item in self._epochs])[epoch])
-        verdicts.original[partition] = np.where(
-            epochs_of(self._epochs, marks.take(original)) >= least_epoch, original, NOWHERE
-        )
 
         is_own = (trail.partitions & self._bits[partition.start]) != 0
         known = np.flatnonzero(own.position <= trail.high.position.max(initial=NO_POSITION - 1))
         for some in (known[start : start + _MATCHED_AT_ONCE] for start in range(0, len(known), _MATCHED_AT_ONCE)):
             held = trail.holding(own.take(some)) & (is_own | (trail.low.sent_ms <= sent_by[some, None]))
-            held &= trail.epoch >= least_epoch[some, None]
-            stretch, found = held.argmax(axis=1), held.any(axis=1)
-            verdicts.stretch[rows[some]] = np.where(found, stretch, NOWHERE)
-            exact = found & (trail.low.position == trail.high.position)[stretch]
+            stretch = np.where(held, np.arange(held.shape[1]), NOWHERE).max(axis=1)
+            verdicts.stretch[rows[some]] = stretch
+            exact = (stretch != NOWHERE) & (trail.low.position == trail.high.position)[stretch]
             original_ms[some[exact]] = trail.low.sent_ms[stretch[exact]]
         again = (original_ms < own.sent_ms) & (own.position != NO_POSITION)
         restarts.add(original_ms[again], own.sent_ms[again], own.position[again])

@@ -7,7 +7,7 @@ time. Within such a time they are no sign of a new log.
 import numpy as np
 from msgspec import Struct
 
-from lakefeed.debezium.order.marks import Marks, Read
+from lakefeed.debezium.order.marks import Marks
 from lakefeed.debezium.timeline import Flags, Ints
 
 _KEPT = 16
@@ -35,5 +35,5 @@ class Restarts(Struct, omit_defaults=True):
         found = np.zeros(later.size, bool)
         for first_ms, last_ms, position in self.known:
             found |= (first_ms <= earlier.sent_ms) & (later.sent_ms <= last_ms) & (later.position <= position)
-        found &= earlier.read <= Read.STREAM
+        found &= ~earlier.in_snapshot
         return found
