@@ -86,10 +86,6 @@ def place(
     return Placed(pa.table(columns, FILE_SCHEMA), too_old, new_schemas)
 
 
-def forget_pauses(*_: object) -> None:
-    pass
-
-
 def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[list[str], Events]:
     """The names of the events' partitions, and what the order needs to know of each event."""
     shape, origins = events["shape"].to_numpy(), [item.origin for item in shapes]

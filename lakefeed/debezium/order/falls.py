@@ -31,7 +31,11 @@ def falls_between_partitions(marks: Marks, lsn_only: Flags, restarts: Restarts) 
     # A snapshot starts at the end of its log. Nothing sent before it lies above it, and nothing sent after it below.
     last_snapshot = np.maximum.accumulate(np.where(sent.in_snapshot, sent.position, 0))[previous]
     by_snapshot = low.in_snapshot | (low.position < last_snapshot)
-    elsewhere = (low.server != high.server) & (np.minimum(low.server, high.server) != 0) & ~same_file(low.position, high.position)
+    elsewhere = (
+        (low.server != high.server)
+        & (np.minimum(low.server, high.server) != 0)
+        & ~same_file(low.position, high.position)
+    )
     shown = newer | elsewhere | _of_a_new_server(sent, fallen) | _out_of_commit_order(sent, low)
 
     # Overlapping transactions show themselves by the LSNs soon passing their highest again.

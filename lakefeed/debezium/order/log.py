@@ -100,7 +100,10 @@ class Log(Format1Fields, omit_defaults=True):
         kept, given_up = self.cursors, other.cursors
         if (other.epochs[-1].name, not self.placed_ms) > (self.epochs[-1].name, False):
             self.epochs, self.trail, kept, given_up = other.epochs, other.trail, other.cursors, self.cursors
-        self.cursors = {name: replace(cursor, top=Mark(), epoch=0) for name, cursor in given_up.items()} | kept
+        # The trail knows partitions by their place in `cursors`, so its own stay first.
+        self.cursors = kept | {
+            name: replace(own, top=Mark(), epoch=0) for name, own in given_up.items() if name not in kept
+        }
         self.name = self.name or other.name
         for time in ("source_ms", "placed_ms", "unplaced_ms"):
             setattr(self, time, max(getattr(self, time), getattr(other, time)))
