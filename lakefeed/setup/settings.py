@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lakefeed.debezium.images import NO_KEY
+from lakefeed.debezium.keys import left_out
 from lakefeed.debezium.schemas import unescape
 from lakefeed.setup.connectors import (
     HASHED,
@@ -71,6 +72,7 @@ def _flattening(subject: str, name: str, own: dict[str, str], has_tombstones: bo
 
 def table_findings(facts: Facts) -> Iterator[Finding]:
     yield from _messages(facts)
+    yield from _narrow_key(facts)
     yield from _key(facts)
     for connector in facts.connectors:
         yield from _mirrored(facts, connector)
@@ -105,6 +107,15 @@ def _messages(facts: Facts) -> Iterator[Finding]:
             "Its flattened records carry no log position, so a change that is sent again can undo a later one.",
             "Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it lsn, or file,pos,row for MySQL.",
         )
+
+
+def _narrow_key(facts: Facts) -> Iterator[Finding]:
+    for sample in facts.samples:
+        # A router adds a member of its own to the key.
+        sent = [name for name in sample.message_key if any(name in schema.names for schema in sample.schemas)]
+        if lacking := left_out(facts.table.primary_key, sent):
+            cause = f"primary_key leaves {listed(lacking)} out of the message key, so several rows may share it."
+            yield facts.found("failed", "key-not-unique", cause, "Remove `primary_key`, or name all the key's columns.")
 
 
 def _key(facts: Facts) -> Iterator[Finding]:

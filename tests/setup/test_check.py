@@ -124,6 +124,13 @@ def test_the_ddl_file_is_searched_and_a_finding_can_be_accepted(rig):
     assert "cascade" not in levels(rig, "--ignore", "items:cascade") | levels(rig, "--ignore", "cascade")
 
 
+def test_a_primary_key_that_is_part_of_the_message_key_fails(rig):
+    items(rig, key=("id", "name"))
+    for key, level in ((["id"], "failed"), (["name", "id"], None)):
+        rig.table("items", primary_key=key)
+        assert levels(rig).get("key-not-unique") == level
+
+
 def test_tables_that_cannot_be_merged_as_they_are(rig):
     stream = items(rig, dialect="postgres", schemas=False)
     rig.send([Record(stream.topic, b'{"id":1}', b"not JSON")])

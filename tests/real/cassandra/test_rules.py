@@ -113,6 +113,7 @@ def compare(rig, keyspace, form, seed):
     writer.random.shuffle(records)
     rig.configure(merge={"file_rows": 20})
     rig.table("cells", topics=[writer.connector.topic], source=f"{keyspace.url}/cells", debezium=SETTINGS[form])
+    rig.table("cells", snapshot="none")
     for start, end in ((0, 500), (500, 1000), (1000, 1190), (1190, 1200)):
         rig.send(sent_again(record)._replace(partition=at % 3) for at, record in enumerate(records[start:end]))
         rig.run("ingest", "--drain")
