@@ -20,7 +20,7 @@ from lakefeed.errors import LakefeedError, TableStopped, Unavailable, UsageError
 from lakefeed.sources import digest
 from lakefeed.sources.address import Address, like
 from lakefeed.sources.base import BATCH_BYTES, BATCH_ROWS, INTERVAL_MODE, Position, Row, Source
-from lakefeed.sources.postgres_columns import added_values, generated_columns
+from lakefeed.sources.postgres_columns import added_values, generated_columns, with_numbers
 from lakefeed.sources.postgres_values import PostgresExpressions
 
 _SESSION = """
@@ -188,6 +188,7 @@ class PostgresSource(Source):
 
     def _describe(self) -> Definition:
         columns = tuple(map(self._column, self.query(_COLUMNS.format(table=self._oid))))
+        columns = with_numbers(self.query, self._oid, columns)
         indexes: dict[str | None, list[str]] = {}
         for index, name in self.query(_UNIQUE_INDEXES.format(table=self._oid)):
             indexes.setdefault(index, []).append(str(name))
