@@ -15,7 +15,7 @@ from lakefeed.merge.history import unpublished_versions
 from lakefeed.merge.live import open_duckdb
 from lakefeed.merge.load import Load, place_export, place_read
 from tests.support.direct import Direct
-from tests.support.events import Stream
+from tests.support.events import Stream, ms
 
 FIELDS = {"id": "INT", "name": "TEXT"}
 SHARD = "db.shop.items"
@@ -200,3 +200,19 @@ def test_rows_come_back_when_a_truncate_proves_to_lie_before_them(items, monkeyp
         misplaced.setattr("lakefeed.merge.declarations.statement_orders", lambda _, found: [b"\xff" * 32] * len(found))
         assert items.ids() == []
     assert items.ids() == [2]
+
+
+def test_a_dated_merge_passes_over_the_days_between_the_statement_and_the_load(rig):
+    items = Stream()
+    rig.table("items", topics=[items.topic], snapshot="none", assume_complete_after="1h", resnapshot="full")
+    rig.send([items.insert(id=1), items.insert(id=2)])
+    items.now = ms("2026-03-02T12:00Z")
+    rig.send([items.schema_change("ALTER TABLE items DROP PARTITION p0", FIELDS)])
+    rig.run("ingest", "--drain")
+    rig.run("merge", "--date", "2026-03-01")
+    assert "DROP PARTITION" in rig.run("merge", "--date", "2026-03-02", status=1).err
+    items.now = ms("2026-03-03T12:00Z")
+    rig.send(items.snapshot([{"id": 2}, {"id": 3}]))
+    rig.run("ingest", "--drain")
+    rig.run("merge", "--date", "2026-03-03")
+    assert sorted(rig.merged("items")) == [2, 3]
