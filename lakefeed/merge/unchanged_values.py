@@ -46,7 +46,8 @@ class NullRules:
         column = layout.columns.get(name)
         if column is None or layout.schema_id is None or layout.loaded or layout.key_only:
             return None
-        if self._declarations.is_mysql(layout.shard):
+        defined = self._declarations.current  # A flattened record need not say which database it is from.
+        if self._declarations.is_mysql(layout.shard) or (defined and defined[1] == "mysql"):
             return None
         schema = self._raw.schema(layout.schema_id)
         declared = self._declarations.column(layout.source_names[name], name)

@@ -40,7 +40,7 @@ def test_each_table_is_right_or_stops_until_it_is_mended(shop, pipeline):
     assert all(stopping[table] in message for table, message in stopped.items())
 
     for table in ("dropped", "exchanged"):
-        pipeline.run("verify", "--repair", "--rate", 0, "--table", table)
+        pipeline.run("verify", "--repair", "--settle", "1s", "--rate", 0, "--table", table)
     pipeline.run("snapshot", "swapped")
     pipeline.run("merge")
     for table in tables:

@@ -74,7 +74,7 @@ def test_the_advised_fix_mends_the_rows_and_keeps_them_right(shop, pipeline):
     pipeline.drain()
     assert "REPLICA IDENTITY FULL" in pipeline.run("merge", "--json", status=1).json[0]["message"]
     shop.run("ALTER TABLE items REPLICA IDENTITY FULL")
-    assert pipeline.run("verify", "--repair", "--json", "--rate", 0).json[0]["repaired"] == 2
+    assert pipeline.run("verify", "--repair", "--json", "--settle", "1s", "--rate", 0).json[0]["repaired"] == 2
     pipeline.run("merge")
     pipeline.assert_equal("items")
 
