@@ -175,7 +175,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
                 real, flags[f"m{at}"] = f"{real} AND NOT {unchanged}", f"u{at}"
             if at in self._null_rules and (rule := self._null_rule(layout, fields[at])):
                 marked = f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)}"
-                texts.append(f"partial AND {text} IS NULL AND {marked} AS z{at}")
+                texts.append(f"{text} IS NULL AND {marked} AS z{at}")
                 flags[f"m{at}"] = f"({flags[f'm{at}']} OR z{at})"
                 flags[f"n{at}"] = "false" if rule.not_null else f"z{at}"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
