@@ -14,6 +14,7 @@ from lakefeed.config import Config, Table
 from lakefeed.debezium.columns import Records
 from lakefeed.debezium.events import Decoded, Decoder
 from lakefeed.debezium.framing import Unframer, Unusable, members
+from lakefeed.debezium.records import as_envelope
 from lakefeed.debezium.schemas import SHARD_FIELD, Schema
 from lakefeed.debezium.shapes import Origin
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable
@@ -37,6 +38,7 @@ class Sample:
     rows: list[dict[str, Any]] = field(default_factory=list)  # as created or updated, under the latest schema
     message_key: tuple[str, ...] = ()
     has_positions: bool = False
+    source_fields: frozenset[str] = frozenset()  # the members of `source` that the latest record has or stands for
     has_changes: bool = False  # and not only rows of a snapshot
     connect_times: bool = False  # Kafka Connect's own types for times, which end at milliseconds
     unusable: Counter[str] = field(default_factory=Counter)
@@ -140,6 +142,10 @@ class Sampler:
             sample.connect_times = any(field.get("items", field).get("name") in _CONNECT_TIMES for field in fields)
             key = members(unframer.one(latest.key() or b"")[0] or b"")
             sample.message_key = tuple(name for name in key if name != SHARD_FIELD)
+        with suppress(Unusable, TableStopped):
+            envelope = as_envelope(unframer.one(latest.value() or b"")[0] or b"", None, True, latest, ())
+            source = json.loads(envelope or "{}").get("source") or {}
+            sample.source_fields = frozenset(name for name, value in source.items() if value is not None)
 
 
 def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, Sample]) -> None:

@@ -100,13 +100,22 @@ def _messages(facts: Facts) -> Iterator[Finding]:
             f"The latest messages lack {listed(absent)}.",
             "Unless the columns are new, check column.exclude.list and include.unknown.datatypes on the connector.",
         )
-    if any(origin.flattened for s in facts.samples if not s.has_positions for origin in s.origins):
-        yield facts.found(
-            "warning",
-            "no-position",
-            "Its flattened records carry no log position, so a change that is sent again can undo a later one.",
-            "Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it lsn, or file,pos,row for MySQL.",
-        )
+    yield from _positions(facts)
+
+
+def _positions(facts: Facts) -> Iterator[Finding]:
+    fix = (
+        "Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it lsn,sequence for PostgreSQL, "
+        "or server_id,file,pos,row for MySQL."
+    )
+    for sample in (sample for sample in facts.samples if any(origin.flattened for origin in sample.origins)):
+        if not sample.has_positions:
+            cause = "Its flattened records carry no log position, so a change that is sent again can undo a later one."
+            yield facts.found("warning", "no-position", cause, fix)
+        for position, companion in (("lsn", "sequence"), ("pos", "server_id")):
+            if position in sample.source_fields and companion not in sample.source_fields:
+                cause = f"Its flattened records carry {position} without {companion}, so a failover may not show."
+                yield facts.found("warning", "no-position", cause, fix)
 
 
 def _narrow_key(facts: Facts) -> Iterator[Finding]:

@@ -203,7 +203,7 @@ def test_filtered_and_hashed_tables_and_those_without_history_are_no_alarm(rig, 
     rig.table("partial", snapshot="required")
     tables[-1].insert(50)
     deliver(rig, [record for table in tables for record in table.insert(1, 2, 3)])
-    rig.run("merge")
+    assert "partial waits for its history" in rig.run("merge", status=75).err
     assert not found(rig)
     pulse(rig, tables[0], 4)
     assert not found(rig)

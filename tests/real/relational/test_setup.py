@@ -146,3 +146,19 @@ def test_check_names_the_columns_that_postgresql_s_stream_does_not_carry(shop, p
     assert codes(pipeline.run("check", "--json", status=1))["toast"] == "loss"
     shop.run("ALTER TABLE items REPLICA IDENTITY FULL")
     assert "toast" not in codes(pipeline.run("check", "--json", status=1))
+
+
+@on("mariadb", "postgres")
+@pytest.mark.parametrize("whole", [True, False])
+def test_check_accepts_flattened_records_only_with_the_whole_position(shop, pipeline, whole):
+    position, companion = ("file,pos,row", "server_id") if shop.mysql else ("lsn", "sequence")
+    shop.run("CREATE TABLE items (id INT PRIMARY KEY)")
+    pipeline.add("items")
+    flat = {"transforms": "flat", "transforms.flat.type": "io.debezium.transforms.ExtractNewRecordState"}
+    pipeline.capture(
+        **flat, **{"transforms.flat.add.fields": f"op,ts_ms,source.ts_ms,{position}" + f",{companion}" * whole}
+    )
+    shop.run("INSERT INTO items VALUES (1)")
+    pipeline.flush()
+    out = pipeline.run("check").out
+    assert (f"without {companion}" in out, "[no-position]" in out) == (not whole, not whole)
