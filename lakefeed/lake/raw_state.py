@@ -69,6 +69,7 @@ class Shard(Struct, omit_defaults=True):
     incremental_ms: int = 0  # the source time of the last row of a snapshot that marks no end
     first_loaded_ms: int | None = None
     loaded_ms: int = 0  # when it was last loaded or repaired in full
+    whole_ms: list[int] = []  # the latest times at which it was loaded or repaired in full
     repaired: Floor | None = None  # the order and the time of the last repair, though that removes nothing
     expired: bytes = b""  # the greatest order that has left raw
     expired_ms: int = 0

@@ -56,6 +56,7 @@ def _loads(shard: Shard) -> list[int]:
     return [
         shard.first_loaded_ms,
         shard.loaded_ms,
+        *shard.whole_ms,
         *(at for at in between if shard.first_loaded_ms < at < shard.loaded_ms),
     ]
 
