@@ -168,23 +168,22 @@ class UnchangedNulls:
         schema, dialect = shape.schema, shape.origin.dialect or (self.defined[1] if self.defined else None)
         if schema is None or dialect == "mysql":
             return {}
-        names = (name for name in schema.names if name not in schema.key)
-        return {name: how for name in names if (how := unmarked(schema, name, self._declared(name), self._settings))}
+        names, declared = (name for name in schema.names if name not in schema.key), self._declared(schema.names)
+        return {name: how for name in names if (how := unmarked(schema, name, declared.get(name), self._settings))}
 
     def _witnesses(self, shape: Shape, unmarked_fields: dict[str, Unmarked]) -> dict[str, bool]:
         """The columns that show whether `before` is the whole row. A default may stand in for the others' values."""
         assert shape.schema
-        sent, witnesses = {column.name: column for column in shape.schema.columns}, {}
+        columns = self._declared(shape.schema.names) | {column.name: column for column in shape.schema.columns}
+        witnesses = {}
         for name in set(shape.schema.names) - {*shape.schema.key, *shape.schema.masked}:
-            column = sent.get(name) or self._declared(name)
+            column = columns.get(name)
             if column is None or column.default is not None or column.computed_default:
                 continue
             if column.nullable or (column.type.kind in _INVENTED_AS_BLANK and name not in unmarked_fields):
                 witnesses[name] = column.nullable
         return witnesses
 
-    def _declared(self, field: str) -> Column | None:
-        name = unescape(field, self._settings)
-        return (
-            next((column for column in self.defined[0].columns if column.name == name), None) if self.defined else None
-        )
+    def _declared(self, fields: tuple[str, ...]) -> dict[str, Column]:
+        columns = {column.name: column for column in self.defined[0].columns} if self.defined else {}
+        return {field: columns[name] for field in fields if (name := unescape(field, self._settings)) in columns}
