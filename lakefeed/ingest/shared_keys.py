@@ -110,16 +110,18 @@ class SharedKeys:
             keys = [key for key, changes in new.items() if changes[0].schema.key == columns]
             histories |= self._stored.histories(shard, keys, columns)
         is_mysql = self._state.shards[shard].dialect == "mysql"
+        # The earlier row may be gone by a truncate that another partition or the schema-change topic has yet to bring.
+        knows_truncates = not is_mysql and len(self._state.offsets.get(self._state.shards[shard].topic or "", ())) <= 1
         may_lack_changes = has_dead_letters or is_mysql  # MySQL sends nothing for a cascade
         traces = None if may_lack_changes else Placeholder(self._table.debezium).traces()
         for key, changes in new.items():
             history = histories[key]
-            history.changes = sorted([*history.changes, *changes], key=lambda change: change.log_order)
+            history.changes = self._stored.above_floors(shard, [*history.changes, *changes])
             for transaction in _transactions(history.changes):
                 earlier = _earlier_row(history, transaction)
-                if not _may_be_shared(transaction, earlier is not None):
+                if not _may_be_shared(transaction, earlier is not None and knows_truncates):
                     continue
-                is_known = history.is_known_before(transaction[0].log_order)
+                is_known = history.is_known_before(min(change.log_order for change in transaction))
                 holders = KeyHolders(earlier, is_known, slice(8, 16 if is_mysql else 24), traces)
                 for outcome in holders.follow(transaction):
                     yield outcome
@@ -130,8 +132,10 @@ class SharedKeys:
 
     def _suspects(self, shard: str, given: pa.Table, shapes: list[Shape]) -> dict[str, list[NewChange]]:
         """The batch's changes of the keys that may have been shared."""
-        query = _suspect_keys(any_insert=0 < self._stored.raw_rows <= _QUICKLY_SEARCHED_ROWS)
-        keys = set(sql.over(self._connection, given, query)["row_key"].to_pylist())
+        keys: set[str] = set()
+        if _may_hold_suspects(given):
+            query = _suspect_keys(any_insert=0 < self._stored.raw_rows <= _QUICKLY_SEARCHED_ROWS)
+            keys.update(sql.over(self._connection, given, query)["row_key"].to_pylist())
         # A transaction may have begun in an earlier batch, or be sent again.
         continued = self._stored.in_same_transactions(shard, given.filter(_has_op(given, "d")))
         changes: dict[str, list[NewChange]] = defaultdict(list)
@@ -163,6 +167,12 @@ class SharedKeys:
         return rows
 
 
+def _may_hold_suspects(given: pa.Table) -> bool:
+    """Saves the query where no key has two changes with one source time, and no tombstone is near a move."""
+    distinct = given.group_by(["row_key", "source_ts_ms"]).aggregate([])
+    return len(distinct) < len(given) or bool(pc.any(given["tombstone"]).as_py() and pc.any(given["moved"]).as_py())
+
+
 def _transactions(changes: list[RowChange]) -> list[list[RowChange]]:
     """The events of a transaction have one source time. A tombstone has none, and goes with the change before it."""
     found: dict[int, list[RowChange]] = defaultdict(list)
@@ -171,7 +181,8 @@ def _transactions(changes: list[RowChange]) -> list[list[RowChange]]:
         if change.offset is not None:
             time = time if isinstance(change, NewChange) and change.tombstone else change.source_ts_ms
             found[time].append(change)
-    return list(found.values())
+    # A repeat sorts just below its original, but what was made of the original must come first here.
+    return [sorted(own, key=lambda c: (c.log_order[:24], isinstance(c, NewChange))) for own in found.values()]
 
 
 def _may_be_shared(transaction: list[RowChange], had_row: bool) -> bool:
@@ -188,7 +199,7 @@ def _earlier_row(history: KeyHistory, transaction: list[RowChange]) -> RowChange
     first = transaction[0]
     if not isinstance(first, NewChange) and first.partial is False and first.op != "d":
         return None  # A fold may have removed the delete before it.
-    row = history.before(first.log_order)
+    row = history.before(min(change.log_order for change in transaction))
     # Where a repeat has no position to show it, it follows rows from its future.
     return row if row and row.op != "d" and row.source_ts_ms <= first.source_ts_ms else None
 

@@ -1,7 +1,7 @@
 """What the lake holds of a few keys, for the rare event that cannot be read without knowing the rows before it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -83,18 +83,20 @@ class StoredChanges:
         wanted = pa.table({"key": list({*keys, *as_loaded.values()})})
         in_raw = self._in_raw(shard_name, wanted, self._files, f"rtrim(row_key, '{_TAG_LETTERS}') = key")
         merged = self._in_merged(shard_name, set(as_loaded.values()), columns) if shard.expired else {}
-        floor = max((floor.order for floor in shard.floors), default=b"")
-        covered = max((floor.covers for floor in shard.floors), default=b"")
         histories = {}
         for key, loaded_key in as_loaded.items():
             changes = [change for text in {key, loaded_key} for change in in_raw.get(text, ())]
             changes = [merged[loaded_key], *changes] if merged and loaded_key in merged else changes
-            changes = [
-                own for own in changes if own.log_order >= floor and (own.offset is None or own.log_order > covered)
-            ]
-            changes.sort(key=lambda change: change.log_order)
-            histories[key] = KeyHistory(changes, searched_all and merged is not None)
+            histories[key] = KeyHistory(self.above_floors(shard_name, changes), searched_all and merged is not None)
         return histories
+
+    def above_floors(self, shard: str, changes: Iterable[RowChange]) -> list[RowChange]:
+        """In order, and without those that a truncate or a load has replaced."""
+        floors = self._state.shards[shard].floors
+        least = max((floor.order for floor in floors), default=b"")
+        covered = max((floor.covers for floor in floors), default=b"")
+        kept = (own for own in changes if own.log_order >= least and (own.offset is None or own.log_order > covered))
+        return sorted(kept, key=lambda change: change.log_order)
 
     def _in_raw(self, shard: str, wanted: pa.Table, files: Sequence[RawFile], same: str) -> dict[str, list[RowChange]]:
         """By the `key` of the row of `wanted` that they match."""

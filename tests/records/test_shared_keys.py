@@ -103,6 +103,17 @@ def test_an_insert_on_a_held_key_that_is_taken_back(tmp_path):
     assert rows(lake) == [(1, "a"), (2, "b")]
 
 
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_truncated_row_holds_no_key(tmp_path, size):
+    lake, table = Direct(tmp_path), Postgres("ab")
+    table.begin()
+    table.records.append(table.stream.truncate())
+    table.insert(2, "new")
+    table.delete(table.insert(1, "new"))
+    ingest(lake, table.records, size)
+    assert rows(lake) == [(2, "new")]
+
+
 @pytest.mark.parametrize("full", [False, True])
 @pytest.mark.parametrize("size", [1, 100])
 def test_rows_that_come_and_go_in_one_transaction_are_gone(tmp_path, full, size):
@@ -145,6 +156,7 @@ def test_history_has_one_version_for_each_row_that_a_key_had(tmp_path):
     lake, table = Direct(tmp_path, {"mode": "history"}), Postgres("ab")
     table.renumber(STATEMENTS["swap"])
     ingest(lake, table.records, 3)
+    ingest(lake, table.records[5:])  # repeated from the second delete on
     assert rows(lake) == table.truth()
     versions = lake.query("SELECT id, name, _valid_to IS NULL FROM history.items ORDER BY id, _order").to_pylist()
     assert [tuple(own.values()) for own in versions] == [
