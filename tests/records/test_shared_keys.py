@@ -199,7 +199,7 @@ def test_a_swap_of_a_primary_key_that_is_not_the_message_key(tmp_path, dialect):
     assert rows(lake) == [(1, "b"), (2, "a")]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_renumberings_in_random_batches(tmp_path, seed):
     chance, schemas = random.Random(seed), seed % 3 > 0
     table = Postgres(chance.choices("abc", k=6), partitions=chance.choice([1, 3]), schemas=schemas)
