@@ -6,7 +6,7 @@ import json
 import uuid
 from typing import Any, Literal
 
-from lakefeed.debezium.types import MAX_DIGITS, Column
+from lakefeed.debezium.types import MAX_DIGITS, Column, Kind
 
 _SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
 
@@ -109,14 +109,23 @@ class Placeholder:
         """The texts that the column's JSON value has when it is the placeholder; none if it cannot be."""
         words = [self._text, self._base64, self._bytes.hex()]
         if column.type.item:
-            texts = [f'["{word}"]' for word in [*words, self._uuid]] + [f"[{self._numbers}]", self._floats()]
-            if column.wire == "unscaled":
-                texts.append(self._decimals(max(column.wire_scale or 0, 0)))
-            return texts + [self._variable_decimals()] * (column.wire == "variable")
+            return self._array_spellings(column, column.type.item.kind, words)
         if column.type.kind == "binary":
             return words
         hstore = f'{{"{self._text}":"{self._text}"}}'
         return [self._text, hstore] if column.type.kind in ("text", "numeric") else []
+
+    def _array_spellings(self, column: Column, kind: Kind, words: list[str]) -> list[str]:
+        if kind in ("text", "binary"):
+            return [f'["{word}"]' for word in [*words, self._uuid]]
+        if column.wire == "unscaled":
+            return [self._decimals(max(column.wire_scale or 0, 0))]
+        if column.wire == "variable":
+            return [self._variable_decimals()]
+        # Decimals and times may be sent as strings, and decimals as doubles.
+        as_text = [] if kind.startswith("int") or column.wire not in ("plain", "clock") else [f'["{self._text}"]']
+        is_fraction = kind in ("float", "double", "decimal", "numeric")
+        return [] if kind == "boolean" else [*as_text, self._floats() if is_fraction else f"[{self._numbers}]"]
 
     def _floats(self) -> str:
         return _compact([float(number) for number in self._signed])

@@ -117,7 +117,8 @@ FROM (SELECT {texts}, {kept}
             carried += f""", {sql.latest(f"m{at} OR _op = 'd'", known)} OVER ({by_key}) AS lost{at}"""
             lost, nulled = LOST_VALUE + repr(self.plan.fields[at].name), ""
             if at in self._null_rules:
-                carried += f", {sql.latest(f'm{at}', known)} OVER ({by_key}) AS moved{at}"
+                if any(rule.flattened for rule in self._null_rules[at]):
+                    carried += f", {sql.latest(f'm{at}', known)} OVER ({by_key}) AS moved{at}"
                 earlier = f"(CASE WHEN lost{at} IS NULL THEN base.c{at} ELSE v{at} END)"
                 in_doubt = self._in_doubt(at, earlier, f"coalesce(NOT lost{at}, base._order IS NOT NULL)", f"moved{at}")
                 nulled = f"WHEN n{at} AND {in_doubt} THEN {sql.fail(lost + DOUBTFUL_NULL)} WHEN n{at} THEN latest.c{at}"
@@ -166,18 +167,23 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         members, member_texts = sql.members("json_record", [column.name for column in present.values()])
         texts, typed, flags = [], [], {f"m{at}": "false" for at in self._partial}
         flags |= {f"n{at}": "false" for at in self._null_rules}
+        if self._null_rules:
+            texts.append(f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)} AS marked")
         for at, text in zip(present, member_texts, strict=True):
             # Beside its key, a delete may hold invented values.
             real = "op <> 'd'"
-            if at in self._partial and (spellings := self._spellings(layout, fields[at])):
-                unchanged = f"coalesce(partial AND {text} IN ({', '.join(map(sql.text, spellings))}), false)"
-                texts.append(f"{unchanged} AS u{at}")
-                real, flags[f"m{at}"] = f"{real} AND NOT {unchanged}", f"u{at}"
-            if at in self._null_rules and (rule := self._null_rule(layout, fields[at])):
-                marked = f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)}"
-                texts.append(f"{text} IS NULL AND {marked} AS z{at}")
-                flags[f"m{at}"] = f"({flags[f'm{at}']} OR z{at})"
-                flags[f"n{at}"] = "false" if rule.not_null else f"z{at}"
+            spellings = self._spellings(layout, fields[at]) if at in self._partial else []
+            rule = self._null_rule(layout, fields[at]) if at in self._null_rules else None
+            if spellings or rule:
+                # Each long expression is written once, since a metastore may hold only 32 kB of a view's text.
+                texts.append(f"{text} IS NULL AS null{at}")
+                left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if spellings else []
+                left_out += [f"null{at} AND marked"] if rule else []
+                flags[f"m{at}"] = f"({' OR '.join(left_out)})"
+            if spellings:
+                real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, spellings))}), false)"
+            if rule and not rule.not_null:
+                flags[f"n{at}"] = f"(null{at} AND marked)"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
         keys = []
         for at, field in enumerate(fields):

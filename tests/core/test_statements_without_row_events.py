@@ -10,10 +10,12 @@ from lakefeed.debezium.position import binlog_position
 from lakefeed.debezium.schema_changes import schema_changes
 from lakefeed.debezium.types import Column, Definition, Type
 from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.merge.history import unpublished_versions
 from lakefeed.merge.live import open_duckdb
 from lakefeed.merge.load import Load, place_export, place_read
+from lakefeed.merge.plan import make_plan
 from tests.support.direct import Direct
 from tests.support.events import Stream, ms
 
@@ -216,3 +218,14 @@ def test_a_dated_merge_passes_over_the_days_between_the_statement_and_the_load(r
     rig.run("ingest", "--drain")
     rig.run("merge", "--date", "2026-03-03")
     assert sorted(rig.merged("items")) == [2, 3]
+
+
+def test_a_day_counts_its_own_repair_after_the_next_day_has_had_one(items):
+    ends = []
+    for id in (2, 3, 4):
+        items.run("ALTER TABLE items DROP PARTITION p0")
+        items.load("repair", [id])
+        items.now += 1000
+        ends.append(items.now)
+    lake = items.lake
+    assert all(make_plan(lake.table, lake.raw, MergedTable(lake.store, "items"), end) for end in ends)
