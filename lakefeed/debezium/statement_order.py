@@ -12,18 +12,32 @@ from lakefeed.debezium.order.marks import Events, Mark, Marks, Read
 from lakefeed.debezium.schema_changes import SchemaChange
 
 
-def as_events(changes: Sequence[SchemaChange]) -> Events:
+def as_events(log: Log, changes: Sequence[SchemaChange]) -> Events:
+    """Those among the rows of format 1 are left out: they have their places already."""
     marks = (
-        Mark(change.position, change.source_ms, change.server, change.stamped_ms, Read.STATEMENT) for change in changes
+        Mark(change.position, change.source_ms, change.server, change.stamped_ms, Read.STATEMENT)
+        for change in changes
+        if not _is_format1(log, change)
     )
     return Events.of(Marks.of(marks))
 
 
 def statement_orders(log: Log, changes: Sequence[SchemaChange]) -> list[bytes]:
     """The order of each of one table's statements, below the rows at its position."""
+    earlier = [change for change in changes if _is_format1(log, change)]
+    kept = iter(log.format1_rows.orders(earlier) if log.format1_rows else ())
+    found = iter(_orders(log, [change for change in changes if not _is_format1(log, change)]))
+    return [next(kept if _is_format1(log, change) else found) for change in changes]
+
+
+def _is_format1(log: Log, change: SchemaChange) -> bool:
+    return log.format1_rows is not None and log.format1_rows.covers(change)
+
+
+def _orders(log: Log, changes: Sequence[SchemaChange]) -> list[bytes]:
     if not changes:
         return []
-    places = copy.deepcopy(log).follow([], as_events(changes)).places.tolist()
+    places = copy.deepcopy(log).follow([], as_events(log, changes)).places.tolist()
     return [
         words.first_at(place if log.unplaced.had_positions_at(change.stamped_ms) else (change.stamped_ms, 0, 0))
         for change, place in zip(changes, places, strict=True)

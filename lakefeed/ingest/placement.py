@@ -51,7 +51,7 @@ def place(
     for name, numbers in logs.items():
         rows = np.flatnonzero(np.isin(shape, numbers)) if len(logs) > 1 else slice(None)
         given = all_given.take(rows)
-        with_statements = Events.joined(given, statement_order.as_events(unread(name)))
+        with_statements = Events.joined(given, statement_order.as_events(state.logs[name], unread(name)))
         ordered = state.logs[name].follow(partitions, with_statements, _loads(state, name))
         places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
     orders = words.pack(places, rank, events["offset"].to_numpy())

@@ -46,7 +46,7 @@ def orders_of(history, partitions, events):
                 statements[change.source_ms, change.position] = change
         if rows := _rows(batch):
             own = events.take(slice(len(found), len(found) + len(rows)))
-            ordered = log.follow(partitions, Events.joined(own, as_events(list(statements.values()))))
+            ordered = log.follow(partitions, Events.joined(own, as_events(log, list(statements.values()))))
             log = msgspec.json.decode(msgspec.json.encode(log), type=Log)
             offset = np.array([offsets.update([row.partition]) or offsets[row.partition] for row in rows])
             orders = words.pack(ordered.places[: len(rows)], ordered.rank[: len(rows)], offset).to_pylist()

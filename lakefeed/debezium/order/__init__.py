@@ -8,7 +8,7 @@ repeats     which records of a partition the connector had sent before
 assignment  which epoch each record is in, and where a new one begins
 falls       the evidence for a new epoch that lies between partitions
 unplaced    records that have no position
-format1     reads what a lake of format 1 remembered
+format1     reads what a lake of format 1 remembered; `format1_statements` keeps its schema changes in place
 """
 
 from lakefeed.debezium.order.log import Log

@@ -25,11 +25,16 @@ class Epoch(Struct, array_like=True):
     # one name. The two epochs then share the name, and each keeps its orders on its own side of a position.
     lowest: int = 0
     highest: int = _NO_LIMIT
+    # Format 1 began its epochs by the source's clock. That holds for all that the connector had sent by this time.
+    format1_ms: int = 0
 
     def has_begun(self, marks: Marks) -> Flags:
         """For each mark, whether it is of this epoch or a later one."""
         before, first = self.before, self.first
         likely = np.abs(marks.position - first.position) < np.abs(marks.position - before.position)
+        if self.format1_ms:
+            by_source: Flags = (marks.source_ms > first.source_ms) | ((marks.source_ms >= before.source_ms) & likely)
+            return (marks.sent_ms > self.format1_ms) | by_source
         if first.sent_ms < before.sent_ms and first.server != before.server:
             likely = (marks.server == first.server) | (likely & (marks.server != before.server))
         if first.sent_ms == before.sent_ms and not first.server:  # no failover, but overlapping transactions

@@ -38,7 +38,7 @@ class Log(Format1Fields, omit_defaults=True):
 
     def __post_init__(self) -> None:
         if self.is_format1:
-            self.epochs, self.cursors, self.trail, self.unplaced = self.upgraded()
+            self.epochs, self.cursors, self.trail, self.unplaced = self.upgraded(self.placed_ms, bool(self.name))
         self.epochs = self.epochs or [Epoch()]
 
     @property
@@ -104,7 +104,7 @@ class Log(Format1Fields, omit_defaults=True):
         self.cursors = kept | {
             name: replace(own, top=Mark(), epoch=0) for name, own in given_up.items() if name not in kept
         }
-        self.name = self.name or other.name
+        self.name, self.format1_rows = self.name or other.name, self.format1_rows or other.format1_rows
         for time in ("source_ms", "placed_ms", "unplaced_ms"):
             setattr(self, time, max(getattr(self, time), getattr(other, time)))
         self.unplaced.inherit(other.unplaced)
