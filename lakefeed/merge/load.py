@@ -244,6 +244,7 @@ class Load:
             shard.repaired = Floor(place.order, place.taken_ms)
         if complete:
             shard.loaded_ms = max(shard.loaded_ms, place.taken_ms)
+            shard.whole_ms = sorted({*shard.whole_ms, place.taken_ms})[-100:]
             shard.first_loaded_ms = min(shard.first_loaded_ms or place.taken_ms, place.taken_ms)
 
     def _stage(self, texts: pa.Table, op: str, schema_id: str | None) -> RawFile:
