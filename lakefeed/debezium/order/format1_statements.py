@@ -16,6 +16,8 @@ from lakefeed.debezium.order.unplaced import Unplaced
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.schema_changes import SchemaChange
 
+_PAUSE_MS = 60_000
+
 
 class Burst(Struct, array_like=True):
     """Rows of one epoch with no pause between them."""
@@ -85,6 +87,6 @@ def _latest(change: SchemaChange) -> int:
 
 
 def _at_odds(time_ms: int, position: int, later_ms: int, later_position: int) -> bool:
-    """True if the later one lies two binlog files lower. A long statement explains less than that."""
+    """True if the later one lies lower: by two binlog files, or with a pause between them."""
     files_apart = (position >> BINLOG_FILE_SHIFT) - (later_position >> BINLOG_FILE_SHIFT)
-    return later_ms > time_ms and files_apart >= 2
+    return later_position < position and later_ms - time_ms > (0 if files_apart >= 2 else _PAUSE_MS)
