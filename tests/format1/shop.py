@@ -1,13 +1,16 @@
 """A source table and its connector. It knows its own rows at any time, and shares no code with lakefeed."""
 
+import base64
 import json
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from tests.support.events import Stream, ms
 from tests.support.rig import Record
 
 EPOCH = datetime(1970, 1, 1)
 DATETIME = {"type": "int64", "name": "io.debezium.time.MicroTimestamp"}
+PRICE = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
 UNCHANGED = "__debezium_unavailable_value"
 
 
@@ -89,8 +92,11 @@ class Shop:
 
     def _typed(self, row):
         def typed(name, value):
-            is_time = self.stream.columns[name] == DATETIME and value is not None
-            return EPOCH + timedelta(microseconds=value) if is_time else value
+            if value is not None and self.stream.columns[name] == DATETIME:
+                return EPOCH + timedelta(microseconds=value)
+            if value is not None and self.stream.columns[name] == PRICE:
+                return Decimal(int.from_bytes(base64.b64decode(value))) / 100
+            return value
 
         return {name: typed(name, row.get(name)) for name in self.stream.columns}
 
@@ -121,6 +127,10 @@ class Shop:
 
 def micros(moment):
     return (datetime.fromisoformat(moment) - EPOCH) // timedelta(microseconds=1)
+
+
+def cents(amount):
+    return base64.b64encode(amount.to_bytes(4)).decode()
 
 
 def _amended(value, **members):

@@ -3,7 +3,7 @@
 import json
 
 from tests.cassandra.messages import Connector
-from tests.format1.shop import DATETIME, UNCHANGED, Shop, micros
+from tests.format1.shop import DATETIME, PRICE, UNCHANGED, Shop, cents, micros
 from tests.support.rig import Record
 
 STORIES = {}
@@ -110,11 +110,30 @@ def flattened_with_positions(old):
 
 @story
 def schemaless(old):
-    shop = Shop(columns={"id": "int32", "name": "string", "due": DATETIME}, schemas=False)
-    old.write("items.sql", "CREATE TABLE items (id INT PRIMARY KEY, name TEXT, due DATETIME(6));\n")
+    """An export was loaded, and a column was added after it."""
+    shop = Shop(columns={"id": "int32", "name": "string", "due": DATETIME, "price": PRICE}, schemas=False)
+    columns = "id INT PRIMARY KEY, name TEXT, due DATETIME(6), price DECIMAL(8, 2)"
+    old.write("items.sql", f"CREATE TABLE items ({columns});\n")
     old.begin(shop, ddl="items.sql")
-    first_rows(old, shop, due=micros("9999-12-31"))
+    first_rows(old, shop, due=micros("9999-12-31"), price=cents(1234))
+    shop.at("2026-03-03T11:00Z").put_unseen(7, name="exported", price=cents(5))
+    old.export()
+    shop.at("2026-03-03T12:00Z").put(3, price=cents(99))
+    shop.stream.columns["note"] = "string"
+    old.write("items.sql", f"CREATE TABLE items ({columns}, note TEXT);\n")
+    shop.put(4, note="in the new column")
     last_days(old, shop)
+
+
+@story
+def unread_tombstone(old):
+    """Format 1's last batch ended between a delete and its tombstone."""
+    shop = old.begin(Shop())
+    first_rows(old, shop)
+    shop.at("2026-03-06T09:00Z").delete(3)
+    tombstone = shop.records.pop()
+    old.ingest()
+    shop.records.append(tombstone)
 
 
 @story

@@ -139,6 +139,17 @@ def test_a_partition_that_format_1_had_not_read_is_of_the_same_log(rig, old_lake
     assert_follows(lake)
 
 
+@pytest.mark.parametrize("name", ["unread_tombstone", "flattened", "flattened_with_positions"])
+def test_the_first_record_of_format_2_may_be_a_tombstone(old_lake, name):
+    lake = old_lake(name)
+    if lake.shop.form != "envelope":
+        lake.shop.delete(3)
+    assert_follows(lake)
+    lake.shop.put(3, name="back")
+    lake.shop.put(4, name="changed")
+    assert_follows(lake)
+
+
 def test_unchanged_values_come_from_rows_of_format_1(old_lake):
     lake = old_lake("postgres")
     for id in (4, 5):
