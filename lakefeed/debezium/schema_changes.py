@@ -35,6 +35,7 @@ class SchemaChange(Struct, omit_defaults=True):
     server: int = 0  # the server_id of the server that first ran the statement, or 0 if it was not recorded
     renamed_from: str = ""  # of a swap: the table that took this one's name
     is_new: bool = False  # of a create: it would have failed if the table had existed
+    repeated_ms: int = 0  # when the connector last sent it again
 
 
 def schema_changes(body: bytes) -> list[SchemaChange]:

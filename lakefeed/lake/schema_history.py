@@ -45,13 +45,13 @@ class SchemaHistory:
     def add(self, change: SchemaChange) -> None:
         """Named by its place in the log, so that any number of replicas and replays write one file.
 
-        A connector that repeats the statement stamps it anew. The last stamp counts: if the repeats around it were
-        taken for a new log, the statement must move with them.
+        A connector that repeats the statement stamps it anew. The order needs the first stamp and the last.
         """
         name = f"{change.source_ms:015}-{change.position:020}-{change.action}.json"
         path = f"{self._folder}/{_safe(change.table)}/{name}"
         if known := self._store.read_document(path, SchemaChange):
-            change = replace(change, stamped_ms=max(known.stamped_ms, change.stamped_ms))
+            stamps = known.stamped_ms, change.stamped_ms
+            change = replace(change, stamped_ms=min(stamps), repeated_ms=max(known.repeated_ms, *stamps))
         self._store.write_document(path, change)
 
     def of(self, table: str) -> list[SchemaChange]:
