@@ -37,8 +37,16 @@ def _is_format1(log: Log, change: SchemaChange) -> bool:
 def _orders(log: Log, changes: Sequence[SchemaChange]) -> list[bytes]:
     if not changes:
         return []
-    places = copy.deepcopy(log).follow([], as_events(log, changes)).places.tolist()
-    return [
-        words.first_at(place if log.unplaced.had_positions_at(change.stamped_ms) else (change.stamped_ms, 0, 0))
-        for change, place in zip(changes, places, strict=True)
-    ]
+    log = copy.deepcopy(log)
+    places = log.follow([], as_events(log, changes)).places.tolist()
+    return [words.first_at(_place(log, change, tuple(place))) for change, place in zip(changes, places, strict=True)]
+
+
+def _place(log: Log, change: SchemaChange, first_place: words.Place) -> words.Place:
+    """If the repeats around a statement were taken for new records, it moves with them."""
+    last_ms = max(change.stamped_ms, change.repeated_ms)
+    if not log.unplaced.had_positions_at(change.stamped_ms):
+        return last_ms, 0, 0
+    if last_ms == change.stamped_ms:
+        return first_place
+    return max(first_place, log.place_of(Mark(change.position, change.source_ms, change.server, last_ms)))

@@ -43,7 +43,8 @@ def orders_of(history, partitions, events):
         for record in batch:
             if record.partition is None:
                 (change,) = schema_changes(record.encoded()[1])
-                statements[change.source_ms, change.position] = change
+                first = statements.setdefault((change.source_ms, change.position), change)
+                first.repeated_ms = change.stamped_ms
         if rows := _rows(batch):
             own = events.take(slice(len(found), len(found) + len(rows)))
             ordered = log.follow(partitions, Events.joined(own, as_events(log, list(statements.values()))))

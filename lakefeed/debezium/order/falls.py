@@ -41,10 +41,24 @@ def falls_between_partitions(marks: Marks, lsn_only: Flags, restarts: Restarts) 
     # Overlapping transactions show themselves by the LSNs soon passing their highest again.
     regained = np.maximum.accumulate(sent.position[::-1])[::-1][fallen] > high.position
     overlapping = (lsn_only[in_turn[fallen]] | lsn_only[in_turn[top]]) & regained
-    proven = ((shown & ~overlapping & ~restarts.span(high, low)) | by_snapshot) & ~_may_be_a_long_statement(
-        sent, high, low
+    proven = (
+        ~_seen_before(sent, fallen)
+        & ((shown & ~overlapping & ~restarts.explain(high, low)) | by_snapshot)
+        & ~_may_be_a_long_statement(sent, high, low)
     )
     return in_turn[top[proven]], in_turn[fallen[proven]]
+
+
+def _seen_before(sent: Marks, fallen: Ints) -> Flags:
+    """A repeat at its partition's latest position is no sign of anything."""
+    positions, position = np.unique(sent.position, return_inverse=True)
+    others = np.setdiff1d(np.arange(sent.size), fallen)
+    first_ms, last_ms = np.full(len(positions), _NEVER), np.full(len(positions), -1)
+    np.minimum.at(first_ms, position[others], sent.source_ms[others])
+    np.maximum.at(last_ms, position[others], sent.source_ms[others])
+    source_ms = sent.source_ms[fallen]
+    found: Flags = (first_ms[position[fallen]] <= source_ms) & (source_ms <= last_ms[position[fallen]])
+    return found
 
 
 def _of_a_new_server(sent: Marks, fallen: Ints) -> Flags:

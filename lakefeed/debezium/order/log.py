@@ -62,6 +62,14 @@ class Log(Format1Fields, omit_defaults=True):
         self.trail = self._without_old_epochs(trail).encode()
         return ordered
 
+    def place_of(self, mark: Mark) -> words.Place:
+        """Below every event at a mark's position, by the epochs that are known."""
+        marks = Marks.of([mark])
+        name, position, within = places_in(self.epochs, epochs_of(self.epochs, marks), marks.position, marks.read * 0)[
+            0
+        ]
+        return int(name), int(position), int(within)
+
     def ends_above(self, position: int) -> bool:
         """True if a server whose log ends at this position cannot have the log of the last epoch."""
         newest = self.newest

@@ -18,7 +18,6 @@ from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.timeline import Flags, Ints
 
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _MATCHED_AT_ONCE = 8192
 NOWHERE = -1
 
@@ -56,7 +55,8 @@ class Repeats:
     def _judge(self, partition: slice, places: Ints, restarts: Restarts) -> int:
         events, start, verdicts = self._events.take(partition), partition.start, self.verdicts
         marks, step = events.marks, len(places)
-        seen = self._seen(partition)
+        epoch = epochs_of(self._epochs, marks)
+        seen = self._seen(partition, epoch)
         latest = marks.source_ms >= np.maximum.accumulate(marks.source_ms * (marks.read == Read.STREAM))
         # A change without a position counts as new even if it is a repeat. What follows it must then be new too.
         placed = marks.position != NO_POSITION
@@ -64,10 +64,14 @@ class Repeats:
         while True:
             top = words.highest_so_far(height)
             below = placed & (height < height[top])
-            of_one_log = restarts.span(marks.take(top), marks) & (marks.sent_ms == marks.clock_ms)
+            of_one_log = (
+                restarts.explain(marks.take(top), marks) & (marks.sent_ms == marks.clock_ms) & (epoch[top] == epoch)
+            )
             of_one_log &= ~latest | (marks.read[top] != Read.INCREMENTAL)
             # A transaction that overlapped others commits after them, and the LSNs soon pass their highest again.
-            overlapping = events.lsn_only & latest & ((top != top[-1]) | of_one_log)
+            overlapping = (
+                events.lsn_only & latest & np.where(of_one_log, marks.source_ms > marks.source_ms[top], top != top[-1])
+            )
             behind = below & (seen | _older_snapshot_rows(marks, top) | (of_one_log & ~overlapping))
             falls = np.flatnonzero(below & ~behind & ~overlapping)
             if not len(falls):
@@ -76,13 +80,12 @@ class Repeats:
             verdicts.falls.append((start + int(top[falls[0]]), start + int(falls[0])))
             height[falls[0] :] += step
 
-    def _seen(self, partition: slice) -> Flags:
+    def _seen(self, partition: slice, epoch: Ints) -> Flags:
         """Once a repeat was taken for the start of a new log, what the connector sends after it must be new too."""
         marks, own = self._events.marks, self._events.marks.take(partition)
         original, stretch = self.verdicts.original[partition], self.verdicts.stretch[partition]
         in_batch = np.where(original != NOWHERE, epochs_of(self._epochs, marks.take(original)), NOWHERE)
         seen_in = np.maximum(in_batch, np.append(self._trail.epoch, NOWHERE)[stretch])
-        epoch = epochs_of(self._epochs, own)
         follows_start = own.position >= np.array([item.first.position for item in self._epochs])[epoch]
         seen: Flags = seen_in >= epoch * follows_start
         return seen
@@ -117,11 +120,7 @@ class Repeats:
 
     @cached_property
     def _hashes(self) -> np.ndarray:
-        marks, mixed = self._events.marks, np.zeros(len(self._within), np.uint64)
-        for column in (marks.position, marks.source_ms, marks.server):
-            mixed = (mixed ^ column.astype(np.uint64)) * _MIXER
-            mixed ^= mixed >> np.uint64(32)
-        return mixed
+        return self._events.marks.fingerprints()
 
     @cached_property
     def _first_sent(self) -> Ints:

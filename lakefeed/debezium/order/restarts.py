@@ -4,6 +4,8 @@ A restart also sends records that look like no repeat. They have moved to anothe
 time. Within such a time they are no sign of a new log.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from msgspec import Struct
 
@@ -13,27 +15,40 @@ from lakefeed.debezium.timeline import Flags, Ints
 _KEPT = 16
 
 
+class Restart(NamedTuple):
+    first_ms: int  # when the first record that it repeated was first sent
+    last_ms: int  # when the last was sent again
+    low: int  # their positions
+    high: int
+
+
 class Restarts(Struct, omit_defaults=True):
-    known: list[tuple[int, int, int]] = []  # the first and the last time, and the highest position repeated
+    known: list[Restart] = []
 
     def add(self, original_ms: Ints, again_ms: Ints, position: Ints) -> None:
         if not len(position):
             return
-        every = np.concatenate(
-            (np.array(self.known, np.int64).reshape(-1, 3), np.column_stack((original_ms, again_ms, position)))
-        )
-        first_ms, last_ms, position = every[np.argsort(every[:, 0])].T
+        new = np.column_stack((original_ms, again_ms, position, position))
+        every = np.concatenate((np.array(self.known, np.int64).reshape(-1, 4), new))
+        first_ms, last_ms, low, high = every[np.argsort(every[:, 0])].T
         starts = np.flatnonzero(np.append(True, first_ms[1:] > np.maximum.accumulate(last_ms)[:-1]))
-        joined = np.column_stack((first_ms[starts], *(np.maximum.reduceat(own, starts) for own in (last_ms, position))))
-        self.known = [tuple(row) for row in joined[-_KEPT:].tolist()]
+        joined = (
+            first_ms[starts],
+            np.maximum.reduceat(last_ms, starts),
+            np.minimum.reduceat(low, starts),
+            np.maximum.reduceat(high, starts),
+        )
+        self.known = [Restart(*row) for row in np.column_stack(joined)[-_KEPT:].tolist()]
 
-    def span(self, earlier: Marks, later: Marks) -> Flags:
-        """For each pair of marks, whether both were sent within one such time.
+    def explain(self, high: Marks, low: Marks) -> Flags:
+        """For each record and a later one below it, whether a restart shows that the later one is of no new log.
 
-        A snapshot row does not count as the earlier one, since a transaction that was open then does lie below it.
+        A snapshot row does not count as the former, since a transaction that was open then does lie below it.
         """
-        found = np.zeros(later.size, bool)
-        for first_ms, last_ms, position in self.known:
-            found |= (first_ms <= earlier.sent_ms) & (later.sent_ms <= last_ms) & (later.position <= position)
-        found &= ~earlier.in_snapshot
+        found = np.zeros(low.size, bool)
+        for restart in self.known:
+            during = (low.sent_ms <= restart.last_ms) & (low.position <= restart.high)
+            went_back = (restart.first_ms < low.sent_ms) & (low.position < restart.low)
+            found |= during & ((restart.first_ms <= high.sent_ms) | went_back)
+        found &= ~high.in_snapshot
         return found
