@@ -173,6 +173,7 @@ class RawState(Struct, omit_defaults=True):
     first_read_ms: int = 0
     gaps: list[Gap] = []
     blind: list[tuple[int, int]] = []  # `blind_spans` of the gaps that were stepped over
+    scans: list[tuple[int, int]] = []  # when the latest scans and repairs began and ended
     shards: dict[str, Shard] = {}
     logs: dict[str, Log] = {}
     partial: bool = False  # some rows are not full images
@@ -246,6 +247,10 @@ class RawState(Struct, omit_defaults=True):
 
     def blind_at(self, cutoff_ms: int) -> tuple[int, int] | None:
         return next((span for span in self.blind_spans() if span[0] < cutoff_ms <= span[1]), None)
+
+    def scan_across(self, cutoff_ms: int) -> tuple[int, int] | None:
+        """Its rows count from when it began, but some were read after the cutoff and may show later changes."""
+        return next((span for span in self.scans if span[0] < cutoff_ms <= span[1]), None)
 
     def shard_of(self, origin: Origin) -> str:
         """The name of an event's shard, which it joins or founds."""

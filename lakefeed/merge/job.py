@@ -32,6 +32,7 @@ from lakefeed.merge.readiness import (
     has_history,
     lost_schema_changes,
     require_no_loss,
+    require_no_scan_across,
     require_schema_changes,
     require_whole,
 )
@@ -135,6 +136,7 @@ class Merger:
             for d in missed
             if has_history(table, raw.state, clock.end_of(d, zone))
             and not (raw.state.blind_at(clock.end_of(d, zone)) or self._passed(merged, raw, d))
+            and not raw.state.scan_across(clock.end_of(d, zone))
             and not lost_schema_changes(table, raw, clock.end_of(d, zone))
             and not folded_across(raw, clock.end_of(d, zone))
         )
@@ -169,6 +171,8 @@ class Merger:
         require_schema_changes(table, raw, run.cutoff_ms)
         if run.cutoff_ms and (error := folded_across(raw, run.cutoff_ms)):
             raise error
+        if run.cutoff_ms:
+            require_no_scan_across(table, raw.state, run.cutoff_ms)
         if run.day and self._passed(merged, raw, run.day):
             raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
         current = merged.state.current if merged.state and merged.state.generation == raw.state.generation else None

@@ -130,6 +130,15 @@ def require_no_loss(table: Table, state: RawState, cutoff_ms: int) -> None:
         )
 
 
+def require_no_scan_across(table: Table, state: RawState, cutoff_ms: int) -> None:
+    if span := state.scan_across(cutoff_ms):
+        raise LakefeedError(
+            f"{table.name} was read from its source between {clock.iso(span[0])} and {clock.iso(span[1])}, so its rows "
+            f"at {clock.iso(cutoff_ms)} cannot be told from later ones.",
+            "Choose a later day or time, or merge without `--date`.",
+        )
+
+
 def has_history(table: Table, state: RawState, cutoff_ms: int) -> bool:
     """Whether raw can tell all the table's rows as of the cutoff."""
     required = table.snapshot == "required"
