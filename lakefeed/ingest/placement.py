@@ -143,7 +143,8 @@ def _repeats(truncate: Floor, known: Floor) -> bool:
 
 def _cover(export: Floor, events: pa.Table) -> None:
     orders = events["log_order"]
-    covered = orders.filter(pc.less_equal(events["ts_ms"], export.taken_ms))
+    stamped_ms = pc.max_element_wise(events["ts_ms"], events["source_ts_ms"])
+    covered = orders.filter(pc.less_equal(stamped_ms, export.taken_ms))
     covered = covered.filter(pc.less(covered, export.later)) if export.later else covered
     export.covers = max(export.covers, pc.max(covered).as_py() or b"")
     first = pc.min(orders.filter(pc.greater(orders, max(export.covers, export.order)))).as_py()

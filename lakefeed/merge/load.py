@@ -24,6 +24,7 @@ from lakefeed.transforms.mask import Mask
 
 _SQL_MEMORY = 256 << 20
 _CLOCK_SKEW_MS = 1000
+_KEPT_SCANS = 100
 
 
 class Place(Struct, frozen=True):
@@ -72,7 +73,7 @@ def shard_named(raw: RawTable, table: Table, name: str | None, index: int | None
 
 
 def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | None, taken_ms: int) -> Place:
-    """After the last event that the connector stamped by then."""
+    """After the last event that both the source and the connector stamped by then."""
     name = shard_named(raw, table, shard_name)
     shard = raw.state.shards.get(name, Shard())
     if taken_ms > clock.now_ms() + 60_000:
@@ -145,7 +146,9 @@ def _around(config: Config, raw: RawTable, shard: str, taken_ms: int) -> tuple[b
     """The order of the last event that was stamped by then, and the next one."""
     with sql.connect(_SQL_MEMORY, temp_dir=config.merge.temp_dir) as connection:
         rows = f"FROM {raw.scan(connection, raw.files())} WHERE shard = ?"
-        ((last,),) = connection.execute(f"SELECT max(log_order) {rows} AND ts_ms <= ?", [shard, taken_ms]).fetchall()
+        # A connector whose clock is behind stamps later changes too early, which the source's own time shows.
+        by_then = f"SELECT max(log_order) {rows} AND greatest(ts_ms, source_ts_ms) <= ?"
+        ((last,),) = connection.execute(by_then, [shard, taken_ms]).fetchall()
         later = connection.execute(f"SELECT min(log_order) {rows} AND log_order > ?", [shard, last or b""]).fetchall()
         return last or b"", later[0][0]
 
@@ -168,6 +171,7 @@ class Load:
         """`present` names the columns that the rows have, if not all. The others take their default."""
         self.place, self.folder = place, f"state/{table.name}/loads/{place.id}"
         self._config, self._raw = config, raw
+        self._stamps_rows_alike = not table.is_wide_column  # Cassandra's cells keep their own write times
         self._day = clock.day_of(place.taken_ms, config.timezone)
         key = tuple(table.primary_key) or definition.key
         if not key:
@@ -218,6 +222,8 @@ class Load:
             if place.shard not in state.shards and (name != place.shard or (place.guessed and state.shards)):
                 raise LakefeedError(f"The first events of {raw.name} came during the load.", "Start it again.")
             self._note(state.shards.setdefault(place.shard, Shard()), bool(files), complete)
+            if place.kind != "export" and self._stamps_rows_alike:
+                state.scans = [*state.scans, (place.taken_ms, clock.now_ms())][-_KEPT_SCANS:]
             return Change(files)
 
         raw.update(add)
