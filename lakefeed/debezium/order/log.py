@@ -44,9 +44,7 @@ class Log(Format1Fields, omit_defaults=True):
     @property
     def newest(self) -> Mark | None:
         """The highest streamed change of the last epoch."""
-        trail = Trail.decode(self.trail)
-        own = trail.high.take((trail.epoch == len(self.epochs) - 1) & (trail.low.read <= Read.STREAM))
-        return own.mark(int(own.position.argmax())) if own.size else None
+        return self._highest(Read.STREAM)
 
     def follow(self, partitions: Sequence[str], events: Events, loads: Sequence[Loaded] = ()) -> Ordered:
         """Takes in a batch, and returns its events' orders. `events.partition` indexes `partitions`."""
@@ -72,14 +70,14 @@ class Log(Format1Fields, omit_defaults=True):
 
     def ends_above(self, position: int) -> bool:
         """True if a server whose log ends at this position cannot have the log of the last epoch."""
-        newest = self.newest
-        return newest is not None and position + 1 < newest.position
+        highest = self._highest(Read.SNAPSHOT_LAST)  # a quiet table may have nothing but its snapshot
+        return highest is not None and position + 1 < highest.position
 
     def begin_epoch(self, position: int, source_ms: int) -> None:
         """For a new log that a load shows before any event does."""
-        if newest := self.newest:
-            first = Mark(position, source_ms, 0, max(clock.now_ms(), newest.sent_ms + 1))
-            split(self.epochs, len(self.epochs) - 1, newest, first, None)
+        if highest := self._highest(Read.SNAPSHOT_LAST):
+            first = Mark(position, source_ms, 0, max(clock.now_ms(), highest.sent_ms + 1))
+            split(self.epochs, len(self.epochs) - 1, highest, first, None)
 
     def place_of_load(self, position: int, sent_ms: int, replica_ms: int | None = None) -> words.Place:
         """Above every event at a position, or at the connector's time `sent_ms` where the events have none.
@@ -116,6 +114,12 @@ class Log(Format1Fields, omit_defaults=True):
         for time in ("source_ms", "placed_ms", "unplaced_ms"):
             setattr(self, time, max(getattr(self, time), getattr(other, time)))
         self.unplaced.inherit(other.unplaced)
+
+    def _highest(self, up_to: Read) -> Mark | None:
+        """Of the last epoch's records whose kind is at most `up_to`."""
+        trail = Trail.decode(self.trail)
+        own = trail.high.take((trail.epoch == len(self.epochs) - 1) & (trail.low.read <= up_to))
+        return own.mark(int(own.position.argmax())) if own.size else None
 
     def _note_times(self, events: Events) -> Events:
         marks, now_ms = events.marks, clock.now_ms()
