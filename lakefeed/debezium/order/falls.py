@@ -31,21 +31,13 @@ def falls_between_partitions(marks: Marks, lsn_only: Flags, restarts: Restarts) 
     # A snapshot starts at the end of its log. Nothing sent before it lies above it, and nothing sent after it below.
     last_snapshot = np.maximum.accumulate(np.where(sent.in_snapshot, sent.position, 0))[previous]
     by_snapshot = low.in_snapshot | (low.position < last_snapshot)
-    elsewhere = (
-        (low.server != high.server)
-        & (np.minimum(low.server, high.server) != 0)
-        & ~same_file(low.position, high.position)
-    )
-    shown = newer | elsewhere | _of_a_new_server(sent, fallen) | _out_of_commit_order(sent, low)
+    of_another_log = newer | _of_another_server(sent, fallen, high) | _out_of_commit_order(sent, low)
 
     # Overlapping transactions show themselves by the LSNs soon passing their highest again.
     regained = np.maximum.accumulate(sent.position[::-1])[::-1][fallen] > high.position
     overlapping = (lsn_only[in_turn[fallen]] | lsn_only[in_turn[top]]) & regained
-    proven = (
-        ~_seen_before(sent, fallen)
-        & ((shown & ~overlapping & ~restarts.explain(high, low)) | by_snapshot)
-        & ~_may_be_a_long_statement(sent, high, low)
-    )
+    proven = by_snapshot | (of_another_log & ~overlapping & ~restarts.explain(high, low))
+    proven &= ~_seen_before(sent, fallen) & ~_may_be_a_long_statement(sent, high, low)
     return in_turn[top[proven]], in_turn[fallen[proven]]
 
 
@@ -61,11 +53,14 @@ def _seen_before(sent: Marks, fallen: Ints) -> Flags:
     return found
 
 
-def _of_a_new_server(sent: Marks, fallen: Ints) -> Flags:
+def _of_another_server(sent: Marks, fallen: Ints, high: Marks) -> Flags:
+    """Several writers may share one binlog, so it takes a server that is new, or another file as well."""
     servers, first = np.unique(sent.server, return_index=True)
-    if (servers != 0).sum() < 2:
-        return np.zeros(len(fallen), bool)
-    return np.isin(fallen, np.sort(first[servers != 0])[1:])
+    is_new = np.isin(fallen, np.sort(first[servers != 0])[1:])
+    low = sent.take(fallen)
+    differ = (low.server != high.server) & (low.server != 0) & (high.server != 0)
+    found: Flags = is_new | (differ & ~same_file(low.position, high.position))
+    return found
 
 
 def _out_of_commit_order(sent: Marks, low: Marks) -> Flags:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.timeline import Flags, Ints
@@ -14,7 +13,6 @@ from lakefeed.debezium.timeline import Flags, Ints
 NO_POSITION = -1
 NO_LSN = -1
 NO_PARTITION = -1  # of a statement or a replayed dead letter, whose offset says nothing
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Read(IntEnum):
@@ -65,14 +63,6 @@ class Marks(NamedTuple):
 
     def take(self, rows: Ints | Flags | slice) -> "Marks":
         return Marks(*(column[rows] for column in self))
-
-    def fingerprints(self) -> NDArray[np.uint64]:
-        """Equal for a record and its repeat."""
-        mixed = np.zeros(self.size, np.uint64)
-        for column in (self.position, self.source_ms, self.server):
-            mixed = (mixed ^ column.astype(np.uint64)) * _MIXER
-            mixed ^= mixed >> np.uint64(32)
-        return mixed
 
     def mark(self, row: int) -> Mark:
         return Mark(

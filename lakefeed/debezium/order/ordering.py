@@ -11,12 +11,13 @@ from lakefeed.debezium.order.assignment import UNKNOWN, Assignment, Loaded
 from lakefeed.debezium.order.cursors import Cursor
 from lakefeed.debezium.order.epochs import Epoch, places_in
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
-from lakefeed.debezium.order.repeats import NOWHERE, Repeats, Verdicts
+from lakefeed.debezium.order.originals import Originals
+from lakefeed.debezium.order.repeats import Repeats
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.unplaced import Unplaced
 from lakefeed.debezium.order.words import Rank
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.debezium.timeline import Ints
 
 _PARTITION_BITS = 63  # more partitions than that share bits
 
@@ -46,18 +47,18 @@ class Ordering:
         within = np.where(events.lsn == NO_LSN, marks.clock_ms, events.lsn) * (placed & (marks.read == Read.STREAM))
         within[heads] = [cursor.within for cursor in self._cursors]
         bits = np.where(events.partition == NO_PARTITION, 0, 1 << events.partition % _PARTITION_BITS)
-        repeats = Repeats(events, within, bits, self._trail, self._epochs)
-        tops = repeats.judge(partitions, self._restarts)
-        behind = repeats.verdicts.behind
+        originals = Originals(marks, bits, self._trail)
+        repeats = Repeats(events, originals, self._epochs, self._restarts)
+        tops, behind = repeats.judge(partitions, within), repeats.behind
         new = in_batch & placed & ~behind
 
         known = np.full(marks.size, UNKNOWN)
         known[heads] = [cursor.epoch for cursor in self._cursors]
         in_turn = [rows.start + np.flatnonzero(new[rows] | ~in_batch[rows]) for rows in partitions]
         assignment = Assignment(self._epochs, self._trail, self._restarts, marks, known, events.lsn_only, new)
-        epoch, of_stretches = assignment.settle(in_turn, repeats.verdicts.falls, loads)
+        epoch, of_stretches = assignment.settle(in_turn, repeats.falls, loads)
         trail = self._trail._replace(epoch=of_stretches)
-        _take_from_originals(epoch, trail.epoch, repeats.verdicts)
+        originals.copy_to_repeats(behind, epoch, trail.epoch)
 
         third_word = np.where(behind & (events.lsn == NO_LSN), 0, within)
         places = places_in(self._epochs, epoch, np.maximum(marks.position, 0), third_word)
@@ -70,7 +71,7 @@ class Ordering:
             if rows.stop - rows.start > 1:
                 _keep_offset_order(cursor, orders, rows.start + np.flatnonzero(~behind[rows]))
                 _advance(cursor, marks.take(rows), marks.mark(top), int(within[top]))
-        _take_from_originals(orders[:, 0], trail.first_word, repeats.verdicts)
+        originals.copy_to_repeats(behind, orders[:, 0], trail.first_word)
 
         trail = trail.extended(Trail.of(marks.take(new), epoch[new], orders[new, 0], bits[new]))
         found = np.empty((batch.marks.size, 4), np.int64)
@@ -92,15 +93,6 @@ class Ordering:
             clock_ms[own.start] = cursor.clock_ms
             np.maximum.accumulate(clock_ms[own], out=clock_ms[own])
         return events, rows - count, partitions
-
-
-def _take_from_originals(values: Ints, of_stretches: Ints, verdicts: Verdicts) -> None:
-    """Gives each repeat the value of what it repeats."""
-    in_trail = verdicts.behind & (verdicts.stretch != NOWHERE)
-    values[in_trail] = of_stretches[verdicts.stretch[in_trail]]
-    in_batch: Flags = verdicts.behind & ~in_trail & (verdicts.original != NOWHERE)
-    for _ in range(2):  # its partition's first may itself repeat another partition's
-        values[in_batch] = values[verdicts.original[in_batch]]
 
 
 def _keep_offset_order(cursor: Cursor, orders: Ints, rows: Ints) -> None:

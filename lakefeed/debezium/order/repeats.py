@@ -6,130 +6,85 @@ a new record taken for a repeat is lost for ever. So doubt says new.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
 
 import numpy as np
 
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.epochs import Epoch, epochs_of
 from lakefeed.debezium.order.marks import NO_POSITION, Events, Marks, Read, same_file
+from lakefeed.debezium.order.originals import Originals
 from lakefeed.debezium.order.restarts import Restarts
-from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.timeline import Flags, Ints
-
-_MATCHED_AT_ONCE = 8192
-NOWHERE = -1
-
-
-@dataclass
-class Verdicts:
-    """Indexes are those of the batch's events."""
-
-    behind: Flags  # a repeat or an older snapshot row, which keeps its old place
-    original: Ints  # of a repeat: the event that it repeats, or NOWHERE
-    stretch: Ints  # or else the stretch of the trail that holds it
-    falls: list[tuple[int, int]] = field(default_factory=list)  # an event, and a new one that came later and is lower
 
 
 class Repeats:
-    def __init__(self, events: Events, within: Ints, bits: Ints, trail: Trail, epochs: list[Epoch]) -> None:
-        """Each partition's events lie together, the first being its highest of earlier batches.
+    """Indexes are those of `events`. Each partition's lie together, the first being its highest of earlier batches."""
 
-        `bits` has each event's partition as the trail knows it.
-        """
-        self._events, self._within, self._bits, self._trail, self._epochs = events, within, bits, trail, epochs
-        nowhere = np.full(len(within), NOWHERE)
-        self.verdicts = Verdicts(np.zeros(len(within), bool), nowhere, nowhere.copy())
+    def __init__(self, events: Events, originals: Originals, epochs: list[Epoch], restarts: Restarts) -> None:
+        self._events, self._originals, self._epochs, self._restarts = events, originals, epochs, restarts
+        self.behind = np.zeros(events.marks.size, bool)  # a repeat or an older snapshot row: it keeps its old place
+        self.falls: list[tuple[int, int]] = []  # an event, and a new one that came later and is lower
 
-    def judge(self, partitions: Sequence[slice], restarts: Restarts) -> list[int]:
+    def judge(self, partitions: Sequence[slice], within: Ints) -> list[int]:
         """Returns, for each partition, the event that its later records are to be compared with."""
         position = self._events.marks.position
-        places = np.column_stack((position, self._within))
+        places = np.column_stack((position, within))
         back = [rows for rows in partitions if words.goes_back(places[rows]) and position[rows].max() != NO_POSITION]
         for rows in back:
-            self._find_originals(rows, restarts)
-        tops = {rows.start: self._judge(rows, places[rows], restarts) for rows in back}
+            self._originals.search(rows, self._restarts)
+        tops = {rows.start: self._judge(rows, places[rows]) for rows in back}
         return [tops.get(rows.start, rows.stop - 1) for rows in partitions]
 
-    def _judge(self, partition: slice, places: Ints, restarts: Restarts) -> int:
-        events, start, verdicts = self._events.take(partition), partition.start, self.verdicts
-        marks, step = events.marks, len(places)
+    def _judge(self, partition: slice, places: Ints) -> int:
+        events, start = self._events.take(partition), partition.start
+        marks, above_all = events.marks, len(places)
         epoch = epochs_of(self._epochs, marks)
         seen = self._seen(partition, epoch)
-        latest = marks.source_ms >= np.maximum.accumulate(marks.source_ms * (marks.read == Read.STREAM))
         # A change without a position counts as new even if it is a repeat. What follows it must then be new too.
         placed = marks.position != NO_POSITION
-        height = words.heights(places) + step * np.cumsum(~placed & (marks.read == Read.STREAM))
+        height = words.heights(places) + above_all * np.cumsum(~placed & (marks.read == Read.STREAM))
         while True:
             top = words.highest_so_far(height)
             below = placed & (height < height[top])
-            of_one_log = (
-                restarts.explain(marks.take(top), marks) & (marks.sent_ms == marks.clock_ms) & (epoch[top] == epoch)
-            )
-            of_one_log &= ~latest | (marks.read[top] != Read.INCREMENTAL)
-            # A transaction that overlapped others commits after them, and the LSNs soon pass their highest again.
-            overlapping = (
-                events.lsn_only & latest & np.where(of_one_log, marks.source_ms > marks.source_ms[top], top != top[-1])
-            )
-            behind = below & (seen | _older_snapshot_rows(marks, top) | (of_one_log & ~overlapping))
+            in_restart = self._in_restart(marks, top) & (epoch[top] == epoch)
+            overlapping = _overlapping(events, top, in_restart)
+            behind = below & (seen | _older_snapshot_rows(marks, top) | (in_restart & ~overlapping))
             falls = np.flatnonzero(below & ~behind & ~overlapping)
             if not len(falls):
-                verdicts.behind[partition] = behind
+                self.behind[partition] = behind
                 return int(start + top[-1])
-            verdicts.falls.append((start + int(top[falls[0]]), start + int(falls[0])))
-            height[falls[0] :] += step
+            self.falls.append((start + int(top[falls[0]]), start + int(falls[0])))
+            height[falls[0] :] += above_all
 
     def _seen(self, partition: slice, epoch: Ints) -> Flags:
         """Once a repeat was taken for the start of a new log, what the connector sends after it must be new too."""
-        marks, own = self._events.marks, self._events.marks.take(partition)
-        original, stretch = self.verdicts.original[partition], self.verdicts.stretch[partition]
-        in_batch = np.where(original != NOWHERE, epochs_of(self._epochs, marks.take(original)), NOWHERE)
-        seen_in = np.maximum(in_batch, np.append(self._trail.epoch, NOWHERE)[stretch])
-        follows_start = own.position >= np.array([item.first.position for item in self._epochs])[epoch]
-        seen: Flags = seen_in >= epoch * follows_start
+        starts = np.array([item.first.position for item in self._epochs])
+        least_epoch = np.where(self._events.marks.position[partition] >= starts[epoch], epoch, 0)
+        seen: Flags = self._originals.last_epochs(partition, self._epochs) >= least_epoch
         return seen
 
-    def _find_originals(self, partition: slice, restarts: Restarts) -> None:
-        """Notes where each event's mark was seen before.
-
-        After partitions are added, the original may be in another one. There it must have been sent before this
-        partition's previous record, or it could be a row of the same new statement.
-        """
-        marks, trail, verdicts = self._events.marks, self._trail, self.verdicts
-        rows = np.arange(partition.start, partition.stop)
-        own = marks.take(partition)
-        sent_by = np.minimum(np.append(0, own.clock_ms[:-1]), own.sent_ms - 1)
-
-        _, first, group = np.unique(self._hashes[partition], return_index=True, return_inverse=True)
-        here, anywhere = rows[first[group]], self._first_sent[rows]
-        original = np.where(here < rows, here, np.where(marks.sent_ms[anywhere] <= sent_by, anywhere, NOWHERE))
-        verdicts.original[partition] = original
-        original_ms = np.where(original != NOWHERE, marks.sent_ms[original], own.sent_ms)
-
-        is_own = (trail.partitions & self._bits[partition.start]) != 0
-        known = np.flatnonzero(own.position <= trail.high.position.max(initial=NO_POSITION - 1))
-        for some in (known[start : start + _MATCHED_AT_ONCE] for start in range(0, len(known), _MATCHED_AT_ONCE)):
-            held = trail.holding(own.take(some)) & (is_own | (trail.low.sent_ms <= sent_by[some, None]))
-            stretch = np.where(held, np.arange(held.shape[1]), NOWHERE).max(axis=1)
-            verdicts.stretch[rows[some]] = stretch
-            exact = (stretch != NOWHERE) & (trail.low.position == trail.high.position)[stretch]
-            original_ms[some[exact]] = trail.low.sent_ms[stretch[exact]]
-        again = (original_ms < own.sent_ms) & (own.position != NO_POSITION)
-        restarts.add(original_ms[again], own.sent_ms[again], own.position[again])
-
-    @cached_property
-    def _hashes(self) -> np.ndarray:
-        return self._events.marks.fingerprints()
-
-    @cached_property
-    def _first_sent(self) -> Ints:
-        """For each event, the first that was sent with its mark, in any partition."""
-        by_time = np.argsort(self._events.marks.sent_ms, kind="stable")
-        _, first, group = np.unique(self._hashes[by_time], return_index=True, return_inverse=True)
-        found = np.empty_like(by_time)
-        found[by_time] = by_time[first[group]]
+    def _in_restart(self, marks: Marks, top: Ints) -> Flags:
+        clock_is_sound = marks.sent_ms == marks.clock_ms
+        # A transaction that was open during an incremental snapshot may lie below it and yet be new.
+        was_open = _is_latest_commit(marks) & (marks.read[top] == Read.INCREMENTAL)
+        found: Flags = self._restarts.explain(marks.take(top), marks) & clock_is_sound & ~was_open
         return found
+
+
+def _is_latest_commit(marks: Marks) -> Flags:
+    found: Flags = marks.source_ms >= np.maximum.accumulate(marks.source_ms * (marks.read == Read.STREAM))
+    return found
+
+
+def _overlapping(events: Events, top: Ints, in_restart: Flags) -> Flags:
+    """With bare LSNs, a transaction that overlapped others lies below them in the same log.
+
+    It commits after them, and the LSNs soon pass their highest again. A restart shows that the log is the same.
+    """
+    source_ms = events.marks.source_ms
+    same_log = np.where(in_restart, source_ms > source_ms[top], top != top[-1])
+    found: Flags = events.lsn_only & _is_latest_commit(events.marks) & same_log
+    return found
 
 
 def _older_snapshot_rows(marks: Marks, top: Ints) -> Flags:
