@@ -21,6 +21,8 @@ def require_none_absent(
         if not lacking or not declarations.is_sent(shard, source_name) or source_name in declarations.renumbered(shard):
             continue
         declared = _in_statements(shard, name, lacking, declarations, namer)
+        if declared is None and not table.source and _connector_shows_drop(shard, having, lacking, declarations):
+            continue  # and `ddl`, if there is one, is out of date
         declared = declarations.still_has(source_name, name) if declared is None else declared
         if declared:
             raise _error(table, source_name, "the table still declares it")
@@ -40,6 +42,16 @@ def _in_statements(
     return name in declared_as_published(shard, statements[-1], namer)
 
 
+def _connector_shows_drop(shard: str, having: list[Layout], lacking: list[Layout], declarations: Declarations) -> bool:
+    """An envelope's schema lists all the columns that the connector captures. This one has left it for good."""
+    if declarations.is_flattened(shard) or not all(layout.described for layout in lacking):
+        return False
+    # A column that only snapshots had may be one of PostgreSQL's generated ones.
+    was_streamed = declarations.is_mysql(shard) or any(set(own.ops) - {"r"} for own in having if not own.loaded)
+    has_left = max(layout.last for layout in having) < min(layout.first for layout in lacking)
+    return was_streamed and has_left and any("c" in layout.ops for layout in lacking)
+
+
 def _hint(shard: str, having: list[Layout], lacking: list[Layout], declarations: Declarations) -> str | None:
     """With nothing that declares the table, the kinds of event that lack the column are the only evidence."""
     if declarations.is_flattened(shard) and not {"c", "r"} & {op for layout in lacking for op in layout.ops}:
@@ -53,7 +65,8 @@ def _hint(shard: str, having: list[Layout], lacking: list[Layout], declarations:
 def _error(table: Table, name: str, reason: str) -> TableStopped:
     return TableStopped(
         f"Column {name!r} of {table.name} is missing from messages that follow others with it, and {reason}.",
-        f"If it was dropped, set `renames: {{{name}: null}}`. If it is generated, give the table a `source` or `ddl` "
-        "that says so. If the connector excludes it, copy its `column.exclude.list` to `debezium`. Otherwise have the "
-        f"connector send whole rows (no `drop.fields.header.name`), then run `lakefeed snapshot {table.name}`.",
+        f"If it was dropped, {'take it out of `ddl`, or ' * bool(table.ddl)}set `renames: {{{name}: null}}`. If it is "
+        "generated, give the table a `source` or `ddl` that says so. If the connector excludes it, copy its "
+        "`column.exclude.list` to `debezium`. Otherwise have the connector send whole rows (no "
+        f"`drop.fields.header.name`), then run `lakefeed snapshot {table.name}`.",
     )

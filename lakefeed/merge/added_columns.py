@@ -8,6 +8,7 @@ import json
 import re
 from dataclasses import dataclass
 
+import numpy as np
 from msgspec.structs import replace
 
 from lakefeed.config import Table
@@ -51,6 +52,10 @@ class AddedColumn:
 
     def value(self) -> Column | None:
         """A column whose `default` is the value, or None for null. Raises UnknownValue."""
+        column = self._witnessed()
+        return _as_stored(column) if column else None
+
+    def _witnessed(self) -> Column | None:
         if self.stated:
             return self._from_statements()
         sent, today = self._sent, self.declarations.column(self.source_name, self.name)
@@ -125,7 +130,7 @@ class AddedColumn:
             raise UnknownValue(_CHANGED)  # and the messages have a later one
         if sent.default is not None:
             return self._whole_text(sent, today) if today and sent.type.kind == "text" else sent
-        if not today and sent.type.kind in ("array", "binary"):
+        if not today and sent.type.kind in ("array", "binary") and not self.declarations.is_mysql(self.shard):
             raise UnknownValue("a type whose default Debezium may not report")
         if not today or any(own.described and _has_default(own.columns[self.name]) for own in self.layouts):
             return sent  # a default that was set later changes no row
@@ -165,6 +170,13 @@ class AddedColumn:
         if sent.wire in ("unscaled", "variable") and _ZERO_DECIMAL.search(sent.default):
             return True
         return bool(_EMPTY.fullmatch(sent.default))
+
+
+def _as_stored(column: Column) -> Column:
+    """A default may have more digits than its FLOAT column. The database rounded it, which no cast of ours will."""
+    if column.type.kind != "float" or column.default is None:
+        return column
+    return replace(column, default=json.dumps(str(np.float32(json.loads(column.default)))))
 
 
 def _has_default(column: Column) -> bool:

@@ -8,6 +8,7 @@ from lakefeed.merge.cast_dialect import MOMENTS, NUMBERS, CastDialect, unfit_for
 
 _UNITS = {"millis": "milliseconds", "micros": "microseconds", "nanos": "nanoseconds"}
 _LONGEST_TIME = 839 * 3_600_000_000  # microseconds; MySQL's TIME ends just before
+_DAY_MS = 86_400_000  # the longest time that is sent in milliseconds, since MySQL's longer ones come in microseconds
 # The ticks that are read as a timestamp if the message's schema names their unit: any that 64 bits can hold.
 _KNOWN_UNIT = {
     "millis": (-INFINITE_TICKS // 1000, INFINITE_TICKS // 1000),
@@ -134,7 +135,8 @@ class WireDialect(CastDialect):
         unit, ticks = column.wire, f"TRY_CAST({x} AS BIGINT)"
         micros = {"millis": f"{ticks} * 1000", "micros": ticks, "nanos": self.quotient.format(ticks, 1000)}[unit]
         if type.kind == "time":
-            most = {"millis": _LONGEST_TIME // 1000, "micros": _LONGEST_TIME, "nanos": _LONGEST_TIME * 1000}[unit]
+            most_ms = _DAY_MS if column.assumed else _LONGEST_TIME // 1000
+            most = {"millis": most_ms, "micros": _LONGEST_TIME, "nanos": _LONGEST_TIME * 1000}[unit]
             least, value, ends = -most, micros, ""
         else:
             least, most = (_KNOWN_UNIT if _is_described(column) else _ASSUMED_UNIT)[unit]

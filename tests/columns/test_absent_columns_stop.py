@@ -94,3 +94,23 @@ def test_only_postgresqls_generated_columns_are_left_out(tmp_path, dialect, name
     lake.ingest(Stream(columns=COLUMNS, dialect=dialect).snapshot([{"id": 1, "note": "1", "qty": 1}]))
     lake.merge()
     assert list(lake.merged()[1]) == names
+
+
+@pytest.mark.parametrize("dialect", ["mysql", "postgres"])
+def test_envelopes_with_schemas_show_a_drop_that_ddl_lacks(tmp_path, dialect):
+    items, lake = Stream(columns=COLUMNS, dialect=dialect), lake_with(tmp_path, "note text, qty int")
+    lake.ingest([items.insert(id=1, note="a", qty=1)])
+    lake.merge()
+    lake.ingest([without(items, "note", "insert", id=2, qty=2)])
+    lake.merge()
+    assert lake.merged() == {1: {"id": 1, "qty": 1}, 2: {"id": 2, "qty": 2}}
+    lake.ingest([items.insert(id=3, note="c")])  # It was only excluded for a while, and row 1 still has its value.
+    with pytest.raises(TableStopped, match="still declares it"):
+        lake.merge()
+
+
+def test_a_column_that_postgresql_never_streamed_is_not_taken_for_a_dropped_one(tmp_path):
+    items, lake = Stream(columns=COLUMNS, dialect="postgres"), lake_with(tmp_path, "note text, qty int")
+    lake.ingest([*items.snapshot([{"id": 1, "note": "a"}]), without(items, "note", "insert", id=2)])
+    with pytest.raises(TableStopped, match="still declares it"):
+        lake.merge()

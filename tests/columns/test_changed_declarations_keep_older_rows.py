@@ -179,3 +179,13 @@ def test_a_value_that_a_stale_ddl_cannot_hold_stops_the_table_until_it_is_correc
     with pytest.raises(TableStopped, match="`ddl`"):
         lake.merge()
     assert column(lake_with(tmp_path, f"x {true}", types=types, **settings), "x") == {1: value}
+
+
+def test_a_time_in_microseconds_is_not_read_as_hundreds_of_hours(tmp_path):
+    items = Stream(columns={"id": "int32", "at": "int64"}, dialect="postgres", schemas=False)
+    lake = lake_with(tmp_path, "at time(0)")
+    lake.ingest([items.insert(id=1, at=86_400_000)])
+    assert column(lake, "at") == {1: 86_400_000_000}
+    lake.ingest([items.insert(id=2, at=1_800_000_000)])
+    with pytest.raises(TableStopped, match="finer unit"):
+        lake.merge()

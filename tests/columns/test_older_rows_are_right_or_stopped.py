@@ -205,3 +205,15 @@ def test_a_masked_columns_default_is_not_stored(tmp_path, database):
     hashes = column(lake, "x")
     assert hashes[1] == hashes[2]
     assert not [path for path in (tmp_path / "lake").rglob("*.json") if b"-secret" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("stream", [{}, {"schemas": False}, {"dialect": "mysql"}], ids=str)
+def test_a_floats_default_is_rounded_as_the_database_did(tmp_path, stream):
+    lake = lake_with(tmp_path, "n int", after="ALTER TABLE items ADD COLUMN x float4 DEFAULT 0.3333333333;")
+    add_column(lake, {"type": "float", "default": 0.33333334}, 0.5, columns={"id": "int32", "n": "int32"}, **stream)
+    assert column(lake, "x") == {1: 0.3333333432674408, 2: 0.5}
+
+
+def test_mysqls_new_binary_column_without_a_default_is_null(tmp_path):
+    add_column(lake := lake_with(tmp_path), "bytes", "AQ==", dialect="mysql")
+    assert column(lake, "x") == {1: None, 2: b"\x01"}
