@@ -37,6 +37,10 @@ class _SharedKeys(NamedTuple):
     different: int = 0  # as a snapshot row with other values
     inserted: int = 0
     changed: int = 0  # as an update or a delete
+    # And the keys that only one of them has.
+    only_stale: int = 0
+    only_current: int = 0
+    only_in_snapshot: int = 0  # of the current one
 
 
 @dataclass
@@ -83,9 +87,9 @@ def compare_shards(table: Table, raw: RawTable, plan: Plan, connection: duckdb.D
         keys, current = shared.get((pair.stale, pair.current), _SharedKeys()), shards[pair.current]
         # A fold leaves only a row's last change, so an insert may stand for a snapshot row, a delete and an insert.
         different = keys.different + (0 if current.snapshots or current.incremental_ms else keys.inserted)
-        if keys.equal > different or (keys.changed and not different):
+        if keys.equal > different or (not different and _changes_show_copy(raw, pair, keys)):
             result.copies.append(pair)
-        elif not different and not all(any(item.ended for item in shards[name].snapshots) for name in pair[:2]):
+        elif not different and not all(_has_whole_snapshot(shards[name]) for name in pair[:2]):
             undecided.update(pair[:2])  # A key that they share may be yet to come.
     # A partition with no change yet looks like a parent too. The parent is the one with the most rows.
     result.copies.sort(
@@ -106,6 +110,27 @@ def copy_error(table: Table, state: RawState, pair: Pair) -> TableStopped:
         f"If so, run `lakefeed retire {table.name} --shard {pair.stale} --remove-rows`{load}. If they are separate "
         "tables, set `distinct_shards: true`.",
     )
+
+
+def _changes_show_copy(raw: RawTable, pair: Pair, keys: _SharedKeys) -> bool:
+    """Whether the current shard has changed rows that it got from the stale one.
+
+    It may as well have changed rows of its own, whose inserts or snapshot rows a fold has removed. The keys that the
+    shards do not share can show that.
+    """
+    stale, current = raw.state.shards[pair.stale], raw.state.shards[pair.current]
+    if pair.is_parent and _has_whole_snapshot(stale) and keys.only_in_snapshot:
+        return False  # A parent has all the rows of its partitions.
+    if not pair.is_parent and _has_whole_snapshot(current) and keys.only_stale >= keys.changed:
+        return False  # A table that is snapshotted anew still has most of its rows.
+    # If all its keys are shared ones, then so were those of its inserts.
+    has_inserts = any("c" in span.ops for span in current.schemas.values())
+    inserted_shared_key = has_inserts and not keys.only_current and not (current.snapshots or current.incremental_ms)
+    return bool(keys.changed) and not inserted_shared_key
+
+
+def _has_whole_snapshot(shard: Shard) -> bool:
+    return any(snapshot.ended for snapshot in shard.snapshots)
 
 
 def _may_be_parent(shard: Shard) -> bool:
@@ -135,14 +160,21 @@ def _shared_keys(
                 arg_min(_values, _order) AS first_values, arg_max(_values, _order) AS last_values,
                 arg_max(_op, _order) = 'd' AS deleted, bool_or(_op IN ('c', 'u', 'd')) AS streamed
             FROM sampled GROUP BY ALL
+        ), totals AS (
+            SELECT _shard, count(*) AS keys, count(*) FILTER (NOT deleted) AS kept,
+                count(*) FILTER (first_op = 'r') AS snapshotted
+            FROM lives GROUP BY ALL
         )
         SELECT old._shard, new._shard,
             count(*) FILTER (new.first_op IN ('r', 'merged') AND new.first_values = old.last_values),
             count(*) FILTER (new.first_op IN ('r', 'merged') AND new.first_values <> old.last_values),
-            count(*) FILTER (new.first_op = 'c'), count(*) FILTER (new.first_op IN ('u', 'd'))
+            count(*) FILTER (new.first_op = 'c'), count(*) FILTER (new.first_op IN ('u', 'd')),
+            any_value(all_old.kept) - count(*), any_value(all_new.keys) - count(*),
+            any_value(all_new.snapshotted) - count(*) FILTER (new.first_op = 'r')
         FROM (VALUES {wanted}) AS pairs(stale, fresh, is_parent)
         JOIN lives AS old ON old._shard = stale AND NOT old.deleted
         JOIN lives AS new ON new._shard = fresh AND new._key = old._key
+        JOIN totals AS all_old ON all_old._shard = stale JOIN totals AS all_new ON all_new._shard = fresh
         WHERE NOT is_parent OR stale NOT IN (SELECT _shard FROM lives WHERE streamed)
         GROUP BY ALL
     """).fetchall()

@@ -41,12 +41,28 @@ def left_out(table: Table, state: RawState) -> dict[str, Shard]:
     return {name: shard for name, shard in shards.items() if state.is_left_out(table, shard)}
 
 
+def former_topics(table: Table, state: RawState) -> list[str]:
+    """Those that have left `topics`, and whose shards have moved to other topics, as when a router is added."""
+    current = {shard.topic for shard in state.shards.values()}
+    had_rows = (topic for topic, memory in state.topic_memory.items() if memory.form)
+    return [topic for topic in had_rows if topic not in current and not table.reads(topic)]
+
+
 def require_silent(table: Table, state: RawState, shards: dict[str, Shard], cluster: Cluster) -> None:
     """A shard that is left out keeps its rows, which are right only while its topic has nothing new."""
     topics = cluster.topics()
+
+    def has_unread(wanted: str | None) -> bool:
+        ends = cluster.ends((topic, number) for topic in topics if topic == wanted for number in topics[topic])
+        return any((state.offset(*partition) or 0) < end for partition, end in ends.items())
+
+    if topic := next(filter(has_unread, former_topics(table, state)), None):
+        raise TableStopped(
+            f"{topic} has changes that {table.name} has not read, from before its table moved to another topic.",
+            "Name both in `topics` until ingest has read them.",
+        )
     for name, shard in shards.items():
-        ends = cluster.ends((topic, number) for topic in topics if topic == shard.topic for number in topics[topic])
-        if any((state.offset(*partition) or 0) < end for partition, end in ends.items()):
+        if has_unread(shard.topic):
             raise TableStopped(
                 f"{shard.topic} has changes that {table.name} has not read, and `topics` no longer names it.",
                 f"Name it again, or run `lakefeed retire {table.name} --shard {name}` with `--keep-rows`"

@@ -150,3 +150,28 @@ def test_retiring_a_shard_gets_past_the_loss_of_its_topic(tmp_path, had_rows, lo
     resume(lake.raw, kafka, [(topic, 0) for topic in kafka])
     assert refusal(lake, kafka, day=date(2026, 3, 1) if loss == "deleted" else None) is None
     assert (9 in lake.merged()) == had_rows
+
+
+@pytest.mark.parametrize("first_rows", ["inserts", "snapshot"])
+def test_a_new_server_that_has_changed_all_its_shared_ids_is_a_shard(rig, first_rows):
+    east, west = Stream(connector="east"), at(Stream(connector="west"), "2026-03-01T12:30Z")
+    rig.table("items", topics=[east.topic, west.topic])
+    own = [{"id": 1, "name": "west"}, {"id": 2, "name": "west"}]
+    began = west.snapshot(own) if first_rows == "snapshot" else [west.insert(**row) for row in own]
+    rig.send([*east.snapshot(ROWS), east.update(id=1), *began, west.update(id=1), west.update(id=2)])
+    assert rig.sync()[0]["rows"] == 6
+
+
+def test_a_new_prefix_that_changes_rows_it_never_had_is_a_copy(rig):
+    old, new = Stream(connector="old"), at(Stream(connector="new"), "2026-03-01T12:30Z")
+    rig.table("items", topics=[old.topic, new.topic])
+    ingest(rig, *old.snapshot(ROWS), old.update(id=1), new.update(id=2), new.insert(id=5))
+    assert "an old and a new prefix" in stop(rig)
+
+
+def test_a_table_that_lacks_another_ones_rows_is_not_its_parent(rig):
+    one, two, three = partitioned(rig, routed=False)
+    rig.create_topic(three.topic)
+    rig.table("items", snapshot="none")
+    rig.send([*one.snapshot(ROWS[:2]), *two.snapshot([{"id": 2}, {"id": 3}]), two.update(id=2)])
+    assert rig.sync()[0]["rows"] == 4
