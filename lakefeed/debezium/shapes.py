@@ -31,6 +31,7 @@ class Shape(Struct, frozen=True):
     origin: Origin
     schema: Schema | None  # a truncate has none
     message_key: tuple[str, ...] = ()  # its columns, which a table's `primary_key` need not be
+    key_is_object: bool = True  # if not, those columns are only presumed
 
 
 class Sample(Struct):
@@ -60,7 +61,12 @@ def shape_of(event: Sample, primary_key: tuple[str, ...]) -> Shape:
     elif not fields and envelope["op"] == "d":
         key_only = True  # `before` may hold no more than the key, which must not read as dropped columns
     message_key = tuple(name for name in key if name != router)
-    return Shape(origin, described(names, primary_key or message_key, fields, key_only), message_key)
+    return Shape(
+        origin,
+        described(names, primary_key or message_key, fields, key_only),
+        message_key,
+        event.key.lstrip().startswith(b"{"),
+    )
 
 
 def _origin(topic: str, source: dict[str, Any], routed_from: str | None) -> Origin:

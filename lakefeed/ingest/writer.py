@@ -59,7 +59,7 @@ class BatchWriter:
             if events is None:
                 require_settled(self._table.name, state, batch.unclear)
             else:
-                folds = record_config(self._config, self._table, self._raw, state).folds
+                folds = record_config(self._config, self._table, self._raw, state, batch.shapes).folds
                 unread = statement_feed(self._raw.store, state, before_rows)
                 rows, too_old = self._rows(state, batch, events, in_stream, unread)
                 record_snapshots(self._table, state)

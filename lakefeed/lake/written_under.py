@@ -4,12 +4,14 @@ Ingest, compaction and the merge bring the record up to date before they change 
 then decided by the record, and not by the config of whichever process happens to fold.
 """
 
+from collections.abc import Sequence
 from datetime import timedelta
 
 import msgspec
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
+from lakefeed.debezium.shapes import Shape
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.fold import find_superseded
 from lakefeed.lake.merged import MergedTable
@@ -21,8 +23,10 @@ _DAY_MS = 86_400_000
 _UNKNOWN_ZONE = ""
 
 
-def record_config(config: Config, table: Table, raw: RawTable, state: RawState) -> WrittenUnder:
-    """Amends `state`, which the caller commits. Ingest calls it before it adds a batch's rows."""
+def record_config(
+    config: Config, table: Table, raw: RawTable, state: RawState, coming: Sequence[Shape] = ()
+) -> WrittenUnder:
+    """Amends `state`, which the caller commits. Ingest calls it with a batch's shapes, before it adds the rows."""
     for shard in state.shards.values():
         shard.left_beside = state.companions(shard) if state.is_left_out(table, shard) else None
     record_snapshots(table, state)
@@ -33,7 +37,7 @@ def record_config(config: Config, table: Table, raw: RawTable, state: RawState) 
     written.history |= table.mode == "history"
     if "retain" in table.model_fields_set:
         written.retain_ms = clock.millis(table.retain)
-    _record_key(table, raw, state, written)
+    _record_key(table, raw, state, written, coming)
     return written
 
 
@@ -122,8 +126,11 @@ def _leave_zone(written: WrittenUnder, files: list[RawFile]) -> None:
         written.former_zones[zone] = min(known[0], span[0]), max(known[1], span[1])
 
 
-def _record_key(table: Table, raw: RawTable, state: RawState, written: WrittenUnder) -> None:
+def _record_key(table: Table, raw: RawTable, state: RawState, written: WrittenUnder, coming: Sequence[Shape]) -> None:
     key = sorted(table.primary_key)
+    if key and _is_message_key(key, raw, state, written, coming):
+        written.configured_keys, written.unfolded_stamp = [], None
+        return
     if key or written.configured_keys:
         schemas = [raw.schema(id) for id in state.schema_ids]
         used = [sorted(schema.key) for schema in schemas]
@@ -136,6 +143,18 @@ def _record_key(table: Table, raw: RawTable, state: RawState, written: WrittenUn
         written.unfolded_stamp = None
     elif written.unfolded_stamp is None:
         written.unfolded_stamp = state.stamp
+
+
+def _is_message_key(
+    key: list[str], raw: RawTable, state: RawState, written: WrittenUnder, coming: Sequence[Shape]
+) -> bool:
+    """Whether `primary_key` only repeats the key of every message so far, which the database vouches for."""
+    with_rows = [shape for shape in coming if shape.schema]
+    if not all(shape.key_is_object and sorted(shape.message_key) == key for shape in with_rows):
+        return False
+    if written.unchecked_schemas or any(sorted(raw.schema(id).key) != key for id in state.schema_ids):
+        return False
+    return written.unfolded_stamp is None if state.events else bool(with_rows)
 
 
 def _inferred(zone: str, raw: RawTable, state: RawState) -> WrittenUnder:

@@ -9,6 +9,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Table
+from lakefeed.debezium.order import Rank
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.merge.duckdb_dialect import DuckDB
@@ -18,10 +19,14 @@ from lakefeed.merge.state import StateQuery
 
 
 def has_configured_key(table: Table, raw: RawTable, plan: Plan) -> bool:
-    """True if the key is a `primary_key`. Rows keep theirs when the setting is taken out of the config."""
-    configured = raw.state.written_under.configured_keys if raw.state.written_under else []
+    """True if the key is a `primary_key` other than the message key. Rows keep theirs if it leaves the config."""
+    written = raw.state.written_under
+    configured = written.configured_keys if written else []
     ids = {layout.schema_id for layout in plan.layouts if layout.schema_id and configured}
-    return bool(table.primary_key) or any(sorted(raw.schema(id).key) in configured for id in ids)
+    if any(sorted(raw.schema(id).key) in configured for id in ids):
+        return True
+    is_message_key = written and written.unfolded_stamp is None and not written.unchecked_schemas
+    return bool(table.primary_key and (not is_message_key or _under_other_keys(plan) or _rekeys_base(plan)))
 
 
 def require_sound_key(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> None:
@@ -54,6 +59,10 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
     moves = [_moved(query, layout) for layout in {(own.shard, *own.key): own for own in old_layouts}.values()]
     snapshots = {item.order[:16] for shard in raw.state.shards.values() for item in shard.snapshots}
     in_snapshot = " OR ".join(f"_order[:16] = {query.sql.binary(start)}" for start in snapshots) or "false"
+    # A record with no position gets a new time when it is sent again.
+    are_placed = not any(log.unplaced_ms for log in raw.state.logs.values())
+    is_change = f"_order[25:25] = {query.sql.binary(bytes([Rank.CHANGE]))}"
+    is_incremental = f"{are_placed} AND _op = 'r' AND NOT ({is_change} OR {in_snapshot})"
     found = connection.execute(f"""
         SELECT max(CASE WHEN doubled THEN 'doubled' END), max(CASE WHEN moved THEN 'moved' END) FROM (
             SELECT
@@ -61,6 +70,13 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
                 -- A repeat, or an insert that a snapshot already held, leads back to the values that came before it.
                 list_contains(list(_values) OVER (row_life ROWS BETWEEN CURRENT ROW AND 1000 FOLLOWING),
                     lag(_values) OVER row_life) AS restored,
+                -- Whatever its values, an event that is newer than all the key's changes is neither of those.
+                {are_placed} AND lag({is_change}) OVER row_life
+                    AND _time > max(_time) OVER (row_life ROWS BETWEEN 1000 PRECEDING AND 1 PRECEDING) AS is_new,
+                CASE WHEN {in_snapshot} THEN (lag(_order) OVER row_life)[:16] = _order[:16]
+                    -- An incremental snapshot has a new position for each chunk.
+                    ELSE {is_incremental} AND lag({is_incremental}) OVER row_life
+                END AS same_snapshot,
                 -- Two rows that swap their keys in one statement share one, until the first leaves it.
                 lead(_op IN ('d', 'r')) OVER row_life AND lead(_time) OVER row_life = _time AS swapped,
                 -- An update that changes the key comes with a delete of the old one, at the same place.
@@ -68,8 +84,8 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
                 existed AND CASE _op
                     WHEN 'merged' THEN lag(_op) OVER row_life = 'merged'
                     WHEN 'loaded' THEN lag(_order) OVER row_life = _order AND NOT restored
-                    WHEN 'r' THEN ({in_snapshot}) AND (lag(_order) OVER row_life)[:16] = _order[:16] AND NOT restored
-                    WHEN 'c' THEN NOT restored AND NOT coalesce(swapped, false)
+                    WHEN 'r' THEN same_snapshot AND NOT restored
+                    WHEN 'c' THEN (is_new OR NOT restored) AND NOT coalesce(swapped, false)
                     WHEN 'u' THEN changed_key AND NOT restored AND NOT coalesce(swapped, false)
                 END AS doubled,
                 NOT existed AND _op IN ('u', 'd', 'folded') AND ({" OR ".join(moves) or "false"}) AS moved
@@ -109,7 +125,7 @@ def _lives(query: StateQuery, raw: RawTable, connection: duckdb.DuckDBPyConnecti
     met = "" if old_layouts else f"SEMI JOIN unmerged ON {query.same_key('unmerged', 'base')}"
     return f"""
         WITH unmerged AS MATERIALIZED (SELECT {kept}, {values}, _op, _source_ms AS _time FROM ({changes}))
-        FROM unmerged UNION ALL SELECT {kept}, {values}, 'merged', NULL FROM ({base}) AS base {met}
+        FROM unmerged UNION ALL SELECT {kept}, {values}, 'merged', _ts_ms FROM ({base}) AS base {met}
     """
 
 

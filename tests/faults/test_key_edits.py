@@ -161,3 +161,41 @@ def test_a_snapshot_gets_the_nightly_merge_past_a_day_with_a_missed_delete(rig):
     assert "is not unique" in rig.run("merge", "--date", "2026-03-02", status=1).err
     assert [run["day"] for run in rig.run("merge", "--date", "2026-03-03", "--json").json] == ["2026-03-03"]
     assert rig.merged("items") == {1: {"id": 1, "line": 2, "name": "loaded"}}
+
+
+@pytest.mark.parametrize("merged_between", [False, True])
+def test_a_second_row_with_the_same_values_is_not_taken_for_a_repeat(rig, merged_between):
+    stream = lines(rig, primary_key=["id"])
+    first = stream.insert(id=1, line=1)
+    ingest(rig, first, stream.insert(id=2, line=1), first)
+    if merged_between:
+        assert len(rows(rig)) == 2
+    ingest(rig, stream.insert(id=1, line=1))
+    assert "is not unique" in stop(rig)
+
+
+def test_two_rows_of_an_incremental_snapshot_are_noticed(rig):
+    stream = lines(rig, primary_key=["id"])
+    ingest(rig, *(stream.event("r", {"id": 1, "line": line}, "incremental") for line in (1, 2)))
+    assert "is not unique" in stop(rig)
+
+
+@pytest.mark.parametrize("set_later", [False, True])
+def test_a_primary_key_that_repeats_the_message_key_is_trusted_while_messages_have_it(rig, set_later):
+    stream = lines(rig, Stream, key=("id",), **({} if set_later else {"primary_key": ["id"]}))
+    ingest(rig, stream.insert(id=1, line=1))
+    edit(rig, primary_key=["id"])
+    ingest(rig, stream.insert(id=1, line=2))  # The first row went by a cascade, which sends no event.
+    assert rows(rig) == [(1, 2, None)]
+    ingest(rig, stream.update(id=1, line=2))
+    rig.run("compact")
+    assert len(rig.delta("raw", "items")) == 1
+    ingest(rig, stream.insert(id=1, line=3)._replace(key=None))
+    rig.run("compact")
+    assert "is not unique" in stop(rig)
+
+
+def test_a_bare_message_key_does_not_vouch_for_the_primary_key(rig):
+    stream = lines(rig, primary_key=["id"])
+    ingest(rig, *(stream.insert(id=1, line=line)._replace(key=b"1") for line in (1, 2)))
+    assert "is not unique" in stop(rig)
