@@ -19,7 +19,7 @@ from lakefeed.debezium.invented import EMPTY
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import SHARD_FIELD
 from lakefeed.debezium.shapes import Shape
-from lakefeed.debezium.timeline import Flags
+from lakefeed.debezium.timeline import Flags, Ints
 from lakefeed.ingest.key_holders import KeyHolders, NewChange, Outcome, has_whole_row, is_arrival, is_move, is_same_row
 from lakefeed.ingest.stored_changes import KeyHistory, RowChange, StoredChanges, untagged
 from lakefeed.ingest.unclear import Unclear
@@ -74,10 +74,8 @@ class SharedKeys:
         self, rows: pa.Table, events: pa.Table, shapes: list[Shape], has_dead_letters: bool
     ) -> tuple[pa.Table, list[Unclear]]:
         """`rows` are as raw stores them, and `events` are the same as they were decoded."""
-        # MySQL checks its keys row by row, but nothing checks a `primary_key`.
-        checked = ("cassandra",) if self._table.primary_key else ("cassandra", "mysql")
         numbers = events["shape"].to_numpy()
-        may_share = np.array([shape.origin.dialect not in checked for shape in shapes])[numbers]
+        may_share = self._may_share(rows, numbers, shapes)
         if not may_share.any():
             return rows, []
         deletes = may_share & _has_op(rows, "d")
@@ -100,6 +98,17 @@ class SharedKeys:
         ]
         rows = self._restated(rows, [own for own in outcomes if own.staying])
         return _keeping_earlier_rows(rows, may_share, moved), unclear
+
+    def _may_share(self, rows: pa.Table, numbers: Ints, shapes: list[Shape]) -> Flags:
+        """MySQL checks its own keys row by row, but nothing checks another `primary_key`."""
+
+        def are_of(dialect: str) -> Flags:  # by the shard, since a tombstone names no database
+            shards = [name for name, shard in self._state.shards.items() if shard.dialect == dialect]
+            return np.asarray(pc.is_in(rows["shard"], pa.array(shards, pa.string())).to_numpy())
+
+        primary_key = set(self._table.primary_key)
+        is_own_key = np.array([not primary_key or primary_key == set(shape.message_key) for shape in shapes])[numbers]
+        return np.asarray(~(are_of("cassandra") | (are_of("mysql") & is_own_key)))
 
     def _outcomes(self, shard: str, given: pa.Table, shapes: list[Shape], has_dead_letters: bool) -> Iterator[Outcome]:
         new = self._suspects(shard, given, shapes)
@@ -179,6 +188,8 @@ def _transactions(changes: list[RowChange]) -> list[list[RowChange]]:
     time = 0
     for change in changes:
         if change.offset is not None:
+            if change.op == "d" and not isinstance(change, NewChange) and time in found and time != change.source_ts_ms:
+                found[time].append(change)  # Raw does not say whether it was a tombstone. Either way it left no row.
             time = time if isinstance(change, NewChange) and change.tombstone else change.source_ts_ms
             found[time].append(change)
     # A repeat sorts just below its original, but what was made of the original must come first here.

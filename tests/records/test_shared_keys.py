@@ -187,6 +187,19 @@ def test_a_delete_that_does_not_show_its_row_stops_the_table(tmp_path, size, for
 
 
 @pytest.mark.parametrize("dialect", ["mysql", "postgres"])
+def test_a_key_that_is_used_again_after_a_stored_tombstone_was_never_shared(tmp_path, dialect):
+    lake, table = Direct(tmp_path, {"mode": "history"}), Postgres("a")
+    table.stream.dialect = dialect
+    table.begin()
+    table.move(table.insert(2, "first"), 3)
+    table.move(table.insert(2, "second"), 4)
+    fields = ["op", "ts_ms", "source.ts_ms", *(["lsn"] if dialect == "postgres" else ["file", "pos"])]
+    records = [flattened(own, fields) for own in table.records[1:] if own.value]
+    ingest(lake, records, 3)
+    assert lake.live() == {3: {"id": 3, "name": "first"}, 4: {"id": 4, "name": "second"}}
+
+
+@pytest.mark.parametrize("dialect", ["mysql", "postgres"])
 def test_a_swap_of_a_primary_key_that_is_not_the_message_key(tmp_path, dialect):
     lake, items = Direct(tmp_path, {"primary_key": ["name"]}), Stream(dialect=dialect)
 
