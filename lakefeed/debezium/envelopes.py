@@ -17,6 +17,7 @@ from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.screening import MALFORMED
 from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.debezium.tombstones import sender_number
 
 SKIP = "skip"
 
@@ -91,6 +92,7 @@ class EnvelopeReader:
                 "orphan": np.zeros(len(op), bool),  # a tombstone that was given its neighbour's position
                 "partial": found["partial"],
                 "rewritten": parts["rewritten"],
+                "sender": source.each(lambda own: sender_number(own.name)),
                 "shape": shape,
             }
         )

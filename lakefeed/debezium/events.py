@@ -82,7 +82,7 @@ class Decoder:
 
         memory = self.memory.setdefault(batch.topic, TopicMemory())
         memory.form = self._form(events, values, keys) or memory.form
-        lone = lone_tombstones(batch, tombstones, _deletes(events, len(batch)), after_gap, memory, self.withholds)
+        lone = lone_tombstones(batch, events, tombstones, after_gap, memory, self.withholds)
         if lone := self._as_deletes(batch, values, keys, lone, memory.form or TopicForm(), unusable):
             deletes = self._read(connection, batch.topic, values, keys, None, lone, unusable)
             events = pa.concat_tables([events, deletes]).sort_by("record")
@@ -151,7 +151,10 @@ class Decoder:
                 unusable[at] = keys.unusable[at]  # It is replayed with the others, as when the registry was wrong.
                 continue
             try:
-                envelopes[at] = as_delete(batch[at], deleted_key(keys.body(at), form.key, self.primary_key))
+                key = deleted_key(keys.body(at), form.key, self.primary_key)
+                if form.has_delete_events and form.key.columns and key.keys().isdisjoint(form.key.columns):
+                    raise Unusable("a tombstone's key has none of the columns of the table's key")
+                envelopes[at] = as_delete(batch[at], key)
             except Unusable as cause:
                 unusable[at] = str(cause)
         if envelopes:
@@ -166,7 +169,8 @@ class Decoder:
     ) -> tuple[pa.Table, list[Shape]]:
         """Numbers the events' shapes. Adds to `unusable`."""
         _, first, shape = np.unique(events["shape"].to_numpy(), return_index=True, return_inverse=True)
-        events = events.drop_columns(["problem", "old_key", "rewritten", "shape"]).append_column("shape", [shape])
+        events = events.drop_columns(["problem", "old_key", "rewritten", "sender", "shape"])
+        events = events.append_column("shape", [shape])
         index, images = events["record"].to_numpy(), events["json_record"]
         shapes, broken = list[Shape](), list[int]()
         for start in first:
@@ -230,13 +234,6 @@ class Decoder:
         if form := self.memory[topic].form:
             key_fields = key_fields or list(form.key.fields)  # The key may come without a schema, or as one value.
         return shape_of(Sample(topic, keys.body(at), values.body(at), row, key_fields, value_fields), self.primary_key)
-
-
-def _deletes(events: pa.Table, count: int) -> Flags:
-    """Which of a batch's records are delete events, usable or not."""
-    found = np.zeros(count, bool)
-    found[events["record"].filter(pc.equal(events["op"], "d")).to_numpy()] = True
-    return found
 
 
 def _rows_like(first: int, shape: np.ndarray) -> Iterator[int]:

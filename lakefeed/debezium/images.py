@@ -50,7 +50,9 @@ def _statement(primary_key: tuple[str, ...], traces: tuple[str, ...]) -> duckdb.
         in_key = " AND ".join(f"json_exists(key, {pointer(name)})" for name in primary_key)
         # The ExtractField transform leaves one value of the key, without its name.
         values = ", ".join(f"json_extract_string(image, {pointer(name)})" for name in primary_key)
-        extracted = f"len(key_names) = 0 AND json_extract_string(key, '$') IN ({values})"
+        # StringConverter writes it without quotes, and text such as 12e4 then reads as another number.
+        same_value = f"key IN ({values}) OR json_extract_string(key, '$') IN ({values})"
+        extracted = f"len(key_names) = 0 AND ({same_value})"
         other_key = f"CASE WHEN plain AND key_names IS NOT NULL THEN NOT ({in_key} OR {extracted}) END"
         key_problems = f"""
             WHEN json_valid(before) IS false THEN '{MALFORMED}'

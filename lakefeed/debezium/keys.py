@@ -25,6 +25,7 @@ class KeyForm(Struct, frozen=True, omit_defaults=True):
     text_columns: tuple[str, ...] = ()  # those of the table's key whose values are JSON strings
     fields: tuple[ConnectSchema, ...] = ()  # the row's schema for the table's key
     identifies_row: bool = True  # the message key holds the values of `primary_key`
+    columns: tuple[str, ...] = ()  # of the table's key
 
 
 def key_members(key: bytes, primary_key: Sequence[str], text_columns: Collection[str] = ()) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def key_form(key: bytes, row: dict[str, Any], fields: list[ConnectSchema], prima
     # A default is a value, which the table's `mask` may have to hide.
     own = [{part: field[part] for part in field if part != "default"} for field in fields if field["field"] in columns]
     identifies_row = all(name in sent and same_value(sent[name], row[name]) for name in primary_key)
-    return KeyForm(router_field(sent, row), text_columns, tuple(own), identifies_row)
+    return KeyForm(router_field(sent, row), text_columns, tuple(own), identifies_row, tuple(columns))
 
 
 def deleted_key(key: bytes, form: KeyForm, primary_key: Sequence[str]) -> dict[str, Any]:

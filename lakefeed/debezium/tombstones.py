@@ -13,7 +13,10 @@ from msgspec import Struct
 
 from lakefeed.debezium.columns import Records
 from lakefeed.debezium.keys import KeyForm
-from lakefeed.debezium.timeline import Flags
+from lakefeed.debezium.timeline import Flags, Ints
+
+_UNNAMED = 0  # the sender of an event that does not name its connector
+_NO_EVENT = -1
 
 
 class TopicForm(Struct, frozen=True, omit_defaults=True):
@@ -27,38 +30,82 @@ class TopicMemory(Struct, omit_defaults=True):
     """What is needed of a topic's earlier records to read the next ones. It is stored with the offsets."""
 
     form: TopicForm | None = None
-    last_deletes: dict[int, int] = {}  # by partition, if its last record was a delete event: a checksum of the key
+    # By partition and sender, if its last record there was a delete event: a checksum of the key.
+    last_deletes: dict[int, dict[int, int]] = {}
     late_labels: list[str] = []  # those of `Origin.labels` that its first rows lacked
 
 
-def lone_tombstones(
-    batch: Records, tombstones: Flags, deletes: Flags, after_gap: set[int], memory: TopicMemory, masked: bool
-) -> list[int]:
-    """The indexes of the tombstones whose key's previous record was no delete. Brings `memory` up to date."""
-    keys, partitions, gone = batch.table["key"], batch.partitions, tombstones | deletes
+def sender_number(connector_name: str | None) -> int:
+    return zlib.crc32(connector_name.encode(errors="replace")) if connector_name else _UNNAMED
 
-    def checksum(at: int) -> int:
-        return 0 if masked else zlib.crc32(keys[at].as_py() or b"")  # A masked key could be guessed from it.
+
+def lone_tombstones(
+    batch: Records, events: pa.Table, tombstones: Flags, after_gap: set[int], memory: TopicMemory, masked: bool
+) -> list[int]:
+    """The indexes of the tombstones that belong to no delete event. Brings `memory` up to date.
+
+    `events` are those of the batch's other records, usable or not.
+    """
+    deletes, senders = np.zeros(len(batch), bool), np.full(len(batch), _NO_EVENT)
+    deletes[events["record"].filter(pc.equal(events["op"], "d")).to_numpy()] = True
+    senders[events["record"].to_numpy()] = events["sender"].to_numpy()
 
     lone = {at for at in after_gap if tombstones[at]}  # Log compaction may have removed an insert and its delete.
-    for partition in np.flatnonzero(np.bincount(partitions)).tolist():
-        rows = np.flatnonzero(partitions == partition)
-        own = np.flatnonzero(tombstones[rows])
-        # Nearly always the delete is the very record before.
-        previous = rows[np.maximum(own - 1, 0)]
-        same_key = pc.equal(keys.take(rows[own]), keys.take(previous)).fill_null(False).to_numpy()
-        if len(others := own[~(same_key & gone[previous] & (own > 0))]):
-            explained = _follow_a_delete(keys.take(rows), gone[rows])
-            explained[0] = memory.last_deletes.get(partition) == checksum(rows[0])
-            lone.update(rows[others[~explained[others]]].tolist())
-        memory.last_deletes.pop(partition, None)
-        if deletes[rows[-1]]:
-            memory.last_deletes[partition] = checksum(rows[-1])
+    for partition in np.flatnonzero(np.bincount(batch.partitions)).tolist():
+        rows = np.flatnonzero(batch.partitions == partition)
+        own = _Partition(batch.table["key"].take(rows), tombstones[rows], deletes[rows], senders[rows], masked)
+        if waiting := own.pair(memory.last_deletes.pop(partition, {})):
+            memory.last_deletes[partition] = waiting
+        lone.update(rows[own.lone()].tolist())
     return sorted(lone)
 
 
+class _Partition:
+    """Several connectors may write to it, and one's records may come between another's delete and its tombstone."""
+
+    def __init__(self, keys: pa.ChunkedArray, tombstones: Flags, deletes: Flags, senders: Ints, masked: bool) -> None:
+        self._keys, self._senders, self._masked, self._gone = keys, senders, masked, tombstones | deletes
+        self._tombstones, self._deletes = tombstones.copy(), deletes.copy()  # those that are not paired yet
+        # Nearly always the delete is the very record before.
+        before = np.flatnonzero(deletes[:-1] & tombstones[1:])
+        paired = before[pc.equal(keys.take(before), keys.take(before + 1)).fill_null(False).to_numpy()]
+        self._deletes[paired] = self._tombstones[paired + 1] = False
+
+    def pair(self, earlier: dict[int, int]) -> dict[int, int]:
+        """Takes the deletes that waited for their tombstones before the batch, and returns those that wait after it."""
+        waiting = {}
+        for sender, checksum in earlier.items():
+            if self._still_waits(sender, checksum, 0, masked=self._masked):
+                waiting[sender] = checksum
+        next_sender = np.append(self._senders[1:], _NO_EVENT)
+        for at in np.flatnonzero(self._deletes & (next_sender != self._senders)).tolist():
+            sender = int(self._senders[at])
+            if self._still_waits(sender, self._checksum(at, masked=False), at + 1, masked=False):
+                waiting[sender] = self._checksum(at, self._masked)
+        return waiting
+
+    def lone(self) -> Flags:
+        if not self._tombstones.any():
+            return self._tombstones
+        return self._tombstones & ~_follow_a_delete(self._keys, self._gone)
+
+    def _still_waits(self, sender: int, checksum: int, start: int, masked: bool) -> bool:
+        """Looks for a delete's tombstone, which comes before the next event that may be of the same connector."""
+        later = self._senders[start:]
+        ends = later != _NO_EVENT if sender == _UNNAMED else (later == sender) | (later == _UNNAMED)
+        end = start + int(ends.argmax()) if ends.any() else len(self._senders)
+        for at in (start + np.flatnonzero(self._tombstones[start:end])).tolist():
+            if self._checksum(at, masked) == checksum:
+                self._tombstones[at] = False
+                return False
+        return end == len(self._senders)
+
+    def _checksum(self, at: int, masked: bool) -> int:
+        return 0 if masked else zlib.crc32(self._keys[at].as_py() or b"")  # A masked key could be guessed from it.
+
+
 def _follow_a_delete(keys: pa.ChunkedArray, gone: Flags) -> Flags:
-    """For each record of one partition. Several connectors may write to it, and put records between the two."""
+    """For each record of one partition, whether its key's previous record was a delete or a tombstone."""
     codes = pc.dictionary_encode(keys.combine_chunks(), "encode").indices.to_numpy()
     by_key = np.argsort(codes, kind="stable")
     follows = np.zeros(len(codes), bool)

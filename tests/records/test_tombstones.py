@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from lakefeed.debezium.tombstones import sender_number
 from lakefeed.errors import TableStopped
 from tests.records.forms import edited, encoded, flattened, ingest, payload, rows, tombstone
 from tests.support.direct import Direct
@@ -50,6 +51,34 @@ def test_a_tombstone_is_paired_with_its_delete_across_another_connectors_record(
     assert rows(lake) == [(1, "w"), (2, "x")]
 
 
+@pytest.mark.parametrize("size", [1, 3, 4, 100])
+@pytest.mark.parametrize("between", [1, 2], ids=["of the same key", "of another key"])
+def test_one_connectors_tombstone_leaves_anothers_row_of_that_key(tmp_path, size, between):
+    lake, east, west = Direct(tmp_path), Stream(connector="east", topic="all"), Stream(connector="west", topic="all")
+    records = [east.insert(id=1, name="e"), west.insert(id=1, name="w"), delete := east.delete(id=1)]
+    ingest(lake, [*records, west.update(id=between, name="w"), tombstone(delete)], size)
+    assert rows(lake) == [(id, "w") for id in sorted({1, between})]
+    ingest(lake, [west.update(id=1, name="x"), tombstone(west.delete(id=1))], size)
+    assert rows(lake) == [(2, "w")] * (between == 2)
+
+
+@in_any_batches
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_delete_whose_tombstone_was_left_out_explains_no_later_one(tmp_path, size, flatten):
+    lake, items = Direct(tmp_path), Stream()
+    records = [items.insert(id=2, name="a"), items.delete(id=1), items.insert(id=1, name="again")]
+    records[-1] = flattened(records[-1]) if flatten else records[-1]
+    ingest(lake, [*records, tombstone(items.delete(id=1))], size)
+    assert rows(lake) == [(2, "a")]
+
+
+def test_a_stray_record_without_a_value_is_a_dead_letter(tmp_path):
+    lake, insert = Direct(tmp_path), Stream().insert(id=1, name="a")
+    (letter,) = lake.ingest([insert, tombstone(insert)._replace(key=b'{"probe":"ping"}')])
+    assert "none of the columns" in letter.row["cause"]
+    assert rows(lake) == [(1, "a")]
+
+
 def test_the_first_flattened_record_may_be_a_tombstone_and_the_last_that_is_read(rig):
     items = Stream()
     rig.table("items", topics=[items.topic])
@@ -65,7 +94,7 @@ def test_nothing_of_a_masked_key_is_stored_to_pair_its_tombstone(tmp_path):
     lake, items = Direct(tmp_path, {"mask": {"drop": ["name"]}}), Stream()
     ingest(lake, [*(items.insert(id=id, name="a") for id in (1, 2, 3, 4)), delete := items.delete(id=1)])
     lake.raw.refresh()
-    assert lake.raw.state.topic_memory[items.topic].last_deletes == {0: 0}
+    assert lake.raw.state.topic_memory[items.topic].last_deletes == {0: {sender_number("db"): 0}}
     ingest(lake, [tombstone(delete), tombstone(items.delete(id=2)), tombstone(items.delete(id=3))], 1)
     assert rows(lake) == [(4,)]
     lake.raw.refresh()
@@ -87,7 +116,9 @@ KEYS = {
 
 
 @pytest.mark.parametrize("form", KEYS)
-@pytest.mark.parametrize(("type", "ids"), [("int32", (1, 2, 3)), ("string", ("007", "12", "a b"))])
+@pytest.mark.parametrize(
+    ("type", "ids"), [("int32", (1, 2, 3)), ("string", ("007", "12", "a b")), ("string", ("12e4", "1.50", "-0"))]
+)
 @pytest.mark.parametrize("flatten", [False, True])
 def test_keys_of_any_form_under_a_primary_key(tmp_path, form, type, ids, flatten):
     lake = Direct(tmp_path, {"primary_key": ["id"]})
