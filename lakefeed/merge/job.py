@@ -223,6 +223,7 @@ class Merger:
                 manifest = write_transformed(self.config, table.transform, merged, folder, manifest)
         except BaseException:
             merged.delete(folder)
+            _require_base_files(plan, merged)
             raise
         run.inserted, run.updated = written.inserted, written.updated
         run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - rows
@@ -238,6 +239,18 @@ class Merger:
 
             return merge_on_spark(self.config, plan, raw, merged, folder)
         return merge_on_duckdb(self.config, plan, raw, merged, folder)
+
+
+def _require_base_files(plan: Plan, merged: MergedTable) -> None:
+    """After a failure. An engine reports a file that was deleted by hand as it does an outage of the storage."""
+    with suppress(OSError):
+        if plan.base and plan.base.paths and MergedTable(merged.store, plan.table).state == merged.state:
+            stored = {entry.path for entry in merged.store.list(plan.base.paths[0].rpartition("/")[0])}
+            if lost := [path for path in plan.base.paths if path not in stored]:
+                raise TableStopped(
+                    f"{merged.store.url(lost[0])} is gone.",
+                    f"Restore it, and never VACUUM a merged table; or run `lakefeed reset {plan.table}`.",
+                )
 
 
 def _manifest(plan: Plan, written: Written) -> Manifest:

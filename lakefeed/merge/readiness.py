@@ -20,7 +20,7 @@ from lakefeed.lake.store import Store
 from lakefeed.lake.written_under import require_same_kind
 from lakefeed.merge.live import LiveTable, explaining, open_duckdb
 from lakefeed.merge.resnapshots import looks_filtered, unapplied
-from lakefeed.merge.shard_changes import left_out, require_settled_shards, require_silent
+from lakefeed.merge.shard_changes import former_topics, left_out, require_settled_shards, require_silent
 from lakefeed.sources.kafka import Cluster
 from lakefeed.sources.losses import break_in
 
@@ -208,7 +208,8 @@ class Readiness:
             )
 
     def require_nothing_left_unread(self, table: Table, state: RawState) -> None:
-        if self._config.kafka and (shards := left_out(table, state)):
+        shards = left_out(table, state)
+        if self._config.kafka and (shards or former_topics(table, state)):
             with self.kafka(table) as cluster:
                 require_silent(table, state, shards, cluster)
 

@@ -175,3 +175,20 @@ def test_a_table_that_lacks_another_ones_rows_is_not_its_parent(rig):
     rig.table("items", snapshot="none")
     rig.send([*one.snapshot(ROWS[:2]), *two.snapshot([{"id": 2}, {"id": 3}]), two.update(id=2)])
     assert rig.sync()[0]["rows"] == 4
+
+
+def test_changes_left_in_a_shards_former_topic_stop_the_merge(rig):
+    items = Stream()
+    former = items.topic
+    rig.table("items", topics=[former])
+    ingest(rig, items.insert(id=1))
+    rig.send([items.insert(id=2)])
+    items.topic = "routed"
+    edit(rig, topics=[items.topic])
+    ingest(rig, items.insert(id=3))
+    assert f"{former} has changes that items has not read" in rig.run("merge", status=1).err
+    edit(rig, topics=[former, items.topic])
+    rig.sync()
+    edit(rig, topics=[items.topic])
+    rig.sync()
+    assert set(rig.merged("items")) == {1, 2, 3}

@@ -84,3 +84,17 @@ def test_an_outage_that_lasts_shows_in_status_until_it_ends(rig, items, monkeypa
         monkeypatch.undo()
         await_events(rig, 1)
     assert status_of(rig, "items")["state"] == "ok"
+
+
+def test_a_merged_file_that_was_deleted_is_no_outage_and_a_reset_mends_it(rig):
+    items = Stream()
+    rig.table("items", topics=[items.topic])
+    rig.send([items.insert(id=1)])
+    rig.sync()
+    next((rig.folder / "lake/merged/items").glob("v-*/*.parquet")).unlink()
+    rig.send([items.insert(id=2)])
+    rig.run("ingest", "--drain")
+    assert ".parquet is gone. Restore it" in rig.run("merge", status=1).err
+    rig.run("reset", "items", "--yes")
+    rig.sync()
+    assert set(rig.merged("items")) == {1, 2}
