@@ -108,7 +108,7 @@ class UnchangedNulls:
         headers: list[Headers],
     ) -> pa.Table:
         """`table` holds decoded events, whose `record` indexes `envelopes` and `headers`."""
-        fields = {shape: found for shape in shapes if (found := self._unmarked_fields(shape))}
+        fields = {shape: found for shape in shapes if (found := self.unmarked_fields(shape))}
         if not fields:
             return table
         events, shape_numbers = _Events(connection, table, envelopes, headers), table["shape"].to_numpy()
@@ -164,7 +164,7 @@ class UnchangedNulls:
         elif len(last_delete := events.with_op(of_table, "d")[-1:]):
             self._is_full[origin] = bool(len(events.with_whole_before(last_delete, witnesses)))
 
-    def _unmarked_fields(self, shape: Shape) -> dict[str, Unmarked]:
+    def unmarked_fields(self, shape: Shape) -> dict[str, Unmarked]:
         schema, dialect = shape.schema, shape.origin.dialect or (self.defined[1] if self.defined else None)
         if schema is None or dialect == "mysql":
             return {}

@@ -73,6 +73,9 @@ class Batch:
             partitions = np.flatnonzero(np.bincount(records.partitions)).tolist()
             self._partitions.update((records.topic, number) for number in partitions)
 
+    def fields_without_placeholder(self, shape: Shape) -> list[str]:
+        return list(self._decoder.unchanged_nulls.unmarked_fields(shape))
+
     def store_memory(self, state: RawState) -> None:
         """Only of its own partitions, since other replicas read the rest."""
         for topic, number in self._partitions:
