@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from lakefeed.debezium import statement_order
 from lakefeed.debezium.order import Log, Read, words
-from lakefeed.debezium.order.assignment import Loaded
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
@@ -52,7 +51,7 @@ def place(
         rows = np.flatnonzero(np.isin(shape, numbers)) if len(logs) > 1 else slice(None)
         given = all_given.take(rows)
         with_statements = Events.joined(given, statement_order.as_events(state.logs[name], unread(name)))
-        ordered = state.logs[name].follow(partitions, with_statements, _loads(state, name))
+        ordered = state.logs[name].follow(partitions, with_statements, state.last_load(name))
         places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
     orders = words.pack(places, rank, events["offset"].to_numpy())
     if "log_order" in events.column_names:  # Cassandra's cells have write times in place of a log
@@ -109,14 +108,6 @@ def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[li
         events["lsn_only"].to_numpy(),
         np.array([origin.tombstone for origin in origins])[shape],
     )
-
-
-def _loads(state: RawState, log_name: str) -> list[Loaded]:
-    """The highest of the log's scans and repairs. An export is left out, since it has no position of its own."""
-    shards = [shard for shard in state.shards.values() if shard.log == log_name]
-    scans = [floor for shard in shards for floor in shard.floors if floor.loaded and floor.taken_ms is None]
-    last = max([*scans, *(shard.repaired for shard in shards if shard.repaired)], key=lambda f: f.order, default=None)
-    return [Loaded(words.place_of(last.order), last.source_ms)] if last else []
 
 
 def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:

@@ -5,7 +5,8 @@ import uuid
 from msgspec import Struct, field
 
 from lakefeed.config import Table
-from lakefeed.debezium.order import Log
+from lakefeed.debezium.order import Log, words
+from lakefeed.debezium.order.assignment import Loaded
 from lakefeed.debezium.shapes import Origin
 from lakefeed.debezium.tombstones import TopicMemory
 from lakefeed.errors import TableStopped
@@ -247,6 +248,14 @@ class RawState(Struct, omit_defaults=True):
 
     def blind_at(self, cutoff_ms: int) -> tuple[int, int] | None:
         return next((span for span in self.blind_spans() if span[0] < cutoff_ms <= span[1]), None)
+
+    def last_load(self, log_name: str) -> list[Loaded]:
+        """The highest of the log's scans and repairs. An export is left out, since it has no position of its own."""
+        shards = [shard for shard in self.shards.values() if shard.log == log_name]
+        scans = [floor for shard in shards for floor in shard.floors if floor.loaded and floor.taken_ms is None]
+        repairs = [shard.repaired for shard in shards if shard.repaired]
+        last = max(scans + repairs, key=lambda floor: floor.order, default=None)
+        return [Loaded(words.place_of(last.order), last.source_ms)] if last else []
 
     def scan_across(self, cutoff_ms: int) -> tuple[int, int] | None:
         """Its rows count from when it began, but some were read after the cutoff and may show later changes."""

@@ -14,6 +14,7 @@ from msgspec import Struct
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.debezium.order import Log, words
+from lakefeed.debezium.order.marks import Mark
 from lakefeed.debezium.position import LogPosition
 from lakefeed.debezium.schemas import Schema
 from lakefeed.debezium.types import Definition, Type
@@ -104,8 +105,9 @@ def place_read(
     shard = raw.state.shards.get(shard_name, Shard())
     log = raw.state.logs.get(shard.log, Log())
     position = log.safest(list(candidates)) if candidates else 0
-    if candidates and not replica and log.ends_above(position):
-        log = _with_new_epoch(raw, shard.log, position, time_ms)
+    above = log.known_above(position, raw.state.last_load(shard.log)) if shard.log in raw.state.logs else None
+    if candidates and not replica and above:
+        log = _with_new_epoch(raw, shard.log, above, position, time_ms)
     # Without positions only time is left, and a replica's clock says nothing of its lag.
     sent_ms = 0 if replica else min(time_ms, clock.now_ms()) - _CLOCK_SKEW_MS
     if log.placed_ms > log.unplaced_ms:
@@ -120,7 +122,7 @@ def place_read(
     return _place(kind, raw, shard_name, found, time_ms, False)
 
 
-def _with_new_epoch(raw: RawTable, log_name: str, position: int, time_ms: int) -> Log:
+def _with_new_epoch(raw: RawTable, log_name: str, above: Mark, position: int, time_ms: int) -> Log:
     """The server's log ends below changes that the lake holds, so it is another log, which no event has shown yet."""
     known = len(raw.state.logs[log_name].epochs)
 
@@ -128,7 +130,7 @@ def _with_new_epoch(raw: RawTable, log_name: str, position: int, time_ms: int) -
         log = state.logs.get(log_name, Log())
         if len(log.epochs) != known:
             return None  # an event has shown it meanwhile
-        log.begin_epoch(position, time_ms)
+        log.begin_epoch(above, position, time_ms)
         return Change()
 
     raw.update(begin)
@@ -221,7 +223,10 @@ class Load:
             name = next((own for own in state.shards if f".{own}".endswith(f".{place.shard}")), place.shard)
             if place.shard not in state.shards and (name != place.shard or (place.guessed and state.shards)):
                 raise LakefeedError(f"The first events of {raw.name} came during the load.", "Start it again.")
-            self._note(state.shards.setdefault(place.shard, Shard()), bool(files), complete)
+            shard = state.shards.setdefault(place.shard, Shard())
+            if files and place.order < shard.forgotten:  # its rows could bring back one that was deleted since
+                raise LakefeedError(f"Changes of {raw.name} that follow the load have expired.", "Start it again.")
+            self._note(shard, bool(files), complete)
             if place.kind != "export" and self._stamps_rows_alike:
                 state.scans = [*state.scans, (place.taken_ms, clock.now_ms())][-_KEPT_SCANS:]
             return Change(files)

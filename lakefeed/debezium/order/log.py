@@ -68,16 +68,22 @@ class Log(Format1Fields, omit_defaults=True):
         ]
         return int(name), int(position), int(within)
 
-    def ends_above(self, position: int) -> bool:
-        """True if a server whose log ends at this position cannot have the log of the last epoch."""
-        highest = self._highest(Read.SNAPSHOT_LAST)  # a quiet table may have nothing but its snapshot
-        return highest is not None and position + 1 < highest.position
+    def known_above(self, position: int, loads: Sequence[Loaded]) -> Mark | None:
+        """The highest record or load of the last epoch, if a server whose log ends at `position` cannot have it."""
+        last = self.epochs[-1]
+        known = [
+            Mark(place[1], source_ms, 0, source_ms)
+            for place, source_ms in loads
+            if place[0] == last.name and last.lowest < place[1] <= last.highest
+        ]
+        known += filter(None, [self._highest(Read.SNAPSHOT_LAST)])  # a quiet table may have nothing but its snapshot
+        highest = max(known, key=lambda mark: mark.position, default=None)
+        return highest if highest and position + 1 < highest.position else None
 
-    def begin_epoch(self, position: int, source_ms: int) -> None:
+    def begin_epoch(self, after: Mark, position: int, source_ms: int) -> None:
         """For a new log that a load shows before any event does."""
-        if highest := self._highest(Read.SNAPSHOT_LAST):
-            first = Mark(position, source_ms, 0, max(clock.now_ms(), highest.sent_ms + 1))
-            split(self.epochs, len(self.epochs) - 1, highest, first, None)
+        first = Mark(position, source_ms, 0, max(clock.now_ms(), after.sent_ms + 1))
+        split(self.epochs, len(self.epochs) - 1, after, first, None)
 
     def place_of_load(self, position: int, sent_ms: int, replica_ms: int | None = None) -> words.Place:
         """Above every event at a position, or at the connector's time `sent_ms` where the events have none.
