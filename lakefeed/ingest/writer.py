@@ -12,6 +12,7 @@ from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.ingest.batch import Batch
 from lakefeed.ingest.lone_tombstones import with_positions
+from lakefeed.ingest.moved_rows import with_real_nulls
 from lakefeed.ingest.placement import UnreadStatements, place
 from lakefeed.ingest.shards import assign_shards
 from lakefeed.ingest.shared_keys import SharedKeys
@@ -107,6 +108,7 @@ class BatchWriter:
         rows = placed.rows
         if placed.too_old.any():
             rows, events = rows.filter(~placed.too_old), events.filter(~placed.too_old)
+        rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)
         shared_keys = SharedKeys(self._table, state, stored, self._connection)
         rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters=bool(batch.dead or state.dead))
         require_settled(self._table.name, state, unclear)
