@@ -105,7 +105,8 @@ def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[li
         marks,
         partition if in_stream else np.full(len(events), NO_PARTITION),
         np.where(in_binlog, NO_LSN, column("within")),
-        events["lsn_only"].to_numpy(),
+        # A TRUNCATE locks its table, so no transaction overlaps it.
+        events["lsn_only"].to_numpy() & np.array([item.schema is not None for item in shapes])[shape],
         np.array([origin.tombstone for origin in origins])[shape],
     )
 

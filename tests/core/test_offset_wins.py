@@ -163,3 +163,24 @@ def test_a_load_after_a_failover_replaces_what_the_old_server_alone_had(lake):
     assert names(lake) == {1: "loaded", 3: "loaded"}
     lake.ingest([items.write("u", 3, "new")])
     assert names(lake) == {1: "loaded", 3: "new"}
+
+
+@in_any_batches
+@pytest.mark.parametrize("later_ms", [0, 30 * MINUTE])
+@pytest.mark.parametrize("dialect", ["mysql", "postgres"])
+def test_a_repeat_from_the_log_before_a_failover_undoes_nothing(lake, size, later_ms, dialect):
+    items = Items(dialect=dialect)
+    items.position = 1 << 21
+    old = [items.write("c", id, "old") for id in (1, 3, 5)]
+    items.position, items.server, items.now = 1000, 2, items.now + MINUTE
+    new = [items.write("d", 1), items.write("u", 3, "new")]
+    ingest(lake, [*old, *new, *again(old[:2], later_ms)], size)
+    assert names(lake) == {3: "new", 5: "old"}
+
+
+@in_any_batches
+def test_a_copy_in_another_partition_undoes_nothing(lake, size):
+    items = Items()
+    first = items.write("c", 1, "a", partition=0)
+    ingest(lake, [first, items.write("u", 1, "b", partition=1), first._replace(partition=1)], size)
+    assert names(lake) == {1: "b"}

@@ -37,12 +37,21 @@ class Epoch(Struct, array_like=True):
             return (marks.sent_ms > self.format1_ms) | by_source
         if first.sent_ms < before.sent_ms and first.server != before.server:
             likely = (marks.server == first.server) | (likely & (marks.server != before.server))
-        if first.sent_ms == before.sent_ms and not first.server:  # no failover, but overlapping transactions
-            return marks.sent_ms > before.sent_ms
+        if first.sent_ms == before.sent_ms and not first.server:  # overlapping transactions, or no clock at all
+            by_commit = (marks.sent_ms == before.sent_ms) & (
+                marks.source_ms > max(before.source_ms, first.source_ms - 1)
+            )
+            return (marks.sent_ms > before.sent_ms) | by_commit
         if first.sent_ms <= before.sent_ms:  # the clock went back or stood still, and so tells little
             return (marks.sent_ms > before.sent_ms) | ((marks.clock_ms >= first.sent_ms) & likely)
         found: Flags = (marks.sent_ms >= first.sent_ms) | ((marks.clock_ms > before.sent_ms) & likely)
         return found
+
+
+def is_surely_another_log(before: Mark, first: Mark) -> bool:
+    """A repeat that is taken for new may also begin an epoch, but it is neither later nor of another server."""
+    other_server = before.server != first.server and before.server != 0 and first.server != 0
+    return other_server or first.source_ms > before.source_ms
 
 
 def epochs_of(epochs: Sequence[Epoch], marks: Marks) -> Ints:

@@ -9,6 +9,7 @@ import numpy as np
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.marks import Marks, Read, same_file
 from lakefeed.debezium.order.restarts import Restarts
+from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.timeline import Flags, Ints
 
 _NEVER = 1 << 62
@@ -79,5 +80,6 @@ def _may_be_a_long_statement(sent: Marks, high: Marks, low: Marks) -> Flags:
     """Where the connector's time only follows the source's, MySQL's long statement seems to have been sent early."""
     lag_ms = np.sort(sent.sent_ms - sent.source_ms)[sent.size // 2]
     one_clock = (high.sent_ms - high.source_ms == lag_ms) & (low.sent_ms - low.source_ms == lag_ms)
-    found: Flags = one_clock & (high.server != 0) & (high.read == Read.STREAM) & same_file(high.position, low.position)
+    nearby = same_file(high.position, low.position) | same_file(high.position, low.position + (1 << BINLOG_FILE_SHIFT))
+    found: Flags = one_clock & (high.server != 0) & (high.read == Read.STREAM) & nearby
     return found

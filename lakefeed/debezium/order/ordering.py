@@ -17,7 +17,7 @@ from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.unplaced import Unplaced
 from lakefeed.debezium.order.words import Rank
-from lakefeed.debezium.timeline import Ints
+from lakefeed.debezium.timeline import Flags, Ints
 
 _PARTITION_BITS = 63  # more partitions than that share bits
 
@@ -72,6 +72,8 @@ class Ordering:
                 _keep_offset_order(cursor, orders, rows.start + np.flatnonzero(~behind[rows]))
                 _advance(cursor, marks.take(rows), marks.mark(top), int(within[top]))
         originals.copy_to_repeats(behind, orders[:, 0], trail.first_word)
+        for rows in partitions if behind.any() else ():
+            _keep_repeats_behind(orders[rows, 0], behind[rows])
 
         trail = trail.extended(Trail.of(marks.take(new), epoch[new], orders[new, 0], bits[new]))
         found = np.empty((batch.marks.size, 4), np.int64)
@@ -102,6 +104,11 @@ def _keep_offset_order(cursor: Cursor, orders: Ints, rows: Ints) -> None:
     if words.goes_back(own):
         own = orders[rows] = own[words.highest_so_far(words.heights(own))]
     cursor.last_order = tuple(own[-1].tolist())
+
+
+def _keep_repeats_behind(first_words: Ints, behind: Flags) -> None:
+    """Another partition may have taken a row of the same statement for new. That must not lift this one's repeat."""
+    np.minimum(first_words, np.maximum.accumulate(first_words * ~behind), out=first_words)
 
 
 def _advance(cursor: Cursor, marks: Marks, top: Mark, within: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakefeed.debezium.order.epochs import Epoch, epochs_of
-from lakefeed.debezium.order.marks import NO_POSITION, Marks
+from lakefeed.debezium.order.marks import NO_POSITION, Mark, Marks
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.timeline import Flags, Ints
@@ -30,7 +30,9 @@ class Originals:
         partition's previous record, or it could be a row of the same new statement.
         """
         own = self._marks.take(partition)
-        sent_by = np.minimum(np.append(0, own.clock_ms[:-1]), own.sent_ms - 1)
+        # A connector stamps a repeat anew. A copy of the record keeps its time, which then lies in the past.
+        is_copy = (own.sent_ms < own.clock_ms) & (own.server == np.roll(own.server, 1)) & ~own.in_snapshot
+        sent_by = np.minimum(np.append(0, own.clock_ms[:-1]), np.where(is_copy, own.sent_ms, own.sent_ms - 1))
         event = self._event[partition] = self._in_batch(partition, sent_by)
         stretch = self._stretch[partition] = self._in_trail(own, int(self._bits[partition.start]), sent_by)
 
@@ -47,6 +49,25 @@ class Originals:
         found: Ints = np.maximum(in_batch, np.append(self._trail.epoch, NOWHERE)[self._stretch[partition]])
         return found
 
+    def may_be_of_earlier_epochs(self, partition: slice, epoch_count: int) -> bool:
+        earlier = self._trail.high.source_ms[self._trail.epoch < epoch_count - 1]
+        return bool(len(earlier)) and bool((self._marks.source_ms[partition][1:] <= earlier.max()).any())
+
+    def of_the_log_before(self, partition: slice, before: Mark, first: Mark, epoch: int) -> Flags:
+        """Whether each mark was seen in the log that ended between two marks, or earlier. `epoch` is that log's.
+
+        The new log may pass through the same positions, so a stretch of several counts only with a second sign.
+        """
+        own, event, trail = self._marks.take(partition), self._event[partition], self._trail
+        in_batch = (event != NOWHERE) & (self._marks.clock_ms[event] <= min(before.sent_ms, first.sent_ms - 1))
+        stretch = self._stretch[partition]
+        is_old = np.append(
+            (trail.epoch <= epoch) & (trail.low.sent_ms <= min(before.sent_ms, max(first.sent_ms - 1, 0))), False
+        )[stretch]
+        is_exact = np.append(trail.low.position == trail.high.position, False)[stretch]
+        found: Flags = in_batch | (is_old & (is_exact | (own.server != first.server) | (own.sent_ms <= before.sent_ms)))
+        return found
+
     def copy_to_repeats(self, repeats: Flags, values: Ints, of_stretches: Ints) -> None:
         """Gives each repeat the value that its original has."""
         in_trail = repeats & (self._stretch != NOWHERE)
@@ -58,7 +79,8 @@ class Originals:
     def _in_batch(self, partition: slice, sent_by: Ints) -> Ints:
         rows = np.arange(partition.start, partition.stop)
         here, anywhere = rows[_first_equal(self._fingerprints[partition])], self._first_sent[partition]
-        return np.where(here < rows, here, np.where(self._marks.sent_ms[anywhere] <= sent_by, anywhere, NOWHERE))
+        elsewhere = (self._marks.sent_ms[anywhere] <= sent_by) & (anywhere != rows)
+        return np.where(here < rows, here, np.where(elsewhere, anywhere, NOWHERE))
 
     def _in_trail(self, marks: Marks, partition_bit: int, sent_by: Ints) -> Ints:
         trail, found = self._trail, np.full(marks.size, NOWHERE)

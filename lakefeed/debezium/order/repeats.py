@@ -8,10 +8,11 @@ a new record taken for a repeat is lost for ever. So doubt says new.
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from lakefeed.debezium.order import words
-from lakefeed.debezium.order.epochs import Epoch, epochs_of
-from lakefeed.debezium.order.marks import NO_POSITION, Events, Marks, Read, same_file
+from lakefeed.debezium.order.epochs import Epoch, epochs_of, is_surely_another_log
+from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read, same_file
 from lakefeed.debezium.order.originals import Originals
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.timeline import Flags, Ints
@@ -29,7 +30,12 @@ class Repeats:
         """Returns, for each partition, the event that its later records are to be compared with."""
         position = self._events.marks.position
         places = np.column_stack((position, within))
-        back = [rows for rows in partitions if words.goes_back(places[rows]) and position[rows].max() != NO_POSITION]
+        back = [
+            rows
+            for rows in partitions
+            if words.goes_back(places[rows]) or self._originals.may_be_of_earlier_epochs(rows, len(self._epochs))
+            if position[rows].max() != NO_POSITION
+        ]
         for rows in back:
             self._originals.search(rows, self._restarts)
         tops = {rows.start: self._judge(rows, places[rows]) for rows in back}
@@ -43,18 +49,33 @@ class Repeats:
         # A change without a position counts as new even if it is a repeat. What follows it must then be new too.
         placed = marks.position != NO_POSITION
         height = words.heights(places) + above_all * np.cumsum(~placed & (marks.read == Read.STREAM))
+        # A repeat from an earlier log may lie above the present one.
+        of_old_log = np.zeros(len(places), bool)
+        for index, item in enumerate(self._epochs[1:], 1):
+            of_old_log |= self._of_old_log(partition, item.before, item.first, index - 1, item.has_begun(marks))
         while True:
-            top = words.highest_so_far(height)
-            below = placed & (height < height[top])
+            top = words.highest_so_far(np.where(of_old_log, -1, height))
+            below = placed & (height < height[top]) & ~of_old_log
             in_restart = self._in_restart(marks, top) & (epoch[top] == epoch)
             overlapping = _overlapping(events, top, in_restart)
             behind = below & (seen | _older_snapshot_rows(marks, top) | (in_restart & ~overlapping))
             falls = np.flatnonzero(below & ~behind & ~overlapping)
             if not len(falls):
-                self.behind[partition] = behind
+                self.behind[partition] = behind | of_old_log
                 return int(start + top[-1])
-            self.falls.append((start + int(top[falls[0]]), start + int(falls[0])))
-            height[falls[0] :] += above_all
+            high, low = int(top[falls[0]]), int(falls[0])
+            self.falls.append((start + high, start + low))
+            height[low:] += above_all
+            before = replace(marks.mark(high), sent_ms=int(marks.clock_ms[high]))
+            of_old_log |= self._of_old_log(partition, before, marks.mark(low), epoch[high], np.arange(len(top)) >= low)
+
+    def _of_old_log(self, partition: slice, before: Mark, first: Mark, epoch: int, in_new_log: Flags) -> Flags:
+        """The repeats from before a change of log that come after a record of the new one."""
+        if before.sent_ms > first.sent_ms or not is_surely_another_log(before, first):
+            return np.zeros(len(in_new_log), bool)
+        follows = np.append(False, np.logical_or.accumulate(in_new_log)[:-1])
+        found: Flags = follows & self._originals.of_the_log_before(partition, before, first, epoch)
+        return found
 
     def _seen(self, partition: slice, epoch: Ints) -> Flags:
         """Once a repeat was taken for the start of a new log, what the connector sends after it must be new too."""

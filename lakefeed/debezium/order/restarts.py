@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from lakefeed.debezium.order.marks import Marks
+from lakefeed.debezium.order.marks import Marks, same_file
 from lakefeed.debezium.timeline import Flags, Ints
 
 _KEPT = 16
@@ -46,9 +46,13 @@ class Restarts(Struct, omit_defaults=True):
         A snapshot row does not count as the former, since a transaction that was open then does lie below it.
         """
         found = np.zeros(low.size, bool)
+        # Records of an old log may be sent again even after a failover, whose first record is then no repeat.
+        failed_over = ~same_file(low.position, high.position) & (low.server != high.server)
+        failed_over |= low.source_ms > high.source_ms
         for restart in self.known:
             during = (low.sent_ms <= restart.last_ms) & (low.position <= restart.high)
-            went_back = (restart.first_ms < low.sent_ms) & (low.position < restart.low)
-            found |= during & ((restart.first_ms <= high.sent_ms) | went_back)
+            among = (restart.first_ms <= high.sent_ms) & (low.position >= restart.low)
+            before = (restart.first_ms < low.sent_ms) & (low.position < restart.low) & ~failed_over
+            found |= during & (among | before)
         found &= ~high.in_snapshot
         return found
