@@ -43,6 +43,7 @@ class StoredColumn(Struct, frozen=True):
     type: Type
     source_name: str  # before `renames`
     reborn: dict[str, bytes] = {}  # by shard: rows up to here are from before it was dropped and added again
+    backfill: str = ""  # the setting, as JSON, that its older rows took
 
 
 class DataFile(Struct, omit_defaults=True):

@@ -43,6 +43,14 @@ class Field:
     default: Column | None = None  # holds the value of rows from before it was added
     reborn: dict[str, bytes] = field(default_factory=dict)
     unknown: Unknown | None = None  # in place of `default`
+    # By shard, the last row that takes `backfill`. It rises while a shard lacks the column, which is no reason for
+    # `replicate` to compare every row again, so it is not in the repr.
+    backfilled: dict[str, bytes] = field(default_factory=dict, repr=False)
+
+    @property
+    def backfill(self) -> str:
+        """The setting's value as JSON, or "" without one. It is read from `default`, which a mask has hashed."""
+        return ((self.default and self.default.default) or "null") if self.backfilled else ""
 
 
 class Evolution:
@@ -172,7 +180,15 @@ class Evolution:
             if self._table.mode == "history":  # which publishes the older versions of every row
                 raise error from None
             result.unknown = Unknown(through, error)
+        if self._setting(self._table.backfill, name, source_name):
+            result.backfilled = {shard: self._last_older(result, shard, last) for shard, last in through.items()}
         return result
+
+    def _last_older(self, target: Field, shard: str, last_lacking: bytes) -> bytes:
+        """A repair may lack a column that the rows before it have."""
+        own = (layout for layout in self._all if layout.shard == shard and not layout.key_only)
+        having = (layout.first for layout in own if target.name in layout.columns.keys() - layout.absent)
+        return min([last_lacking, *(just_below(at) for at in having if at > target.reborn.get(shard, b""))])
 
     def _mark_replaced(self, shard: str, fields: list[Field]) -> None:
         """Where the messages show no time without the column, they cannot show which rows have the new one's values."""

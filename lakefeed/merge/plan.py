@@ -59,7 +59,9 @@ class Plan:
 
     @property
     def columns(self) -> list[StoredColumn]:
-        return [StoredColumn(item.name, item.type, item.source_name, item.reborn) for item in self.fields]
+        return [
+            StoredColumn(item.name, item.type, item.source_name, item.reborn, item.backfill) for item in self.fields
+        ]
 
     @property
     def new_floors(self) -> dict[str, bytes]:

@@ -102,6 +102,9 @@ FROM (SELECT {texts}, {kept}
                 value = sql.convert(value, stored.type, field.type, field.name)
                 if stored.reborn != field.reborn:
                     value = self._unless_reborn(field, "_shard", "_order", value)
+                if field.backfill not in ("", stored.backfill):
+                    later = self._above("_shard", "_order", {at: last + b"\0" for at, last in field.backfilled.items()})
+                    value = f"CASE WHEN true{later} THEN {value} ELSE {self._default(field)} END"
             values.append(f"{value} AS c{at}")
         floors = self._above("_shard", "_order", self.plan.new_floors)
         return f"SELECT {', '.join(values)}, _shard, _ts_ms, _order FROM {merged} AS stored WHERE true{floors}"

@@ -217,3 +217,14 @@ def test_a_floats_default_is_rounded_as_the_database_did(tmp_path, stream):
 def test_mysqls_new_binary_column_without_a_default_is_null(tmp_path):
     add_column(lake := lake_with(tmp_path), "bytes", "AQ==", dialect="mysql")
     assert column(lake, "x") == {1: None, 2: b"\x01"}
+
+
+@pytest.mark.parametrize("first", [{}, {"backfill": {"x": 1}}], ids=["set late", "corrected"])
+def test_a_changed_backfill_reaches_the_merged_rows_from_before_the_column(tmp_path, first):
+    lake = lake_with(tmp_path, **first)
+    items = add_column(lake, {"type": "int32", "default": 1}, 1, merge_between=True)
+    assert column(lake, "x") == {1: 1, 2: 1}
+    assert column(lake_with(tmp_path, backfill={"x": None}), "x") == {1: None, 2: 1}
+    assert column(lake_with(tmp_path, backfill={"x": 5}), "x") == {1: 5, 2: 1}
+    (lake := lake_with(tmp_path)).ingest([items.insert(id=3, x=3)])
+    assert column(lake, "x") == {1: 5, 2: 1, 3: 3}
