@@ -20,7 +20,7 @@ from lakefeed.merge.history_query import HistoryQuery, valid_at
 from lakefeed.merge.live import explaining, open_duckdb
 from lakefeed.merge.plan import Plan, make_plan
 from lakefeed.merge.publish import publish
-from lakefeed.merge.readiness import has_history, require_no_loss, require_whole
+from lakefeed.merge.readiness import has_history, require_no_loss, require_no_scan_across, require_whole
 from lakefeed.merge.shares import memory_of, shares
 
 _ORIGIN = "_origin.json"
@@ -84,6 +84,7 @@ def unpublished_versions(
         if plan.pending or plan.rewrites_base or not plan.base or plan.base.version.folder != origin.merged_folder:
             whole = _plan(table, raw, plan, origin, connection)
     require_no_loss(table, raw.state, moment_ms + 1)
+    require_no_scan_across(table, raw.state, moment_ms + 1)
     require_known_rows(table, raw, origin.resnapshots, moment_ms + 1)
     if moment_ms < origin.since_ms:
         raise LakefeedError(f"The history of {table.name} is whole only from {clock.iso(origin.since_ms + 999)} on.")
