@@ -1,0 +1,25 @@
+"""Short histories around loads, each of which once ended with a wrong row."""
+
+import pytest
+
+from tests.model.histories import Setup, play
+
+ONE_PARTITION = Setup("mysql", "upsert", 1, 30, own_clock=True, sends_sequence=True, whole_seconds=False)
+
+
+@pytest.mark.parametrize("first", ["catch_up", "finish_load"])
+def test_a_change_after_an_export_counts_though_the_connectors_clock_is_behind(tmp_path, first):
+    play(tmp_path, ONE_PARTITION, [("step_clock_back",), ("begin_load", "export"), ("write", 1), (first,)])
+
+
+@pytest.mark.parametrize("kind", ["scan", "repair"])
+def test_a_day_that_ended_during_a_scan_is_not_published_with_later_rows(tmp_path, kind):
+    across_midnight = [("catch_up",), ("begin_load", kind), ("wait_for_midnight", 1), ("write", 2), ("finish_load",)]
+    play(tmp_path, ONE_PARTITION, [*across_midnight, ("catch_up",), ("merge_day", 1), ("night", 1)])
+
+
+@pytest.mark.parametrize("dialect", ["mysql", "postgres"])
+@pytest.mark.parametrize("kind", ["scan", "repair"])
+def test_a_load_from_a_new_server_beats_a_snapshot_that_no_change_followed(tmp_path, kind, dialect):
+    steps = [("catch_up",), ("fail_over", True, True), ("mend", kind, 1, 2), ("check",), ("write", 1)]
+    play(tmp_path, ONE_PARTITION._replace(dialect=dialect), steps)
