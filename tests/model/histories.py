@@ -73,5 +73,7 @@ def history(seed):
         sends_sequence=dice.random() < 0.6,
         whole_seconds=dice.random() < 0.5,
     )
-    names = dice.choices(list(_STEPS), [weight for weight, *_ in _STEPS.values()], k=dice.randint(20, 50))
+    # Each history leaves some steps out and has many of others, so that rare ones meet.
+    weights = [weight * dice.choice([0, 1, 1, 4]) for weight, *_ in _STEPS.values()]
+    names = dice.choices(list(_STEPS), weights, k=dice.randint(20, 50))
     return setup, [(name, *map(dice.choice, _STEPS[name][1:])) for name in names]

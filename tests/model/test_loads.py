@@ -3,6 +3,7 @@
 import pytest
 
 from tests.model.histories import Setup, play
+from tests.model.world import World
 
 ONE_PARTITION = Setup("mysql", "upsert", 1, 30, own_clock=True, sends_sequence=True, whole_seconds=False)
 
@@ -23,3 +24,21 @@ def test_a_day_that_ended_during_a_scan_is_not_published_with_later_rows(tmp_pat
 def test_a_load_from_a_new_server_beats_a_snapshot_that_no_change_followed(tmp_path, kind, dialect):
     steps = [("catch_up",), ("fail_over", True, True), ("mend", kind, 1, 2), ("check",), ("write", 1)]
     play(tmp_path, ONE_PARTITION._replace(dialect=dialect), steps)
+
+
+@pytest.mark.parametrize("first", ["scan", "repair"])
+def test_a_scan_of_a_new_server_beats_a_load_from_the_one_before(tmp_path, first):
+    to_a_higher_log, back = ("fail_over", True, False), ("fail_over", True, True)
+    steps = [("write", 1), ("catch_up",), to_a_higher_log, ("mend", first, 1, 2), back, ("mend", "scan", 1, 3)]
+    play(tmp_path, ONE_PARTITION, [*steps, ("check",), ("write", 1)])
+
+
+@pytest.mark.parametrize("kind", ["scan", "repair"])
+def test_a_load_that_outlasts_raw_brings_no_deleted_row_back(tmp_path, kind):
+    play(tmp_path, ONE_PARTITION, [("catch_up",), ("begin_load", kind), ("delete", 1), ("night", 5), ("expire",)])
+
+
+@pytest.mark.xfail(strict=True, reason="The scan is put in the first epoch, and the former log's events lie above it.")
+def test_a_scan_beats_a_former_log_of_which_nothing_was_ingested(tmp_path, monkeypatch):
+    monkeypatch.setattr(World, "avoids_known_fault", False)
+    play(tmp_path, ONE_PARTITION, [("fail_over", True, True), ("mend", "scan", 1, 2)])

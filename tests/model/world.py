@@ -23,6 +23,8 @@ class Day(NamedTuple):
 
 
 class World:
+    avoids_known_fault = True  # that of test_a_scan_beats_a_former_log_of_which_nothing_was_ingested
+
     def __init__(self, folder, setup):
         self.database, self.kafka = Database(setup.dialect, setup.whole_seconds), Kafka(setup.partitions)
         self.connector = Connector(self.database, self.kafka, setup.own_clock, setup.sends_sequence)
@@ -162,7 +164,11 @@ class World:
             self._load_export(reading)
         else:
             missing = reading.missing if reading.kind == "repair" else []
-            self.lake.commit_read(reading.load, reading.rows, reading.columns, missing)
+            try:
+                self.lake.commit_read(reading.load, reading.rows, reading.columns, missing)
+            except LakefeedError as error:
+                assert "expired" in str(error) and reading.began_ms < self.database.now - self._retain_ms, error
+                return
             self._scanned_across.update(range(reading.began_ms // DAY_MS, self._today))
 
     def load(self, kind):
@@ -175,6 +181,8 @@ class World:
         if kind == "export":  # whatever the connector sends later wins over an export
             self.catch_up()
             self.connector.commit_offsets()
+        elif not all(map(self._has_seen, self._former_logs)) and self.avoids_known_fault:
+            self.catch_up()
         self._pass(1000)
         load = None if kind == "export" else self._begin_read(kind)
         if kind != "export" and load is None:
@@ -274,6 +282,10 @@ class World:
     def _is_behind(self):
         return bool(self.connector.unsent) or self.kafka.has_unread
 
+    @property
+    def _former_logs(self):
+        return {change.failovers for change in self.database.changes if change.logged} - {self.database.failovers}
+
     def _pass(self, span_ms):
         then = self.database.now + span_ms
         # Raw must outlast the connector's lag. Otherwise its events become dead letters, as docs/order.md says.
@@ -307,9 +319,8 @@ class World:
             return None  # there is nothing to compare with
         try:
             return self.lake.begin_read(kind, self.database)
-        except LakefeedError as error:  # until an event shows that the connector reads the new server
-            assert "log is not the connector's" in str(error) and not self._has_seen(self.database.failovers), error
-            assert self.database.failovers, error
+        except LakefeedError as error:  # with no event at all, nothing shows which of two servers the connector reads
+            assert "not the connector's" in str(error) and self.database.failovers and not self.kafka.delivered, error
             return None
 
     def _has_seen(self, failovers):
