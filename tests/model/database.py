@@ -1,6 +1,6 @@
 """The truth: a table as a dictionary, and the list of its changes. It shares no code with lakefeed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 DAY_MS = 86_400_000
 DEFAULT = 7  # of every added column
@@ -65,6 +65,13 @@ class Database:
         self.failovers += 1
         self.file += 23 * direction
         self.position += (1 << 35) * direction * (self.dialect == "postgres")
+
+    def log_again(self, changes):
+        """A MySQL replica has the primary's changes in its own binlog, with their times and server id."""
+        for change in changes:
+            self.position += 100
+            moved = replace(change, file=self.file, position=self.position, failovers=self.failovers)
+            self.changes[self.changes.index(change)] = moved
 
     def late_changes(self, cutoff_ms):
         """Those that are stamped before the cutoff, and follow one that is not. Nothing shows that they will come."""

@@ -85,6 +85,12 @@ class Connector:
     def unsent(self):
         return [change for change in self._database.changes[self._sent :] if change.logged]
 
+    @property
+    def is_behind_a_hole(self):
+        """True if a change that bypassed the log follows one that is unsent."""
+        left = [change.logged for change in self._database.changes[self._sent :]]
+        return True in left and not all(left[left.index(True) :])
+
     def send(self, count=None):
         for change in self.unsent[:count]:
             self._send(change, is_repeat=False)

@@ -94,10 +94,14 @@ class World:
 
     def fail_over(self, new_server, log_is_behind):
         self._read_the_rest()
-        self.resume_connector()
-        self.connector.commit_offsets()
+        # Only with GTIDs does it find its place in another log. There, a change that an earlier load has mended
+        # looks like a new one from a server whose clock is behind, which must win.
+        if self._setup.dialect != "mysql" or not new_server or self.connector.is_behind_a_hole:
+            self.resume_connector()
         self._pass(20_000)
+        self.connector.commit_offsets()
         self.database.fail_over(new_server, log_is_behind)
+        self.database.log_again(self.connector.unsent)
 
     def wait(self, seconds):
         self._pass(1000 * seconds)
