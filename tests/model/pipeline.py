@@ -91,6 +91,12 @@ class Connector:
         left = [change.logged for change in self._database.changes[self._sent :]]
         return True in left and not all(left[left.index(True) :])
 
+    @property
+    def clock_to_regain_ms(self):
+        """How long until its clock, if it was set back, has passed all that it stamped."""
+        latest_ms = max(sent.sent_ms for log in self._kafka.logs for sent in log)
+        return max(0, latest_ms - self._database.now - self.clock_error_ms) if self.own_clock else 0
+
     def send(self, count=None):
         for change in self.unsent[:count]:
             self._send(change, is_repeat=False)
