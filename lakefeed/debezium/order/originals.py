@@ -104,7 +104,7 @@ class Originals:
     @cached_property
     def _first_sent(self) -> Ints:
         """For each mark, the first equal one that was sent, in any partition."""
-        by_time = np.argsort(self._marks.sent_ms, kind="stable")
+        by_time = np.lexsort((self._marks.clock_ms, self._marks.sent_ms))
         found = np.empty_like(by_time)
         found[by_time] = by_time[_first_equal(self._fingerprints[by_time])]
         return found
