@@ -65,9 +65,14 @@ class Plan:
 
     @property
     def new_floors(self) -> dict[str, bytes]:
-        """A statement is placed anew in each plan, so its order may have moved down as well as up."""
+        """By shard, the least order of the base's rows that stay.
+
+        A statement is placed anew in each plan, so its order may have moved down as well as up. An export that was
+        loaded ahead of ingest lies below events that it covers, which an earlier day's merge may have taken in.
+        """
         applied = self.base.manifest.floors if self.base else {}
-        return {shard: floor.order for shard, floor in self.floors.items() if floor.order != applied.get(shard)}
+        new = {shard: floor for shard, floor in self.floors.items() if floor.order != applied.get(shard)}
+        return {shard: max(floor.order, floor.covers + b"\0") for shard, floor in new.items()}
 
     @property
     def rewrites_base(self) -> bool:

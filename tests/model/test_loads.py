@@ -42,3 +42,9 @@ def test_a_load_that_outlasts_raw_brings_no_deleted_row_back(tmp_path, kind):
 def test_a_scan_beats_a_former_log_of_which_nothing_was_ingested(tmp_path, monkeypatch):
     monkeypatch.setattr(World, "avoids_known_fault", False)
     play(tmp_path, ONE_PARTITION, [("fail_over", True, True), ("mend", "scan", 1, 2)])
+
+
+@pytest.mark.parametrize("change", ["write", "delete"])
+def test_an_export_replaces_merged_rows_that_were_not_ingested_when_it_was_loaded(tmp_path, change):
+    ingest_lags = [("catch_up",), ("write", 2), ("wait_for_midnight", 1), (change, 2), ("load", "export")]
+    play(tmp_path, ONE_PARTITION, [*ingest_lags, ("catch_up",), ("merge_day", 1), ("check",), ("night", 1)])
