@@ -52,8 +52,8 @@ class World:
             yield
 
     def after_step(self):
-        # If a key has moved to another partition and another log, only the connector's clock says which came first.
-        if self.database.failovers and len(self.kafka.logs) > self._setup.partitions:
+        # Of two records in different partitions and logs, only the connector's clock says which came first.
+        if self.database.failovers and len(self.kafka.logs) > 1:
             self._pass(self.connector.clock_to_regain_ms)
         if not self._paused:
             self.connector.send()
