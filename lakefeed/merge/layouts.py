@@ -122,7 +122,8 @@ def layouts_of(
             layout.low, layout.high, layout.hidden = low, high, dict(schema.hidden)
             layout.ops = span.ops
             layout.unlikely = bool((between - names) & ever_sent)
-            if schema.loaded and floor and part.last == floor.order:
+            # A later export with this schema may lie among the events that the floor covers, too.
+            if schema.loaded and floor and floor.order <= part.last <= max(floor.order, floor.covers):
                 layout.first = layout.last = max(part.last, floor.covers)
             layouts.append(layout)
     rows = sorted((layout for layout in layouts if not layout.key_only), key=lambda layout: layout.last)
