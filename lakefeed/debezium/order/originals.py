@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakefeed.debezium.order.epochs import Epoch, epochs_of
-from lakefeed.debezium.order.marks import NO_POSITION, Mark, Marks
+from lakefeed.debezium.order.marks import NO_POSITION, Mark, Marks, same_file
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.timeline import Flags, Ints
@@ -32,6 +32,8 @@ class Originals:
         own = self._marks.take(partition)
         # A connector stamps a repeat anew. A copy of the record keeps its time, which then lies in the past.
         is_copy = (own.sent_ms < own.clock_ms) & (own.server == np.roll(own.server, 1)) & ~own.in_snapshot
+        # Rows of one MySQL statement share a mark, so below another binlog file it may be a new log's sibling.
+        is_copy &= (own.server == 0) | same_file(own.position, np.roll(own.position, 1))
         sent_by = np.minimum(np.append(0, own.clock_ms[:-1]), np.where(is_copy, own.sent_ms, own.sent_ms - 1))
         event = self._event[partition] = self._in_batch(partition, sent_by)
         stretch = self._stretch[partition] = self._in_trail(own, int(self._bits[partition.start]), sent_by)
@@ -65,8 +67,16 @@ class Originals:
             (trail.epoch <= epoch) & (trail.low.sent_ms <= min(before.sent_ms, max(first.sent_ms - 1, 0))), False
         )[stretch]
         is_exact = np.append(trail.low.position == trail.high.position, False)[stretch]
-        found: Flags = in_batch | (is_old & (is_exact | (own.server != first.server) | (own.sent_ms <= before.sent_ms)))
+        # A server that has written since may have been rebuilt, and so be at its old positions again.
+        is_gone = ~np.isin(own.server, self._servers_after(epoch, first))
+        found: Flags = in_batch | (is_old & (is_exact | is_gone))
         return found
+
+    def _servers_after(self, epoch: int, first: Mark) -> Ints:
+        later = self._trail.epoch > epoch
+        is_new = (self._event == NOWHERE) & (self._stretch == NOWHERE) & (self._marks.clock_ms >= first.sent_ms)
+        known = self._trail.low.server[later], self._trail.high.server[later], self._marks.server[is_new]
+        return np.concatenate((*known, [first.server]))
 
     def copy_to_repeats(self, repeats: Flags, values: Ints, of_stretches: Ints) -> None:
         """Gives each repeat the value that its original has."""
