@@ -48,3 +48,8 @@ def test_a_scan_beats_a_former_log_of_which_nothing_was_ingested(tmp_path, monke
 def test_an_export_replaces_merged_rows_that_were_not_ingested_when_it_was_loaded(tmp_path, change):
     ingest_lags = [("catch_up",), ("write", 2), ("wait_for_midnight", 1), (change, 2), ("load", "export")]
     play(tmp_path, ONE_PARTITION, [*ingest_lags, ("catch_up",), ("merge_day", 1), ("check",), ("night", 1)])
+
+
+def test_a_change_beats_scans_of_two_servers_though_the_connectors_clock_is_behind(tmp_path):
+    scans = [("load", "scan"), ("fail_over", True, True), ("mend", "scan", 4, 5)]
+    play(tmp_path, ONE_PARTITION._replace(partitions=2), [("catch_up",), ("step_clock_back",), *scans, ("write", 3)])

@@ -72,7 +72,7 @@ class Log(Format1Fields, omit_defaults=True):
         """The highest record or load of the last epoch, if a server whose log ends at `position` cannot have it."""
         last = self.epochs[-1]
         known = [
-            Mark(place[1], source_ms, 0, source_ms)
+            Mark(place[1], source_ms, 0, self.placed_ms)  # the connector's clock may be behind the load's
             for place, source_ms in loads
             if place[0] == last.name and last.lowest < place[1] <= last.highest
         ]
