@@ -51,7 +51,9 @@ def test_metrics_follow_the_lake_and_all_are_documented(rig):
         documented = re.findall(
             r"^\| `(lakefeed_\w+)`", (Path(__file__).parents[2] / "docs/monitoring.md").read_text(), re.M
         )
-        assert {name for name in exported if not name.endswith("_created")} == set(documented)
+        # The registry is the process's, so it has the replicator's metrics too if an earlier test ran that.
+        own = {name for name in exported if not name.startswith("lakefeed_replicate_")}
+        assert {name for name in own if not name.endswith("_created")} == set(documented)
 
         rig.run("dlq", "dismiss")
         eventually(lambda: samples(server)["lakefeed_table_state", "items", "ok"])
