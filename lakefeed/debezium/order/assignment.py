@@ -143,4 +143,9 @@ class Assignment:
             old = marks.clock_ms < first.sent_ms
         rows = np.append(fall.high, np.flatnonzero(inside & self._counts & old & (marks.position > first.position)))
         highest = rows[marks.position[rows].argmax()]
-        return replace(marks.mark(highest), sent_ms=int(marks.clock_ms[highest]))
+        sent_ms = int(marks.clock_ms[highest])
+        # The connector may have gone on repeating the old log after its highest record.
+        repeated = (
+            own.last_ms for own in self._restarts.known if own.first_ms <= sent_ms and own.last_ms < first.sent_ms
+        )
+        return replace(marks.mark(highest), sent_ms=max([sent_ms, *repeated]))

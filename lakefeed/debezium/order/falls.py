@@ -7,9 +7,8 @@ had missed. So something else must show that the record cannot be of the same lo
 import numpy as np
 
 from lakefeed.debezium.order import words
-from lakefeed.debezium.order.marks import Marks, Read, same_file
+from lakefeed.debezium.order.marks import Marks, Read, just_below, same_file
 from lakefeed.debezium.order.restarts import Restarts
-from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.timeline import Flags, Ints
 
 _NEVER = 1 << 62
@@ -36,7 +35,9 @@ def falls_between_partitions(marks: Marks, lsn_only: Flags, restarts: Restarts) 
 
     # Overlapping transactions show themselves by the LSNs soon passing their highest again.
     regained = np.maximum.accumulate(sent.position[::-1])[::-1][fallen] > high.position
-    overlapping = (lsn_only[in_turn[fallen]] | lsn_only[in_turn[top]]) & regained
+    overlapping = (
+        (lsn_only[in_turn[fallen]] | lsn_only[in_turn[top]]) & regained & just_below(low.position, high.position)
+    )
     proven = by_snapshot | (of_another_log & ~overlapping & ~restarts.explain(high, low))
     proven &= ~_seen_before(sent, fallen) & ~_may_be_a_long_statement(sent, high, low)
     return in_turn[top[proven]], in_turn[fallen[proven]]
@@ -80,6 +81,6 @@ def _may_be_a_long_statement(sent: Marks, high: Marks, low: Marks) -> Flags:
     """Where the connector's time only follows the source's, MySQL's long statement seems to have been sent early."""
     lag_ms = np.sort(sent.sent_ms - sent.source_ms)[sent.size // 2]
     one_clock = (high.sent_ms - high.source_ms == lag_ms) & (low.sent_ms - low.source_ms == lag_ms)
-    nearby = same_file(high.position, low.position) | same_file(high.position, low.position + (1 << BINLOG_FILE_SHIFT))
+    nearby = just_below(low.position, high.position)
     found: Flags = one_clock & (high.server != 0) & (high.read == Read.STREAM) & nearby
     return found

@@ -94,6 +94,12 @@ class Events(NamedTuple):
         return Events(self.marks.take(rows), *own)
 
 
+def just_below(low: Ints, high: Ints) -> Flags:
+    """In the same binlog file or the one before it; for LSNs, within a few gigabytes."""
+    found: Flags = (high >> BINLOG_FILE_SHIFT) - (low >> BINLOG_FILE_SHIFT) <= 1
+    return found
+
+
 def same_file(one: Ints, other: Ints) -> Flags:
     found: Flags = one >> BINLOG_FILE_SHIFT == other >> BINLOG_FILE_SHIFT
     return found

@@ -60,7 +60,8 @@ class Ordering:
         trail = self._trail._replace(epoch=of_stretches)
         originals.copy_to_repeats(behind, epoch, trail.epoch)
 
-        third_word = np.where(behind & (events.lsn == NO_LSN), 0, within)
+        # MySQL's repeat lies above a snapshot at its position, and below the changes there.
+        third_word = np.where(behind & (events.lsn == NO_LSN), np.minimum(within, 1), within)
         places = places_in(self._epochs, epoch, np.maximum(marks.position, 0), third_word)
         places[~placed] = 0
         places[in_batch, 0] = self._unplaced.first_words(events.take(in_batch), places[in_batch, 0])

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.epochs import Epoch, epochs_of, is_surely_another_log
-from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read, same_file
+from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read, just_below, same_file
 from lakefeed.debezium.order.originals import Originals
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.timeline import Flags, Ints
@@ -56,7 +56,7 @@ class Repeats:
         while True:
             top = words.highest_so_far(np.where(of_old_log, -1, height))
             below = placed & (height < height[top]) & ~of_old_log
-            in_restart = self._in_restart(marks, top) & (epoch[top] == epoch)
+            in_restart = self._in_restart(events, top) & (epoch[top] == epoch)
             overlapping = _overlapping(events, top, in_restart)
             behind = below & (seen | _older_snapshot_rows(marks, top) | (in_restart & ~overlapping))
             falls = np.flatnonzero(below & ~behind & ~overlapping)
@@ -84,10 +84,12 @@ class Repeats:
         seen: Flags = self._originals.last_epochs(partition, self._epochs) >= least_epoch
         return seen
 
-    def _in_restart(self, marks: Marks, top: Ints) -> Flags:
+    def _in_restart(self, events: Events, top: Ints) -> Flags:
+        marks = events.marks
         clock_is_sound = marks.sent_ms == marks.clock_ms
-        # A transaction that was open during an incremental snapshot may lie below it and yet be new.
-        was_open = _is_latest_commit(marks) & (marks.read[top] == Read.INCREMENTAL)
+        # A transaction that was open during a snapshot may lie below it and yet be new.
+        below_snapshot = events.lsn_only & (marks.position < self._originals.highest_snapshot)
+        was_open = _is_latest_commit(marks) & (below_snapshot | (marks.read[top] == Read.INCREMENTAL))
         found: Flags = self._restarts.explain(marks.take(top), marks) & clock_is_sound & ~was_open
         return found
 
@@ -102,8 +104,8 @@ def _overlapping(events: Events, top: Ints, in_restart: Flags) -> Flags:
 
     It commits after them, and the LSNs soon pass their highest again. A restart shows that the log is the same.
     """
-    source_ms = events.marks.source_ms
-    same_log = np.where(in_restart, source_ms > source_ms[top], top != top[-1])
+    source_ms, position = events.marks.source_ms, events.marks.position
+    same_log = np.where(in_restart, source_ms > source_ms[top], (top != top[-1]) & just_below(position, position[top]))
     found: Flags = events.lsn_only & _is_latest_commit(events.marks) & same_log
     return found
 
