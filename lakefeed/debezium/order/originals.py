@@ -101,10 +101,13 @@ class Originals:
     def _in_trail(self, marks: Marks, partition_bit: int, sent_by: Ints) -> Ints:
         trail, found = self._trail, np.full(marks.size, NOWHERE)
         is_own = (trail.partitions & partition_bit) != 0
+        # A partition that was read ahead may have stretched a range over records that have yet to come.
+        is_exact, in_turn = trail.low.position == trail.high.position, marks.sent_ms >= marks.clock_ms
         low_enough = np.flatnonzero(marks.position <= trail.high.position.max(initial=NO_POSITION - 1))
         for start in range(0, len(low_enough), _MATCHED_AT_ONCE):
             rows = low_enough[start : start + _MATCHED_AT_ONCE]
             held = trail.holding(marks.take(rows)) & (is_own | (trail.low.sent_ms <= sent_by[rows, None]))
+            held &= is_exact | ~in_turn[rows, None] | (trail.high.sent_ms <= marks.sent_ms[rows, None])
             found[rows] = np.where(held, np.arange(held.shape[1]), NOWHERE).max(axis=1)
         return found
 
