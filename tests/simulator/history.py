@@ -51,6 +51,7 @@ class History:
             self.write()
             self.snapshot()
         names = [name for at, name in enumerate(STEPS) if at < 3 or dice.random() < 0.6]
+        self._compares_partitions = "truncate" in names or "add_partition" in names
         # One in fifty is long enough for the older part of the log to be remembered only roughly.
         length = dice.randint(300, 600) if dice.random() < 0.02 else dice.randint(10, 60)
         for name in dice.choices(names, [STEPS[name] for name in names], k=length):
@@ -124,7 +125,13 @@ class History:
         # With GTIDs the connector goes on from its last committed offset, which the new server has in another place.
         carried = dice.randint(0, min(3, len(database.log))) if database.is_mysql and dice.random() < 0.4 else 0
         carried = min(carried, connector.transactions_since_start())
-        database.switch_log(self._next_server(), carried)
+        server = self._next_server()
+        # A partition that was quiet does not go back. If neither the server's id nor its time is new either, its
+        # records look like late ones of the old log, and nothing can order them against another partition's.
+        if self._compares_partitions and (server.id == database.primary.id or not database.is_mysql):
+            self.clock.pass_ms(max(WAITS_MS) + 60_000)
+            server.skew_ms, carried = max(server.skew_ms, database.primary.skew_ms), 0
+        database.switch_log(server, carried)
         connector.follow_new_log()
         if dice.random() < 0.25:
             self.snapshot()

@@ -123,7 +123,8 @@ class Assignment:
         )
         moved = inside & self._stored & after & (marks.position > old_top + 2)
         moved[high_ends] = moved[low_ends]
-        split(self._epochs, index, before, first, int(marks.position[moved].min()) if moved.any() else None)
+        stored_from = int(marks.position[moved].min()) if moved.any() else None
+        split(self._epochs, index, before, first, int(old_top), stored_from)
 
         self._least += (self._least > index) | moved
         self._most += (self._most > index) | moved | (~self._stored & (self._most == index))

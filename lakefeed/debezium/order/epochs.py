@@ -15,6 +15,7 @@ from lakefeed.debezium.timeline import Flags, Ints
 # Later epochs are named by their time. The first has a fixed name, so that a scan can be placed before any event.
 FIRST_EPOCH = 1 << 20
 _NO_LIMIT = 1 << 62
+_BETWEEN_EVENTS = 16  # bytes of log, fewer than any event has
 
 
 class Epoch(Struct, array_like=True):
@@ -29,23 +30,25 @@ class Epoch(Struct, array_like=True):
     format1_ms: int = 0
 
     def has_begun(self, marks: Marks) -> Flags:
-        """For each mark, whether it is of this epoch or a later one."""
+        """For each mark, whether it is of this epoch or a later one.
+
+        The connector's clock tells. Between the two marks that are known, the nearer position does.
+        """
         before, first = self.before, self.first
-        likely = np.abs(marks.position - first.position) < np.abs(marks.position - before.position)
+        nearer: Flags = np.abs(marks.position - first.position) < np.abs(marks.position - before.position)
+        of_old_server = (marks.server == before.server) & (first.server != before.server)
         if self.format1_ms:
-            by_source: Flags = (marks.source_ms > first.source_ms) | ((marks.source_ms >= before.source_ms) & likely)
+            by_source = (marks.source_ms > first.source_ms) | ((marks.source_ms >= before.source_ms) & nearer)
             return (marks.sent_ms > self.format1_ms) | by_source
-        if first.sent_ms < before.sent_ms and first.server != before.server:
-            likely = (marks.server == first.server) | (likely & (marks.server != before.server))
+        if first.sent_ms > before.sent_ms:
+            repeats_old_log = of_old_server & (marks.sent_ms - before.sent_ms < first.sent_ms - marks.sent_ms)
+            between: Flags = (marks.clock_ms > before.sent_ms) & nearer & ~repeats_old_log
+            return (marks.sent_ms >= first.sent_ms) | between
         if first.sent_ms == before.sent_ms and not first.server:  # overlapping transactions, or no clock at all
-            by_commit = (marks.sent_ms == before.sent_ms) & (
-                marks.source_ms > max(before.source_ms, first.source_ms - 1)
-            )
-            return (marks.sent_ms > before.sent_ms) | by_commit
-        if first.sent_ms <= before.sent_ms:  # the clock went back or stood still, and so tells little
-            return (marks.sent_ms > before.sent_ms) | ((marks.clock_ms >= first.sent_ms) & likely)
-        found: Flags = (marks.sent_ms >= first.sent_ms) | ((marks.clock_ms > before.sent_ms) & likely)
-        return found
+            nearer = (marks.sent_ms == before.sent_ms) & (marks.source_ms > max(before.source_ms, first.source_ms - 1))
+        elif first.sent_ms < before.sent_ms and first.server != before.server:  # the clock went back, and tells little
+            nearer = (marks.server == first.server) | (nearer & ~of_old_server)
+        return (marks.sent_ms > before.sent_ms) | ((marks.clock_ms >= first.sent_ms) & nearer)
 
 
 def is_surely_another_log(before: Mark, first: Mark) -> bool:
@@ -72,14 +75,20 @@ def places_in(epochs: Sequence[Epoch], epoch: Ints, position: Ints, within: Ints
     return np.column_stack((name[epoch], kept, np.where(at_limit, position, within)))
 
 
-def split(epochs: list[Epoch], index: int, before: Mark, first: Mark, stored_from: int | None) -> None:
-    """Ends an epoch between two marks. `stored_from` is the lowest position already stored of what follows them."""
+def split(epochs: list[Epoch], index: int, before: Mark, first: Mark, stored_to: int, stored_from: int | None) -> None:
+    """Ends an epoch between two marks.
+
+    Of the rows that are stored already, those before the marks reach up to `stored_to`, and those after them begin at
+    `stored_from`.
+    """
     old, following = epochs[index], epochs[index + 1] if index + 1 < len(epochs) else None
     name = min(max(first.sent_ms, old.name + 1), following.name - 1 if following else _NO_LIMIT)
     if stored_from is None and name > old.name:
         new = Epoch(name, before, first)
     else:
-        border = old.highest if stored_from is None else min(max(stored_from - 1, old.lowest), old.highest)
+        upper = old.highest if stored_from is None else min(max(stored_from - 1, old.lowest), old.highest)
+        # Halfway, so that either side can be split again.
+        border = min((max(stored_to + 2, old.lowest, upper - _BETWEEN_EVENTS) + upper + 1) // 2, upper)
         new = Epoch(old.name, before, first, border, old.highest)
         old.highest = max(border - 1, old.lowest)
     # The marks may lie between an epoch's known end and the next one's known start, which they then narrow.

@@ -44,12 +44,6 @@ class Originals:
         again = (original_ms < own.sent_ms) & (own.position != NO_POSITION)
         restarts.add(original_ms[again], own.sent_ms[again], own.position[again])
 
-    @cached_property
-    def highest_snapshot(self) -> int:
-        """No full snapshot lies above this position."""
-        both = Marks.joined(self._marks, self._trail.high)
-        return int(both.position[both.in_snapshot].max(initial=NO_POSITION))
-
     def last_epochs(self, partition: slice, epochs: list[Epoch]) -> Ints:
         """The last epoch in which each mark was seen, or NOWHERE."""
         event = self._event[partition]

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.epochs import Epoch, epochs_of, is_surely_another_log
 from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read, just_below, same_file
-from lakefeed.debezium.order.originals import Originals
+from lakefeed.debezium.order.originals import NOWHERE, Originals
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.timeline import Flags, Ints
 
@@ -45,7 +45,9 @@ class Repeats:
         events, start = self._events.take(partition), partition.start
         marks, above_all = events.marks, len(places)
         epoch = epochs_of(self._epochs, marks)
-        seen = self._seen(partition, epoch)
+        seen_in = self._originals.last_epochs(partition, self._epochs)
+        seen = seen_in >= self._least_epoch_of_originals(marks, epoch)
+        new_again = (seen_in != NOWHERE) & ~seen
         # A change without a position counts as new even if it is a repeat. What follows it must then be new too.
         placed = marks.position != NO_POSITION
         height = words.heights(places) + above_all * np.cumsum(~placed & (marks.read == Read.STREAM))
@@ -56,8 +58,8 @@ class Repeats:
         while True:
             top = words.highest_so_far(np.where(of_old_log, -1, height))
             below = placed & (height < height[top]) & ~of_old_log
-            in_restart = self._in_restart(events, top) & (epoch[top] == epoch)
-            overlapping = _overlapping(events, top, in_restart)
+            in_restart = self._in_restart(marks, top) & (epoch[top] == epoch)
+            overlapping = _overlapping(events, top, in_restart) & (~new_again | new_again[top])
             behind = below & (seen | _older_snapshot_rows(marks, top) | (in_restart & ~overlapping))
             falls = np.flatnonzero(below & ~behind & ~overlapping)
             if not len(falls):
@@ -77,19 +79,15 @@ class Repeats:
         found: Flags = follows & self._originals.of_the_log_before(partition, before, first, epoch)
         return found
 
-    def _seen(self, partition: slice, epoch: Ints) -> Flags:
+    def _least_epoch_of_originals(self, marks: Marks, epoch: Ints) -> Ints:
         """Once a repeat was taken for the start of a new log, what the connector sends after it must be new too."""
         starts = np.array([item.first.position for item in self._epochs])
-        least_epoch = np.where(self._events.marks.position[partition] >= starts[epoch], epoch, 0)
-        seen: Flags = self._originals.last_epochs(partition, self._epochs) >= least_epoch
-        return seen
+        return np.where(marks.position >= starts[epoch], epoch, 0)
 
-    def _in_restart(self, events: Events, top: Ints) -> Flags:
-        marks = events.marks
+    def _in_restart(self, marks: Marks, top: Ints) -> Flags:
         clock_is_sound = marks.sent_ms == marks.clock_ms
-        # A transaction that was open during a snapshot may lie below it and yet be new.
-        below_snapshot = events.lsn_only & (marks.position < self._originals.highest_snapshot)
-        was_open = _is_latest_commit(marks) & (below_snapshot | (marks.read[top] == Read.INCREMENTAL))
+        # A transaction that was open during an incremental snapshot may lie below it and yet be new.
+        was_open = _is_latest_commit(marks) & (marks.read[top] == Read.INCREMENTAL)
         found: Flags = self._restarts.explain(marks.take(top), marks) & clock_is_sound & ~was_open
         return found
 
@@ -104,8 +102,8 @@ def _overlapping(events: Events, top: Ints, in_restart: Flags) -> Flags:
 
     It commits after them, and the LSNs soon pass their highest again. A restart shows that the log is the same.
     """
-    source_ms, position = events.marks.source_ms, events.marks.position
-    same_log = np.where(in_restart, source_ms > source_ms[top], (top != top[-1]) & just_below(position, position[top]))
+    position = events.marks.position
+    same_log = in_restart | ((top != top[-1]) & just_below(position, position[top]))
     found: Flags = events.lsn_only & _is_latest_commit(events.marks) & same_log
     return found
 
