@@ -41,6 +41,7 @@ class _SharedKeys(NamedTuple):
     only_stale: int = 0
     only_current: int = 0
     only_in_snapshot: int = 0  # of the current one
+    is_sample: bool = False  # The counts are of a part of the keys.
 
 
 @dataclass
@@ -123,9 +124,10 @@ def _changes_show_copy(raw: RawTable, pair: Pair, keys: _SharedKeys) -> bool:
         return False  # A parent has all the rows of its partitions.
     if not pair.is_parent and _has_whole_snapshot(current) and keys.only_stale >= keys.changed:
         return False  # A table that is snapshotted anew still has most of its rows.
-    # If all its keys are shared ones, then so were those of its inserts.
+    # If all its keys are shared ones, then so were those of its inserts. A sample may miss the few that are not.
+    all_are_shared = not keys.only_current and not keys.is_sample
     has_inserts = any("c" in span.ops for span in current.schemas.values())
-    inserted_shared_key = has_inserts and not keys.only_current and not (current.snapshots or current.incremental_ms)
+    inserted_shared_key = has_inserts and all_are_shared and not (current.snapshots or current.incremental_ms)
     return bool(keys.changed) and not inserted_shared_key
 
 
@@ -148,13 +150,14 @@ def _shared_keys(
     base = query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None)
     hashes = f"hash({', '.join(f'c{at}' for at in plan.key)}) AS _key, hash({', '.join(query.values)}) AS _values"
     rows = sum(file.rows for file in files) + (plan.base.manifest.rows if plan.base else 0)
+    one_in = rows // _SAMPLED_ROWS + 1
     wanted = ", ".join(f"({sql.literal(p.stale)}, {sql.literal(p.current)}, {p.is_parent})" for p in pairs)
     counts = connection.sql(f"""
         WITH sampled AS (
             FROM (
                 SELECT _shard, _order, {hashes}, _op FROM ({changes})
                 UNION ALL SELECT _shard, _order, {hashes}, 'merged' FROM ({base}) WHERE _shard IN ({listed})
-            ) WHERE _key % {rows // _SAMPLED_ROWS + 1} = 0
+            ) WHERE _key % {one_in} = 0
         ), lives AS MATERIALIZED (
             SELECT _shard, _key, first(_op ORDER BY _order, _op = 'merged') AS first_op,
                 arg_min(_values, _order) AS first_values, arg_max(_values, _order) AS last_values,
@@ -170,7 +173,7 @@ def _shared_keys(
             count(*) FILTER (new.first_op IN ('r', 'merged') AND new.first_values <> old.last_values),
             count(*) FILTER (new.first_op = 'c'), count(*) FILTER (new.first_op IN ('u', 'd')),
             any_value(all_old.kept) - count(*), any_value(all_new.keys) - count(*),
-            any_value(all_new.snapshotted) - count(*) FILTER (new.first_op = 'r')
+            any_value(all_new.snapshotted) - count(*) FILTER (new.first_op = 'r'), {one_in > 1}
         FROM (VALUES {wanted}) AS pairs(stale, fresh, is_parent)
         JOIN lives AS old ON old._shard = stale AND NOT old.deleted
         JOIN lives AS new ON new._shard = fresh AND new._key = old._key

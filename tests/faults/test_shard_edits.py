@@ -192,3 +192,12 @@ def test_changes_left_in_a_shards_former_topic_stop_the_merge(rig):
     edit(rig, topics=[items.topic])
     rig.sync()
     assert set(rig.merged("items")) == {1, 2, 3}
+
+
+def test_a_sample_that_misses_the_new_prefixs_insert_still_shows_the_copy(rig, monkeypatch):
+    monkeypatch.setattr("lakefeed.merge.copied_shards._SAMPLED_ROWS", 20)
+    old, new = Stream(connector="old"), at(Stream(connector="new"), "2026-03-01T12:30Z")
+    rig.table("items", topics=[old.topic, new.topic])
+    changes = [*(new.update(id=id, name="changed") for id in range(1, 101)), new.insert(id=101)]
+    ingest(rig, *old.snapshot([{"id": id} for id in range(1, 101)]), old.update(id=1), *changes)
+    assert "an old and a new prefix" in stop(rig)
