@@ -108,9 +108,11 @@ class BatchWriter:
         rows = placed.rows
         if placed.too_old.any():
             rows, events = rows.filter(~placed.too_old), events.filter(~placed.too_old)
-        rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)
+        has_dead_letters = bool(batch.dead or state.dead)
+        if not has_dead_letters:  # One of them may have given the row a value.
+            rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)
         shared_keys = SharedKeys(self._table, state, stored, self._connection)
-        rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters=bool(batch.dead or state.dead))
+        rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters)
         require_settled(self._table.name, state, unclear)
         return rows, placed.rows.filter(placed.too_old)
 

@@ -45,3 +45,12 @@ def test_a_repeat_does_not_take_the_null_from_before_a_folded_value(tmp_path):
     lake.ingest([edited(record, lambda event: event | {"ts_ms": items.now + 9000}) for record in moved])
     with pytest.raises(TableStopped, match="null in column 'v'"):
         lake.merge()
+
+
+def test_a_dead_letter_may_have_replaced_the_null_under_the_old_key(tmp_path):
+    lake, items = Direct(tmp_path), Toasted()
+    first, filled = items.insert(id=1, n=0, v=None), items.update(id=1, n=1, v=LARGE)
+    assert lake.ingest([first, filled._replace(value=filled.value[:-40])])
+    lake.ingest(move(items, 1, 2))
+    with pytest.raises(TableStopped, match="null in column 'v'"):
+        lake.merge()
