@@ -39,10 +39,12 @@ def history_since(state: RawState, shard: Shard) -> int | None:
     cut_off = [topic for topic in state.missing_start if any(own is shard for own in _shards_of(state, topic))]
     retained_ms = max((state.retained_ms.get(topic, 0) for topic in cut_off), default=0)
     streamed_ms = state.logs[shard.log].source_ms if shard.log in state.logs else 0
+    # A change shows that a snapshot is over, but one that lacks the mark of its last row was given up halfway.
     times = [
         snapshot.source_ms
         for snapshot in shard.snapshots
-        if (snapshot.began and snapshot.ended) or (not cut_off and (snapshot.ended or streamed_ms))
+        if (snapshot.began and snapshot.ended)
+        or (not cut_off and (snapshot.ended or (streamed_ms and snapshot.may_end_unmarked)))
     ]
     times += [shard.incremental_ms] if shard.incremental_ms and not cut_off else []
     return min(times + [at for at in _loads(shard) if at >= retained_ms], default=None)

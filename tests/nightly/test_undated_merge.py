@@ -38,6 +38,17 @@ def test_it_waits_for_the_end_of_the_first_snapshot(rig):
     assert rig.sync()[0]["rows"] == len(ROWS)
 
 
+def test_a_snapshot_that_was_given_up_is_no_history_although_changes_follow(rig):
+    stream = items(rig, snapshot="required")
+    ingest(rig, *stream.snapshot(ROWS)[:2], stream.update(id=7, name="old"))
+    stream.now += 86_400_000
+    ingest(rig, stream.update(id=8, name="old"))
+    assert "waits for its history" in rig.run("merge", status=75).err
+    assert "waits for its history" in rig.run("merge", "--date", "2026-03-01", status=75).err
+    rig.send(stream.snapshot(ROWS))
+    assert rig.sync()[0]["rows"] == len(ROWS)
+
+
 def test_it_waits_for_a_partition_that_is_behind_the_snapshots_last_row(rig):
     records = items(rig, Stream(partitions=2), snapshot="required").snapshot(ROWS)
     rig.send(records)
