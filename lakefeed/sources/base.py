@@ -139,6 +139,10 @@ class Source(ABC):
         """The partitions that the connector may report as tables of their own."""
         return []
 
+    def storage(self) -> list[Row]:
+        """Changes when rows come or go in bulk with no event, as with a partition that is dropped or attached."""
+        return []
+
     def inheritors(self) -> list[str]:
         """The other tables that have rows which a plain SELECT of this one returns, apart from partitions."""
         return []

@@ -163,6 +163,9 @@ class PostgresSource(Source):
             part.root = self
         return parts
 
+    def storage(self) -> list[Row]:
+        return self.query(f"SELECT relfilenode FROM pg_class WHERE oid IN {_PARTS.format(table=self._oid)} ORDER BY 1")
+
     def inheritors(self) -> list[str]:
         found = []
         for schema, table in self.query(_INHERITORS.format(table=self._oid)):

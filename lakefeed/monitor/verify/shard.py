@@ -156,9 +156,10 @@ class ShardCheck:
     def _begin(self, live: LakeRows) -> Standing:
         state, address = live.raw.state, self.source.address
         assert live.plan
-        # A truncate, a load or an edit of these settings changes rows that an earlier run has compared.
+        # A truncate, a load, a dropped partition or an edit of these settings changes rows that were compared.
         made_of = [state.generation, live.plan.floors.get(self.shard), self.table.backfill, self.table.renames]
-        basis = short_hash(repr([*made_of, address.server, address.database, self._comparison.signature]))
+        read_from = [address.server, address.database, self.source.storage()]
+        basis = short_hash(repr([*made_of, *read_from, self._comparison.signature]))
         # Where the scan stands is a value of the index, which must not reach the lake if it is masked.
         self._checkpoint = Checkpoint(
             self._context.store, self.table.name, self.shard, not self._comparison.hides_index

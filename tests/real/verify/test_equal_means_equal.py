@@ -36,6 +36,29 @@ def test_the_rows_of_a_removed_partition_are_extra(shop, lake, via_root, removal
     assert verify(lake)["state"] == "equal"
 
 
+@on("postgres")
+@pytest.mark.parametrize(
+    ("statement", "resumed", "extra"),
+    [("ANALYZE parts", 2, 0), ("DROP TABLE parts_0", 0, 1), ("TRUNCATE parts_0", 0, 1)],
+)
+def test_a_run_is_not_resumed_once_a_partition_has_lost_its_rows(shop, rig, statement, resumed, extra):
+    shop.run(
+        "CREATE TABLE parts (id INT PRIMARY KEY) PARTITION BY RANGE (id)",
+        *(f"CREATE TABLE parts_{n} PARTITION OF parts FOR VALUES FROM ({n}) TO ({n + 3})" for n in (0, 3)),
+        "INSERT INTO parts VALUES (0), (3), (4)",
+    )
+    stream = Stream("parts", {"id": "int32"}, dialect="postgres", database="public")
+    rig.table("parts", topics=[stream.topic], source=shop.url("parts"))
+    rig.send(stream.snapshot([{"id": 0}, {"id": 3}]))
+    rig.run("ingest", "--drain")
+    rig.send([stream.insert(id=4)])
+    verify(rig, "--wait", 0, "--settle", 0, status=75)
+    rig.run("ingest", "--drain")
+    shop.run(statement)
+    report = verify(rig, "--settle", 0, status=extra)
+    assert (report["resumed_rows"], report["extra"]) == (resumed, extra)
+
+
 @on("mariadb", "postgres")
 @pytest.mark.parametrize("remedy", [("verify", "--repair"), ("snapshot", "orders")], ids=["repair", "snapshot"])
 def test_a_shard_is_emptied_only_if_its_table_is_gone(shop, lake, remedy):
