@@ -53,3 +53,8 @@ def test_an_export_replaces_merged_rows_that_were_not_ingested_when_it_was_loade
 def test_a_change_beats_scans_of_two_servers_though_the_connectors_clock_is_behind(tmp_path):
     scans = [("load", "scan"), ("fail_over", True, True), ("mend", "scan", 4, 5)]
     play(tmp_path, ONE_PARTITION._replace(partitions=2), [("catch_up",), ("step_clock_back",), *scans, ("write", 3)])
+
+
+def test_a_change_beats_a_repair_from_a_new_server_though_the_connectors_clock_is_behind(tmp_path):
+    steps = [("night", 6), ("fail_over", False, True), ("step_clock_back",), ("begin_load", "repair"), ("write", 1)]
+    play(tmp_path, ONE_PARTITION._replace(partitions=2), steps)

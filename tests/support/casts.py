@@ -39,7 +39,7 @@ READINGS = [
     ),
     (sent("datetime", "micros"), {"1700000000000000000": REFUSED, '"2026-03-01"': REFUSED}),
     (sent("datetime", "nanos"), {"1999": REFUSED, "-1000": datetime(1969, 12, 31, 23, 59, 59, 999999)}),
-    (sent("time", "millis"), {"36000000000": REFUSED, "-3020399000": -3020399000000}),
+    (sent("time", "millis"), {"36000000000": REFUSED, "1800000000": REFUSED, "86399000": 86399000000}),
     (sent("time", "nanos"), {"1": REFUSED}),
     (sent("time", "clock"), {'"00:00:00.0000001Z"': REFUSED, '"00:00:01.000000000Z"': 1_000_000}),
     (sent("date", "days"), {"1700000000000": REFUSED, "1.5": REFUSED}),

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from lakefeed.debezium.order.marks import Mark, Marks
+from lakefeed.debezium.order.marks import Mark, Marks, Read
 from lakefeed.debezium.timeline import Flags, Ints
 
 # Later epochs are named by their time. The first has a fixed name, so that a scan can be placed before any event.
 FIRST_EPOCH = 1 << 20
 _NO_LIMIT = 1 << 62
+_TICK_MS = 1000  # MySQL stamps whole seconds
 _BETWEEN_EVENTS = 16  # bytes of log, fewer than any event has
 
 
@@ -43,7 +44,10 @@ class Epoch(Struct, array_like=True):
         if first.sent_ms > before.sent_ms:
             repeats_old_log = of_old_server & (marks.sent_ms - before.sent_ms < first.sent_ms - marks.sent_ms)
             between: Flags = (marks.clock_ms > before.sent_ms) & nearer & ~repeats_old_log
-            return (marks.sent_ms >= first.sent_ms) | between
+            # A load is timed by lakefeed's clock, which the connector's may be behind. The source's time then tells.
+            after_load = (first.read == Read.LOAD) & nearer & (marks.source_ms + _TICK_MS > first.source_ms)
+            found: Flags = (marks.sent_ms >= first.sent_ms) | between | after_load
+            return found
         if first.sent_ms == before.sent_ms and not first.server:  # overlapping transactions, or no clock at all
             nearer = (marks.sent_ms == before.sent_ms) & (marks.source_ms > max(before.source_ms, first.source_ms - 1))
         elif first.sent_ms < before.sent_ms and first.server != before.server:  # the clock went back, and tells little

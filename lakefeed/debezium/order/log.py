@@ -82,7 +82,7 @@ class Log(Format1Fields, omit_defaults=True):
 
     def begin_epoch(self, after: Mark, position: int, source_ms: int) -> None:
         """For a new log that a load shows before any event does."""
-        first = Mark(position, source_ms, 0, max(clock.now_ms(), after.sent_ms + 1))
+        first = Mark(position, source_ms, 0, max(clock.now_ms(), after.sent_ms + 1), Read.LOAD)
         split(self.epochs, len(self.epochs) - 1, after, first, after.position, None)
 
     def place_of_load(self, position: int, sent_ms: int, replica_ms: int | None = None) -> words.Place:

@@ -18,6 +18,7 @@ NO_PARTITION = -1  # of a statement or a replayed dead letter, whose offset says
 class Read(IntEnum):
     """How the connector came by a record."""
 
+    LOAD = -2  # no record, but a scan or a repair
     STATEMENT = -1  # from the schema-change topic
     STREAM = 0
     INCREMENTAL = 1
