@@ -45,7 +45,7 @@ class Epoch(Struct, array_like=True):
             repeats_old_log = of_old_server & (marks.sent_ms - before.sent_ms < first.sent_ms - marks.sent_ms)
             between: Flags = (marks.clock_ms > before.sent_ms) & nearer & ~repeats_old_log
             # A load is timed by lakefeed's clock, which the connector's may be behind. The source's time then tells.
-            after_load = (first.read == Read.LOAD) & nearer & (marks.source_ms + _TICK_MS > first.source_ms)
+            after_load = (first.read == Read.LOAD) & (marks.source_ms + _TICK_MS > first.source_ms)
             found: Flags = (marks.sent_ms >= first.sent_ms) | between | after_load
             return found
         if first.sent_ms == before.sent_ms and not first.server:  # overlapping transactions, or no clock at all
