@@ -170,8 +170,9 @@ def test_a_load_after_a_failover_replaces_what_the_old_server_alone_had(lake):
 @pytest.mark.parametrize("dialect", ["mysql", "postgres"])
 def test_a_repeat_from_the_log_before_a_failover_undoes_nothing(lake, size, later_ms, dialect):
     items = Items(dialect=dialect)
-    items.position = 1 << 21
+    items.file, items.position = 9, 1 << (21 if dialect == "mysql" else 40)
     old = [items.write("c", id, "old") for id in (1, 3, 5)]
+    items.file = 1
     items.position, items.server, items.now = 1000, 2, items.now + MINUTE
     new = [items.write("d", 1), items.write("u", 3, "new")]
     ingest(lake, [*old, *new, *again(old[:2], later_ms)], size)

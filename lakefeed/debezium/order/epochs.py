@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from lakefeed.debezium.order.marks import Mark, Marks, Read
+from lakefeed.debezium.order.marks import Mark, Marks, Read, just_below
 from lakefeed.debezium.timeline import Flags, Ints
 
 # Later epochs are named by their time. The first has a fixed name, so that a scan can be placed before any event.
@@ -56,9 +56,10 @@ class Epoch(Struct, array_like=True):
 
 
 def is_surely_another_log(before: Mark, first: Mark) -> bool:
-    """A repeat that is taken for new may also begin an epoch, but it is neither later nor of another server."""
-    other_server = before.server != first.server and before.server != 0 and first.server != 0
-    return other_server or first.source_ms > before.source_ms
+    """A repeat that is taken for new may also begin an epoch. But it is old, and lies close below."""
+    is_far = not just_below(np.array(first.position), np.array(before.position))
+    is_later = first.source_ms > max(before.source_ms, before.sent_ms)
+    return is_far and is_later and (first.server != before.server or not first.server)
 
 
 def epochs_of(epochs: Sequence[Epoch], marks: Marks) -> Ints:

@@ -72,10 +72,10 @@ class Repeats:
             of_old_log |= self._of_old_log(partition, before, marks.mark(low), epoch[high], np.arange(len(top)) >= low)
 
     def _of_old_log(self, partition: slice, before: Mark, first: Mark, epoch: int, in_new_log: Flags) -> Flags:
-        """The repeats from before a change of log that come after a record of the new one."""
+        """The repeats from before a change of log that were sent after it."""
         if before.sent_ms > first.sent_ms or not is_surely_another_log(before, first):
             return np.zeros(len(in_new_log), bool)
-        follows = np.append(False, np.logical_or.accumulate(in_new_log)[:-1])
+        follows = np.logical_or.accumulate(in_new_log)
         found: Flags = follows & self._originals.of_the_log_before(partition, before, first, epoch)
         return found
 
