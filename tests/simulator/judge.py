@@ -19,7 +19,14 @@ from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.schema_history import Progress, SchemaHistory
 from tests.simulator.connector import TOPIC
+from tests.simulator.history import History
 from tests.support.rig import Record
+
+AT_ONCE = 250  # histories, which are decoded together
+
+
+def wrong_seeds(first):
+    return [history.seed for history in wrong_by_order([History(first + at) for at in range(AT_ONCE)])]
 
 
 def wrong_by_order(histories):

@@ -8,14 +8,10 @@ import pytest
 
 from tests.simulator import judge
 from tests.simulator.history import History
+from tests.simulator.judge import AT_ONCE, wrong_seeds
 from tests.support.direct import Direct
 
 FIRST = int(os.environ.get("SIMULATOR_SEED", "0"))
-AT_ONCE = 250
-
-
-def wrong_seeds(first):
-    return [history.seed for history in judge.wrong_by_order([History(first + at) for at in range(AT_ONCE)])]
 
 
 @pytest.mark.parametrize("first", range(FIRST, FIRST + 2000, AT_ONCE))
