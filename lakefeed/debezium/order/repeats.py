@@ -82,7 +82,9 @@ class Repeats:
     def _least_epoch_of_originals(self, marks: Marks, epoch: Ints) -> Ints:
         """Once a repeat was taken for the start of a new log, what the connector sends after it must be new too."""
         starts = np.array([item.first.position for item in self._epochs])
-        return np.where(marks.position >= starts[epoch], epoch, 0)
+        # Such a restart began just below. Far below, a new log may be passing through an old one's positions.
+        began_before = (marks.position < starts[epoch]) & just_below(marks.position, starts[epoch])
+        return np.where(began_before, 0, epoch)
 
     def _in_restart(self, marks: Marks, top: Ints) -> Flags:
         clock_is_sound = marks.sent_ms == marks.clock_ms

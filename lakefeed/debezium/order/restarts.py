@@ -48,7 +48,7 @@ class Restarts(Struct, omit_defaults=True):
         found = np.zeros(low.size, bool)
         # Records of an old log may be sent again even after a failover, whose first record is then no repeat.
         failed_over = ~same_file(low.position, high.position) & (low.server != high.server)
-        failed_over |= low.source_ms > high.source_ms
+        failed_over |= low.source_ms > np.maximum(high.source_ms, high.sent_ms)
         for restart in self.known:
             during = (low.sent_ms <= restart.last_ms) & (low.position <= restart.high)
             among = (restart.first_ms <= high.sent_ms) & (low.position >= restart.low)
