@@ -38,10 +38,10 @@ chaos: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/faults
 
 simulate: .venv/test.installed
-	$(PYTEST) -m long tests/simulator
+	$(PYTEST) -m long tests/end_to_end/simulator
 
 endurance: .venv/real.installed
-	$(PYTEST) -s -m long tests/faults tests/core
+	$(PYTEST) -s -m long tests/end_to_end/test_endurance.py tests/table
 
 verify-scale: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/verify

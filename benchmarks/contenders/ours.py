@@ -8,13 +8,13 @@ from benchmarks.measure import timed
 from benchmarks.workload import DIGEST
 from lakefeed.config import Config, load_config
 from lakefeed.ingest.consumer import Ingest
+from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.store import Store
+from lakefeed.maintain.upkeep import compact_table
 from lakefeed.merge.job import Merger
-from lakefeed.merge.live import open_duckdb
-from lakefeed.merge.query import run_query
-from lakefeed.merge.readiness import Readiness
-from lakefeed.sources.kafka import Cluster
-from lakefeed.upkeep import compact_table
+from lakefeed.query.session import run_query
+from lakefeed.table.completeness.readiness import Readiness
+from lakefeed.table.current_table import open_duckdb
 
 BATCHES_AN_HOUR = 12
 
@@ -56,8 +56,8 @@ def query(path: str, sql: str) -> list[object]:
 
 def ingest(config: Config, ends: list[int] | None = None) -> None:
     consumer = Ingest(config, config.select(None), threading.Event())
-    shown = Cluster.ends if ends is None else lambda _, partitions: {at: ends[at[1]] for at in partitions}
-    with patch.object(Cluster, "ends", shown):
+    shown = KafkaCluster.ends if ends is None else lambda _, partitions: {at: ends[at[1]] for at in partitions}
+    with patch.object(KafkaCluster, "ends", shown):
         consumer.drain()
     if error := consumer.slots[0].error:
         raise error

@@ -4,22 +4,22 @@ import logging
 from functools import partial
 
 from lakefeed import clock
+from lakefeed.cassandra.events.changes import SOURCE
 from lakefeed.cli.common import AsJson, Tables, exit_for, note, print_json, print_table, read_config
 from lakefeed.cli.progress import RowProgress
 from lakefeed.config import Config, Table
-from lakefeed.debezium.cells.changes import SOURCE
 from lakefeed.errors import LakefeedError, UsageError, explained
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.merge.readiness import has_history
-from lakefeed.merge.shard_scan import ScanOptions
+from lakefeed.snapshot.shard_scan import ScanOptions
+from lakefeed.table.completeness.readiness import has_history
 
 _log = logging.getLogger(__name__)
 
 
 def poll(table: Tables = None, as_json: AsJson = False) -> None:
     """Read what has changed in the Cassandra tables that have no change stream."""
-    from lakefeed.merge.cells.poll import poll_table
+    from lakefeed.cassandra.poll import poll_table
 
     config = read_config()
     tables = [chosen for chosen in config.select(table) if chosen.cassandra.poll or table]
@@ -41,7 +41,7 @@ def poll(table: Tables = None, as_json: AsJson = False) -> None:
 def snapshot_cells(
     config: Config, tables: list[Table], shard: str | None, missing: bool, options: ScanOptions
 ) -> list[LakefeedError]:
-    from lakefeed.merge.cells.snapshot import scan_table
+    from lakefeed.cassandra.snapshot import scan_table
 
     store, errors = Store(config.lake), []
     for table in tables:

@@ -23,11 +23,11 @@ from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.ingest.consumer import Ingest
 from lakefeed.lake.log_copy import needs_copy
 from lakefeed.lake.store import Store
+from lakefeed.maintain.upkeep import compact_table
 from lakefeed.merge.job import Merger
-from lakefeed.merge.live import open_duckdb
-from lakefeed.merge.query import run_query
-from lakefeed.merge.readiness import Readiness
-from lakefeed.upkeep import compact_table
+from lakefeed.query.session import run_query
+from lakefeed.table.completeness.readiness import Readiness
+from lakefeed.table.current_table import open_duckdb
 
 _MARK = "# Written by `lakefeed demo`, which replaces this file and the lake beside it each time it runs.\n"
 _QUERY = "SELECT status, count(*) AS orders, sum(total) AS total FROM orders GROUP BY status ORDER BY orders DESC"

@@ -27,7 +27,7 @@ def ingest(
     """Consume the tables' topics into their raw tables."""
     stop, config = stop_on_signals(), read_config()
     from lakefeed.ingest.consumer import Ingest
-    from lakefeed.merge.catalog.keeper import keeping_views
+    from lakefeed.service.view_keeper import keeping_views
 
     consumer = Ingest(config, config.select(table), stop)
     if listen:
@@ -55,7 +55,7 @@ def ingest(
 def compact(table: Tables = None, as_json: AsJson = False) -> None:
     """Fold and join raw files, expire merged days, and delete unused files."""
     from lakefeed.lake.store import Store
-    from lakefeed.upkeep import compact_table
+    from lakefeed.maintain.upkeep import compact_table
 
     config = read_config()
     store, results, errors = Store(config.lake), [], []

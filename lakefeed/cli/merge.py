@@ -8,22 +8,22 @@ from typing import Annotated
 import typer
 
 from lakefeed import clock
+from lakefeed.catalogs.hive.sync import sync_published
 from lakefeed.cli.common import AsJson, DryRun, Tables, exit_for, note, parse_day, print_json, print_table, read_config
 from lakefeed.config.values import parse_duration
 from lakefeed.errors import NotReady, Unavailable, UsageError, explained
 from lakefeed.lake.merged import MergedTable
-from lakefeed.lake.notes import Run
+from lakefeed.lake.notes import MergeRun
+from lakefeed.lake.publish import roll_back
 from lakefeed.lake.store import Store
-from lakefeed.merge.catalog.sync import sync_published
-from lakefeed.merge.job import Merger, Outcome
-from lakefeed.merge.publish import roll_back
-from lakefeed.merge.readiness import Readiness
+from lakefeed.merge.job import MergeOutcome, Merger
 from lakefeed.merge.script import script_of
+from lakefeed.table.completeness.readiness import Readiness
 
 _LONGEST_PAUSE = 15
 
 
-class Engine(StrEnum):
+class EngineChoice(StrEnum):
     duckdb = "duckdb"
     spark = "spark"
 
@@ -34,7 +34,7 @@ def merge(
     wait: Annotated[
         str, typer.Option(metavar="TIME", help="How long to wait for readiness, or through an outage.")
     ] = "0s",
-    engine: Annotated[Engine | None, typer.Option(help="Default: each table's `engine`.")] = None,
+    engine: Annotated[EngineChoice | None, typer.Option(help="Default: each table's `engine`.")] = None,
     print_sql: Annotated[bool, typer.Option("--print-sql", help="Show the engine's script, and run nothing.")] = False,
     dry_run: DryRun = False,
     as_json: AsJson = False,
@@ -52,7 +52,7 @@ def merge(
         for chosen in waiting:
             print(script_of(config, store, chosen, engine or chosen.engine, cutoff_ms))
         return
-    outcomes: dict[str, Outcome] = {}
+    outcomes: dict[str, MergeOutcome] = {}
     while True:
         with closing(Readiness(config, store)) as readiness:
             merger = Merger(config, store, readiness, engine and engine.value, dry_run)
@@ -66,7 +66,7 @@ def merge(
     exit_for([outcome.error for outcome in outcomes.values() if outcome.error])
 
 
-def _report(runs: list[Run], as_json: bool, dry_run: bool) -> None:
+def _report(runs: list[MergeRun], as_json: bool, dry_run: bool) -> None:
     if as_json:
         print_json(runs)
     else:

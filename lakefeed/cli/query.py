@@ -17,8 +17,8 @@ from lakefeed.cli.common import AsJson, read_config
 from lakefeed.cli.query_output import show, write_csv, write_json, write_parquet
 from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
-from lakefeed.merge.live import open_duckdb
-from lakefeed.merge.query import run_query
+from lakefeed.query.session import run_query
+from lakefeed.table.current_table import open_duckdb
 
 
 class Format(StrEnum):

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakefeed.cli.common import note, print_table
-from lakefeed.years import near_epoch, years_later
+from lakefeed.model.years import near_epoch, years_later
 
 _SHOWN_ROWS = 200
 _TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6}

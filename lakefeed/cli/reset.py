@@ -6,14 +6,14 @@ from typing import Annotated
 import typer
 from pydantic import ValidationError
 
+from lakefeed.catalogs.hive.sync import drop_entries, drop_history_entry
 from lakefeed.cli.common import DryRun, Tables, Yes, confirm, read_config
 from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
-from lakefeed.ingest import reset as lake
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.lake.written_under import commit_config
-from lakefeed.merge.catalog.sync import drop_entries, drop_history_entry
+from lakefeed.maintain import reset as lake
 
 Name = Annotated[str | None, typer.Argument(metavar="TABLE", show_default=False)]
 

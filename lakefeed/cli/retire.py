@@ -10,13 +10,13 @@ from lakefeed.cli.common import DryRun, Tables, Yes, confirm, read_config
 from lakefeed.cli.reset import Name, one_table
 from lakefeed.config import Config, Table
 from lakefeed.errors import TableStopped, UsageError
-from lakefeed.ingest import retire as lake
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
-from lakefeed.merge.copied_shards import Pair, compare_shards
-from lakefeed.merge.live import LiveTable, explaining, open_duckdb
-from lakefeed.merge.shard_changes import successors
+from lakefeed.maintain import retire as lake
+from lakefeed.table.completeness.shard_changes import successors
+from lakefeed.table.current_table import CurrentTable, explaining, open_duckdb
+from lakefeed.table.doubts.copied_shards import ShardPair, compare_shards
 
 
 def retire(
@@ -50,7 +50,7 @@ def retire(
         print("Retired. The next merge publishes the result.")
 
 
-def _replaced_ms(table: Table, state: RawState, names: list[str], copies: list[Pair]) -> int:
+def _replaced_ms(table: Table, state: RawState, names: list[str], copies: list[ShardPair]) -> int:
     """When other shards took over, so that no day which is merged later has the rows twice. Else it is now."""
     times = [
         state.shards[pair.stale if pair.is_parent else pair.current].first_ms for pair in copies if pair.stale in names
@@ -61,10 +61,10 @@ def _replaced_ms(table: Table, state: RawState, names: list[str], copies: list[P
     return min([clock.now_ms(), *filter(None, times)])
 
 
-def _survey(config: Config, store: Store, table: Table) -> tuple[dict[str, int] | None, list[Pair]]:
+def _survey(config: Config, store: Store, table: Table) -> tuple[dict[str, int] | None, list[ShardPair]]:
     """The rows of each shard, and the shards that are copies. The table may be unreadable until a shard has gone."""
     with suppress(TableStopped), open_duckdb(config, store) as connection, explaining(table.name):
-        live = LiveTable(store, table, connection, forgiving=True)
+        live = CurrentTable(store, table, connection, forgiving=True)
         if live.plan and not live.cells:
             copies = compare_shards(table, live.raw, live.plan, connection).copies
             live.plan = live.plan.keys_only()

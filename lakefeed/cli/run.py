@@ -12,8 +12,8 @@ def run(table: Tables = None, listen: Listen = None) -> None:
     """Ingest, compact, merge and monitor in one process, on their schedules."""
     stop, config = stop_on_signals(), read_config()
     from lakefeed.ingest.consumer import Ingest
-    from lakefeed.merge.catalog.keeper import keeping_views
-    from lakefeed.service import Service
+    from lakefeed.service.run import Service
+    from lakefeed.service.view_keeper import keeping_views
 
     tables = config.select(table)
     consumer = Ingest(config, tables, stop) if any(item.topics for item in tables) else None  # polls need no Kafka

@@ -9,7 +9,7 @@ import typer
 
 from lakefeed.cli.common import AsJson, Tables, config_path, note, print_json, read_config
 from lakefeed.errors import UsageError, redact
-from lakefeed.setup.findings import Finding, listed
+from lakefeed.setup.findings import CheckFinding, listed
 
 _LEVELS = ("ok", "warning", "loss", "failed")
 
@@ -108,7 +108,7 @@ def check(
         raise typer.Exit(1)
 
 
-def _print(findings: list[Finding]) -> None:
+def _print(findings: list[CheckFinding]) -> None:
     """What is true of many tables is said once, and the worst comes last, where the eye is."""
     subjects = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: _LEVELS.index(finding.level)):

@@ -9,9 +9,9 @@ from lakefeed.cli import snapshot_export as export
 from lakefeed.cli import snapshot_scan as scan
 from lakefeed.cli.common import read_config
 from lakefeed.errors import UsageError
-from lakefeed.merge.shard_scan import ScanOptions
-from lakefeed.setup.connectors import with_withheld_columns
-from lakefeed.sources.exports import ExportOptions
+from lakefeed.exports import ExportOptions
+from lakefeed.kafka.connect import with_withheld_columns
+from lakefeed.snapshot.shard_scan import ScanOptions
 
 
 def snapshot(

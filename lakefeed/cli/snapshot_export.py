@@ -12,8 +12,8 @@ from rich.text import Text
 from lakefeed.cli.common import note
 from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
-from lakefeed.merge.snapshot_export import load_export
-from lakefeed.sources.exports import ExportOptions
+from lakefeed.exports import ExportOptions
+from lakefeed.snapshot.export import load_export
 
 
 def _option(help: str, *names: str, **settings: Any) -> Any:

@@ -9,8 +9,8 @@ from lakefeed.cli.progress import RowProgress
 from lakefeed.config import Config
 from lakefeed.config.values import parse_duration
 from lakefeed.errors import UsageError
-from lakefeed.merge.shard_scan import ScanOptions
-from lakefeed.merge.snapshot_scan import TableScan, scan_tables
+from lakefeed.snapshot.scan import TableScan, scan_tables
+from lakefeed.snapshot.shard_scan import ScanOptions
 
 DEFAULTS = ScanOptions()
 

@@ -8,11 +8,11 @@ from lakefeed.cli.common import AsJson, Tables, exit_for, note, print_json, prin
 from lakefeed.cli.progress import RowProgress
 from lakefeed.cli.snapshot_scan import seconds
 from lakefeed.errors import LakefeedError, Unavailable, UsageError
-from lakefeed.monitor.verify.report import Options, Report
-from lakefeed.monitor.verify.run import verify_tables
-from lakefeed.setup.connectors import with_withheld_columns
+from lakefeed.kafka.connect import with_withheld_columns
+from lakefeed.verify.report import VerifyOptions, VerifyReport
+from lakefeed.verify.run import verify_tables
 
-_DEFAULTS = Options()
+_DEFAULTS = VerifyOptions()
 
 
 def verify(
@@ -54,7 +54,9 @@ def verify(
             )
         note(f"Passed over, for lack of a `source`: {', '.join(passed)}")
     patience = 2 * config.ingest.interval.total_seconds() + 120 if wait is None else seconds("--wait", wait)
-    options = Options(repair, rate, chunk_rows, patience, seconds("--settle", settle), limit, restart, write_times)
+    options = VerifyOptions(
+        repair, rate, chunk_rows, patience, seconds("--settle", settle), limit, restart, write_times
+    )
     try:
         config = with_withheld_columns(config)
     except Unavailable as outage:
@@ -74,7 +76,7 @@ def verify(
     return exit_for(differences + [error for report in reports for error in report.errors])
 
 
-def _print(report: Report, repair: bool) -> None:
+def _print(report: VerifyReport, repair: bool) -> None:
     resumed = f", {report.resumed_rows:,} of them compared by an earlier run" if report.resumed_rows else ""
     counts = {"missing": report.missing, "extra": report.extra, "changed": report.changed}
     counts |= {"repaired": report.repaired, "still to check": report.pending, "too busy to compare": report.busy}

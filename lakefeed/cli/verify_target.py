@@ -8,7 +8,7 @@ from lakefeed.cli.common import exit_for, note, print_json, print_table
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.replicate.service import replicators
-from lakefeed.replicate.verify import Report, verify_target
+from lakefeed.replicate.verify import TargetReport, verify_target
 
 _log = logging.getLogger(__name__)
 _COUNTS = ("rows", "missing", "extra", "changed", "left_alone", "changing", "repaired")
@@ -23,7 +23,7 @@ def verify_targets(config: Config, tables: Sequence[Table], repair: bool, as_jso
             except Exception as error:
                 _log.debug("verify failed", exc_info=True)
                 errors.append(explained(error))
-                reports.append(Report(replicator.table.name, replicator.target.label, error=str(errors[-1])))
+                reports.append(TargetReport(replicator.table.name, replicator.target.label, error=str(errors[-1])))
     if as_json:
         print_json(reports)
     else:
@@ -38,7 +38,7 @@ def verify_targets(config: Config, tables: Sequence[Table], repair: bool, as_jso
     exit_for(errors)
 
 
-def _print(reports: list[Report]) -> None:
+def _print(reports: list[TargetReport]) -> None:
     header = ("table", "target", *(name.replace("_", " ") for name in _COUNTS))
     if reports:
         print_table(header, ((r.table, r.target, *(getattr(r, name) for name in _COUNTS)) for r in reports))

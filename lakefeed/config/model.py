@@ -13,7 +13,7 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 from lakefeed.config.cassandra import CassandraSettings, is_wide_column, refuse_unsupported
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
-from lakefeed.config.targets import Masking, Target, Transform
+from lakefeed.config.targets import Masking, TargetSettings, Transform
 from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
 from lakefeed.errors import UsageError
 
@@ -89,7 +89,7 @@ class Table(Section):
     retain: Duration = timedelta(days=7)
     assume_complete_after: Duration | None = None
     database: str = "default"
-    targets: list[Target] = []
+    targets: list[TargetSettings] = []
     transform: Transform | None = None
     mask: Masking | None = None
     cassandra: CassandraSettings = CassandraSettings()

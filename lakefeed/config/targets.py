@@ -141,7 +141,7 @@ class Cql(Section):
         return types
 
 
-class Target(Section):
+class TargetSettings(Section):
     dynamodb: DynamoDB | None = None
     cql: Cql | None = None
     name: str | None = Field(None, pattern=r"^\w[\w.-]{0,127}$")

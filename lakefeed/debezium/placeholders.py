@@ -6,7 +6,7 @@ import json
 import uuid
 from typing import Any, Literal
 
-from lakefeed.debezium.types import MAX_DIGITS, Column, Kind
+from lakefeed.model.types import MAX_DIGITS, Column, Kind
 
 _SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
 

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from lakefeed.debezium.schemas import UNKNOWN
-from lakefeed.debezium.types import Column, Type, Wire
+from lakefeed.model.types import Column, Type, Wire
 
 UNDECLARED = UNKNOWN + "undeclared"
 BINARY_AS_TEXT = UNKNOWN + "binary as text"

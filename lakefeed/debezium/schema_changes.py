@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lakefeed.debezium.position import binlog_position
-from lakefeed.debezium.table_statements import Name, table_effects, unlogged_change
+from lakefeed.connectors.mysql.table_statements import Name, table_effects, unlogged_change
+from lakefeed.model.position import binlog_position
 
 Action = Literal["snapshot", "create", "alter", "swap", "drop", "truncate"]
 

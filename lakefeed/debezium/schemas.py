@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from lakefeed.debezium.placeholders import Unmarked, unmarked_by_schema
-from lakefeed.debezium.types import Column, Kind, Type, Wire, decimal_type
+from lakefeed.model.types import Column, Kind, Type, Wire, decimal_type
 
 ConnectSchema = dict[str, Any]
 

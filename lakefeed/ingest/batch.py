@@ -8,31 +8,31 @@ import numpy as np
 import pyarrow as pa
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.columns import Records
-from lakefeed.debezium.events import Decoded, Decoder
-from lakefeed.debezium.framing import SchemaLookup
-from lakefeed.debezium.records import Record
-from lakefeed.debezium.shapes import Shape
-from lakefeed.debezium.tombstones import TopicMemory
+from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
+from lakefeed.debezium.decoding.records import Record
+from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.debezium.decoding.tombstones import TopicMemory
+from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.errors import LakefeedError
 from lakefeed.ingest.unclear import Unclear, without_key
+from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.dead_letters import DeadLetter
+from lakefeed.lake.definitions import stored_definition
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
-from lakefeed.merge.definitions import stored_definition
-from lakefeed.transforms.mask_edits import require_same_mask
+from lakefeed.table.schema.mask_edits import require_same_mask
 
 _DAY_MS = 86_400_000
 
 
-def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> Decoder:
+def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> EnvelopeDecoder:
     if table.is_wide_column:
-        from lakefeed.debezium.cells.decoder import CellDecoder
+        from lakefeed.cassandra.events.decoder import CellDecoder
 
         return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     require_same_mask(table, raw)
     shards = raw.state.shards.values()
-    decoder = Decoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+    decoder = EnvelopeDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
     if table.mask:
         from lakefeed.transforms.mask_decoder import MaskDecoder
 
@@ -46,7 +46,7 @@ def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLooku
 
 
 class Batch:
-    def __init__(self, decoder: Decoder, state: RawState) -> None:
+    def __init__(self, decoder: EnvelopeDecoder, state: RawState) -> None:
         self.shapes: list[Shape] = []
         self.dead: list[DeadLetter] = []
         self.unclear: list[Unclear] = []
@@ -64,7 +64,7 @@ class Batch:
     def events(self) -> pa.Table | None:
         return pa.concat_tables(self._parts) if self._parts else None
 
-    def add(self, connection: duckdb.DuckDBPyConnection, records: Records, after_gap: set[int]) -> None:
+    def add(self, connection: duckdb.DuckDBPyConnection, records: KafkaRecords, after_gap: set[int]) -> None:
         """`after_gap` holds the indexes of the records whose preceding offset is absent."""
         decoded = self._decoder.decode(connection, records, after_gap)
         self._keep(decoded, records)
@@ -85,7 +85,7 @@ class Batch:
             if number in memory.last_deletes:
                 stored.last_deletes[number] = memory.last_deletes[number]
 
-    def _keep(self, decoded: Decoded, records: Records) -> None:
+    def _keep(self, decoded: Decoded, records: KafkaRecords) -> None:
         dead = []
         for at, cause in sorted(decoded.unusable.items()):
             if unclear := without_key(records[at], cause):

@@ -10,17 +10,17 @@ from contextlib import closing
 from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, Unavailable, explained
-from lakefeed.ingest.feed import Context, Dropped, Feed
-from lakefeed.ingest.fetcher import Fetcher
-from lakefeed.ingest.group import Group, group_id
+from lakefeed.ingest.feed import Dropped, Feed, IngestContext
 from lakefeed.ingest.schema_topic import schema_topics
-from lakefeed.ingest.slot import Slot
-from lakefeed.ingest.survey import Survey
+from lakefeed.ingest.table_runner import TableRunner
 from lakefeed.ingest.workers import Workers
+from lakefeed.kafka.cluster import KafkaCluster, Partition
+from lakefeed.kafka.fetcher import Fetcher
+from lakefeed.kafka.group import ConsumerGroup, group_id
+from lakefeed.kafka.registry import SchemaRegistry
+from lakefeed.kafka.topic_watcher import TopicWatcher
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.sources.kafka import Cluster, Partition
-from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
 _DECODE_BYTES = 24 << 20  # planning the query costs as much as decoding 3 MB
@@ -33,15 +33,15 @@ _DRAIN_PATIENCE = 60  # seconds with no record
 
 class Ingest:
     def __init__(self, config: Config, tables: list[Table], stop: threading.Event) -> None:
-        self.slots = [Slot(table) for table in tables if table.topics]
+        self.slots = [TableRunner(table) for table in tables if table.topics]
         self.progress_at = time.monotonic()
         self.ready = False
         self._config, self._stop = config, stop
-        self._cluster = Cluster(config.kafka)
+        self._cluster = KafkaCluster(config.kafka)
         registry = SchemaRegistry(config.schema_registry)
-        self._context = Context(config, Store(config.lake), self._cluster, registry, clock.now_ms())
+        self._context = IngestContext(config, Store(config.lake), self._cluster, registry, clock.now_ms())
         self._context.store.require_conditional_writes()
-        self._group = Group(self._cluster, group_id(config, tables), self._flush_all)
+        self._group = ConsumerGroup(self._cluster, group_id(config, tables), self._flush_all)
         self._workers = Workers(config, self._note_progress)
         self._fetcher: Fetcher | None = None
         self._ends: dict[Partition, int] | None = None
@@ -61,14 +61,14 @@ class Ingest:
     def follow(self) -> None:
         """Runs in the consumer group until `stop` is set."""
         try:
-            with closing(Survey(self._config.kafka)) as survey:
+            with closing(TopicWatcher(self._config.kafka)) as survey:
                 self._follow(survey)
                 self.ready = False
                 self._flush_all()
         finally:
             self._close()
 
-    def _follow(self, survey: Survey) -> None:
+    def _follow(self, survey: TopicWatcher) -> None:
         interval = self._config.ingest.interval.total_seconds()
         copy_at = look_at = 0.0
         while not self._stop.is_set():
@@ -115,12 +115,12 @@ class Ingest:
         finally:
             self._close()
 
-    def _drained(self, slot: Slot, ends: dict[Partition, int]) -> bool:
+    def _drained(self, slot: TableRunner, ends: dict[Partition, int]) -> bool:
         if slot.feed:
             return all(offset >= ends[partition] for partition, offset in slot.feed.next.items())
         return not slot.partitions or self._given_up(slot)
 
-    def _given_up(self, slot: Slot) -> bool:
+    def _given_up(self, slot: TableRunner) -> bool:
         attempts = _DRAIN_CONFLICTS if isinstance(slot.error, Conflict) else _DRAIN_ATTEMPTS
         lasting = isinstance(slot.error, TableStopped) or slot.failures >= attempts
         return isinstance(slot.error, Dropped) or (self._ends is not None and lasting)
@@ -242,11 +242,11 @@ class Ingest:
             elif slot.feed and slot.feed.healthy:
                 slot.forget_failures()
 
-    def _fail(self, slot: Slot, error: LakefeedError) -> None:
+    def _fail(self, slot: TableRunner, error: LakefeedError) -> None:
         self._discard(slot)
         slot.fail(error, self._context.store)
 
-    def _discard(self, slot: Slot) -> None:
+    def _discard(self, slot: TableRunner) -> None:
         if slot.feed:
             slot.discard_feed()
             self._drop_fetcher()
@@ -274,7 +274,7 @@ class Ingest:
             self._group.report(offsets)
             self._reported = offsets
 
-    def _take_in(self, survey: Survey) -> None:
+    def _take_in(self, survey: TopicWatcher) -> None:
         survey.watched = self._owned
         self.ready = bool(survey.reachable) and not self._group.error
         if (topics := survey.topics) is not None and topics != self._topics:

@@ -7,21 +7,21 @@ from itertools import groupby
 from msgspec import Struct
 
 from lakefeed import sql
+from lakefeed.cassandra.events.changes import SOURCE
+from lakefeed.cassandra.events.decoder import NOT_LEGACY
+from lakefeed.cassandra.events.images import NULL_KEY
 from lakefeed.config import Config, Table
-from lakefeed.debezium.cells.changes import SOURCE
-from lakefeed.debezium.cells.decoder import NOT_LEGACY
-from lakefeed.debezium.cells.images import NULL_KEY
-from lakefeed.debezium.columns import Records
-from lakefeed.debezium.images import NO_KEY, NOT_AN_OBJECT
+from lakefeed.debezium.decoding.images import NO_KEY, NOT_AN_OBJECT
 from lakefeed.errors import Conflict
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.writer import TOO_OLD, BatchWriter
+from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.dead_letters import DeadLetter, read_letters
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.store import Store
-from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.registry import SchemaRegistry
 
 _EXAMPLES = 3
 _FIXES = {
@@ -82,7 +82,7 @@ def _with_bytes(config: Config, letters: list[DeadLetter]) -> list[DeadLetter]:
     """A table with a `mask` keeps only a record's place, so the record is read again if Kafka still has it."""
     if all(map(_has_bytes, letters)):
         return letters
-    with closing(Cluster(config.kafka)) as cluster:
+    with closing(KafkaCluster(config.kafka)) as cluster:
 
         def read(letter: DeadLetter) -> DeadLetter:
             partition, offset = (letter.topic(), letter.partition()), letter.offset()
@@ -109,7 +109,7 @@ def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLe
             replayed = _with_bytes(config, replayed)
             batch.dead += [letter for letter in replayed if not _has_bytes(letter)]
             for _, group in groupby(filter(_has_bytes, replayed), DeadLetter.topic):
-                batch.add(connection, Records.of(list(group)), set())
+                batch.add(connection, KafkaRecords.of(list(group)), set())
             if not taken:
                 continue
 

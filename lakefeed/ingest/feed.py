@@ -16,19 +16,19 @@ import numpy as np
 
 from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
-from lakefeed.debezium.columns import Records
-from lakefeed.debezium.images import NO_KEY, NOT_AN_OBJECT
+from lakefeed.debezium.decoding.images import NO_KEY, NOT_AN_OBJECT
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.resume import resume
 from lakefeed.ingest.schema_topic import copy_schema_changes, schema_topics
 from lakefeed.ingest.writer import BatchWriter
+from lakefeed.kafka.cluster import KafkaCluster, LastRead, Partition
+from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, gap_error
 from lakefeed.lake.store import Store
-from lakefeed.sources.kafka import Cluster, LastRead, Partition
-from lakefeed.sources.registry import SchemaRegistry
 
 _log = logging.getLogger(__name__)
 
@@ -37,12 +37,12 @@ _DEAD_LETTER_BYTES = 1000  # beside its key and value
 
 
 @dataclass
-class Context:
+class IngestContext:
     """What the feeds of a process share."""
 
     config: Config
     store: Store
-    cluster: Cluster
+    cluster: KafkaCluster
     registry: SchemaRegistry
     started_ms: int
     _copied: dict[str, dict[Partition, int]] = field(default_factory=dict)  # the ends, by schema-change topic
@@ -66,17 +66,17 @@ class Dropped(LakefeedError):
 
 
 @dataclass
-class Chunk:
+class UndecodedRecords:
     """Records of one topic that are not decoded yet."""
 
-    parts: list[Records] = field(default_factory=list)
+    parts: list[KafkaRecords] = field(default_factory=list)
     after_gap: set[int] = field(default_factory=set)
 
 
 class Feed:
     """The consumer's thread calls `accept`, `reach` and the `take_` methods. What those return runs on a worker."""
 
-    def __init__(self, context: Context, table: Table, partitions: list[Partition]) -> None:
+    def __init__(self, context: IngestContext, table: Table, partitions: list[Partition]) -> None:
         self.table = table
         self._context = context
         self._notes = Notes(context.store, table.name)
@@ -95,7 +95,7 @@ class Feed:
         self.unfolded: set[date] = set()
         self._topic_ids, self._generation = resumption.topic_ids, self.raw.state.generation
         self._began_at_end = resumption.at_end
-        self._chunks: dict[str, Chunk] = {}
+        self._chunks: dict[str, UndecodedRecords] = {}
         self._decoder = new_decoder(context.config, table, self.raw, context.registry.schema)
         self._batch = Batch(self._decoder, self.raw.state)
 
@@ -104,7 +104,7 @@ class Feed:
         batch = self._batch
         return batch.size + _DEAD_LETTER_BYTES * len(batch.dead)
 
-    def accept(self, records: Records, size: int) -> None:
+    def accept(self, records: KafkaRecords, size: int) -> None:
         """Takes those records that the table has not had yet."""
         topic, partitions, offsets = records.topic, records.partitions, records.offsets
         wanted = np.zeros(len(records), bool)
@@ -118,7 +118,7 @@ class Feed:
                     self.next[topic, number] = int(offsets[rows[-1]]) + 1
         if not wanted.any():
             return
-        chunk = self._chunks.setdefault(topic, Chunk())
+        chunk = self._chunks.setdefault(topic, UndecodedRecords())
         chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + sum(map(len, chunk.parts))).tolist())
         chunk.parts.append(records.filter(wanted))
         self.undecoded_bytes += size
@@ -135,7 +135,7 @@ class Feed:
 
     def take_decoding(self) -> Job:
         # The consumer's thread would otherwise wait for the worker.
-        chunks = [(self._prepared(Records.joined(c.parts)), c.after_gap) for c in self._chunks.values()]
+        chunks = [(self._prepared(KafkaRecords.joined(c.parts)), c.after_gap) for c in self._chunks.values()]
         self._chunks, self.undecoded_bytes = {}, 0
 
         def decode(connection: duckdb.DuckDBPyConnection) -> None:
@@ -144,7 +144,7 @@ class Feed:
 
         return self._guarded(decode)
 
-    def _prepared(self, records: Records) -> Records:
+    def _prepared(self, records: KafkaRecords) -> KafkaRecords:
         try:
             return self._decoder.prepare(records)
         except Exception:  # The worker will meet it too, and there it stops only this table.

@@ -7,11 +7,11 @@ create 2, delete 2, create 1. The second delete is of the row that had key 2 bef
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakefeed.debezium.framing import Unusable, members
-from lakefeed.debezium.invented import real_columns
-from lakefeed.debezium.keys import same_value
+from lakefeed.debezium.decoding.invented import real_columns
+from lakefeed.debezium.decoding.keys import same_value
+from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
+from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.schemas import Schema
-from lakefeed.debezium.unchanged_nulls import MARKED_ROW
 from lakefeed.ingest.stored_changes import RowChange
 
 _UNKNOWN = RowChange("u", b"", 0, "{}")  # a row that holds the key, and whose values are not known
@@ -28,7 +28,7 @@ class NewChange(RowChange):
 
 
 @dataclass
-class Outcome:
+class SurvivingRow:
     """A delete that leaves its key with a row."""
 
     delete: NewChange
@@ -66,7 +66,7 @@ class KeyHolders:
         self._arrived: set[tuple[bytes, str]] = set()
         self._left: dict[tuple[bytes, str], list[RowChange]] = {}  # the holders after each delete
 
-    def follow(self, changes: list[RowChange]) -> list[Outcome]:
+    def follow(self, changes: list[RowChange]) -> list[SurvivingRow]:
         """`changes` are the key's in the transaction, in order, with those that raw holds already."""
         outcomes = []
         for change in changes:
@@ -79,7 +79,7 @@ class KeyHolders:
             self._holders, self._left[self._identity(change)] = list(holders), holders
             if holders and isinstance(change, NewChange):
                 is_usable = holders[-1].schema_id in (own.schema_id for own in changes if own.op != "d")
-                outcomes.append(Outcome(change, holders[-1] if is_usable else None, len(holders) > 1))
+                outcomes.append(SurvivingRow(change, holders[-1] if is_usable else None, len(holders) > 1))
         return outcomes
 
     def _write(self, change: RowChange) -> None:

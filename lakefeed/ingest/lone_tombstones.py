@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.order import Read
-from lakefeed.debezium.shapes import Shape
 from lakefeed.lake.raw_state import RawState
 
 _OWN_COLUMNS = ("row_key", "op", "ts_ms", "json_record", "partial", "partition", "offset")

@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.framing import Unusable, members
-from lakefeed.debezium.shapes import Shape
-from lakefeed.debezium.timeline import Ints
-from lakefeed.debezium.unchanged_nulls import MARKED_ROW
+from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
+from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.ingest.stored_changes import RowChange, StoredChanges, untagged
+from lakefeed.model.arrays import Ints
 
 # The fields of a shape's rows that have no placeholder.
 FieldsInDoubt = Callable[[Shape], Collection[str]]

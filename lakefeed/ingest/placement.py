@@ -8,12 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lakefeed.debezium import statement_order
-from lakefeed.debezium.order import Log, Read, words
+from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.debezium.order import Log, Read, statements, words
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
-from lakefeed.debezium.shapes import Shape
 from lakefeed.lake.raw import FILE_SCHEMA
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, Span
 
@@ -50,7 +49,7 @@ def place(
     for name, numbers in logs.items():
         rows = np.flatnonzero(np.isin(shape, numbers)) if len(logs) > 1 else slice(None)
         given = all_given.take(rows)
-        with_statements = Events.joined(given, statement_order.as_events(state.logs[name], unread(name)))
+        with_statements = Events.joined(given, statements.as_events(state.logs[name], unread(name)))
         ordered = state.logs[name].follow(partitions, with_statements, state.last_load(name))
         places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
     orders = words.pack(places, rank, events["offset"].to_numpy())

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from lakefeed import clock
 from lakefeed.errors import Conflict
-from lakefeed.lake.raw import Change, RawTable
+from lakefeed.kafka.cluster import KafkaCluster, LastRead, Partition
+from lakefeed.kafka.losses import OffsetBreak, break_in, first_record_ms
+from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import Gap, RawState, gap_error
-from lakefeed.sources.kafka import Cluster, LastRead, Partition
-from lakefeed.sources.losses import Break, break_in, first_record_ms
 
 
 @dataclass
@@ -18,7 +18,7 @@ class Resumption:
     at_end: bool
 
 
-def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resumption:
+def resume(raw: RawTable, cluster: KafkaCluster, partitions: list[Partition]) -> Resumption:
     """Records where each partition starts, or the gap that keeps the table from going on."""
     # Read before the ends, or another replica's newer offsets would look like those of a topic made again.
     seen = {partition: raw.state.offset(*partition) for partition in partitions}
@@ -33,7 +33,7 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
     cut_off = [partition for partition in first_read if starts[partition] > 0]
     retained = {at: first_record_ms(cluster, at, starts[at], end) for at, end in cluster.ends(cut_off).items()}
 
-    def settle(state: RawState) -> Change | None:
+    def settle(state: RawState) -> FileChanges | None:
         if any(state.offset(*partition) != offset for partition, offset in seen.items() if offset is not None):
             raise Conflict(f"Another process moved the offsets of {raw.name}.")
         if state.open_gaps():
@@ -64,7 +64,7 @@ def resume(raw: RawTable, cluster: Cluster, partitions: list[Partition]) -> Resu
         if not state.open_gaps():
             _step_over(state, starts)  # a load has made up for them already
             state.topic_ids |= {topic: id for topic, id in ids.items() if id}
-        return Change() if before != _positions(state) else None
+        return FileChanges() if before != _positions(state) else None
 
     raw.update(settle)
     if gaps := raw.state.open_gaps():
@@ -85,7 +85,7 @@ def _positions(state: RawState) -> str:
     return repr((state.offsets, state.leader_epochs, state.topic_ids, state.gaps))
 
 
-def _gap(cluster: Cluster, partition: Partition, lost: Break, end: int, topic_id: str | None) -> Gap:
+def _gap(cluster: KafkaCluster, partition: Partition, lost: OffsetBreak, end: int, topic_id: str | None) -> Gap:
     resume_ms = first_record_ms(cluster, partition, lost.resume, end)
     return Gap(*partition, lost.cause, lost.resume, resume_ms, end, clock.now_ms(), topic_id)
 

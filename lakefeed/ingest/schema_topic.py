@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 
 from lakefeed import clock
 from lakefeed.config import Table
-from lakefeed.debezium.framing import SchemaLookup, Unframer, Unusable
+from lakefeed.connectors.mysql.masked_defaults import masked_change
+from lakefeed.debezium.formats.framing import SchemaLookup, Unframer, Unusable
 from lakefeed.debezium.schema_changes import schema_changes
+from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.losses import break_in, first_record_ms
 from lakefeed.lake.raw_state import RawState
-from lakefeed.lake.schema_history import Loss, Progress, SchemaHistory
+from lakefeed.lake.schema_history import Loss, SchemaHistory, SchemaTopicProgress
 from lakefeed.lake.store import Store
-from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.losses import break_in, first_record_ms
-from lakefeed.transforms.mask_statements import masked_change
 
 _log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def schema_topics(state: RawState) -> set[str]:
 
 
 def copy_schema_changes(
-    store: Store, cluster: Cluster, lookup: SchemaLookup, connectors: Iterable[str], tables: Sequence[Table] = ()
+    store: Store, cluster: KafkaCluster, lookup: SchemaLookup, connectors: Iterable[str], tables: Sequence[Table] = ()
 ) -> None:
     """The defaults of the columns that `tables` mask are left out."""
     topics = cluster.topics()
@@ -32,7 +32,7 @@ def copy_schema_changes(
         partitions = [(topic, number) for number in topics[topic]]
         ends = cluster.ends(partitions)
         epochs = {at[1]: (ends[at] - 1, epoch) for at, epoch in cluster.leader_epochs(partitions).items() if ends[at]}
-        reached = Progress({number: end for (_, number), end in ends.items()}, topic_id, epochs)
+        reached = SchemaTopicProgress({number: end for (_, number), end in ends.items()}, topic_id, epochs)
         if reached == progress:
             continue
         last_read = {at: progress.leader_epochs[at[1]] for at in partitions if at[1] in progress.leader_epochs}

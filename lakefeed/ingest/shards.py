@@ -13,8 +13,8 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium.shapes import ROUTED, Origin, Shape
-from lakefeed.debezium.tombstones import TopicMemory
+from lakefeed.debezium.decoding.shapes import ROUTED, Origin, Shape
+from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.ingest.stored_changes import StoredChanges
 from lakefeed.ingest.unclear import Unclear
 from lakefeed.lake.raw_state import RawState, Shard

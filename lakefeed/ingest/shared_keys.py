@@ -15,15 +15,23 @@ import pyarrow.compute as pc
 
 from lakefeed import sql
 from lakefeed.config import Table
-from lakefeed.debezium.invented import EMPTY
+from lakefeed.debezium.decoding.invented import EMPTY
+from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import SHARD_FIELD
-from lakefeed.debezium.shapes import Shape
-from lakefeed.debezium.timeline import Flags, Ints
-from lakefeed.ingest.key_holders import KeyHolders, NewChange, Outcome, has_whole_row, is_arrival, is_move, is_same_row
+from lakefeed.ingest.key_holders import (
+    KeyHolders,
+    NewChange,
+    SurvivingRow,
+    has_whole_row,
+    is_arrival,
+    is_move,
+    is_same_row,
+)
 from lakefeed.ingest.stored_changes import KeyHistory, RowChange, StoredChanges, untagged
 from lakefeed.ingest.unclear import Unclear
 from lakefeed.lake.raw_state import RawState
+from lakefeed.model.arrays import Flags, Ints
 
 _UNCLEAR = (
     "deletes one of two rows that shared a key within a transaction, and does not show which row stayed",
@@ -80,7 +88,7 @@ class SharedKeys:
             return rows, []
         deletes = may_share & _has_op(rows, "d")
         moved = events["moved"].to_numpy() | _in_one_update(rows, events, deletes)
-        outcomes: list[Outcome] = []
+        outcomes: list[SurvivingRow] = []
         if deletes.any():
             related = np.flatnonzero(pc.is_in(rows["row_key"], rows["row_key"].filter(deletes)).to_numpy())
             tombstone = np.array([shape.origin.tombstone for shape in shapes])[numbers]
@@ -110,7 +118,9 @@ class SharedKeys:
         is_own_key = np.array([not primary_key or primary_key == set(shape.message_key) for shape in shapes])[numbers]
         return np.asarray(~(are_of("cassandra") | (are_of("mysql") & is_own_key)))
 
-    def _outcomes(self, shard: str, given: pa.Table, shapes: list[Shape], has_dead_letters: bool) -> Iterator[Outcome]:
+    def _outcomes(
+        self, shard: str, given: pa.Table, shapes: list[Shape], has_dead_letters: bool
+    ) -> Iterator[SurvivingRow]:
         new = self._suspects(shard, given, shapes)
         if not new:
             return
@@ -162,7 +172,7 @@ class SharedKeys:
 
         return {untagged(key): own for key, own in changes.items() if is_suspect(key)}
 
-    def _restated(self, rows: pa.Table, outcomes: list[Outcome]) -> pa.Table:
+    def _restated(self, rows: pa.Table, outcomes: list[SurvivingRow]) -> pa.Table:
         if not outcomes:
             return rows
         outcomes.sort(key=lambda outcome: outcome.delete.at)

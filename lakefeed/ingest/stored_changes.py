@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed import sql
-from lakefeed.debezium.types import Type
 from lakefeed.lake.merged import MergedTable, StoredColumn
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
+from lakefeed.model.types import Type
 
 # Values of these kinds are written alike in an event, in a loaded row and in the merged table.
 _PLAIN_KINDS = ("int8", "int16", "int32", "int64", "text")

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
-from lakefeed.debezium.framing import Unusable, members
-from lakefeed.debezium.images import NO_OLD_KEY
-from lakefeed.debezium.invented import real_columns
-from lakefeed.debezium.keys import NO_DELETED_KEY, left_out
-from lakefeed.debezium.records import Record
-from lakefeed.debezium.shapes import Shape
+from lakefeed.debezium.decoding.images import NO_OLD_KEY
+from lakefeed.debezium.decoding.invented import real_columns
+from lakefeed.debezium.decoding.keys import NO_DELETED_KEY, left_out
+from lakefeed.debezium.decoding.records import Record
+from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import RawState
 

@@ -20,11 +20,11 @@ from lakefeed.ingest.statement_feed import statement_feed
 from lakefeed.ingest.stored_changes import StoredChanges
 from lakefeed.ingest.unclear import require_settled, under_wrong_key
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
+from lakefeed.lake.declaration_log import noting_declaration
 from lakefeed.lake.fold import fold, superseded
-from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
+from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.written_under import record_config, record_snapshots
-from lakefeed.merge.declaration_log import noting_declaration
 
 TOO_OLD = "older than the deletes that are remembered"
 _QUARTER_HOUR_MS = 900_000  # every zone's midnight is a multiple of it
@@ -52,7 +52,7 @@ class BatchWriter:
         dead_files: list[DeadFile] = []
         dead = batch.dead
 
-        def build(state: RawState) -> Change:
+        def build(state: RawState) -> FileChanges:
             nonlocal written, files, dead, dead_files
             amend(state)
             if in_stream:
@@ -76,7 +76,7 @@ class BatchWriter:
             if dead and not dead_files:
                 dead_files = [write_letters(self._raw, dead)]
             state.dead += dead_files
-            return Change(files, new_paths=[path_of(self._raw, file) for file in dead_files])
+            return FileChanges(files, new_paths=[path_of(self._raw, file) for file in dead_files])
 
         with noting_declaration(self._table, self._raw):
             self._raw.update(build)

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakefeed.debezium.records import Record
+from lakefeed.debezium.decoding.records import Record
 from lakefeed.lake.raw import RawTable, fresh_name
 from lakefeed.lake.raw_state import DeadFile
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from lakefeed import clock
-from lakefeed.lake.raw import FILE_SCHEMA, Change, RawFile, RawTable
+from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.row_groups import gathered
 from lakefeed.sql import literal
@@ -95,9 +95,9 @@ def fold(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[R
     pa.default_memory_pool().release_unused()
     new = rewrite(raw, old, dropped)
 
-    def swap(state: RawState) -> Change | None:
+    def swap(state: RawState) -> FileChanges | None:
         same_table = state.generation == generation and state.written_under == written
-        return Change(new, old) if same_table and set(old) <= set(raw.files()) else None
+        return FileChanges(new, old) if same_table and set(old) <= set(raw.files()) else None
 
     if raw.update(swap):
         return sum(map(len, dropped.values()))

@@ -6,7 +6,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from lakefeed.lake.store import Entry, Store
+from lakefeed.lake.store import ListedFile, Store
 
 # delta-rs decodes a table's path twice, however it is spelt, and takes a backslash for a slash.
 _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|\\")
@@ -26,7 +26,7 @@ class LogCopy:
         weakref.finalize(self, shutil.rmtree, self.url, ignore_errors=True)
         self._folder = Path(self.url, "_delta_log")
         self._folder.mkdir()
-        self._copied: dict[str, Entry] = {}
+        self._copied: dict[str, ListedFile] = {}
 
     def refresh(self) -> None:
         """Makes the copy equal to the lake's log, reading only the files that it lacks."""
@@ -51,6 +51,6 @@ class LogCopy:
         for checkpoint in self._folder.glob(f"{version:020}.checkpoint.*"):
             self._store.write_if_absent(f"{self._log}/{checkpoint.name}", checkpoint.read_bytes())
 
-    def _stored(self) -> dict[str, Entry]:
+    def _stored(self) -> dict[str, ListedFile]:
         named = {entry.path.rpartition("/")[2]: entry for entry in self._store.list(self._log, recursive=False)}
         return {name: entry for name, entry in named.items() if _LOG_FILE.fullmatch(name)}

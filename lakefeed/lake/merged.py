@@ -12,12 +12,12 @@ from deltalake.transaction import AddAction
 from msgspec import Struct
 
 from lakefeed import clock
-from lakefeed.debezium.types import Type
 from lakefeed.errors import LakefeedError
 from lakefeed.lake.delta import StatefulTable
 from lakefeed.lake.raw import RawFile, fresh_name
 from lakefeed.lake.row_groups import gathered
 from lakefeed.lake.store import Store
+from lakefeed.model.types import Type
 
 OWN_COLUMNS = pa.schema([("_shard", pa.string()), ("_ts_ms", pa.int64()), ("_order", pa.binary())])
 ROW_GROUP_ROWS = 131_072
@@ -28,7 +28,7 @@ _MANIFEST = "_manifest.json"  # Hive skips names that start with an underscore
 _GREGORIAN = {"org.apache.spark.version": "3.5.0", "writer.date.proleptic": "true"}
 
 
-class Cursor(Struct, frozen=True):
+class MergeCursor(Struct, frozen=True):
     """The raw rows that a version holds: those committed by `stamp` that the source stamped before the cutoff."""
 
     stamp: int
@@ -88,7 +88,7 @@ class Manifest(Struct, omit_defaults=True):
 
 class Version(Struct, omit_defaults=True):
     folder: str
-    cursor: Cursor
+    cursor: MergeCursor
     published_ms: int
     day: date | None = None
     transform: str = ""  # names the one that made its published files from its whole rows

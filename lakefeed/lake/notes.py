@@ -14,13 +14,13 @@ _KEPT_RUNS = 60
 RunState = Literal["succeeded", "unchanged", "skipped", "waiting", "failed"]
 
 
-class Stop(Struct):
+class StopNote(Struct):
     cause: str
     fix: str
     since_ms: int
 
 
-class Run(Struct):
+class MergeRun(Struct):
     """One merge."""
 
     table: str
@@ -46,15 +46,15 @@ class Notes:
         self._stop, self._runs = f"state/{table}/stopped.json", f"state/{table}/runs.json"
         self._dropped, self._outage = f"state/{table}/dropped.json", f"state/{table}/outage.json"
 
-    def stop(self) -> Stop | None:
-        return self._store.read_document(self._stop, Stop)
+    def stop(self) -> StopNote | None:
+        return self._store.read_document(self._stop, StopNote)
 
     def record_stop(self, error: LakefeedError) -> None:
         self._record(self._stop, error)
 
-    def outage(self) -> Stop | None:
+    def outage(self) -> StopNote | None:
         """What ingest keeps trying to get past."""
-        return self._store.read_document(self._outage, Stop)
+        return self._store.read_document(self._outage, StopNote)
 
     def record_outage(self, error: LakefeedError) -> None:
         self._record(self._outage, error)
@@ -63,15 +63,15 @@ class Notes:
         self._store.delete([self._stop, self._outage])
 
     def _record(self, path: str, error: LakefeedError) -> None:
-        known = self._store.read_document(path, Stop)
+        known = self._store.read_document(path, StopNote)
         if not known or known.cause != error.cause:
-            self._store.write_document(path, Stop(error.cause, error.fix, clock.now_ms()))
+            self._store.write_document(path, StopNote(error.cause, error.fix, clock.now_ms()))
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[MergeRun]:
         """Oldest first."""
-        return self._store.read_document(self._runs, list[Run]) or []
+        return self._store.read_document(self._runs, list[MergeRun]) or []
 
-    def record_run(self, run: Run) -> None:
+    def record_run(self, run: MergeRun) -> None:
         runs = self.runs()
         if runs and runs[-1].day == run.day and runs[-1].state == run.state != "succeeded":
             runs.pop()  # a scheduler's retries would push the history out

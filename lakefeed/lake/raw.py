@@ -60,7 +60,7 @@ class RawFile(Struct, frozen=True):
 
 
 @dataclass
-class Change:
+class FileChanges:
     """What one commit does to the files. Added files with no stamp get the commit's."""
 
     add: Sequence[RawFile] = ()
@@ -144,7 +144,7 @@ class RawTable:
             size = sink.tell()
         return RawFile(path, day, size, rows, min(times), max(times))
 
-    def update(self, build: Callable[[RawState], Change | None]) -> bool:
+    def update(self, build: Callable[[RawState], FileChanges | None]) -> bool:
         """Commits what `build` makes of the latest state, again if another writer was faster.
 
         `build` changes the state that it is given, and returns None to commit nothing.
@@ -169,7 +169,7 @@ class RawTable:
                 return True
         raise Conflict(f"Other writers kept {self.folder} busy.", "Try again.")
 
-    def _require_unswept(self, state: RawState, change: Change, swept_before: int) -> None:
+    def _require_unswept(self, state: RawState, change: FileChanges, swept_before: int) -> None:
         """A sweep deletes only files that it had listed before its commit, and each sweep raises `swept_ms`.
 
         So a file that was written after the last sweep is safe, whatever the two processes' clocks say.
@@ -179,7 +179,7 @@ class RawTable:
         if any(seen != state.swept_ms and (created_ms(path) or 0) < state.swept_ms for path, seen in before.items()):
             raise LakefeedError(f"{self.folder} was swept while a write to it stalled.", "Try again.")
 
-    def _commit(self, state: RawState, change: Change) -> None:
+    def _commit(self, state: RawState, change: FileChanges) -> None:
         if any(not file.stamp for file in change.add):
             state.stamp = max(clock.now_ms(), state.stamp + 1)
         actions: list[AddAction | RemoveAction] = [self._added(file, state.stamp) for file in change.add]

@@ -5,10 +5,10 @@ import uuid
 from msgspec import Struct, field
 
 from lakefeed.config import Table
+from lakefeed.debezium.decoding.shapes import Origin
+from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.order import Log, words
 from lakefeed.debezium.order.assignment import Loaded
-from lakefeed.debezium.shapes import Origin
-from lakefeed.debezium.tombstones import TopicMemory
 from lakefeed.errors import TableStopped
 
 

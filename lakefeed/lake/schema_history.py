@@ -9,7 +9,7 @@ from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.lake.store import Store
 
 
-class Progress(Struct):
+class SchemaTopicProgress(Struct):
     offsets: dict[int, int] = {}
     topic_id: str | None = None
     leader_epochs: dict[int, tuple[int, int]] = {}  # as in `RawState`
@@ -27,10 +27,10 @@ class SchemaHistory:
     def __init__(self, store: Store, connector: str) -> None:
         self._store, self._folder = store, f"connectors/{_safe(connector)}"
 
-    def progress(self) -> Progress:
-        return self._store.read_document(f"{self._folder}/progress.json", Progress) or Progress()
+    def progress(self) -> SchemaTopicProgress:
+        return self._store.read_document(f"{self._folder}/progress.json", SchemaTopicProgress) or SchemaTopicProgress()
 
-    def save_progress(self, progress: Progress) -> None:
+    def save_progress(self, progress: SchemaTopicProgress) -> None:
         self._store.write_document(f"{self._folder}/progress.json", progress)
 
     def add_loss(self, loss: Loss) -> None:

@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.fs
 
 from lakefeed.errors import LakefeedError
-from lakefeed.lake.shared_file import SharedFile
 from lakefeed.sql import literal
+from lakefeed.storage.shared_file import SharedFile
 
 if TYPE_CHECKING:
-    from lakefeed.lake.s3 import Bucket
+    from lakefeed.storage.s3 import Bucket
 
 FORMAT_VERSION = 2
 _FORMAT_FILE = "lakefeed.json"
@@ -30,7 +30,7 @@ _SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|source_definition\.json)")
 T = TypeVar("T")
 
 
-class Entry(NamedTuple):
+class ListedFile(NamedTuple):
     path: str
     size: int
     modified_ms: int
@@ -56,7 +56,7 @@ class Store:
         self._disk = pyarrow.fs.LocalFileSystem()
         self._bucket: Bucket | None = None
         if not self.is_local:
-            from lakefeed.lake import s3
+            from lakefeed.storage import s3
 
             self._bucket = s3.Bucket(self._base.partition("/")[0])
         self._format = _Format(FORMAT_VERSION, self._bucket.address if self._bucket else "")
@@ -198,10 +198,10 @@ class Store:
                 return os.link(self.native(source), self.native(target))
         self.files.copy_file(self.native(source), self.native(target))
 
-    def list(self, folder: str, recursive: bool = True) -> list[Entry]:
+    def list(self, folder: str, recursive: bool = True) -> list[ListedFile]:
         selector = pyarrow.fs.FileSelector(self.native(folder), allow_not_found=True, recursive=recursive)
         return sorted(
-            Entry(info.path.removeprefix(self._base + "/"), info.size, info.mtime_ns // 1_000_000)
+            ListedFile(info.path.removeprefix(self._base + "/"), info.size, info.mtime_ns // 1_000_000)
             for info in self.files.get_file_info(selector)
             if info.is_file
         )

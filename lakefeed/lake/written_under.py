@@ -11,11 +11,11 @@ import msgspec
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
-from lakefeed.debezium.shapes import Shape
+from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.fold import find_superseded
 from lakefeed.lake.merged import MergedTable
-from lakefeed.lake.raw import Change, RawFile, RawTable
+from lakefeed.lake.raw import FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState, WrittenUnder
 
 _SQL_MEMORY = 256 << 20
@@ -51,10 +51,10 @@ def record_snapshots(table: Table, state: RawState) -> None:
 def commit_config(config: Config, table: Table, raw: RawTable) -> None:
     """Commits the record if the config has changed it."""
 
-    def record(state: RawState) -> Change | None:
+    def record(state: RawState) -> FileChanges | None:
         before = msgspec.json.encode(state)
         record_config(config, table, raw, state)
-        return Change() if raw.exists and msgspec.json.encode(state) != before else None
+        return FileChanges() if raw.exists and msgspec.json.encode(state) != before else None
 
     raw.update(record)
 

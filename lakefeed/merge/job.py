@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 from lakefeed import clock
+from lakefeed.catalogs.hive.sync import sync_catalog, sync_published
 from lakefeed.config import Config, Table
 from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, explained
+from lakefeed.lake.definitions import left_out_note
 from lakefeed.lake.merged import Manifest, MergedTable, Version
-from lakefeed.lake.notes import Notes, Run
+from lakefeed.lake.notes import MergeRun, Notes
+from lakefeed.lake.publish import publish
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.lake.written_under import (
@@ -19,15 +22,7 @@ from lakefeed.lake.written_under import (
     require_same_mode,
     with_recorded_retain,
 )
-from lakefeed.merge.catalog.sync import sync_catalog, sync_published
-from lakefeed.merge.definitions import left_out_note
-from lakefeed.merge.doubts import check_rows
-from lakefeed.merge.duckdb_engine import merge_on_duckdb
-from lakefeed.merge.engine import Written
-from lakefeed.merge.history import publish_history
-from lakefeed.merge.plan import Plan, make_plan
-from lakefeed.merge.publish import publish
-from lakefeed.merge.readiness import (
+from lakefeed.table.completeness.readiness import (
     Readiness,
     has_history,
     lost_schema_changes,
@@ -36,9 +31,14 @@ from lakefeed.merge.readiness import (
     require_schema_changes,
     require_whole,
 )
-from lakefeed.merge.reading_changes import record_merge
-from lakefeed.merge.undated import require_all_rows
-from lakefeed.transforms.merged import fingerprint, write_transformed
+from lakefeed.table.completeness.undated import require_all_rows
+from lakefeed.table.doubts.checks import check_rows
+from lakefeed.table.engines.base import WrittenVersion
+from lakefeed.table.engines.duckdb.engine import merge_on_duckdb
+from lakefeed.table.history.build import publish_history
+from lakefeed.table.plan import Plan, make_plan
+from lakefeed.table.schema.reading_changes import record_merge
+from lakefeed.table.transformed import fingerprint, write_transformed
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3
@@ -49,8 +49,8 @@ class AlreadyPassed(LakefeedError):
 
 
 @dataclass
-class Outcome:
-    runs: list[Run]  # one for each day that was caught up on
+class MergeOutcome:
+    runs: list[MergeRun]  # one for each day that was caught up on
     error: LakefeedError | None = None
 
 
@@ -62,9 +62,9 @@ class Merger:
     engine: str | None = None
     dry_run: bool = False
 
-    def merge(self, table: Table, day: date | None) -> Outcome:
+    def merge(self, table: Table, day: date | None) -> MergeOutcome:
         """Never raises: one table's failure must not keep the others from merging."""
-        outcome, notes = Outcome([]), Notes(self.store, table.name)
+        outcome, notes = MergeOutcome([]), Notes(self.store, table.name)
         run = self._new_run(table, day)
         try:
             generation = RawTable(self.store, table.name).state.generation if day else None
@@ -100,11 +100,11 @@ class Merger:
         require_same_mode(table, raw.state)
         return raw
 
-    def _new_run(self, table: Table, day: date | None) -> Run:
+    def _new_run(self, table: Table, day: date | None) -> MergeRun:
         cutoff_ms = clock.end_of(day, self.config.timezone) if day else None
-        return Run(table.name, "failed", day, cutoff_ms, clock.now_ms(), engine=self.engine or table.engine)
+        return MergeRun(table.name, "failed", day, cutoff_ms, clock.now_ms(), engine=self.engine or table.engine)
 
-    def _finish(self, run: Run, outcome: Outcome, notes: Notes | None) -> None:
+    def _finish(self, run: MergeRun, outcome: MergeOutcome, notes: Notes | None) -> None:
         run.finished_ms = clock.now_ms()
         outcome.runs.append(run)
         try:
@@ -150,7 +150,7 @@ class Merger:
             day, self.config.timezone
         )
 
-    def _retrying(self, table: Table, run: Run, generation: str | None) -> None:
+    def _retrying(self, table: Table, run: MergeRun, generation: str | None) -> None:
         for attempt in range(1, _ATTEMPTS + 1):
             try:
                 return self._attempt(table, run, generation)
@@ -159,7 +159,7 @@ class Merger:
                     raise
         return None
 
-    def _attempt(self, table: Table, run: Run, generation: str | None) -> None:
+    def _attempt(self, table: Table, run: MergeRun, generation: str | None) -> None:
         """`generation` is that of the raw table which was found ready for the day."""
         merged = MergedTable(self.store, table.name)
         raw = self._open_raw(table)
@@ -210,7 +210,9 @@ class Merger:
         if run.day:
             self.readiness.forget_before(table, run.day)
 
-    def _build(self, table: Table, plan: Plan, raw: RawTable, merged: MergedTable, folder: str, run: Run) -> Manifest:
+    def _build(
+        self, table: Table, plan: Plan, raw: RawTable, merged: MergedTable, folder: str, run: MergeRun
+    ) -> Manifest:
         whole = merged.untransformed() if table.transform else merged
         try:
             if table.transform:  # After a kill, the sweep finds the whole rows by their published folder.
@@ -229,13 +231,13 @@ class Merger:
         run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - rows
         return manifest
 
-    def _run_engine(self, engine: str, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> Written:
+    def _run_engine(self, engine: str, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
         if plan.wide_column and engine == "duckdb":
-            from lakefeed.merge.cells.engine import merge_cells
+            from lakefeed.cassandra.table.engine import merge_cells
 
             return merge_cells(self.config, plan, raw, merged, folder)
         if engine == "spark":
-            from lakefeed.merge.spark.engine import merge_on_spark
+            from lakefeed.table.engines.spark.engine import merge_on_spark
 
             return merge_on_spark(self.config, plan, raw, merged, folder)
         return merge_on_duckdb(self.config, plan, raw, merged, folder)
@@ -253,7 +255,7 @@ def _require_base_files(plan: Plan, merged: MergedTable) -> None:
                 )
 
 
-def _manifest(plan: Plan, written: Written) -> Manifest:
+def _manifest(plan: Plan, written: WrittenVersion) -> Manifest:
     # A session can stamp its changes with any time, and one in the future would make every day a passed one.
     newest = min(max([plan.declared_ms, *(file.last_ms for file in plan.pending)]), clock.now_ms())
     if plan.cursor.cutoff_ms is not None:

@@ -4,11 +4,11 @@ from lakefeed.config import Config, Table
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.merge.duckdb_dialect import DuckDB
-from lakefeed.merge.live import open_duckdb, raw_rows
-from lakefeed.merge.plan import make_plan
-from lakefeed.merge.spark.script import merge_script
-from lakefeed.merge.state import StateQuery
+from lakefeed.table.current_rows import CurrentRowsQuery
+from lakefeed.table.current_table import open_duckdb, raw_rows
+from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.engines.spark.script import merge_script
+from lakefeed.table.plan import make_plan
 
 
 def script_of(config: Config, store: Store, table: Table, engine: str, cutoff_ms: int | None) -> str:
@@ -19,7 +19,7 @@ def script_of(config: Config, store: Store, table: Table, engine: str, cutoff_ms
         return f"-- {table.name} has neither events nor a snapshot yet.\n"
     if engine == "spark":
         return f"-- {table.name}, on Spark\n{merge_script(config, plan, raw, merged, merged.new_folder())}"
-    query = StateQuery(plan, DuckDB())
+    query = CurrentRowsQuery(plan, DuckDBDialect())
     with open_duckdb(config, store) as connection:
         steps = {
             "changes": query.changes(raw_rows(plan, raw, connection), query.unmerged()),

@@ -6,11 +6,11 @@ from zoneinfo import ZoneInfo
 from msgspec.structs import replace
 
 from lakefeed import clock
+from lakefeed.cassandra.last_poll import last_poll
 from lakefeed.config import Config
-from lakefeed.merge.cells.last_poll import last_poll
-from lakefeed.monitor.facts import Extent, Facts, nested, reached
+from lakefeed.monitor.facts import Extent, TableReading, nested, reached
 from lakefeed.monitor.findings import Finding, counted, ingest_outage, mending, span, without_values
-from lakefeed.monitor.memory import Ends, Sample
+from lakefeed.monitor.memory import ChartSample, Ends
 from lakefeed.monitor.round import Round
 from lakefeed.monitor.standing import OFFSETS_LOST
 
@@ -20,15 +20,15 @@ _MISSED_COMPACTIONS = 3
 _MISSED_POLLS = 3
 
 
-def take_sample(round: Round, facts: Facts) -> None:
+def take_sample(round: Round, facts: TableReading) -> None:
     """No more often than batches, or a chart of throughput would be all spikes."""
     samples, extent = facts.memory.samples, round.extents.get(facts.table.name)
     if not samples or round.started_ms - samples[-1].at_ms >= clock.millis(round.config.ingest.interval):
-        samples.append(Sample(round.started_ms, facts.raw.events, extent.lag(facts.raw) if extent else None))
+        samples.append(ChartSample(round.started_ms, facts.raw.events, extent.lag(facts.raw) if extent else None))
         del samples[:-_SAMPLES]
 
 
-def check_freshness(round: Round, facts: Facts) -> list[Finding]:
+def check_freshness(round: Round, facts: TableReading) -> list[Finding]:
     """A table is stale when records wait in Kafka, and not when it is idle."""
     name, extent = facts.table.name, round.extents[facts.table.name]
     _note_unread(round, facts, extent)
@@ -45,12 +45,12 @@ def check_freshness(round: Round, facts: Facts) -> list[Finding]:
     return found
 
 
-def _stored(facts: Facts, partition: tuple[str, int], default: int) -> int:
+def _stored(facts: TableReading, partition: tuple[str, int], default: int) -> int:
     stored = facts.raw.offset(*partition)
     return default if stored is None else stored
 
 
-def _note_unread(round: Round, facts: Facts, extent: Extent) -> None:
+def _note_unread(round: Round, facts: TableReading, extent: Extent) -> None:
     def pending(ends: Ends) -> bool:
         # A topic may have been deleted or made again since.
         left = {at: min(ends.offsets.get(at[0], {}).get(at[1], 0), end) for at, end in extent.ends.items()}
@@ -64,7 +64,7 @@ def _note_unread(round: Round, facts: Facts, extent: Extent) -> None:
     facts.memory.unread = unread if len(unread) <= _UNREAD else unread[::2]
 
 
-def check_age(round: Round, facts: Facts) -> list[Finding]:
+def check_age(round: Round, facts: TableReading) -> list[Finding]:
     name, limit = facts.table.name, round.config.monitor.watch(facts.table.name).max_age
     age = round.started_ms - (facts.newest_ms or facts.memory.first_seen_ms)
     if limit is None or age <= clock.millis(limit):
@@ -74,7 +74,7 @@ def check_age(round: Round, facts: Facts) -> list[Finding]:
     return [_blamed(facts, Finding(name, "max_age", "late", "A table is stale", cause, fix))]
 
 
-def check_polls(round: Round, facts: Facts) -> list[Finding]:
+def check_polls(round: Round, facts: TableReading) -> list[Finding]:
     """A poll that takes longer than `every` is followed by the next at once."""
     table = facts.table
     assert table.cassandra.poll
@@ -88,7 +88,7 @@ def check_polls(round: Round, facts: Facts) -> list[Finding]:
     return [Finding(table.name, "poll", "late", "Polls are overdue", cause, fix)]
 
 
-def check_merge(round: Round, facts: Facts) -> list[Finding]:
+def check_merge(round: Round, facts: TableReading) -> list[Finding]:
     name, config = facts.table.name, round.config
     day = _due_day(config, round.started_ms)
     cutoff_ms = clock.end_of(day, config.timezone)
@@ -117,7 +117,7 @@ def _due_day(config: Config, now_ms: int) -> date:
     return begun.date() - timedelta(days=1 if begun.time() >= config.merge.at else 2)
 
 
-def check_compaction(round: Round, facts: Facts) -> list[Finding]:
+def check_compaction(round: Round, facts: TableReading) -> list[Finding]:
     raw = facts.raw
     waited = round.started_ms - (raw.compacted_ms or facts.memory.filled_ms)
     if not raw.shards or waited <= _MISSED_COMPACTIONS * clock.millis(round.config.compact.interval):
@@ -127,7 +127,7 @@ def check_compaction(round: Round, facts: Facts) -> list[Finding]:
     return [Finding(facts.table.name, "compaction", "late", "A compaction was missed", cause, fix)]
 
 
-def _blamed(facts: Facts, finding: Finding) -> Finding:
+def _blamed(facts: TableReading, finding: Finding) -> Finding:
     """What follows from an outage that is already known belongs to it."""
     known = (other for other in facts.memory.open_findings if other.probe not in ("merge", "max_age"))
     outage = next((other for other in known if other.outage and other.kind == "late"), None)

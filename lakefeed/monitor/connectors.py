@@ -2,11 +2,11 @@
 
 from lakefeed import clock
 from lakefeed.errors import LakefeedError
-from lakefeed.monitor.facts import Extent, Facts
+from lakefeed.kafka.connect import RunningConnector, list_connectors
+from lakefeed.monitor.facts import Extent, TableReading
 from lakefeed.monitor.findings import Finding, connector_outage, span
 from lakefeed.monitor.round import Round, connectors_of
 from lakefeed.monitor.tails import newest_records
-from lakefeed.setup.connectors import Connector, list_connectors
 
 _HEARTBEAT_PREFIX = "__debezium-heartbeat"
 
@@ -17,14 +17,14 @@ class ConnectorCheck:
     def __init__(self, round: Round) -> None:
         self._round = round
         self._beats: dict[str, int | None] = {}
-        self._running: list[Connector] = []
+        self._running: list[RunningConnector] = []
         self._connect_error: LakefeedError | None = None
         try:
             self._running = list_connectors(round.config.connect.url) if round.config.connect else []
         except LakefeedError as error:
             self._connect_error = error
 
-    def __call__(self, round: Round, facts: Facts) -> list[Finding]:
+    def __call__(self, round: Round, facts: TableReading) -> list[Finding]:
         name, found = facts.table.name, []
         for connector in connectors_of(facts.table, facts.raw):
             if cause := self._fault(connector) or self._silence(facts, connector):
@@ -41,7 +41,7 @@ class ConnectorCheck:
         lasting = [fault for fault in faults if fault.endswith(("FAILED", "PAUSED", "STOPPED"))]
         return f"Kafka Connect says that {' and '.join(lasting)}." if lasting else None
 
-    def _silence(self, facts: Facts, connector: str) -> str | None:
+    def _silence(self, facts: TableReading, connector: str) -> str | None:
         topic = f"{facts.table.debezium.get('topic.heartbeat.prefix', _HEARTBEAT_PREFIX)}.{connector}"
         if topic not in self._beats:
             self._beats[topic] = self._last_beat_ms(topic)

@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 
 from lakefeed.config import Table
 from lakefeed.errors import LakefeedError, explained
+from lakefeed.kafka.cluster import KafkaCluster, Partition
 from lakefeed.lake.merged import MergedState, MergedTable
-from lakefeed.lake.notes import Notes, Run, Stop
+from lakefeed.lake.notes import MergeRun, Notes, StopNote
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
 from lakefeed.monitor.memory import Offsets, TableMemory, read_table_memory
 from lakefeed.replicate.progress import TargetStatus, target_statuses
-from lakefeed.sources.kafka import Cluster, Partition
 
 _REMOTE_READERS = 8
 
@@ -22,18 +22,18 @@ T = TypeVar("T")
 
 
 @dataclass
-class Facts:
+class TableReading:
     """`raw` and `merged` are shared with later readings, so nobody changes them."""
 
     table: Table
     raw: RawState
     merged: MergedState | None
     rows: int | None  # of the merged table
-    stop: Stop | None
-    runs: list[Run]
+    stop: StopNote | None
+    runs: list[MergeRun]
     targets: list[TargetStatus]
     memory: TableMemory
-    outage: Stop | None = None
+    outage: StopNote | None = None
 
     @property
     def newest_ms(self) -> int:
@@ -56,8 +56,8 @@ class LakeReader:
         self.store = store
         self._known: dict[str, tuple[object, Any]] = {}
 
-    def read_all(self, tables: Sequence[Table]) -> dict[str, Facts | LakefeedError]:
-        def attempt(table: Table) -> Facts | LakefeedError:
+    def read_all(self, tables: Sequence[Table]) -> dict[str, TableReading | LakefeedError]:
+        def attempt(table: Table) -> TableReading | LakefeedError:
             try:
                 return self.read(table)
             except Exception as error:
@@ -66,7 +66,7 @@ class LakeReader:
         with ThreadPoolExecutor(1 if self.store.is_local else _REMOTE_READERS) as readers:
             return {table.name: facts for table, facts in zip(tables, readers.map(attempt, tables), strict=True)}
 
-    def read(self, table: Table) -> Facts:
+    def read(self, table: Table) -> TableReading:
         def merged() -> tuple[MergedState | None, int | None]:
             opened = MergedTable(self.store, table.name)
             return opened.state, opened.manifest(opened.state.current).rows if opened.state else None
@@ -75,7 +75,7 @@ class LakeReader:
         state, rows = self._cached(f"merged/{table.name}", merged) or (None, None)
         raw = self.raw_state(table.name)
         targets = target_statuses(self.store, table, raw.stamp)
-        return Facts(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory, notes.outage())
+        return TableReading(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory, notes.outage())
 
     def raw_state(self, table: str) -> RawState:
         return self._cached(f"raw/{table}", lambda: RawTable(self.store, table).state) or RawState(generation="")
@@ -113,7 +113,7 @@ class Extent:
         return sum(max(end - max(raw.offset(*at) or 0, self.starts[at]), 0) for at, end in self.ends.items())
 
 
-def read_extents(cluster: Cluster, tables: Sequence[Table], topics: dict[str, list[int]]) -> dict[str, Extent]:
+def read_extents(cluster: KafkaCluster, tables: Sequence[Table], topics: dict[str, list[int]]) -> dict[str, Extent]:
     partitions = {table.name: cluster.partitions(table, topics) for table in tables if table.topics}
     every = {partition for own in partitions.values() for partition in own}
     starts, ends = cluster.starts(every), cluster.ends(every)

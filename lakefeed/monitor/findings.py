@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from lakefeed.config import Table
-from lakefeed.sources import is_relational
+from lakefeed.connectors import is_relational
 
 # late: it will mend itself once something moves again. lost: rows are wrong until they are repaired.
 Kind = Literal["lost", "failed", "late"]

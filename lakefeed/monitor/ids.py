@@ -10,14 +10,14 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Table
-from lakefeed.merge.live import LiveTable, lazily_first
-from lakefeed.sources import KeyRange, Source
+from lakefeed.connectors import KeyRange, Source
+from lakefeed.table.current_table import CurrentTable, lazily_first
 
 RANGE_ROWS = 10_000
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint64")
 
 
-class Range(NamedTuple):
+class IdRange(NamedTuple):
     """The ids above `after` and not above `upto`. None leaves that end open."""
 
     after: int | None
@@ -29,7 +29,7 @@ class Range(NamedTuple):
         return " AND ".join(above + below) or "true"
 
 
-def id_columns(table: Table, source: Source, live: LiveTable) -> tuple[str, str] | None:
+def id_columns(table: Table, source: Source, live: CurrentTable) -> tuple[str, str] | None:
     """The column's name in the source and in the lake, if it has an index there and the same values here."""
     leading = source.columns(source.seek_key()[:1])
     if not leading or leading[0].type.kind not in _INTEGERS:
@@ -52,12 +52,12 @@ class SourceIds:
         self._bounds = source.key_bounds(column)
         self.greatest = self._bounds[1] if self._bounds else None
 
-    def walk(self, after: int | None, rows: int) -> dict[Range, int | None]:
+    def walk(self, after: int | None, rows: int) -> dict[IdRange, int | None]:
         """The counts of the ranges that follow an id, for about `rows` rows. None for one too large to count."""
-        counted: dict[Range, int | None] = {}
+        counted: dict[IdRange, int | None] = {}
         for _ in range(max(rows // self._step, 1)):
-            last = self._source.boundary(self._keys(Range(after, None)), self._step)
-            span = Range(after, int(last[0]) if last and last[0] else None)
+            last = self._source.boundary(self._keys(IdRange(after, None)), self._step)
+            span = IdRange(after, int(last[0]) if last and last[0] else None)
             counts = self._count(span, by_id=False)
             counted[span] = None if counts is None else sum(counts.values())
             self._pay(self._step if last else counted[span] or 0)
@@ -65,11 +65,11 @@ class SourceIds:
                 break
         return counted
 
-    def each(self, span: Range) -> dict[int, int] | None:
+    def each(self, span: IdRange) -> dict[int, int] | None:
         """The count of each id in a range. None if there are too many rows."""
         return self._count(span, by_id=True)
 
-    def _count(self, span: Range, by_id: bool) -> dict[int, int] | None:
+    def _count(self, span: IdRange, by_id: bool) -> dict[int, int] | None:
         if self._bounds is None:
             return {}
         first = self._bounds[0] if span.after is None else max(span.after + 1, self._bounds[0])
@@ -83,7 +83,7 @@ class SourceIds:
         self._pay(sum(counts.values()) * (1 if self._unique else 2))
         return counts
 
-    def _keys(self, span: Range) -> KeyRange:
+    def _keys(self, span: IdRange) -> KeyRange:
         after, upto = (None if end is None else (str(end),) for end in span)
         return KeyRange((self._column,), after, upto)
 
@@ -96,11 +96,11 @@ class WholeTable:
     def __init__(self, source: Source, most_rows: int, pay: Callable[[int], None]) -> None:
         self._source, self._most_rows, self._pay = source, most_rows, pay
 
-    def walk(self, after: int | None, rows: int) -> dict[Range, int | None]:
-        counts = self.each(Range(None, None))
-        return {Range(None, None): counts[0] if counts else None}
+    def walk(self, after: int | None, rows: int) -> dict[IdRange, int | None]:
+        counts = self.each(IdRange(None, None))
+        return {IdRange(None, None): counts[0] if counts else None}
 
-    def each(self, span: Range) -> dict[int, int] | None:
+    def each(self, span: IdRange) -> dict[int, int] | None:
         source = self._source
         if source.size()[0] > self._most_rows:
             return None
@@ -115,12 +115,14 @@ class WholeTable:
 class LakeIds:
     """The shard in the live table. `load` reads it once, for all the ranges that will be asked about."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, live: LiveTable, shard: str, column: str | None) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, live: CurrentTable, shard: str, column: str | None
+    ) -> None:
         self._connection, self._live = connection, live
         self._id = sql.identifier(column) if column else "0"
         self._own = f"_shard = {sql.literal(shard)}"
 
-    def load(self, spans: Sequence[Range]) -> None:
+    def load(self, spans: Sequence[IdRange]) -> None:
         ranges = " OR ".join(f"({span.condition(self._id)})" for span in spans) or "false"
         wanted = f"{self._own} AND ({ranges})"
 
@@ -132,15 +134,15 @@ class LakeIds:
 
         lazily_first(read)
 
-    def count(self, span: Range) -> int:
+    def count(self, span: IdRange) -> int:
         [(count,)] = self._connection.sql(f"SELECT count(*) FROM probed_ids WHERE {span.condition('id')}").fetchall()
         return int(count)
 
-    def greatest(self, span: Range) -> int | None:
+    def greatest(self, span: IdRange) -> int | None:
         [(id,)] = self._connection.sql(f"SELECT max(id) FROM probed_ids WHERE {span.condition('id')}").fetchall()
         return None if id is None else int(id)
 
-    def each(self, span: Range, most: int) -> dict[int, int]:
+    def each(self, span: IdRange, most: int) -> dict[int, int]:
         """The counts of the least `most` ids."""
         query = f"SELECT id, count(*) FROM probed_ids WHERE {span.condition('id')} GROUP BY 1 ORDER BY 1 LIMIT {most}"
         return {int(id): count for id, count in self._connection.sql(query).fetchall()}

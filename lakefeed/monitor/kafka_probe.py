@@ -5,17 +5,17 @@ from confluent_kafka import Message
 
 from lakefeed import clock, sql
 from lakefeed.config import Table
-from lakefeed.debezium.columns import Records
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.placement import place
+from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
-from lakefeed.monitor.facts import Extent, Facts
+from lakefeed.monitor.facts import Extent, TableReading
 from lakefeed.monitor.findings import Finding, counted, ingest_outage, rows_lost, span
 from lakefeed.monitor.memory import RecordMark
 from lakefeed.monitor.round import Round
 from lakefeed.monitor.tails import newest_records
-from lakefeed.sources.registry import SchemaRegistry
 
 _PROBE = "kafka_to_lake"
 _SQL_MEMORY = 256 << 20
@@ -23,7 +23,7 @@ _KEPT_LOST = 100
 _POSITION = slice(8, 24)  # of an order; the epoch before it is not known until ingest has seen the record
 
 
-def probe_kafka(round: Round, facts: Facts) -> list[Finding]:
+def probe_kafka(round: Round, facts: TableReading) -> list[Finding]:
     table, memory, extent = facts.table, facts.memory, round.extents[facts.table.name]
     raw = RawTable(round.lake.store, table.name)
     with sql.connect(_SQL_MEMORY, 1, round.config.merge.temp_dir) as connection:
@@ -102,7 +102,7 @@ def _new_marks(
 
     def rows_of(record: Message) -> list[RecordMark]:
         batch = Batch(decoder, state)
-        batch.add(connection, Records.of([record]), set())
+        batch.add(connection, KafkaRecords.of([record]), set())
         if (events := batch.events()) is None:
             return []
         return [

@@ -11,7 +11,7 @@ from lakefeed.monitor.findings import Finding
 Offsets = dict[str, dict[int, int]]
 
 
-class Sample(Struct, array_like=True):
+class ChartSample(Struct, array_like=True):
     at_ms: int
     events: int  # ever committed
     lag: int | None
@@ -36,7 +36,7 @@ class RecordMark(Struct):
     noted_ms: int
 
 
-class Suspects(Struct):
+class SuspectIds(Struct):
     """Ids whose count in one shard differed from the source's at one moment."""
 
     counts: dict[int, tuple[int, int]]  # in the source and in the lake
@@ -50,7 +50,7 @@ class Suspects(Struct):
 
 class ShardMemory(Struct, omit_defaults=True):
     column: str | None = None  # that the ids are values of; None if the table is counted as a whole
-    suspects: dict[str, list[Suspects]] = {}  # by probe
+    suspects: dict[str, list[SuspectIds]] = {}  # by probe
     ran_ms: dict[str, int] = {}
     counted_to: int | None = None  # ids above it are new, and are counted first
     cursor: int | None = None  # where the walk over the older ids goes on
@@ -62,7 +62,7 @@ class TableMemory(Struct, omit_defaults=True):
     generation: str = ""  # of the raw table that the marks are for
     ran_ms: dict[str, int] = {}  # by probe
     findings: dict[str, list[Finding]] = {}  # by the check that keeps them up to date
-    samples: list[Sample] = []
+    samples: list[ChartSample] = []
     unread: list[Ends] = []  # that ingest has not reached, oldest first
     marks: list[RecordMark] = []
     marked: Offsets = {}  # the ends at which marks were last taken

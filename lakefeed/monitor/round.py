@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
+from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.monitor.facts import Extent, LakeReader
-from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.throttle import Throttle
+from lakefeed.rate_limit import RateLimiter
 
 _MINUTE_MS = 60_000
 
@@ -23,11 +23,11 @@ class Interrupted(Exception):
 class Round:
     config: Config
     lake: LakeReader
-    throttle: Throttle
+    throttle: RateLimiter
     stop: threading.Event
     progress: Callable[[], None]
     deadline: float | None  # of time.monotonic; None if the round runs every probe to its end
-    cluster: Cluster | None = None  # None if Kafka did not answer, and then the next two are empty
+    cluster: KafkaCluster | None = None  # None if Kafka did not answer, and then the next two are empty
     topics: dict[str, list[int]] = field(default_factory=dict)
     extents: dict[str, Extent] = field(default_factory=dict)
     started_ms: int = field(default_factory=clock.now_ms)

@@ -12,12 +12,14 @@ import msgspec
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
+from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, Unavailable, explained
+from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.store import Store
 from lakefeed.monitor import checks
 from lakefeed.monitor.alerts import announce
 from lakefeed.monitor.connectors import ConnectorCheck
-from lakefeed.monitor.facts import Facts, LakeReader, read_extents
+from lakefeed.monitor.facts import LakeReader, TableReading, read_extents
 from lakefeed.monitor.findings import Finding, without_values
 from lakefeed.monitor.kafka_probe import probe_kafka
 from lakefeed.monitor.memory import (
@@ -30,9 +32,7 @@ from lakefeed.monitor.memory import (
 from lakefeed.monitor.round import Interrupted, Round
 from lakefeed.monitor.source_probes import probe_counts, probe_greatest_id
 from lakefeed.monitor.standing import STANDING, standing_findings
-from lakefeed.sources import is_relational
-from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.throttle import Throttle
+from lakefeed.rate_limit import RateLimiter
 
 _log = logging.getLogger(__name__)
 _RETRY_SECONDS = 1
@@ -44,7 +44,7 @@ T = TypeVar("T")
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[Round, Facts], list[Finding]]
+    run: Callable[[Round, TableReading], list[Finding]]
     needs_kafka: bool = False
     every: timedelta | None = None  # None: each round
 
@@ -57,8 +57,8 @@ class Monitor:
             config.table(name)
         self.progress_at, self.ready = time.monotonic(), False
         self._config, self._tables, self._stop = config, tables, stop
-        self._throttle = Throttle(config.monitor.rows_per_second)
-        self._cluster = Cluster(config.kafka, _KAFKA_SECONDS) if any(table.topics for table in tables) else None
+        self._throttle = RateLimiter(config.monitor.rows_per_second)
+        self._cluster = KafkaCluster(config.kafka, _KAFKA_SECONDS) if any(table.topics for table in tables) else None
         self._lake: LakeReader | None = None
         # What could not be saved. Starting from the lake's copy would announce an incident again.
         self._unsaved: dict[str, TableMemory] = {}
@@ -86,7 +86,7 @@ class Monitor:
         kafka_error = self._ask_kafka(round)
         read = self._lake.read_all(self._tables)
         failures = {name: error for name, error in read.items() if isinstance(error, LakefeedError)}
-        tables = {name: facts for name, facts in read.items() if isinstance(facts, Facts)}
+        tables = {name: facts for name, facts in read.items() if isinstance(facts, TableReading)}
         stored = {name: msgspec.json.encode(facts.memory) for name, facts in tables.items()}
         for name in self._config.tables.keys() - read.keys():  # they show how far a connector has come
             with suppress(LakefeedError, OSError):
@@ -110,7 +110,7 @@ class Monitor:
         self.progress_at = time.monotonic()
 
     def _ask_kafka(self, round: Round) -> LakefeedError | None:
-        def ask(cluster: Cluster) -> None:
+        def ask(cluster: KafkaCluster) -> None:
             topics = cluster.topics()
             round.extents, round.topics, round.cluster = read_extents(cluster, self._tables, topics), topics, cluster
 
@@ -132,7 +132,7 @@ class Monitor:
                 raise
             return attempt()
 
-    def _check_all(self, round: Round, tables: list[Facts], kafka_error: LakefeedError | None) -> None:
+    def _check_all(self, round: Round, tables: list[TableReading], kafka_error: LakefeedError | None) -> None:
         connectors, due = ConnectorCheck(round), []
         for facts in tables:
             memory = facts.memory = _carried_over(self._unsaved.pop(facts.table.name, facts.memory), facts, round)
@@ -160,7 +160,7 @@ class Monitor:
             if (facts.table.name, check.name) not in round.unfinished:
                 facts.memory.ran_ms[check.name] = round.started_ms
 
-    def _checks(self, facts: Facts, connectors: ConnectorCheck) -> Iterator[Check]:
+    def _checks(self, facts: TableReading, connectors: ConnectorCheck) -> Iterator[Check]:
         table, settings = facts.table, self._config.monitor
         every = [Check(STANDING, lambda _, facts: standing_findings(facts))]
         if table.topics:
@@ -184,7 +184,7 @@ class Monitor:
         every.append(Check("max_age", checks.check_age))
         return (check for check in every if check.name not in settings.watch(table.name).skip)
 
-    def _run(self, round: Round, facts: Facts, check: Check) -> None:
+    def _run(self, round: Round, facts: TableReading, check: Check) -> None:
         """A check that fails leaves its earlier findings open."""
         round.pay(0)
         try:
@@ -201,7 +201,7 @@ class Monitor:
             finding = Finding(facts.table.name, check.name, "failed", "A probe cannot run", cause, fix, "probes")
             _remember(facts.memory, _failure_of(check), [finding])
 
-    def _conclude(self, tables: dict[str, Facts], failures: dict[str, LakefeedError]) -> list[Finding]:
+    def _conclude(self, tables: dict[str, TableReading], failures: dict[str, LakefeedError]) -> list[Finding]:
         findings = [finding for facts in tables.values() for finding in facts.memory.open_findings]
         findings += (_lake_down(name, error) for name, error in failures.items())
         if self._lake and self._memory_saved:
@@ -223,7 +223,7 @@ def run_monitor(config: Config, tables: Sequence[Table], stop: threading.Event) 
         monitor.follow()
 
 
-def _carried_over(memory: TableMemory, facts: Facts, round: Round) -> TableMemory:
+def _carried_over(memory: TableMemory, facts: TableReading, round: Round) -> TableMemory:
     """After a reset, what was noted of the rows no longer holds."""
     if memory.generation not in ("", facts.raw.generation):
         memory = TableMemory(memory.first_seen_ms, samples=memory.samples)

@@ -5,16 +5,16 @@ from contextlib import closing
 
 import duckdb
 
-from lakefeed.merge.live import LiveTable, open_duckdb
-from lakefeed.merge.source_shards import sources_by_shard
-from lakefeed.monitor.facts import Facts
+from lakefeed.connectors import Source
+from lakefeed.monitor.facts import TableReading
 from lakefeed.monitor.findings import Finding
-from lakefeed.monitor.ids import RANGE_ROWS, LakeIds, Range, SourceIds, WholeTable, id_columns
-from lakefeed.monitor.memory import ShardMemory, Suspects
+from lakefeed.monitor.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable, id_columns
+from lakefeed.monitor.memory import ShardMemory, SuspectIds
 from lakefeed.monitor.round import Round
 from lakefeed.monitor.standing import is_whole
-from lakefeed.monitor.suspects import Comparison, range_of
-from lakefeed.sources import Source
+from lakefeed.monitor.suspects import IdComparison, range_of
+from lakefeed.table.current_table import CurrentTable, open_duckdb
+from lakefeed.table.source_shards import sources_by_shard
 
 _SQL_MEMORY = 512 << 20  # under `run`, a merge may be using its own at the same time
 _NEW_RANGES = 4  # that one walk narrows down in a round; it goes on from there in the next
@@ -24,11 +24,11 @@ _KEPT_RANGES = 16
 class GreatestId:
     """A survey reads the source when it is made, names the ranges that it needs of the lake, and finds suspects."""
 
-    def __init__(self, round: Round, comparison: Comparison, memory: ShardMemory) -> None:
+    def __init__(self, round: Round, comparison: IdComparison, memory: ShardMemory) -> None:
         self._comparison, greatest = comparison, comparison.theirs.greatest
-        self.ranges = [] if greatest is None else [Range(greatest - 1, greatest)]
+        self.ranges = [] if greatest is None else [IdRange(greatest - 1, greatest)]
 
-    def add_suspects(self, known: list[Suspects]) -> None:
+    def add_suspects(self, known: list[SuspectIds]) -> None:
         if self.ranges and len(known) < _KEPT_RANGES:
             known += self._comparison.suspect(self.ranges[0], known)
 
@@ -36,13 +36,13 @@ class GreatestId:
 class Counts:
     """A table too large for one round has two walks: over the ids that are new, and round and round over all."""
 
-    def __init__(self, round: Round, comparison: Comparison, memory: ShardMemory) -> None:
+    def __init__(self, round: Round, comparison: IdComparison, memory: ShardMemory) -> None:
         self._comparison, self._memory, rows = comparison, memory, round.config.monitor.count_rows
         self._new = {} if memory.counted_to is None else comparison.theirs.walk(memory.counted_to, rows // 2)
         self._all = comparison.theirs.walk(memory.cursor, rows - sum(filter(None, self._new.values())))
-        self.ranges = [Range(walk[0].after, walk[-1].upto) for walk in (list(self._new), list(self._all)) if walk]
+        self.ranges = [IdRange(walk[0].after, walk[-1].upto) for walk in (list(self._new), list(self._all)) if walk]
 
-    def add_suspects(self, known: list[Suspects]) -> None:
+    def add_suspects(self, known: list[SuspectIds]) -> None:
         memory = self._memory
         if self.ranges[-1] == (None, None):
             memory.counted_to = None
@@ -52,17 +52,17 @@ class Counts:
             self._follow_new(arrived, known)
         memory.cursor = self._follow(self._all, memory.cursor, known)
 
-    def _follow_new(self, arrived: int, known: list[Suspects]) -> None:
+    def _follow_new(self, arrived: int, known: list[SuspectIds]) -> None:
         """The ids above `arrived` are on their way, and wait for the next round."""
         whole = {span: count for span, count in self._new.items() if span.upto is not None and span.upto <= arrived}
         reached = self._follow(whole, self._memory.counted_to, known)
         cut = next((span for span in self._new if span not in whole), None)
         if cut and cut.after == reached and len(known) < _KEPT_RANGES:
-            known += self._comparison.suspect(Range(reached, arrived), known)
+            known += self._comparison.suspect(IdRange(reached, arrived), known)
             reached = arrived
         self._memory.counted_to = reached
 
-    def _follow(self, walk: dict[Range, int | None], reached: int | None, known: list[Suspects]) -> int | None:
+    def _follow(self, walk: dict[IdRange, int | None], reached: int | None, known: list[SuspectIds]) -> int | None:
         """Narrows down the ranges whose counts differ, and returns how far that went."""
         narrowed = 0
         for span, count in walk.items():
@@ -75,18 +75,18 @@ class Counts:
         return reached
 
 
-Survey = Callable[[Round, Comparison, ShardMemory], GreatestId | Counts]
+Survey = Callable[[Round, IdComparison, ShardMemory], GreatestId | Counts]
 
 
-def probe_greatest_id(round: Round, facts: Facts) -> list[Finding]:
+def probe_greatest_id(round: Round, facts: TableReading) -> list[Finding]:
     return _probe(round, facts, "source_to_lake", GreatestId)
 
 
-def probe_counts(round: Round, facts: Facts) -> list[Finding]:
+def probe_counts(round: Round, facts: TableReading) -> list[Finding]:
     return _probe(round, facts, "counts", Counts)
 
 
-def _probe(round: Round, facts: Facts, probe: str, survey: Survey) -> list[Finding]:
+def _probe(round: Round, facts: TableReading, probe: str, survey: Survey) -> list[Finding]:
     table, raw, memory = facts.table, facts.raw, facts.memory
     found = memory.findings.get(probe, [])
     # A snapshot in chunks marks no end, so its rows must have stopped coming.
@@ -95,7 +95,7 @@ def _probe(round: Round, facts: Facts, probe: str, survey: Survey) -> list[Findi
         return found
     with open_duckdb(round.config, round.lake.store) as connection:
         connection.execute(f"SET memory_limit = '{min(_SQL_MEMORY, round.config.merge.memory)}B'")
-        live = LiveTable(round.lake.store, table, connection)
+        live = CurrentTable(round.lake.store, table, connection)
         sources = sources_by_shard(table, live.raw)
         memory.shards = {shard: memory.shards.get(shard, ShardMemory()) for shard in sources}
         found = [finding for finding in found if finding.shard in sources]
@@ -114,19 +114,24 @@ def _probe(round: Round, facts: Facts, probe: str, survey: Survey) -> list[Findi
 
 
 def _comparison(
-    round: Round, facts: Facts, connection: duckdb.DuckDBPyConnection, live: LiveTable, shard: str, source: Source
-) -> Comparison:
+    round: Round,
+    facts: TableReading,
+    connection: duckdb.DuckDBPyConnection,
+    live: CurrentTable,
+    shard: str,
+    source: Source,
+) -> IdComparison:
     column, published = id_columns(facts.table, source, live) or (None, None)
     if facts.memory.shards[shard].column != column:
         facts.memory.shards[shard] = ShardMemory(column)
     rows = round.config.monitor.count_rows
     step = round.throttle.chunk_rows(min(RANGE_ROWS, max(rows // 2, 1)))
     theirs = SourceIds(source, column, step, round.pay) if column else WholeTable(source, rows, round.pay)
-    return Comparison(round, facts, live, shard, source, theirs, LakeIds(connection, live, shard, published))
+    return IdComparison(round, facts, live, shard, source, theirs, LakeIds(connection, live, shard, published))
 
 
 def _probe_shard(
-    round: Round, comparison: Comparison, memory: ShardMemory, probe: str, survey: Survey
+    round: Round, comparison: IdComparison, memory: ShardMemory, probe: str, survey: Survey
 ) -> list[Finding]:
     known, surveyed = memory.suspects.get(probe, []), survey(round, comparison, memory)
     comparison.ours.load([*map(range_of, known), *surveyed.ranges])

@@ -5,17 +5,17 @@ from collections import Counter
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.written_under import require_same_kind, require_same_mode
-from lakefeed.merge.readiness import has_history
-from lakefeed.merge.shard_changes import require_settled_shards
-from lakefeed.monitor.facts import Facts
+from lakefeed.monitor.facts import TableReading
 from lakefeed.monitor.findings import Finding, counted, without_values
+from lakefeed.table.completeness.readiness import has_history
+from lakefeed.table.completeness.shard_changes import require_settled_shards
 
 STANDING = "standing"
 OFFSETS_LOST = "Records left Kafka unread"
 _END_OF_TIME = 1 << 62
 
 
-def standing_findings(facts: Facts) -> list[Finding]:
+def standing_findings(facts: TableReading) -> list[Finding]:
     name, raw, found = facts.table.name, facts.raw, []
     if gaps := raw.open_gaps():
         error = gap_error(name, gaps)
@@ -42,7 +42,7 @@ def standing_findings(facts: Facts) -> list[Finding]:
     return found
 
 
-def _conflicting_edit(facts: Facts) -> TableStopped | None:
+def _conflicting_edit(facts: TableReading) -> TableStopped | None:
     """What the next merge will stop on, so that `status` does not say `ok` until then."""
     try:
         for require in (require_same_mode, require_same_kind, require_settled_shards):
@@ -52,10 +52,10 @@ def _conflicting_edit(facts: Facts) -> TableStopped | None:
     return None
 
 
-def dead_letter_causes(facts: Facts) -> Counter[str]:
+def dead_letter_causes(facts: TableReading) -> Counter[str]:
     return sum((Counter(file.causes) for file in facts.raw.dead), Counter())
 
 
-def is_whole(facts: Facts) -> bool:
+def is_whole(facts: TableReading) -> bool:
     """Whether the lake should hold all of the source's rows, and not only its recent changes."""
     return has_history(facts.table, facts.raw, _END_OF_TIME)

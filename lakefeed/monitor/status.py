@@ -11,14 +11,14 @@ from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.ingest.dlq import fix_for
-from lakefeed.lake.notes import Run
+from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.lake.notes import MergeRun
 from lakefeed.lake.store import Store
-from lakefeed.monitor.facts import Extent, Facts, LakeReader, read_extents
+from lakefeed.monitor.facts import Extent, LakeReader, TableReading, read_extents
 from lakefeed.monitor.findings import INGEST, KINDS, Finding, without_values
 from lakefeed.monitor.memory import read_monitor_memory
 from lakefeed.monitor.standing import STANDING, dead_letter_causes, is_whole, standing_findings
 from lakefeed.replicate.progress import TargetStatus
-from lakefeed.sources.kafka import Cluster
 
 State = Literal["unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok"]
 STATES: tuple[State, ...] = ("unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok")  # worst first
@@ -55,7 +55,7 @@ class TableStatus(Struct):
     dead_letters: int = 0
     dead_letter_causes: list[DeadLetters] = []
     findings: list[Finding] = []
-    merges: list[Run] = []  # oldest first
+    merges: list[MergeRun] = []  # oldest first
     targets: list[TargetStatus] = []
     history: list[Point] = []
 
@@ -73,18 +73,18 @@ class StatusReader:
     def __init__(self, config: Config, tables: Sequence[Table]) -> None:
         self._config, self._tables = config, tables
         self._lake = LakeReader(Store(config.lake))
-        self._cluster: Cluster | None = None
+        self._cluster: KafkaCluster | None = None
 
     def read(self) -> Status:
         extents, kafka_error = {}, None
         try:
             if any(table.topics for table in self._tables):
-                self._cluster = self._cluster or Cluster(self._config.kafka, _KAFKA_SECONDS)
+                self._cluster = self._cluster or KafkaCluster(self._config.kafka, _KAFKA_SECONDS)
                 extents = read_extents(self._cluster, self._tables, self._cluster.topics())
         except LakefeedError as error:
             kafka_error = str(error)
         tables = [
-            self._table(facts, extents.get(name)) if isinstance(facts, Facts) else _unreadable(name, facts)
+            self._table(facts, extents.get(name)) if isinstance(facts, TableReading) else _unreadable(name, facts)
             for name, facts in self._lake.read_all(self._tables).items()
         ]
         try:
@@ -97,7 +97,7 @@ class StatusReader:
         if self._cluster:
             self._cluster.close()
 
-    def _table(self, facts: Facts, extent: Extent | None) -> TableStatus:
+    def _table(self, facts: TableReading, extent: Extent | None) -> TableStatus:
         try:
             return _table_status(facts, extent)
         except Exception as error:
@@ -108,7 +108,7 @@ def _unreadable(table: str, error: LakefeedError) -> TableStatus:
     return TableStatus(table, "unreadable", error.cause, error.fix or "Check the lake's storage and credentials.")
 
 
-def _table_status(facts: Facts, extent: Extent | None) -> TableStatus:
+def _table_status(facts: TableReading, extent: Extent | None) -> TableStatus:
     raw, memory, now = facts.raw, facts.memory, clock.now_ms()
     lag = extent.lag(raw) if extent else None
     findings = [finding for finding in _findings(facts) if lag != 0 or finding.outage != INGEST]
@@ -139,7 +139,7 @@ def _table_status(facts: Facts, extent: Extent | None) -> TableStatus:
     )
 
 
-def _findings(facts: Facts) -> list[Finding]:
+def _findings(facts: TableReading) -> list[Finding]:
     """The worst first. What the lake shows by itself is current, and the rest is as the monitor last saw it."""
     remembered = facts.memory.findings
     since = {finding.incident: finding.since_ms for finding in remembered.get(STANDING, ())}
@@ -149,7 +149,7 @@ def _findings(facts: Facts) -> list[Finding]:
     return sorted(found, key=lambda finding: KINDS.index(finding.kind))
 
 
-def _state(facts: Facts, findings: list[Finding], extent: Extent | None) -> tuple[State, str, str]:
+def _state(facts: TableReading, findings: list[Finding], extent: Extent | None) -> tuple[State, str, str]:
     name, raw = facts.table.name, facts.raw
     if stopped := next((finding for finding in findings if finding.probe == "ingest"), None):
         return "stopped", stopped.cause, stopped.fix

@@ -7,30 +7,30 @@ late until ingestion has passed the moment at which the source was read, and los
 from msgspec.structs import replace
 
 from lakefeed import clock
+from lakefeed.connectors import Source
 from lakefeed.lake.raw_state import Shard
-from lakefeed.merge.live import LiveTable
-from lakefeed.monitor.facts import Facts, nested, reached
+from lakefeed.monitor.facts import TableReading, nested, reached
 from lakefeed.monitor.findings import Finding, connector_outage, counted, ingest_outage, rows_lost, span
-from lakefeed.monitor.ids import RANGE_ROWS, LakeIds, Range, SourceIds, WholeTable
-from lakefeed.monitor.memory import Ends, Suspects
+from lakefeed.monitor.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable
+from lakefeed.monitor.memory import Ends, SuspectIds
 from lakefeed.monitor.round import Round, connectors_of
-from lakefeed.sources import Source
+from lakefeed.table.current_table import CurrentTable
 
 _IDS_PER_RANGE = 200
 
 
-def range_of(suspects: Suspects) -> Range:
-    return Range(min(suspects.counts) - 1, max(suspects.counts))
+def range_of(suspects: SuspectIds) -> IdRange:
+    return IdRange(min(suspects.counts) - 1, max(suspects.counts))
 
 
-class Comparison:
+class IdComparison:
     """`live` must have been opened before anything was read from the source."""
 
     def __init__(
         self,
         round: Round,
-        facts: Facts,
-        live: LiveTable,
+        facts: TableReading,
+        live: CurrentTable,
         shard: str,
         source: Source,
         theirs: SourceIds | WholeTable,
@@ -47,22 +47,22 @@ class Comparison:
         self._basis = f"{floor.order.hex() if floor else ''} {known.loaded_ms} {repaired.hex()}"
         self._position = source.now()
 
-    def suspect(self, ids: Range, known: list[Suspects]) -> list[Suspects]:
+    def suspect(self, ids: IdRange, known: list[SuspectIds]) -> list[SuspectIds]:
         """The ids of a range that differ and are not known to."""
         taken = {id for suspects in known for id in suspects.counts}
         fresh = [(id, pair) for id, pair in (self._differences(ids) or {}).items() if id not in taken]
         if not fresh:
             return []
         counts, source_ms = dict(fresh[:_IDS_PER_RANGE]), self._source.now().time_ms
-        return [Suspects(counts, clock.now_ms(), source_ms, self._state.stamp, self._basis)]
+        return [SuspectIds(counts, clock.now_ms(), source_ms, self._state.stamp, self._basis)]
 
-    def review(self, known: list[Suspects]) -> list[Suspects]:
+    def review(self, known: list[SuspectIds]) -> list[SuspectIds]:
         """Those that still differ, and are lost by now if they can no longer arrive."""
         # A truncate, a load or a repair changes rows with no event of theirs.
         reviewed = (self._reviewed(suspects) for suspects in known if suspects.basis == self._basis)
         return [suspects for suspects in reviewed if suspects.counts]
 
-    def findings(self, probe: str, known: list[Suspects]) -> list[Finding]:
+    def findings(self, probe: str, known: list[SuspectIds]) -> list[Finding]:
         """Of suspects that were just reviewed."""
         table, found = self._facts.table.name, []
         if lost := [suspects for suspects in known if suspects.lost]:
@@ -81,7 +81,7 @@ class Comparison:
                 found[-1].fix += f" If it runs and the database is idle, run `lakefeed verify --table {table}`."
         return found
 
-    def _reviewed(self, suspects: Suspects) -> Suspects:
+    def _reviewed(self, suspects: SuspectIds) -> SuspectIds:
         now = self._differences(range_of(suspects)) or {}
         if suspects.lost:
             return replace(suspects, counts={id: now[id] for id in suspects.counts if id in now})
@@ -90,7 +90,7 @@ class Comparison:
         left.lost = bool(left.counts) and self._ingestion_passed(left) and self._overdue(left)
         return left
 
-    def _differences(self, ids: Range) -> dict[int, tuple[int, int]] | None:
+    def _differences(self, ids: IdRange) -> dict[int, tuple[int, int]] | None:
         if (theirs := self.theirs.each(ids)) is None:
             return None
         ours = self.ours.each(ids, most := 4 * RANGE_ROWS)
@@ -98,20 +98,20 @@ class Comparison:
         pairs = ((id, (theirs.get(id, 0), ours.get(id, 0))) for id in sorted(theirs.keys() | ours.keys()))
         return {id: pair for id, pair in pairs if pair[0] != pair[1] and (last is None or id <= last)}
 
-    def _overdue(self, suspects: Suspects) -> bool:
+    def _overdue(self, suspects: SuspectIds) -> bool:
         # A replica that is behind differs from a lake that is right.
         lag_ms = self._position.lag_ms
         caught_up = lag_ms is not None and self._position.time_ms - lag_ms >= suspects.source_ms
         return caught_up and clock.now_ms() - suspects.noted_ms > self._round.late_ms
 
-    def _ingestion_passed(self, suspects: Suspects) -> bool:
+    def _ingestion_passed(self, suspects: SuspectIds) -> bool:
         """A later change of the same connector is in the lake, and so is all that Kafka held after that."""
         cluster = self._round.cluster
         if cluster and not suspects.ends and self._round.newest_of(self._connector)[0] > suspects.source_ms:
             suspects.ends = Ends(nested(cluster.ends(cluster.partitions(self._facts.table))), clock.now_ms())
         return suspects.ends is not None and reached(self._state, suspects.ends.offsets)
 
-    def _described(self, known: list[Suspects]) -> str:
+    def _described(self, known: list[SuspectIds]) -> str:
         differences = [theirs - ours for suspects in known for theirs, ours in suspects.counts.values()]
         missing, extra = sum(max(d, 0) for d in differences), sum(max(-d, 0) for d in differences)
         parts = [f"lacks {counted(missing, 'row')} of the source"] * bool(missing)

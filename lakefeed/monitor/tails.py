@@ -7,14 +7,14 @@ from contextlib import closing
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from lakefeed.errors import Unavailable
+from lakefeed.kafka.cluster import KafkaCluster, Partition
 from lakefeed.monitor.facts import Extent
-from lakefeed.sources.kafka import Cluster, Partition
 
 _OFFSETS = 8  # the last few may be tombstones and transaction markers
 _PATIENCE_SECONDS = 30
 
 
-def newest_records(cluster: Cluster, extent: Extent) -> Iterator[tuple[Partition, Message]]:
+def newest_records(cluster: KafkaCluster, extent: Extent) -> Iterator[tuple[Partition, Message]]:
     """Of each partition that has one near its end, the last record that is no tombstone."""
     starts = {at: max(extent.starts[at], end - _OFFSETS) for at, end in extent.ends.items() if end > extent.starts[at]}
     if not starts:

@@ -16,7 +16,7 @@ from lakefeed.replicate.pace import Stopped
 from lakefeed.replicate.progress import TargetFolder
 
 if TYPE_CHECKING:
-    from lakefeed.lake.s3 import Bucket
+    from lakefeed.storage.s3 import Bucket
 
 RENEW_SECONDS = 3.0
 _VALID_FOR, _ABANDONED_AFTER = 5, 10  # renewals

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakefeed.lake.raw import ROW_GROUP_ROWS, fresh_name
-from lakefeed.replicate.progress import Progress, Segment, TargetFolder
+from lakefeed.replicate.progress import Segment, TargetFolder, TargetProgress
 
 ENTRY = pa.schema(
     [
@@ -86,7 +86,7 @@ class Ledger:
             self.progress.segments.append(segment)
 
     def start_over(self, identity: str, created: bool) -> None:
-        self.progress = Progress(identity, created, self.progress.generation, clock=self.progress.clock)
+        self.progress = TargetProgress(identity, created, self.progress.generation, clock=self.progress.clock)
         self.save()
         self.sweep()
 

@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from lakefeed.config import Table
-from lakefeed.config.targets import Target
+from lakefeed.config.targets import TargetSettings
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 
@@ -18,7 +18,7 @@ class Segment(Struct, omit_defaults=True):
     doubtful: bool = False  # its writes were sent, and not all were acknowledged
 
 
-class Progress(Struct, omit_defaults=True):
+class TargetProgress(Struct, omit_defaults=True):
     identity: str | None = None  # of the target's table
     created: bool = False  # lakefeed made that table
     generation: str = ""  # of the raw table
@@ -48,13 +48,13 @@ class TargetStatus(Struct):
 
 
 class TargetFolder:
-    def __init__(self, lake: Store, table: Table, target: Target) -> None:
+    def __init__(self, lake: Store, table: Table, target: TargetSettings) -> None:
         self.lake, self.path = lake, f"state/{table.name}/targets/{target.label}"
 
-    def read(self) -> Progress:
-        return self.lake.read_document(f"{self.path}/progress.json", Progress) or Progress()
+    def read(self) -> TargetProgress:
+        return self.lake.read_document(f"{self.path}/progress.json", TargetProgress) or TargetProgress()
 
-    def save(self, progress: Progress) -> None:
+    def save(self, progress: TargetProgress) -> None:
         self.lake.write_document(f"{self.path}/progress.json", progress)
 
 
@@ -65,7 +65,7 @@ def target_statuses(store: Store, table: Table, stamp: int | None = None) -> lis
     return [_status(target.label, TargetFolder(store, table, target).read(), stamp) for target in table.targets]
 
 
-def _status(name: str, at: Progress, stamp: int) -> TargetStatus:
+def _status(name: str, at: TargetProgress, stamp: int) -> TargetStatus:
     counts = (at.written, at.deleted, at.pending, at.dead_letters)
     status = TargetStatus(name, "following", *counts, at.caught_up_ms, at.stamp < stamp or at.pending > 0, at.error)
     if at.error:

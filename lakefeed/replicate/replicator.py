@@ -10,21 +10,21 @@ from dataclasses import dataclass
 import duckdb
 
 from lakefeed.config import Table
-from lakefeed.config.targets import Target
+from lakefeed.config.targets import TargetSettings
 from lakefeed.errors import LakefeedError, NotReady, UsageError, explained
 from lakefeed.lake.merged import MergedTable
-from lakefeed.lake.store import Store as Lake
-from lakefeed.merge.live import explaining
-from lakefeed.merge.readiness import has_history
+from lakefeed.lake.store import Store
 from lakefeed.replicate import metrics, requests
+from lakefeed.replicate.desired_rows import DesiredRows
+from lakefeed.replicate.diff import TargetDiff
 from lakefeed.replicate.lease import lease
 from lakefeed.replicate.ledger import Ledger
 from lakefeed.replicate.pace import Pace, Stopped
 from lakefeed.replicate.progress import TargetFolder
 from lakefeed.replicate.sender import Sender
-from lakefeed.replicate.store import Store, connect
-from lakefeed.replicate.wanted import Wanted
-from lakefeed.replicate.work import Work
+from lakefeed.replicate.targets.base import Target, connect
+from lakefeed.table.completeness.readiness import has_history
+from lakefeed.table.current_table import explaining
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS, _WAIT_SECONDS = 1, 3
@@ -33,7 +33,7 @@ _LONGEST_PAUSE = 60
 
 
 @dataclass
-class Outcome:
+class ReplicationOutcome:
     """Of one run."""
 
     table: str
@@ -47,18 +47,18 @@ class Outcome:
 
 class Replicator:
     def __init__(
-        self, lake: Lake, table: Table, target: Target, db: duckdb.DuckDBPyConnection, stop: threading.Event
+        self, lake: Store, table: Table, target: TargetSettings, db: duckdb.DuckDBPyConnection, stop: threading.Event
     ) -> None:
         """`db` is a cursor of its own."""
         self.lake, self.table, self.target, self.db, self.stop = lake, table, target, db, stop
-        self.folder, self.outcome = TargetFolder(lake, table, target), Outcome(table.name, target.label)
+        self.folder, self.outcome = TargetFolder(lake, table, target), ReplicationOutcome(table.name, target.label)
         self.done = 0  # rows of the present pass
         self._labels, self._fields = (table.name, target.label), {"table": table.name, "target": target.label}
         self._opened_for = ""
         self._pause = _POLL_SECONDS
 
-    def wanted(self) -> Wanted:
-        return Wanted(self.lake, self.table, self.target, self.db)
+    def wanted(self) -> DesiredRows:
+        return DesiredRows(self.lake, self.table, self.target, self.db)
 
     def pace(self) -> Pace:
         pace = Pace(self.target.rate, self.target.retry_for, self.stop)
@@ -88,7 +88,7 @@ class Replicator:
         self.outcome.error = None
         return None
 
-    def _session(self, again: Callable[[Wanted], bool]) -> None:
+    def _session(self, again: Callable[[DesiredRows], bool]) -> None:
         """After a failure nothing is kept: the next session starts from the saved progress."""
         self.outcome.error, self._opened_for = None, ""
         try:
@@ -119,7 +119,7 @@ class Replicator:
             self.outcome.error = explained(error)
             metrics.FAILURES.labels(*self._labels).inc(not isinstance(error, NotReady))
 
-    def _pass(self, store: Store, wanted: Wanted, ledger: Ledger, pace: Pace) -> None:
+    def _pass(self, store: Target, wanted: DesiredRows, ledger: Ledger, pace: Pace) -> None:
         started_ms, signature = wanted.opened_ms, wanted.signature
         pace.require_lease()
         self._require_rebuilt(wanted, ledger)
@@ -139,7 +139,7 @@ class Replicator:
         whole = signature != progress.signature or self._missed_changes(wanted, progress.stamp)
         if whole or wanted.stamp > progress.stamp or wanted.live.cells:  # Cells expire with no commit.
             progress.signature, progress.error = "" if whole else signature, None
-            with closing(Work(self.db, wanted, ledger, whole)) as work:
+            with closing(TargetDiff(self.db, wanted, ledger, whole)) as work:
                 self.done, self.outcome.pending = 0, work.count
                 progress.pending = work.count
                 Sender(store, wanted, ledger, pace, report).send(work)
@@ -155,7 +155,7 @@ class Replicator:
         metrics.CAUGHT_UP.labels(*self._labels).set(started_ms / 1000)
         self._pause = _POLL_SECONDS
 
-    def _open(self, store: Store, wanted: Wanted, ledger: Ledger) -> None:
+    def _open(self, store: Target, wanted: DesiredRows, ledger: Ledger) -> None:
         identity, created = store.open(wanted.layout(ledger.progress.columns), create=True)
         if created or identity != ledger.progress.identity:
             ledger.start_over(identity, created)
@@ -163,7 +163,7 @@ class Replicator:
         if not has_history(self.table, wanted.live.raw.state, 1 << 62):
             _log.warning("the table has no snapshot yet, so the target lacks its older rows", extra=self._fields)
 
-    def _require_rebuilt(self, wanted: Wanted, ledger: Ledger) -> None:
+    def _require_rebuilt(self, wanted: DesiredRows, ledger: Ledger) -> None:
         """While a topic is read anew, the live table lacks rows and holds old ones."""
         merged = wanted.live.merged.state
         if ledger.progress.generation not in ("", wanted.generation) and (
@@ -175,14 +175,14 @@ class Replicator:
             )
         ledger.progress.generation = wanted.generation
 
-    def _missed_changes(self, wanted: Wanted, stamp: int) -> bool:
+    def _missed_changes(self, wanted: DesiredRows, stamp: int) -> bool:
         """Whether changes from after `stamp` may have expired from raw. None has that the oldest mark lacks."""
         if wanted.stamp == stamp or not any(shard.expired for shard in wanted.live.raw.state.shards.values()):
             return False
         merged = MergedTable(self.lake, self.table.name).state  # read after raw, as it is written before an expiry
         return not (merged and merged.marks) or merged.marks[0].cursor.stamp > stamp
 
-    def _await_change(self, wanted: Wanted) -> bool:
+    def _await_change(self, wanted: DesiredRows) -> bool:
         raw, stamp, since = wanted.live.raw, wanted.stamp, time.monotonic()
         while not self.stop.wait(_POLL_SECONDS):
             raw.refresh()

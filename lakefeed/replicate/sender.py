@@ -7,11 +7,11 @@ from functools import cached_property
 
 import pyarrow as pa
 
+from lakefeed.replicate.desired_rows import DesiredRows
+from lakefeed.replicate.diff import SHARED_KEY, TargetDiff, window
 from lakefeed.replicate.ledger import Ledger, entries
 from lakefeed.replicate.pace import Pace, Stopped
-from lakefeed.replicate.store import CLOCK_STEP, Row, Store
-from lakefeed.replicate.wanted import Wanted
-from lakefeed.replicate.work import SHARED_KEY, Work, window
+from lakefeed.replicate.targets.base import CLOCK_STEP, Target, TargetRow
 
 _FIRST_CHUNK = 500
 _CHUNK_SECONDS = 2  # about what a kill repeats, and what a stop waits for
@@ -19,13 +19,15 @@ _HOUR_MS = 3_600_000
 
 
 class Sender:
-    def __init__(self, store: Store, wanted: Wanted, ledger: Ledger, pace: Pace, report: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Target, wanted: DesiredRows, ledger: Ledger, pace: Pace, report: Callable[[], None]
+    ) -> None:
         self._store, self._wanted, self._ledger, self._pace, self._report = store, wanted, ledger, pace, report
         self._progress, self._target = ledger.progress, wanted.target
         self._size = pace.portion(_FIRST_CHUNK)
         self._most = int(pace.rate * _CHUNK_SECONDS) if pace.rate else sys.maxsize
 
-    def send(self, work: Work) -> None:
+    def send(self, work: TargetDiff) -> None:
         """Deletes go first, since a row may take the key that another had."""
         for batches, send in ((work.removals(), self._remove), (work.strays(), self._clear), (work.puts(), self._put)):
             for chunk in self._chunks(batches):
@@ -88,12 +90,12 @@ class Sender:
 
     def _remove(self, chunk: pa.RecordBatch) -> None:
         known = zip(*(chunk[name].to_pylist() for name in ("key", "send", "memo")), strict=True)
-        self._delete(chunk, [Row(key if send else None, memo=memo) for key, send, memo in known])
+        self._delete(chunk, [TargetRow(key if send else None, memo=memo) for key, send, memo in known])
 
     def _clear(self, chunk: pa.RecordBatch) -> None:
-        self._delete(chunk, [Row(row.key) for row in self._store.keys(self._wanted.values_of(chunk))])
+        self._delete(chunk, [TargetRow(row.key) for row in self._store.keys(self._wanted.values_of(chunk))])
 
-    def _delete(self, chunk: pa.RecordBatch, rows: list[Row]) -> None:
+    def _delete(self, chunk: pa.RecordBatch, rows: list[TargetRow]) -> None:
         clock, sent = self._tick(), [row for row in rows if row.key]
         self._store.remember(sent, clock)
         self._intend(chunk, _entries(chunk, rows, key=[row.key for row in rows]))
@@ -114,6 +116,6 @@ class Sender:
         return self._progress.clock
 
 
-def _entries(chunk: pa.RecordBatch, rows: Sequence[Row], **columns: object) -> pa.Table:
+def _entries(chunk: pa.RecordBatch, rows: Sequence[TargetRow], **columns: object) -> pa.Table:
     own = {"error": [row.error for row in rows], "memo": [row.memo for row in rows]}
     return entries(len(rows), {"slot": chunk["slot"], "id": chunk["id"], **own, **columns})

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
-from lakefeed.merge.live import open_duckdb
 from lakefeed.replicate.replicator import Replicator
+from lakefeed.table.current_table import open_duckdb
 from lakefeed.transforms.select import add_hashes
 
 _TICK_SECONDS = 0.2

@@ -13,15 +13,15 @@ from msgspec import Struct
 
 from lakefeed.errors import NotReady
 from lakefeed.lake.raw import RawTable
-from lakefeed.merge.live import explaining
-from lakefeed.merge.readiness import has_history
 from lakefeed.replicate import requests
+from lakefeed.replicate.desired_rows import DesiredRows
+from lakefeed.replicate.diff import batch_rows, window
 from lakefeed.replicate.lease import Busy, is_held
 from lakefeed.replicate.ledger import ACTIVE, Ledger
 from lakefeed.replicate.replicator import Replicator
-from lakefeed.replicate.store import EXPIRES, Store, connect
-from lakefeed.replicate.wanted import Wanted
-from lakefeed.replicate.work import batch_rows, window
+from lakefeed.replicate.targets.base import EXPIRES, Target, connect
+from lakefeed.table.completeness.readiness import has_history
+from lakefeed.table.current_table import explaining
 
 _EXAMPLES = 10
 _SCANNED_ROWS = 10_000
@@ -29,13 +29,13 @@ _PATIENCE_SECONDS = 120
 _EXPIRY_SLACK = 5  # seconds; a TTL is sent as time left, so the store's moment is not exactly ours
 
 
-class Difference(Struct):
+class TargetDifference(Struct):
     kind: str
     key: str
     columns: list[str]
 
 
-class Report(Struct):
+class TargetReport(Struct):
     table: str
     target: str
     rows: int = 0
@@ -45,7 +45,7 @@ class Report(Struct):
     left_alone: int = 0  # differences that the target's options leave to another writer
     changing: int = 0  # rows that changed or expired during the comparison
     repaired: int = 0
-    examples: list[Difference] = []
+    examples: list[TargetDifference] = []
     error: str | None = None
 
     @property
@@ -53,7 +53,7 @@ class Report(Struct):
         return self.missing + self.extra + self.changed
 
 
-def verify_target(replicator: Replicator, repair: bool) -> Report:
+def verify_target(replicator: Replicator, repair: bool) -> TargetReport:
     """After a repair, the report is that of a second comparison."""
     table = replicator.table
     if repair and not has_history(table, RawTable(replicator.lake, table.name).state, 1 << 62):
@@ -86,7 +86,7 @@ class _Comparison:
     def __init__(self, replicator: Replicator) -> None:
         self._replicator, self._db, self._target = replicator, replicator.db, replicator.target
 
-    def run(self) -> Report:
+    def run(self) -> TargetReport:
         replicator = self._replicator
         wanted = replicator.wanted()
 
@@ -133,7 +133,7 @@ class _Comparison:
         yield from self._db.sql("FROM compared").to_arrow_reader(batch_rows(size))
         self._db.execute("DROP TABLE compared")
 
-    def _expected(self, store: Store, wanted: Wanted) -> Iterator[dict[str, object]]:
+    def _expected(self, store: Target, wanted: DesiredRows) -> Iterator[dict[str, object]]:
         for batch in self._batches(f"{wanted.all_rows()} WHERE wanted"):
             values = wanted.values_of(batch)
             rows = store.encode(values)
@@ -147,7 +147,7 @@ class _Comparison:
                 "expires": values[EXPIRES] if expires else pa.nulls(len(rows), pa.int64()),
             }
 
-    def _changing(self, store: Store, then: Wanted) -> Iterator[dict[str, object]]:
+    def _changing(self, store: Target, then: DesiredRows) -> Iterator[dict[str, object]]:
         now = self._replicator.wanted()
         if now.signature != then.signature:
             raise NotReady("The table was truncated, loaded or altered during the comparison.", "Verify it again.")
@@ -173,8 +173,8 @@ class _Comparison:
             WHERE expected.cells IS DISTINCT FROM stored.cells
         """)
 
-    def _report(self, store: Store) -> Report:
-        report = Report(self._replicator.table.name, self._target.label)
+    def _report(self, store: Target) -> TargetReport:
+        report = TargetReport(self._replicator.table.name, self._target.label)
         [(report.rows,)] = self._db.sql("SELECT count(*) FROM expected").fetchall()
         [(report.changing,)] = self._db.execute("DELETE FROM differences WHERE changing").fetchall()
         counts = "SELECT CASE WHEN left_alone THEN 'left_alone' ELSE kind END, count(*) FROM differences GROUP BY 1"
@@ -185,12 +185,14 @@ class _Comparison:
         for kind, key, id, *cells in self._db.sql(examples).fetchall():
             wanted, found = (json.loads(text or "{}") for text in cells)
             columns = sorted(name for name in wanted | found if wanted.get(name) != found.get(name))
-            report.examples.append(Difference(kind, store.describe(key) if key else id, columns * (kind == "changed")))
+            report.examples.append(
+                TargetDifference(kind, store.describe(key) if key else id, columns * (kind == "changed"))
+            )
         self._db.execute("DROP TABLE expected; DROP TABLE stored; DROP TABLE changing")
         return report
 
 
-def _stored(store: Store) -> Iterator[dict[str, object]]:
+def _stored(store: Target) -> Iterator[dict[str, object]]:
     rows = ((key, _digests(cells)) for key, cells in store.scan())
     while part := list(islice(rows, _SCANNED_ROWS)):
         yield {"key": [key for key, _ in part], "cells": [cells for _, cells in part]}

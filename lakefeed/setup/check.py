@@ -10,38 +10,40 @@ from typing import TypeVar
 from lakefeed.config import Config, Table
 from lakefeed.debezium.connectors import UnknownConnector
 from lakefeed.errors import LakefeedError, TableStopped, explained
+from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.connect import RunningConnector, connectors_of, list_connectors
+from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.store import Store
-from lakefeed.setup.connectors import Connector, connectors_of, list_connectors
-from lakefeed.setup.declarations import Declarations
-from lakefeed.setup.findings import Facts, Finding, listed
+from lakefeed.setup.declarations import DeclarationFinder
+from lakefeed.setup.findings import CheckFinding, TableFacts, listed
 from lakefeed.setup.losses import losses, shows_nulls
 from lakefeed.setup.partitions import families, relatives
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.settings import connector_findings, table_findings
-from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.registry import SchemaRegistry
 
 T = TypeVar("T")
 _KIN_RECORDS = 32
 
 
-def check(config: Config, tables: list[Table], records: int) -> list[Finding]:
-    findings: list[Finding] = []
+def check(config: Config, tables: list[Table], records: int) -> list[CheckFinding]:
+    findings: list[CheckFinding] = []
 
     def attempt(part: str, action: Callable[[], T], success: str) -> T | None:
         try:
             result = action()
         except Exception as failure:  # one dead service must not hide the others' findings
             error = explained(failure)
-            findings.append(Finding("failed", part, part, error.cause, error.fix or f"Check `{part}` in the config."))
+            findings.append(
+                CheckFinding("failed", part, part, error.cause, error.fix or f"Check `{part}` in the config.")
+            )
             return None
-        findings.append(Finding("ok", part, part, success))
+        findings.append(CheckFinding("ok", part, part, success))
         return result
 
     with ExitStack() as stack:
 
         def connect_kafka() -> Sampler:
-            return Sampler(config, stack.enter_context(closing(Cluster(config.kafka))))
+            return Sampler(config, stack.enter_context(closing(KafkaCluster(config.kafka))))
 
         attempt("lake", partial(_try_lake, config), f"{config.lake} can be written and read.")
         streamed = any(table.topics for table in tables)
@@ -57,12 +59,14 @@ def check(config: Config, tables: list[Table], records: int) -> list[Finding]:
         findings += _check_tables(relational, sampler, connectors, records)
         for table in tables:
             if table.is_wide_column:
-                from lakefeed.setup.cells import check_cells
+                from lakefeed.setup.cassandra import check_cells
 
                 findings += check_cells(table, sampler, connectors, records)
     if relational and not config.connect:
         cause = "The connectors' settings were not seen, and skipped truncates and deletes show nowhere else."
-        findings.append(Finding("warning", "no-connect", "connect", cause, "Set `connect.url` to Kafka Connect's."))
+        findings.append(
+            CheckFinding("warning", "no-connect", "connect", cause, "Set `connect.url` to Kafka Connect's.")
+        )
     return list(dict.fromkeys(findings))
 
 
@@ -78,22 +82,22 @@ def _try_lake(config: Config) -> None:
 
 
 def _try_metastore(url: str) -> None:
-    from lakefeed.merge.catalog.metastore import try_metastore  # its driver is optional
+    from lakefeed.catalogs.hive.metastore import try_metastore  # its driver is optional
 
     try_metastore(url)
 
 
 def _check_tables(
-    tables: list[Table], sampler: Sampler | None, connectors: list[Connector] | None, records: int
-) -> list[Finding]:
-    declarations = Declarations(sampler)
-    findings: list[tuple[frozenset[str], Finding]] = []
+    tables: list[Table], sampler: Sampler | None, connectors: list[RunningConnector] | None, records: int
+) -> list[CheckFinding]:
+    declarations = DeclarationFinder(sampler)
+    findings: list[tuple[frozenset[str], CheckFinding]] = []
     keeps_nulls: dict[str, bool] = defaultdict(bool)
     for table in tables:
         try:
             facts = _sampled(table, sampler, connectors or [], records)
         except LakefeedError as error:
-            findings.append((frozenset(), Finding("failed", "kafka", table.name, error.cause, error.fix)))
+            findings.append((frozenset(), CheckFinding("failed", "kafka", table.name, error.cause, error.fix)))
             continue
         if refusal := _refusal(facts):  # The other findings would be about a database that it does not come from.
             findings.append((frozenset(), facts.found("failed", "unknown-connector", refusal.cause, refusal.fix)))
@@ -118,7 +122,7 @@ def _check_tables(
     ]
 
 
-def _sampled(table: Table, sampler: Sampler | None, connectors: list[Connector], records: int) -> Facts:
+def _sampled(table: Table, sampler: Sampler | None, connectors: list[RunningConnector], records: int) -> TableFacts:
     samples = []
     if sampler:
         topics = [topic for topic in sorted(sampler.topics) if table.reads(topic)]
@@ -128,15 +132,15 @@ def _sampled(table: Table, sampler: Sampler | None, connectors: list[Connector],
     owners = connectors_of(connectors, names, [*table.topics, *(sample.topic for sample in samples)])
     classes = " ".join(owner.settings.get("connector.class", "") for owner in owners).lower()
     by_class = "postgres" if "postgres" in classes else "mysql" if "mysql" in classes or "mariadb" in classes else None
-    return Facts(table, samples, owners, next((origin.dialect for origin in origins if origin.dialect), by_class))
+    return TableFacts(table, samples, owners, next((origin.dialect for origin in origins if origin.dialect), by_class))
 
 
-def _refusal(facts: Facts) -> UnknownConnector | None:
+def _refusal(facts: TableFacts) -> UnknownConnector | None:
     errors = [*(sample.error for sample in facts.samples), *(c.refusal(facts.table.name) for c in facts.connectors)]
     return next((error for error in errors if isinstance(error, UnknownConnector)), None)
 
 
-def _partitions(facts: Facts, sampler: Sampler) -> Iterator[Finding]:
+def _partitions(facts: TableFacts, sampler: Sampler) -> Iterator[CheckFinding]:
     """A table must read the topics that get a partitioned table's changes, and none of its others."""
     table, samples = facts.table, facts.samples
     if facts.trees is None:
@@ -159,7 +163,9 @@ def _partitions(facts: Facts, sampler: Sampler) -> Iterator[Finding]:
             yield facts.found("failed", "partitions", cause, fix)
 
 
-def _reach(facts: Facts, sampler: Sampler | None, connectors: list[Connector] | None) -> Iterator[Finding]:
+def _reach(
+    facts: TableFacts, sampler: Sampler | None, connectors: list[RunningConnector] | None
+) -> Iterator[CheckFinding]:
     for sample in facts.samples:
         if sample.error:
             code = "messages" if isinstance(sample.error, TableStopped) else "schema_registry"

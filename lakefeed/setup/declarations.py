@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
-from lakefeed.debezium.ddl import read_table
-from lakefeed.debezium.ddl_tables import DeclaredTable, Schema
-from lakefeed.debezium.declared import declared_column
-from lakefeed.debezium.framing import Unframer, Unusable
+from lakefeed.connectors import Source, closing_all, is_relational, open_sources
+from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors.ddl.definitions import read_table
+from lakefeed.connectors.ddl.tables import DdlScript, DeclaredTable
+from lakefeed.connectors.postgres.partitions import PartitionTree, partition_trees
+from lakefeed.debezium.formats.framing import Unframer, Unusable
 from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, TableStopped
-from lakefeed.setup.findings import Facts, Finding
+from lakefeed.setup.findings import CheckFinding, TableFacts
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.source_checks import binlog_findings, key_findings, probe_values
-from lakefeed.sources import Source, closing_all, is_relational, open_sources
-from lakefeed.sources.postgres_partitions import PartitionTree, partition_trees
 
 # A partitioned table's changes are logged as its partitions say.
 _IDENTITY_FULL = """
@@ -24,14 +24,14 @@ SELECT bool_and(relreplident = 'f') FROM pg_class WHERE relkind = 'r'
 """
 
 
-class Declarations:
+class DeclarationFinder:
     def __init__(self, sampler: Sampler | None) -> None:
         self._sampler = sampler
         self._history = cache(self._read_history)
         self._servers: set[str] = set()
         self._trees: dict[tuple[str, str], list[PartitionTree]] = {}  # by server and database
 
-    def add_to(self, facts: Facts) -> Iterator[Finding]:
+    def add_to(self, facts: TableFacts) -> Iterator[CheckFinding]:
         for code, learn in (("messages", self._messages), ("ddl", self._ddl), ("kafka", self._topic)):
             try:
                 learn(facts)
@@ -46,7 +46,7 @@ class Declarations:
             except LakefeedError as error:
                 yield facts.found("failed", "source", error.cause, error.fix)
 
-    def _messages(self, facts: Facts) -> None:
+    def _messages(self, facts: TableFacts) -> None:
         """Where the connector propagates them, the messages name the database's types."""
         sent = facts.sent()
         for schema in (schema for sample in facts.samples for schema in sample.schemas[-1:]):
@@ -57,7 +57,7 @@ class Declarations:
                         name, facts.dialect or "", type.name, type.length, type.scale, nullable=nullable
                     )
 
-    def _ddl(self, facts: Facts) -> None:
+    def _ddl(self, facts: TableFacts) -> None:
         if facts.table.ddl:
             topics = [topic for topic in facts.table.topics if not topic.startswith("^")]
             names = [*facts.captured(), facts.table.name, *(topic.rpartition(".")[2] for topic in topics)]
@@ -65,7 +65,7 @@ class Declarations:
             _take(facts, table)
             facts.replica_identity_full = table.replica_identity_full or None
 
-    def _topic(self, facts: Facts) -> None:
+    def _topic(self, facts: TableFacts) -> None:
         connectors = {origin.connector for sample in facts.samples for origin in sample.origins}
         for topic in connectors & self._sampler.topics.keys() if self._sampler and facts.dialect == "mysql" else ():
             facts.has_schema_topic = True
@@ -74,11 +74,11 @@ class Declarations:
                     with suppress(TableStopped):  # the topic no longer holds the whole CREATE TABLE
                         _take(facts, table)
 
-    def _read_history(self, topic: str) -> Schema:
+    def _read_history(self, topic: str) -> DdlScript:
         assert self._sampler
         cluster, unframer = self._sampler.cluster, Unframer(self._sampler.registry.schema)
         partitions = [(topic, number) for number in self._sampler.topics[topic]]
-        ends, schema = cluster.ends(partitions), Schema("", "mysql")
+        ends, schema = cluster.ends(partitions), DdlScript("", "mysql")
         for partition, start in cluster.starts(partitions).items():
             for message in cluster.read(partition, start, ends[partition]):
                 with suppress(Unusable, ValueError, KeyError, TypeError, RecursionError):
@@ -86,7 +86,7 @@ class Declarations:
                     schema.apply(change["ddl"], change["databaseName"])
         return schema
 
-    def _source(self, facts: Facts, source: Source) -> Iterator[Finding]:
+    def _source(self, facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
         definition, server = source.definition(), source.address.server
         facts.dialect, facts.declared_key = source.dialect, definition.key
         facts.declared = {column.name: column for column in definition.columns}
@@ -114,11 +114,11 @@ class Declarations:
         if server not in self._servers:
             self._servers.add(server)
             source.now()  # needs the same privileges as a snapshot
-            yield Finding("ok", "source", server, "Its tables and its log position can be read.")
+            yield CheckFinding("ok", "source", server, "Its tables and its log position can be read.")
             yield from binlog_findings(source) if source.dialect == "mysql" else ()
 
 
-def _take(facts: Facts, table: DeclaredTable) -> None:
+def _take(facts: TableFacts, table: DeclaredTable) -> None:
     facts.cascades += [action for actions in table.cascades.values() for action in actions]
     definition = table.definition()
     facts.declared, facts.declared_key = {column.name: column for column in definition.columns}, definition.key

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakefeed.config import Table
+from lakefeed.connectors.postgres.partitions import PartitionTree
 from lakefeed.debezium.connectors import UnknownConnector
-from lakefeed.debezium.images import NO_KEY
-from lakefeed.setup.connectors import Connector, connectors_of
+from lakefeed.debezium.decoding.images import NO_KEY
+from lakefeed.kafka.connect import RunningConnector, connectors_of
 from lakefeed.setup.partitions import Family, families, relatives
-from lakefeed.setup.sampling import Sample, Sampler
-from lakefeed.sources.postgres_partitions import PartitionTree
+from lakefeed.setup.sampling import Sampler, TopicSample
 
 _RECORDS = 32
 _HEARTBEATS = "__debezium-heartbeat."
@@ -52,7 +52,7 @@ class Search:
         return next((table.name for table in self.tables if table.reads(topic)), None)
 
 
-def discover(sampler: Sampler, connectors: Sequence[Connector], search: Search) -> Discovery:
+def discover(sampler: Sampler, connectors: Sequence[RunningConnector], search: Search) -> Discovery:
     asked_for = search.asked_for
     samples = _sampled(sampler, [topic for topic in search.wanted if not search.reader_of(topic)])
     prefixes = {origin.connector for sample in samples for origin in sample.origins if origin.connector}
@@ -92,7 +92,7 @@ def discover(sampler: Sampler, connectors: Sequence[Connector], search: Search) 
     return Discovery(tables + [_found(group, connectors) for group in groups], skipped)
 
 
-def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[Sample]:
+def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[TopicSample]:
     samples = []
     for sample in sampler.samples(topics, _RECORDS):
         sample.rows.clear()
@@ -100,7 +100,7 @@ def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[Sample]:
     return samples
 
 
-def _refusal(sample: Sample, connectors: Sequence[Connector]) -> str | None:
+def _refusal(sample: TopicSample, connectors: Sequence[RunningConnector]) -> str | None:
     """Flattened records may not say which connector wrote them, but Kafka Connect does."""
     names = {origin.connector for origin in sample.origins if origin.connector}
     errors = [sample.error, *(owner.refusal("") for owner in connectors_of(connectors, names, [sample.topic]))]
@@ -109,7 +109,7 @@ def _refusal(sample: Sample, connectors: Sequence[Connector]) -> str | None:
 
 
 def _partitioned(
-    family: Family, search: Search, on_broker: Collection[str], connectors: Sequence[Connector]
+    family: Family, search: Search, on_broker: Collection[str], connectors: Sequence[RunningConnector]
 ) -> tuple[Found | None, dict[str, str]]:
     """One table of the topics that get the changes, if there can be one, and why each other topic is left out."""
     root, topics = family.tree.root, [sample.topic for sample in family.samples.values()]
@@ -135,7 +135,7 @@ def _partitioned(
     return found, reasons
 
 
-def _shard_groups(samples: list[Sample], all_topics: Iterable[str]) -> list[list[Sample]]:
+def _shard_groups(samples: list[TopicSample], all_topics: Iterable[str]) -> list[list[TopicSample]]:
     """Topics are shards of one table if their names differ only in numbers, and their columns and keys agree."""
     alike = defaultdict(list)
     for sample in samples:
@@ -154,7 +154,7 @@ def _pattern(topic: str) -> str:
     return _NUMBER.sub("*", topic)
 
 
-def _found(group: list[Sample], connectors: Sequence[Connector]) -> Found:
+def _found(group: list[TopicSample], connectors: Sequence[RunningConnector]) -> Found:
     topics, origins = [sample.topic for sample in group], [origin for sample in group for origin in sample.origins]
     topic = name = topics[0]
     if len(group) > 1:

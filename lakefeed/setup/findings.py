@@ -4,18 +4,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from lakefeed.config import Table
+from lakefeed.connectors.postgres.partitions import PartitionTree
 from lakefeed.debezium.schemas import unescape
-from lakefeed.debezium.types import Column
-from lakefeed.setup.connectors import Connector
-from lakefeed.setup.sampling import Sample
-from lakefeed.sources.postgres_partitions import PartitionTree
+from lakefeed.kafka.connect import RunningConnector
+from lakefeed.model.types import Column
+from lakefeed.setup.sampling import TopicSample
 
 Level = Literal["failed", "loss", "warning", "ok"]
 DATES = ("date", "datetime", "instant")
 
 
 @dataclass(frozen=True)
-class Finding:
+class CheckFinding:
     level: Level
     code: str
     subject: str  # a table, a connector or a part of the config
@@ -24,12 +24,12 @@ class Finding:
 
 
 @dataclass
-class Facts:
+class TableFacts:
     """All that could be learned of a table. What no source of facts tells is empty or None."""
 
     table: Table
-    samples: list[Sample]
-    connectors: list[Connector]
+    samples: list[TopicSample]
+    connectors: list[RunningConnector]
     dialect: str | None = None
     declared: dict[str, Column] = field(default_factory=dict)  # as the database has them
     declared_key: tuple[str, ...] = ()
@@ -62,8 +62,8 @@ class Facts:
     def values(self, name: str) -> list[object]:
         return [row[name] for sample in self.samples for row in sample.rows if name in row]
 
-    def found(self, level: Level, code: str, cause: str, fix: str) -> Finding:
-        return Finding(level, code, self.table.name, cause, fix)
+    def found(self, level: Level, code: str, cause: str, fix: str) -> CheckFinding:
+        return CheckFinding(level, code, self.table.name, cause, fix)
 
 
 def listed(names: list[str]) -> str:

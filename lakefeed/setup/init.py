@@ -11,15 +11,15 @@ from typing import Any
 
 from lakefeed.config import Config, Table, parse_config
 from lakefeed.config.load import parse_yaml, read_document
+from lakefeed.connectors import closing_all, open_sources
+from lakefeed.connectors.address import parse_address
+from lakefeed.connectors.postgres.partitions import PartitionTree, partition_trees
 from lakefeed.errors import LakefeedError, UsageError, redact
+from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.connect import list_connectors
 from lakefeed.setup import config_text
-from lakefeed.setup.connectors import list_connectors
 from lakefeed.setup.discovery import Found, Search, discover, name_tables
 from lakefeed.setup.sampling import Sampler
-from lakefeed.sources import closing_all, open_sources
-from lakefeed.sources.address import parse_address
-from lakefeed.sources.kafka import Cluster
-from lakefeed.sources.postgres_partitions import PartitionTree, partition_trees
 
 _SERVER_URL = re.compile(r"(?P<server>(mysql|mariadb)://.*@[^/?@]+|(mysql|mariadb)://[^/?@]+)/?(?P<query>\?.*)?")
 _DATABASE_URL = re.compile(r"(?P<server>postgres(ql)?://(.*@)?[^/?@]+/[^/?@]+)/?(?P<query>\?.*)?")
@@ -68,7 +68,7 @@ def init_config(path: Path, options: InitOptions) -> InitResult:
         text = config_text.with_sections(text, _new_sections(path, document, options.sections))
     before = _parse(text, path)
     if keyspace:
-        from lakefeed.setup.cells import tables_of_keyspace
+        from lakefeed.setup.cassandra import tables_of_keyspace
 
         tables = tables_of_keyspace(keyspace, parse_yaml(text.encode(), path), path, options.topics, options.exclude)
     else:
@@ -126,7 +126,7 @@ def _new_tables(config: Config, options: InitOptions, path: Path, result: InitRe
     except re.error as error:
         raise UsageError(f"{error.pattern!r} is not a regular expression: {error}.", "Write .* for any text.") from None
     connectors = list_connectors(config.connect.url) if config.connect else []
-    with closing(Cluster(config.kafka)) as cluster:
+    with closing(KafkaCluster(config.kafka)) as cluster:
         sampler = Sampler(config, cluster)
         topics = [topic for topic in sorted(sampler.topics) if wanted.match(topic) and not unwanted.match(topic)]
         trees = _partitioned_tables(config, options, path, result)

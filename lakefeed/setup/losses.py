@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterator
 
+from lakefeed.connectors.source import INTERVAL_MODE
 from lakefeed.debezium.placeholders import lacks_placeholder
 from lakefeed.debezium.schemas import MICROSECONDS
-from lakefeed.debezium.types import Column
-from lakefeed.setup.findings import DATES, Facts, Finding, listed
-from lakefeed.sources.base import INTERVAL_MODE
+from lakefeed.model.types import Column
+from lakefeed.setup.findings import DATES, CheckFinding, TableFacts, listed
 
 _REPAIR = "Then correct the rows with `lakefeed verify --repair`."
 _NULL_KEEPERS = {
@@ -17,7 +17,7 @@ _NULL_KEEPERS = {
 _EXACT_IN_A_DOUBLE = 15
 
 
-def losses(facts: Facts) -> Iterator[Finding]:
+def losses(facts: TableFacts) -> Iterator[CheckFinding]:
     if not shows_nulls(facts):
         yield from _defaults_for_nulls(facts)
     yield from _dropped_microseconds(facts)
@@ -35,7 +35,7 @@ def losses(facts: Facts) -> Iterator[Finding]:
         yield from _nested_arrays(facts)
 
 
-def _nullable_with_default(facts: Facts) -> list[str]:
+def _nullable_with_default(facts: TableFacts) -> list[str]:
     columns = facts.sent() or facts.declared
     # Debezium gives a default of now() to the converter as the epoch.
     return [
@@ -45,11 +45,11 @@ def _nullable_with_default(facts: Facts) -> list[str]:
     ]
 
 
-def shows_nulls(facts: Facts) -> bool:
+def shows_nulls(facts: TableFacts) -> bool:
     return any(None in facts.values(name) for name in _nullable_with_default(facts))
 
 
-def _defaults_for_nulls(facts: Facts) -> Iterator[Finding]:
+def _defaults_for_nulls(facts: TableFacts) -> Iterator[CheckFinding]:
     names = _nullable_with_default(facts)
     if not names or not facts.samples or any(facts.setting(name) == safe for name, safe in _NULL_KEEPERS.items()):
         return
@@ -63,7 +63,7 @@ def _defaults_for_nulls(facts: Facts) -> Iterator[Finding]:
     )
 
 
-def _default_was_sent(facts: Facts, name: str) -> bool:
+def _default_was_sent(facts: TableFacts, name: str) -> bool:
     column = facts.sent().get(name)
     # Without a schema in the messages, the default's wire form is not known.
     return column is None or any(
@@ -75,7 +75,7 @@ def _is_epoch(value: object) -> bool:
     return value == 0 or str(value).startswith(("1970-01-01T00:00:00Z", "1970-01-01Z"))
 
 
-def _dropped_microseconds(facts: Facts) -> Iterator[Finding]:
+def _dropped_microseconds(facts: TableFacts) -> Iterator[CheckFinding]:
     def finer(column: Column | None) -> bool:
         return column is not None and column.type.element.kind in ("datetime", "time") and (column.digits or 0) > 3
 
@@ -93,7 +93,7 @@ def _dropped_microseconds(facts: Facts) -> Iterator[Finding]:
         yield facts.found("loss", "milliseconds", cause, fix)
 
 
-def _doubles(facts: Facts) -> Iterator[Finding]:
+def _doubles(facts: TableFacts) -> Iterator[CheckFinding]:
     sent, stated = facts.sent(), facts.setting("decimal.handling.mode") == "double"
     names = [
         name
@@ -107,7 +107,7 @@ def _doubles(facts: Facts) -> Iterator[Finding]:
         yield facts.found("loss", "double", cause, f"Set it to precise or string. {_REPAIR}")
 
 
-def _cascades(facts: Facts) -> Iterator[Finding]:
+def _cascades(facts: TableFacts) -> Iterator[CheckFinding]:
     for action in dict.fromkeys(facts.cascades):
         yield facts.found(
             "loss" if "DELETE" in action else "warning",  # a parent's key seldom changes
@@ -117,7 +117,7 @@ def _cascades(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _zero_dates(facts: Facts) -> Iterator[Finding]:
+def _zero_dates(facts: TableFacts) -> Iterator[CheckFinding]:
     columns = facts.sent() or facts.declared
     at_epoch = [
         name
@@ -134,7 +134,7 @@ def _zero_dates(facts: Facts) -> Iterator[Finding]:
         yield facts.found("loss", "zero-year", cause, "Store NULL instead; no connector setting avoids it.")
 
 
-def _early_years(facts: Facts) -> Iterator[Finding]:
+def _early_years(facts: TableFacts) -> Iterator[CheckFinding]:
     if facts.setting("enable.time.adjuster") == "false":
         return
     cause = "Unless enable.time.adjuster is false, Debezium sends the years 1 to 99 as 1970 to 2069."
@@ -147,14 +147,14 @@ def _early_years(facts: Facts) -> Iterator[Finding]:
         yield facts.found("warning", "early-year", cause, fix)
 
 
-def _snapshot_floats(facts: Facts) -> Iterator[Finding]:
+def _snapshot_floats(facts: TableFacts) -> Iterator[CheckFinding]:
     names = [name for name, column in facts.declared.items() if column.type.kind == "float"]
     if names and facts.setting("snapshot.mode") not in ("no_data", "schema_only", "never"):
         cause = f"The connector's snapshots round the FLOAT in {listed(names)} to six digits; its stream is exact."
         yield facts.found("warning", "float", cause, "Load the history with `lakefeed snapshot`, which is exact too.")
 
 
-def _not_a_number(facts: Facts) -> Iterator[Finding]:
+def _not_a_number(facts: TableFacts) -> Iterator[CheckFinding]:
     sent = facts.sent()
     names = [name for name, column in sent.items() if column.wire in ("unscaled", "variable")]
     if not sent and facts.setting("decimal.handling.mode") in (None, "precise"):
@@ -169,7 +169,7 @@ def _not_a_number(facts: Facts) -> Iterator[Finding]:
         yield facts.found("warning", "nan", cause, fix)
 
 
-def _intervals(facts: Facts) -> Iterator[Finding]:
+def _intervals(facts: TableFacts) -> Iterator[CheckFinding]:
     declared = [name for name, column in facts.declared.items() if column.declared in ("interval", MICROSECONDS)]
     names = [name for name, column in facts.sent().items() if column.declared == MICROSECONDS]
     names = names or [name for name in declared if any(isinstance(value, int) for value in facts.values(name))]
@@ -183,7 +183,7 @@ def _intervals(facts: Facts) -> Iterator[Finding]:
         yield facts.found("loss", "interval", cause, f"Set {INTERVAL_MODE}=string on the connector. {_REPAIR}")
 
 
-def _unmarked_toast(facts: Facts) -> Iterator[Finding]:
+def _unmarked_toast(facts: TableFacts) -> Iterator[CheckFinding]:
     names = [name for name, column in facts.declared.items() if lacks_placeholder(column)]
     if names and not facts.replica_identity_full:
         cause = f"If an update leaves a large value of {listed(names)} unchanged, Debezium sends null in its place."
@@ -193,13 +193,13 @@ def _unmarked_toast(facts: Facts) -> Iterator[Finding]:
         yield facts.found("loss" if large else "warning", "toast", cause, fix)
 
 
-def _generated(facts: Facts) -> Iterator[Finding]:
+def _generated(facts: TableFacts) -> Iterator[CheckFinding]:
     if names := ", ".join(facts.generated):
         cause = f"PostgreSQL sends no changes of generated columns, so the lake leaves out {names}."
         yield facts.found("warning", "generated", cause, "Compute the values in your queries.")
 
 
-def _nested_arrays(facts: Facts) -> Iterator[Finding]:
+def _nested_arrays(facts: TableFacts) -> Iterator[CheckFinding]:
     if names := facts.held.get("nested-array"):
         cause = f"The source holds arrays of several dimensions in {listed(names)}. Debezium sends only nulls."
         fix = "Change the type to jsonb, or name the column in column.exclude.list."

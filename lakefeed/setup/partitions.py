@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lakefeed.setup.connectors import Connector, connectors_of
-from lakefeed.setup.sampling import Sample, Sampler
+from lakefeed.connectors.postgres.partitions import PartitionTree
+from lakefeed.connectors.source import VIA_ROOT
+from lakefeed.kafka.connect import RunningConnector, connectors_of
+from lakefeed.setup.sampling import Sampler, TopicSample
 from lakefeed.setup.snapshot_copies import is_named_after, trees_in_snapshots
-from lakefeed.sources.base import VIA_ROOT
-from lakefeed.sources.postgres_partitions import PartitionTree
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Family:
 
     prefix: str  # the connector's
     tree: PartitionTree
-    samples: dict[str, Sample]  # of the members that have a topic
+    samples: dict[str, TopicSample]  # of the members that have a topic
     whole: bool | None  # whether the changes come under the root's name; None if nothing shows it
 
     @property
@@ -47,10 +47,13 @@ class Family:
 
 
 def families(
-    sampler: Sampler, samples: Sequence[Sample], connectors: Sequence[Connector], trees: list[PartitionTree] | None
+    sampler: Sampler,
+    samples: Sequence[TopicSample],
+    connectors: Sequence[RunningConnector],
+    trees: list[PartitionTree] | None,
 ) -> list[Family]:
     """`trees` are those of the source's catalog. Without them, the snapshots in the topics must show the tables."""
-    by_connector: dict[str, dict[str, Sample]] = defaultdict(dict)
+    by_connector: dict[str, dict[str, TopicSample]] = defaultdict(dict)
     for sample in samples:
         names = {origin.name or origin.topic for origin in sample.origins} or {sample.topic}
         parts = names.pop().rsplit(".", 2)
@@ -82,7 +85,9 @@ def relatives(topics: Iterable[str], among: Iterable[str]) -> list[str]:
     return sorted({topic for group in groups for topic in group} - own)
 
 
-def _is_sent_whole(tree: PartitionTree, samples: dict[str, Sample], settings: dict[str, str] | None) -> bool | None:
+def _is_sent_whole(
+    tree: PartitionTree, samples: dict[str, TopicSample], settings: dict[str, str] | None
+) -> bool | None:
     """The connector's setting counts last, since it does nothing to a publication that was there before."""
     publication = None if settings is None else settings.get("publication.name", "dbz_publication")
     if (whole := tree.is_sent_whole(publication)) is not None:

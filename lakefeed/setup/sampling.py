@@ -11,15 +11,15 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.columns import Records
-from lakefeed.debezium.events import Decoded, Decoder
-from lakefeed.debezium.framing import Unframer, Unusable, members
-from lakefeed.debezium.records import as_envelope
+from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
+from lakefeed.debezium.decoding.records import as_envelope
+from lakefeed.debezium.decoding.shapes import Origin
+from lakefeed.debezium.formats.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, Schema
-from lakefeed.debezium.shapes import Origin
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable
-from lakefeed.sources.kafka import Cluster, Partition
-from lakefeed.sources.registry import SchemaRegistry
+from lakefeed.kafka.cluster import KafkaCluster, Partition
+from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.sql import connect
 
 _TOPICS_AT_ONCE = 25
@@ -29,7 +29,7 @@ _CONNECT_TIMES = ("org.apache.kafka.connect.data.Time", "org.apache.kafka.connec
 
 
 @dataclass
-class Sample:
+class TopicSample:
     topic: str
     records: int = 0
     avro: bool = False
@@ -53,13 +53,13 @@ class SnapshotRows(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, config: Config, cluster: Cluster) -> None:
+    def __init__(self, config: Config, cluster: KafkaCluster) -> None:
         self.cluster, self.registry = cluster, SchemaRegistry(config.schema_registry)
         self.topics = cluster.topics()
         self._max_size = config.ingest.max_record_size
         self._connection = connect(256 << 20, threads=1)
 
-    def samples(self, topics: Sequence[str], count: int, table: Table | None = None) -> Iterator[Sample]:
+    def samples(self, topics: Sequence[str], count: int, table: Table | None = None) -> Iterator[TopicSample]:
         """About `count` records of each topic, in the order given. Their table says how to decode them."""
         for start in range(0, len(topics), _TOPICS_AT_ONCE):
             yield from self._decode(self.tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
@@ -82,9 +82,9 @@ class Sampler:
         if sum(map(len, records)) > _BYTES_A_SNAPSHOT:
             ended = set()
         if records:
-            decoder = Decoder([], {}, self.registry.schema, self._max_size)
+            decoder = EnvelopeDecoder([], {}, self.registry.schema, self._max_size)
             try:
-                events = decoder.decode(self._connection, Records.of(records), set()).events
+                events = decoder.decode(self._connection, KafkaRecords.of(records), set()).events
             except TableStopped:  # Ingest will say why, for this table alone.
                 return SnapshotRows(set(), False)
             for event in events.select(["record", "op", "json_record"]).to_pylist():
@@ -115,25 +115,25 @@ class Sampler:
                     sizes[place[0]] += len(message)
         return tails
 
-    def _decode(self, tails: dict[str, list[Message]], table: Table | None) -> list[Sample]:
+    def _decode(self, tails: dict[str, list[Message]], table: Table | None) -> list[TopicSample]:
         """All topics in one batch, since each batch costs as much as thousands of records."""
-        samples = {topic: Sample(topic, len(tail)) for topic, tail in tails.items()}
+        samples = {topic: TopicSample(topic, len(tail)) for topic, tail in tails.items()}
         records = [record for tail in tails.values() for record in tail]
         key, settings = (table.primary_key, table.debezium) if table else ([], {})
-        decoder = Decoder(key, settings, self.registry.schema, self._max_size)
+        decoder = EnvelopeDecoder(key, settings, self.registry.schema, self._max_size)
         try:
             if records:
-                _distribute(decoder.decode(self._connection, Records.of(records), set()), records, samples)
+                _distribute(decoder.decode(self._connection, KafkaRecords.of(records), set()), records, samples)
         except LakefeedError as error:
             if len(tails) > 1:
                 return [self._decode({topic: tail}, table)[0] for topic, tail in tails.items()]
-            return [Sample(topic, len(records), error=error) for topic in tails]
+            return [TopicSample(topic, len(records), error=error) for topic in tails]
         for topic, tail in tails.items():
             if tail:
                 self._describe(samples[topic], max(tail, key=Message.timestamp))
         return list(samples.values())
 
-    def _describe(self, sample: Sample, latest: Message) -> None:
+    def _describe(self, sample: TopicSample, latest: Message) -> None:
         """What the decoder has no use for, and so does not keep."""
         unframer = Unframer(self.registry.schema)
         sample.avro = (latest.value() or b"").startswith(b"\0")
@@ -148,7 +148,7 @@ class Sampler:
             sample.source_fields = frozenset(name for name, value in source.items() if value is not None)
 
 
-def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, Sample]) -> None:
+def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, TopicSample]) -> None:
     owners = [samples[record.topic() or ""] for record in records]
     for at, reason in decoded.unusable.items():
         owners[at].unusable[reason] += 1

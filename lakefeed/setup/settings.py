@@ -4,20 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from lakefeed.debezium.images import NO_KEY
-from lakefeed.debezium.keys import left_out
+from lakefeed.connectors.source import is_sent
+from lakefeed.debezium.decoding.images import NO_KEY
+from lakefeed.debezium.decoding.keys import left_out
 from lakefeed.debezium.schemas import unescape
-from lakefeed.setup.connectors import (
+from lakefeed.kafka.connect import (
     HASHED,
     UNREVEALED,
     UNREVEALED_WITHOUT_SCHEMA,
     WITHHOLDING,
-    Connector,
+    RunningConnector,
     is_default,
     without_salts,
 )
-from lakefeed.setup.findings import Facts, Finding, listed
-from lakefeed.sources.base import is_sent
+from lakefeed.setup.findings import CheckFinding, TableFacts, listed
 
 # Each of these values lets the connector pass over a change.
 _SKIPPING = {
@@ -31,46 +31,46 @@ _SKIPPING = {
 _OPERATIONS = {"c": "inserts", "u": "updates", "d": "deletes"}
 
 
-def connector_findings(connector: Connector) -> Iterator[Finding]:
+def connector_findings(connector: RunningConnector) -> Iterator[CheckFinding]:
     settings = {name: value.strip().lower() for name, value in connector.settings.items()}
     subject = f"connector {connector.name}"
     if connector.faults:
         cause = f"It is not running: {', '.join(connector.faults)}."
-        yield Finding("failed", "connector-state", subject, cause, "Kafka Connect's log has the reason.")
+        yield CheckFinding("failed", "connector-state", subject, cause, "Kafka Connect's log has the reason.")
     for name, unsafe in _SKIPPING.items():
         if settings.get(name) in unsafe:
             cause = f"{name}={settings[name]} lets it pass over changes."
-            yield Finding("loss", "skipped-changes", subject, cause, "Remove the setting.")
+            yield CheckFinding("loss", "skipped-changes", subject, cause, "Remove the setting.")
     skipped = re.split(r"\s*,\s*", settings.get("skipped.operations", "t"))
     if lost := [what for letter, what in _OPERATIONS.items() if letter in skipped]:
         cause = f"skipped.operations leaves out {' and '.join(lost)}."
-        yield Finding("loss", "skipped-changes", subject, cause, "Set skipped.operations=none.")
+        yield CheckFinding("loss", "skipped-changes", subject, cause, "Set skipped.operations=none.")
     if "t" in skipped:
         cause = "It sends no event for TRUNCATE, so the lake may keep rows that are gone."
-        yield Finding("warning", "truncate", subject, cause, "Set skipped.operations=none.")
+        yield CheckFinding("warning", "truncate", subject, cause, "Set skipped.operations=none.")
     for name in re.split(r"\s*,\s*", connector.settings.get("transforms", "").strip()):
         own = {key.removeprefix(f"transforms.{name}."): value for key, value in settings.items()}
         if settings.get(f"transforms.{name}.type", "").endswith(".extractnewrecordstate"):
             yield from _flattening(subject, name, own, settings.get("tombstones.on.delete") != "false")
 
 
-def _flattening(subject: str, name: str, own: dict[str, str], has_tombstones: bool) -> Iterator[Finding]:
+def _flattening(subject: str, name: str, own: dict[str, str], has_tombstones: bool) -> Iterator[CheckFinding]:
     mode, older = own.get("delete.tombstone.handling.mode"), own.get("delete.handling.mode")
     tombstones_pass = has_tombstones and own.get("drop.tombstones") == "false"
     fix = f"Set transforms.{name}.delete.tombstone.handling.mode=rewrite."
     if mode == "drop" or (mode is None and older == "drop" and not tombstones_pass):
-        yield Finding("loss", "dropped-deletes", subject, "Its ExtractNewRecordState drops deletes.", fix)
+        yield CheckFinding("loss", "dropped-deletes", subject, "Its ExtractNewRecordState drops deletes.", fix)
     elif mode is None and older is None and not tombstones_pass:
         cause = "Its ExtractNewRecordState has no delete mode, and before Debezium 3.2 the default drops deletes."
-        yield Finding("warning", "dropped-deletes", subject, cause, fix)
+        yield CheckFinding("warning", "dropped-deletes", subject, cause, fix)
     if own.get("replace.null.with.default") != "false":
         cause = "Its ExtractNewRecordState puts a column's DEFAULT in place of NULL."
-        yield Finding(
+        yield CheckFinding(
             "warning", "default-for-null", subject, cause, f"Set transforms.{name}.replace.null.with.default=false."
         )
 
 
-def table_findings(facts: Facts) -> Iterator[Finding]:
+def table_findings(facts: TableFacts) -> Iterator[CheckFinding]:
     yield from _messages(facts)
     yield from _narrow_key(facts)
     yield from _key(facts)
@@ -80,7 +80,7 @@ def table_findings(facts: Facts) -> Iterator[Finding]:
         yield from _not_hashed(facts, connector)
 
 
-def _messages(facts: Facts) -> Iterator[Finding]:
+def _messages(facts: TableFacts) -> Iterator[CheckFinding]:
     unusable = sum((sample.unusable for sample in facts.samples), Counter[str]())
     if unusable.pop(NO_KEY, 0):
         fix = "Give the table a primary key, or name the columns that identify a row in `primary_key`."
@@ -103,7 +103,7 @@ def _messages(facts: Facts) -> Iterator[Finding]:
     yield from _positions(facts)
 
 
-def _positions(facts: Facts) -> Iterator[Finding]:
+def _positions(facts: TableFacts) -> Iterator[CheckFinding]:
     fix = (
         "Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it lsn,sequence for PostgreSQL, "
         "or server_id,file,pos,row for MySQL."
@@ -118,7 +118,7 @@ def _positions(facts: Facts) -> Iterator[Finding]:
                 yield facts.found("warning", "no-position", cause, fix)
 
 
-def _narrow_key(facts: Facts) -> Iterator[Finding]:
+def _narrow_key(facts: TableFacts) -> Iterator[CheckFinding]:
     for sample in facts.samples:
         # A router adds a member of its own to the key.
         sent = [name for name in sample.message_key if any(name in schema.names for schema in sample.schemas)]
@@ -127,7 +127,7 @@ def _narrow_key(facts: Facts) -> Iterator[Finding]:
             yield facts.found("failed", "key-not-unique", cause, "Remove `primary_key`, or name all the key's columns.")
 
 
-def _key(facts: Facts) -> Iterator[Finding]:
+def _key(facts: TableFacts) -> Iterator[CheckFinding]:
     key = set(facts.table.primary_key)
     if not key or facts.dialect != "postgres" or facts.replica_identity_full:
         return
@@ -142,7 +142,7 @@ def _key(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _mirrored(facts: Facts, connector: Connector) -> Iterator[Finding]:
+def _mirrored(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
     schemaless = any(not sample.schemas[-1].columns for sample in facts.samples if sample.schemas)
     actual, own = connector.for_config(schemaless), without_salts(facts.table.debezium)
     stated = {
@@ -161,7 +161,7 @@ def _mirrored(facts: Facts, connector: Connector) -> Iterator[Finding]:
         yield facts.found("failed" if name in stated or leaks else "warning", "debezium", cause, "Make the two agree.")
 
 
-def _partial_snapshot(facts: Facts, connector: Connector) -> Iterator[Finding]:
+def _partial_snapshot(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
     overridden = connector.settings.get("snapshot.select.statement.overrides", "").replace('"', "").split(",")
     names = [origin.name or origin.topic for sample in facts.samples for origin in sample.origins]
     names += facts.table.topics
@@ -177,7 +177,7 @@ def _partial_snapshot(facts: Facts, connector: Connector) -> Iterator[Finding]:
         )
 
 
-def _not_hashed(facts: Facts, connector: Connector) -> Iterator[Finding]:
+def _not_hashed(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
     """Debezium applies one rule to a column, and takes the propagation of its type before a hash."""
     hashing = facts.table.model_copy(update={"debezium": {HASHED: without_salts(connector.settings).get(HASHED, "")}})
     typed = {name for sample in facts.samples for schema in sample.schemas[-1:] for name, _ in schema.source_types}

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
 
-from lakefeed.setup.sampling import Sample, Sampler, SnapshotRows
-from lakefeed.sources.postgres_partitions import PartitionTree
+from lakefeed.connectors.postgres.partitions import PartitionTree
+from lakefeed.setup.sampling import Sampler, SnapshotRows, TopicSample
 
 _FIRST_RECORDS, _MOST_RECORDS = 8, 20_000  # of each Kafka partition
 _MOST_NAMESAKES = 32  # More tables with the same columns are shards or tenants, unless their names say otherwise.
@@ -17,9 +17,9 @@ def is_named_after(table: str, parent: str) -> bool:
     return table.startswith(parent) and table != parent and not (parent[-1:] + table[len(parent)]).isdigit()
 
 
-def trees_in_snapshots(sampler: Sampler, tables: dict[str, Sample]) -> Iterator[tuple[PartitionTree, bool]]:
+def trees_in_snapshots(sampler: Sampler, tables: dict[str, TopicSample]) -> Iterator[tuple[PartitionTree, bool]]:
     """`tables` are one connector's, as schema.table. Each tree comes with whether it is certain."""
-    alike: dict[object, dict[str, Sample]] = defaultdict(dict)
+    alike: dict[object, dict[str, TopicSample]] = defaultdict(dict)
     for name, sample in tables.items():
         if sample.schemas and any(origin.dialect == "postgres" for origin in sample.origins):
             alike[frozenset(sample.schemas[0].names), sample.schemas[0].key][name] = sample
@@ -30,7 +30,7 @@ def trees_in_snapshots(sampler: Sampler, tables: dict[str, Sample]) -> Iterator[
 class _Group:
     """Tables with the same columns and key."""
 
-    def __init__(self, sampler: Sampler, samples: dict[str, Sample]) -> None:
+    def __init__(self, sampler: Sampler, samples: dict[str, TopicSample]) -> None:
         self._samples = samples
 
         def read(name: str, records: int) -> SnapshotRows:

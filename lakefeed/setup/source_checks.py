@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from lakefeed.connectors import Source
 from lakefeed.debezium.placeholders import lacks_placeholder
-from lakefeed.setup.findings import DATES, Facts, Finding, listed
-from lakefeed.sources import Source
+from lakefeed.setup.findings import DATES, CheckFinding, TableFacts, listed
 
 # Enough to find a habit, and little enough for a production server.
 PROBED_ROWS = 100_000
@@ -19,16 +19,16 @@ _BINLOG = {
 }
 
 
-def binlog_findings(source: Source) -> Iterator[Finding]:
+def binlog_findings(source: Source) -> Iterator[CheckFinding]:
     names = ", ".join(f"'{name}'" for name in _BINLOG)
     for name, value in source.query(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"):
         safe, effect = _BINLOG[str(name)]
         if value and not (safe and value.startswith(safe)):
             fix = f"Set {name}={safe or repr('')} on the server. Then correct the rows with `lakefeed verify --repair`."
-            yield Finding("loss", "binlog", source.address.server, f"{name} is {value}, so {effect}.", fix)
+            yield CheckFinding("loss", "binlog", source.address.server, f"{name} is {value}, so {effect}.", fix)
 
 
-def key_findings(facts: Facts, source: Source) -> Iterator[Finding]:
+def key_findings(facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
     """The key is `primary_key`, or else the messages', which `message.key.columns` can set to any columns."""
     sent = (facts.in_database(name) for sample in facts.samples[:1] for name in sample.message_key)
     key = facts.table.primary_key or [column.name for column in sent if column]
@@ -44,7 +44,7 @@ def key_findings(facts: Facts, source: Source) -> Iterator[Finding]:
         )
 
 
-def probe_values(facts: Facts, source: Source) -> None:
+def probe_values(facts: TableFacts, source: Source) -> None:
     """Notes in `facts.held` the values that Debezium cannot carry."""
     tests = []
     for column in facts.declared.values():

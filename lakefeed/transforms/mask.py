@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from lakefeed.config import Table
 from lakefeed.config.targets import Hash, Masking
 from lakefeed.debezium.schemas import Schema, unescape
-from lakefeed.debezium.types import Column
 from lakefeed.errors import TableStopped
+from lakefeed.model.types import Column
 from lakefeed.transforms.hashes import hasher, identity
 
 DROPPED = "drop"

@@ -9,21 +9,21 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium.columns import Records
-from lakefeed.debezium.events import Decoded, Decoder
-from lakefeed.debezium.framing import SchemaLookup, Unusable, members
+from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
+from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.debezium.formats.framing import SchemaLookup, Unusable, members
+from lakefeed.debezium.formats.screening import MALFORMED
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import Schema
-from lakefeed.debezium.screening import MALFORMED
-from lakefeed.debezium.shapes import Shape
-from lakefeed.debezium.types import Column, Type
+from lakefeed.kafka.records import KafkaRecords
+from lakefeed.model.types import Column, Type
 from lakefeed.transforms.hashes import hasher
 from lakefeed.transforms.mask import DROPPED, Mask
 
 Hashers = dict[str, Callable[[str], str] | None]  # by field; None drops it
 
 
-class MaskDecoder(Decoder):
+class MaskDecoder(EnvelopeDecoder):
     withholds = True
 
     def __init__(
@@ -38,7 +38,7 @@ class MaskDecoder(Decoder):
         self._hashers: Hashers = {}
         self._seen: set[str] = set()
 
-    def decode(self, connection: duckdb.DuckDBPyConnection, batch: Records, after_gap: set[int]) -> Decoded:
+    def decode(self, connection: duckdb.DuckDBPyConnection, batch: KafkaRecords, after_gap: set[int]) -> Decoded:
         decoded = super().decode(connection, batch, after_gap)
         self._key_columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.key)
         self._columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.names)

@@ -14,8 +14,8 @@ from sqlglot import exp
 from lakefeed import sql
 from lakefeed.config.targets import Hash, Transform
 from lakefeed.errors import UsageError
+from lakefeed.model.values import as_python, as_text
 from lakefeed.transforms.hashes import hasher, identity
-from lakefeed.transforms.values import as_python, as_text
 
 _CHANGING = (
     exp.CurrentDate,

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lakefeed.debezium.cells.changes import Cell, Change, Order
-from lakefeed.debezium.cells.ddl import read_table
-from lakefeed.merge.cells.rules import Row, settle
+from lakefeed.cassandra.cql.ddl import read_table
+from lakefeed.cassandra.events.changes import Cell, CellChange, Order
+from lakefeed.cassandra.table.rules import CellRow, settle
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,10 @@ from lakefeed.merge.cells.rules import Row, settle
     ],
 )
 def test_a_late_copy_of_a_write_does_not_undo_a_collection_that_was_read(name, read, sent, kept):
-    table, row = read_table("CREATE TABLE ks.t (p int PRIMARY KEY, v int, tags set<text>)", ["t"], "t.cql"), Row([1])
-    image = Order.of_read(100, 100).pack(), Change("image", [1], {name: Cell(read, 10)})
-    settle(table, row, [image, (Order(200, 10, 1, 0).pack(), Change("write", [1], {name: sent}))], [], 0)
+    table, row = (
+        read_table("CREATE TABLE ks.t (p int PRIMARY KEY, v int, tags set<text>)", ["t"], "t.cql"),
+        CellRow([1]),
+    )
+    image = Order.of_read(100, 100).pack(), CellChange("image", [1], {name: Cell(read, 10)})
+    settle(table, row, [image, (Order(200, 10, 1, 0).pack(), CellChange("write", [1], {name: sent}))], [], 0)
     assert row.cells[name].value == kept

@@ -1,7 +1,7 @@
 import random
 from itertools import pairwise
 
-from lakefeed.sources.cassandra.tokens import RING, remaining
+from lakefeed.cassandra.source.tokens import RING, remaining
 
 
 def test_any_savepoints_and_what_remains_cover_the_ring_once():

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakefeed.debezium.declared import declared_column
-from lakefeed.debezium.types import Definition
-from lakefeed.sources.exports import ExportError, ExportOptions, files, read_export
+from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.exports import ExportError, ExportOptions, files, read_export
+from lakefeed.model.types import Definition
 
 
 def table(**types):

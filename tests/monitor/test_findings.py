@@ -4,14 +4,14 @@ from unittest.mock import Mock
 
 import pyarrow as pa
 
-from lakefeed.debezium.types import Column, Definition, Type
+from lakefeed.cassandra.last_poll import note_poll
 from lakefeed.errors import explained
-from lakefeed.merge.cells.last_poll import note_poll
-from lakefeed.merge.live import LiveTable, open_duckdb
-from lakefeed.merge.load import Load, place_read
+from lakefeed.lake.loads import Load, place_read
+from lakefeed.model.types import Column, Definition, Type
 from lakefeed.monitor.findings import without_values
-from lakefeed.monitor.ids import Range
-from lakefeed.monitor.suspects import Comparison
+from lakefeed.monitor.ids import IdRange
+from lakefeed.monitor.suspects import IdComparison
+from lakefeed.table.current_table import CurrentTable, open_duckdb
 from tests.monitor.watching import DAY, MINUTE, found, watched
 
 
@@ -43,9 +43,11 @@ def test_a_repair_clears_a_loss_whose_counts_still_differ_under_writes(rig, time
     def compared():
         ours, theirs = (Mock(**{"each.return_value": {0: count}}) for count in (3, 4))
         with open_duckdb(rig.config, rig.store) as db:
-            return Comparison(Mock(), Mock(table=table), LiveTable(rig.store, table, db), shard, Mock(), theirs, ours)
+            return IdComparison(
+                Mock(), Mock(table=table), CurrentTable(rig.store, table, db), shard, Mock(), theirs, ours
+            )
 
-    [suspects] = compared().suspect(Range(-1, 0), [])
+    [suspects] = compared().suspect(IdRange(-1, 0), [])
     suspects.lost = True
     rig.send([stream.insert(id=5)])
     rig.run("ingest", "--drain")

@@ -5,7 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from lakefeed import clock
-from lakefeed.lake.raw import Change
+from lakefeed.lake.raw import FileChanges
 from tests.support.events import Stream
 
 MINUTE, HOUR, DAY = 60_000, 3_600_000, 86_400_000
@@ -90,6 +90,6 @@ def skip_record(rig, table, topic):
 
     def skip(state):
         state.offsets[topic][0] += 1
-        return Change()
+        return FileChanges()
 
     rig.raw(table).update(skip)

@@ -9,8 +9,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
-from lakefeed.debezium.ddl import read_ddl
-from lakefeed.sources.exports import ExportError, ExportOptions, read_export
+from lakefeed.connectors.ddl.definitions import read_ddl
+from lakefeed.exports import ExportError, ExportOptions, read_export
 from tests.servers.base import HOST
 from tests.servers.database import PASSWORD, USER
 

@@ -3,19 +3,20 @@
 import threading
 from contextlib import closing, contextmanager
 
-from lakefeed.config.targets import Target
+from lakefeed.config.targets import TargetSettings
 from lakefeed.replicate.pace import Pace
-from lakefeed.replicate.store import Layout, Row, connect
+from lakefeed.replicate.targets.base import TargetLayout, TargetRow, connect
 
 
 @contextmanager
 def opened(settings, batch, key=("id",), **layout):
-    target = Target.model_validate(settings)
+    target = TargetSettings.model_validate(settings)
     pace = Pace(target.rate, target.retry_for, threading.Event())
     schema = batch.drop_columns([name for name in batch.schema.names if name.startswith("_")]).schema
     with closing(connect(target, pace)) as store:
         store.open(
-            Layout(schema, key[:1], key[1:], carries_times="_write_times" in batch.schema.names, **layout), create=True
+            TargetLayout(schema, key[:1], key[1:], carries_times="_write_times" in batch.schema.names, **layout),
+            create=True,
         )
         store.pace = pace
         yield store
@@ -34,7 +35,7 @@ def write(store, batch, clock=1000, **marks):
 
 
 def delete(store, written, clock):
-    rows = [Row(row.key, memo=row.memo) for row in written]
+    rows = [TargetRow(row.key, memo=row.memo) for row in written]
     store.remember(rows, clock)
     store.delete(rows, clock)
     return rows

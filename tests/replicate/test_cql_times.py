@@ -9,10 +9,11 @@ import pytest
 from cassandra import cqltypes
 from cassandra.query import UNSET_VALUE
 
-from lakefeed.replicate import cql, requests
+from lakefeed.replicate import requests
 from lakefeed.replicate.ledger import Ledger
 from lakefeed.replicate.progress import TargetFolder
 from lakefeed.replicate.sender import Sender
+from lakefeed.replicate.targets.cql import target as cql
 from tests.replicate.stores import opened, write
 
 TIMES = pa.map_(pa.string(), pa.int64())

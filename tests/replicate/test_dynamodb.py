@@ -8,8 +8,8 @@ import lz4.frame
 import pyarrow as pa
 import pytest
 
-from lakefeed.debezium.types import Column, Type
 from lakefeed.errors import TableStopped, Unavailable, UsageError
+from lakefeed.model.types import Column, Type
 from lakefeed.replicate import pace
 from tests.replicate.faulty import BusyDynamoDB
 from tests.replicate.stores import assert_scan_gives, opened, write

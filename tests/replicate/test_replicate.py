@@ -11,8 +11,8 @@ import pytest
 from lakefeed import clock
 from lakefeed.lake.schema_history import Loss, SchemaHistory
 from lakefeed.replicate import lease, ledger, sender
-from lakefeed.replicate.dynamodb import DynamoStore
 from lakefeed.replicate.progress import TargetFolder
+from lakefeed.replicate.targets.dynamodb.target import DynamoStore
 from tests.replicate.corpus import statuses
 from tests.servers.base import free_port
 from tests.support.events import Stream

@@ -4,7 +4,7 @@ import json
 from datetime import date, datetime
 from decimal import Decimal
 
-from lakefeed.debezium.types import Column, Type, decimal_type
+from lakefeed.model.types import Column, Type, decimal_type
 
 REFUSED = object()
 MONEY = decimal_type(10, 2)

@@ -3,17 +3,17 @@
 from collections import Counter
 
 from lakefeed.config import Config
-from lakefeed.debezium.columns import Records
 from lakefeed.ingest.batch import Batch, new_decoder
-from lakefeed.ingest.compact import compact
 from lakefeed.ingest.writer import BatchWriter
+from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.maintain.compact import compact
 from lakefeed.merge.job import Merger
-from lakefeed.merge.live import LiveTable, open_duckdb
-from lakefeed.merge.query import run_query
-from lakefeed.merge.readiness import Readiness
+from lakefeed.query.session import run_query
+from lakefeed.table.completeness.readiness import Readiness
+from lakefeed.table.current_table import CurrentTable, open_duckdb
 from tests.support.rig import by_key
 
 
@@ -31,7 +31,7 @@ class Direct:
         batch = Batch(new_decoder(self.config, self.table, self.raw, lambda _: None), self.raw.state)
         for topic in {record.topic for record in records}:
             own = [self._delivered(record) for record in records if record.topic == topic]
-            batch.add(self._connection, Records.of(own), set())
+            batch.add(self._connection, KafkaRecords.of(own), set())
         writer = BatchWriter(self.config, self.table, self.raw, self._connection)
         files, dead = writer.commit(batch, lambda _: None, lambda _: None, backlog=backlog)
         writer.fold_if_cheap({file.day for file in files})
@@ -47,7 +47,7 @@ class Direct:
         return outcome.runs[-1]
 
     def live(self, key="id"):
-        live = LiveTable(self.store, self.table, self._connection)
+        live = CurrentTable(self.store, self.table, self._connection)
         return by_key(self._connection.sql(live.rows()).to_arrow_table(), key) if live.plan else {}
 
     def merged(self, key="id"):

@@ -9,10 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from lakefeed import clock
-from lakefeed.debezium.types import Column, Definition, Type
-from lakefeed.merge.shard_scan import ScanOptions, ShardScan
-from lakefeed.sources import Position
-from lakefeed.sources.throttle import Throttle
+from lakefeed.connectors import SourcePosition
+from lakefeed.model.types import Column, Definition, Type
+from lakefeed.rate_limit import RateLimiter
+from lakefeed.snapshot.shard_scan import ScanOptions, ShardScan
 from tests.support.corpus import Case
 from tests.support.events import Stream
 
@@ -163,11 +163,11 @@ def test_a_scan_notes_its_chunks_unless_their_key_is_masked(rig, masked):
     stop, ends = threading.Event(), iter([(f"{SECRET}1",)])
     source = Mock(**{"size.return_value": (2, 100), "seek_key.return_value": ("id",)})
     source.copy.return_value, source.definition.return_value = source, definition
-    source.position.return_value = Position((), clock.now_ms(), "primary")
+    source.position.return_value = SourcePosition((), clock.now_ms(), "primary")
     source.boundary = lambda *_: next(ends, None) or stop.set()
     source.read = lambda span: iter([pa.record_batch({"id": [f"{SECRET}1"], "email": ["a"]})])
     scan = ShardScan(rig.config, rig.store, rig.config.table("items"), "items", source, ScanOptions())
-    scan.work(Throttle(0), stop)
+    scan.work(RateLimiter(0), stop)
     assert (scan.error, scan.rows) == (None, 1)
     assert len(list(rig.folder.glob("lake/state/items/loads/*/chunks/*.json"))) == (masked != "id")
     if masked == "id":

@@ -12,7 +12,7 @@ from lakefeed.debezium.order.marks import Mark, Marks, Read
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.words import Place
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 UNKNOWN = -1
 _ANY = 1 << 32

@@ -5,7 +5,7 @@ from msgspec import Struct
 from lakefeed.debezium.order.marks import Mark
 
 
-class Cursor(Struct, array_like=True):
+class PartitionCursor(Struct, array_like=True):
     top: Mark = Mark()  # of the highest record in its epoch. A record below it is a repeat, or of a new log.
     within: int = 0  # that record's place within its position
     epoch: int = 0  # an index into the log's epochs

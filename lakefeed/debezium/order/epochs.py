@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from lakefeed.debezium.order.marks import Mark, Marks, Read, just_below
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 # Later epochs are named by their time. The first has a fixed name, so that a scan can be placed before any event.
 FIRST_EPOCH = 1 << 20

@@ -9,7 +9,7 @@ import numpy as np
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.marks import Marks, Read, just_below, same_file
 from lakefeed.debezium.order.restarts import Restarts
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 _NEVER = 1 << 62
 

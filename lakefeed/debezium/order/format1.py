@@ -10,7 +10,7 @@ import copy
 import numpy as np
 from msgspec import Struct, field
 
-from lakefeed.debezium.order.cursors import Cursor
+from lakefeed.debezium.order.cursors import PartitionCursor
 from lakefeed.debezium.order.epochs import Epoch
 from lakefeed.debezium.order.format1_statements import Burst, Format1Rows
 from lakefeed.debezium.order.marks import Mark, Marks
@@ -37,19 +37,21 @@ class Format1Fields(Struct, omit_defaults=True):
     def is_format1(self) -> bool:
         return bool(self.old_epochs or self.old_periods or self.old_deletes)
 
-    def upgraded(self, last_sent_ms: int, is_binlog: bool) -> tuple[list[Epoch], dict[str, Cursor], bytes, Unplaced]:
+    def upgraded(
+        self, last_sent_ms: int, is_binlog: bool
+    ) -> tuple[list[Epoch], dict[str, PartitionCursor], bytes, Unplaced]:
         epochs = [
             Epoch(name, _mark(before), _mark(first), format1_ms=last_sent_ms) for name, first, before in self.old_epochs
         ]
         index = {epoch.name: at for at, epoch in enumerate(epochs)}
         cursors = {
-            name: Cursor(
+            name: PartitionCursor(
                 _mark((time, position, server)), 0, index.get(epoch, 0), 0, (epoch, position, 0, 0), time, streamed
             )
             for name, (epoch, time, position, server, _, streamed) in self.old_cursors.items()
         }
         for name, (next_ms, least_word) in self.old_deletes.items():
-            cursor = cursors.setdefault(name, Cursor())
+            cursor = cursors.setdefault(name, PartitionCursor())
             cursor.clock_ms, cursor.last_order = next_ms, max(cursor.last_order, (least_word, 0, 0, 0))
         unplaced = Unplaced(self.old_periods, [self.old_deleted_ms] if self.old_deleted_ms else [])
         trail = self._trail(index, unplaced, last_sent_ms)

@@ -13,8 +13,8 @@ from lakefeed.debezium.order import words
 from lakefeed.debezium.order.epochs import Epoch, epochs_of
 from lakefeed.debezium.order.marks import Mark, Marks
 from lakefeed.debezium.order.unplaced import Unplaced
-from lakefeed.debezium.position import BINLOG_FILE_SHIFT
 from lakefeed.debezium.schema_changes import SchemaChange
+from lakefeed.model.position import BINLOG_FILE_SHIFT
 
 _PAUSE_MS = 60_000
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from lakefeed import clock
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.assignment import Loaded
-from lakefeed.debezium.order.cursors import Cursor
+from lakefeed.debezium.order.cursors import PartitionCursor
 from lakefeed.debezium.order.epochs import Epoch, epochs_of, places_in, split
 from lakefeed.debezium.order.format1 import Format1Fields
 from lakefeed.debezium.order.marks import NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
@@ -18,7 +18,7 @@ from lakefeed.debezium.order.ordering import Ordered, Ordering
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.unplaced import Unplaced
-from lakefeed.debezium.position import LogPosition
+from lakefeed.model.position import LogPosition
 
 _MAX_EPOCHS = 64
 _FAR_AHEAD_MS = 86_400_000
@@ -26,7 +26,7 @@ _FAR_AHEAD_MS = 86_400_000
 
 class Log(Format1Fields, omit_defaults=True):
     epochs: list[Epoch] = field(name="logs", default_factory=list)
-    cursors: dict[str, Cursor] = field(name="partitions", default_factory=dict)  # by topic/partition
+    cursors: dict[str, PartitionCursor] = field(name="partitions", default_factory=dict)  # by topic/partition
     trail: bytes = b""
     restarts: Restarts = field(default_factory=Restarts)
     unplaced: Unplaced = field(default_factory=Unplaced)
@@ -50,7 +50,7 @@ class Log(Format1Fields, omit_defaults=True):
         """Takes in a batch, and returns its events' orders. `events.partition` indexes `partitions`."""
         events = self._note_times(events)
         for at in np.flatnonzero(np.bincount(events.partition[events.partition != NO_PARTITION])).tolist():
-            self.cursors.setdefault(partitions[at], Cursor())
+            self.cursors.setdefault(partitions[at], PartitionCursor())
         number = {name: at for at, name in enumerate(self.cursors)}
         numbers = np.array([*(number.get(name, NO_PARTITION) for name in partitions), NO_PARTITION])
         ordering = Ordering(

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from lakefeed.debezium.position import BINLOG_FILE_SHIFT
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
+from lakefeed.model.position import BINLOG_FILE_SHIFT
 
 NO_POSITION = -1
 NO_LSN = -1

@@ -8,7 +8,7 @@ import numpy as np
 
 from lakefeed.debezium.order import words
 from lakefeed.debezium.order.assignment import UNKNOWN, Assignment, Loaded
-from lakefeed.debezium.order.cursors import Cursor
+from lakefeed.debezium.order.cursors import PartitionCursor
 from lakefeed.debezium.order.epochs import Epoch, places_in
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
 from lakefeed.debezium.order.originals import Originals
@@ -17,7 +17,7 @@ from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.unplaced import Unplaced
 from lakefeed.debezium.order.words import Rank
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 _PARTITION_BITS = 63  # more partitions than that share bits
 
@@ -31,7 +31,7 @@ class Ordering:
     """Changes the epochs, the cursors and `unplaced` in place."""
 
     def __init__(
-        self, epochs: list[Epoch], cursors: list[Cursor], trail: Trail, restarts: Restarts, unplaced: Unplaced
+        self, epochs: list[Epoch], cursors: list[PartitionCursor], trail: Trail, restarts: Restarts, unplaced: Unplaced
     ) -> None:
         self._restarts = restarts
         self._epochs, self._cursors, self._trail, self._unplaced = epochs, cursors, trail, unplaced
@@ -98,7 +98,7 @@ class Ordering:
         return events, rows - count, partitions
 
 
-def _keep_offset_order(cursor: Cursor, orders: Ints, rows: Ints) -> None:
+def _keep_offset_order(cursor: PartitionCursor, orders: Ints, rows: Ints) -> None:
     """Whatever clocks and positions said, no new record of a partition ends up below the one before it."""
     orders[rows[0]] = cursor.last_order
     own = orders[rows]
@@ -112,7 +112,7 @@ def _keep_repeats_behind(first_words: Ints, behind: Flags) -> None:
     np.minimum(first_words, np.maximum.accumulate(first_words * ~behind), out=first_words)
 
 
-def _advance(cursor: Cursor, marks: Marks, top: Mark, within: int) -> None:
+def _advance(cursor: PartitionCursor, marks: Marks, top: Mark, within: int) -> None:
     cursor.top, cursor.within, cursor.clock_ms = top, within, int(marks.clock_ms[-1])
     events = marks.take(slice(1, None))
     placed = events.position != NO_POSITION

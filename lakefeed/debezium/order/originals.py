@@ -9,7 +9,7 @@ from lakefeed.debezium.order.epochs import Epoch, epochs_of
 from lakefeed.debezium.order.marks import NO_POSITION, Mark, Marks, same_file
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 NOWHERE = -1
 _MATCHED_AT_ONCE = 8192

@@ -15,7 +15,7 @@ from lakefeed.debezium.order.epochs import Epoch, epochs_of, is_surely_another_l
 from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read, just_below, same_file
 from lakefeed.debezium.order.originals import NOWHERE, Originals
 from lakefeed.debezium.order.restarts import Restarts
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 
 class Repeats:

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from lakefeed.debezium.order.marks import Marks, same_file
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 _KEPT = 16
 

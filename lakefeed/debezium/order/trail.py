@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lakefeed.debezium.order.marks import Marks
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 _STRETCHES = 128
 _COLUMNS = 4 + 2 * len(Marks._fields)

@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from lakefeed.debezium.order.marks import NO_POSITION, Events, Read
-from lakefeed.debezium.timeline import Flags, Ints
+from lakefeed.model.arrays import Flags, Ints
 
 _MAX_PERIODS = 64
 _RECENT_DELETES = 32

@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 import pyarrow as pa
 
-from lakefeed.debezium.timeline import Ints
+from lakefeed.model.arrays import Ints
 
 # An order's first three words.
 Place = tuple[int, int, int]

@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from lakefeed.merge.cells import snapshot
-from lakefeed.sources.cassandra.reader import Reader
+from lakefeed.cassandra import snapshot
+from lakefeed.cassandra.source.reader import CassandraReader
 from tests.cassandra.messages import Connector
 from tests.replicate.faulty import LikeCosmos
 from tests.servers import packages
@@ -277,11 +277,11 @@ def test_a_wrong_cell_is_found_in_a_row_that_never_rests(rig, keyspace, monkeypa
     add(rig, keyspace, "busy")
     rig.run("snapshot", "busy")
     keyspace.run("UPDATE busy SET body = 'new' WHERE id = 1")
-    look_up = Reader.look_up
+    look_up = CassandraReader.look_up
 
     def change_and_look_up(reader, keys):
         keyspace.run("UPDATE busy SET seen = now() WHERE id = 1")
         return look_up(reader, keys)
 
-    monkeypatch.setattr(Reader, "look_up", change_and_look_up)
+    monkeypatch.setattr(CassandraReader, "look_up", change_and_look_up)
     assert "body" in verified(rig, status=1)["differences"][0]["columns"]

@@ -12,7 +12,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from lakefeed.lake.notes import Notes
-from tests.nightly.support import at, ingest, items, names
+from tests.merge.support import at, ingest, items, names
 from tests.servers import packages, tools
 from tests.support.events import Stream
 from tests.support.rig import eventually

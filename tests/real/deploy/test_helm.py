@@ -11,7 +11,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.nightly.support import at, items, names
+from tests.merge.support import at, items, names
 from tests.servers import packages, tools
 from tests.servers.base import HOST, free_port, listening
 from tests.support.rig import eventually

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakefeed.merge.catalog.metastore import open_metastore, ttypes
+from lakefeed.catalogs.hive.metastore import open_metastore, ttypes
 from tests.servers.base import HOST, free_port
 from tests.support.events import Stream, ms
 

@@ -8,11 +8,11 @@ from datetime import datetime
 import pytest
 
 from lakefeed import sql
-from lakefeed.debezium.types import Column, Type, decimal_type
 from lakefeed.debezium.wire import DATE_INFINITIES, INFINITE_TICKS
-from lakefeed.merge.duckdb_dialect import DuckDB, add_functions
-from lakefeed.merge.spark.dialect import SETTINGS, Spark
-from lakefeed.merge.trino_dialect import Trino
+from lakefeed.model.types import Column, Type, decimal_type
+from lakefeed.table.dialects.duckdb import DuckDBDialect, add_functions
+from lakefeed.table.dialects.spark import SETTINGS, SparkDialect
+from lakefeed.table.dialects.trino import TrinoDialect
 from tests.support import casts
 
 NAME = 'it\'s "${a}" \\ `名`'
@@ -95,11 +95,11 @@ def engine(request):
     """Its dialect, and a function that gives a query's rows."""
     server = request.getfixturevalue(request.param)
     if request.param == "trino":
-        return Trino(), server.query
+        return TrinoDialect(), server.query
     session = server.newSession()
     for setting in SETTINGS.items():
         session.conf.set(*setting)
-    return Spark(), lambda text: rows_of(session.sql(text).toArrow())
+    return SparkDialect(), lambda text: rows_of(session.sql(text).toArrow())
 
 
 def test_a_cast_keeps_the_value_or_names_the_column(engine):
@@ -111,7 +111,7 @@ def test_wire_forms(engine):
     add_functions(duckdb)
     wrong = []
     for column, sent in FORMS:
-        expected = dict(rows_of(duckdb.sql(query(DuckDB(), column, sent)).to_arrow_table()))
+        expected = dict(rows_of(duckdb.sql(query(DuckDBDialect(), column, sent)).to_arrow_table()))
         got = dict(run(query(dialect, column, sent)))
         for at, value in enumerate([*sent, "null"]):
             same = naive(got[at]) == expected[at]

@@ -2,9 +2,9 @@
 
 import pytest
 
+from tests.end_to_end.test_corpus import REFUSED
 from tests.real.engines.readers import LIVE, STORED
 from tests.support.corpus import EXACT, Case
-from tests.test_corpus import REFUSED
 
 RENAMES = {"order total": "order_total", "amount (net)": "net", "unit.price": "unit_price", "a,b;c=d": "abcd"}
 LONG = pytest.mark.long

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.end_to_end.test_corpus import REFUSED
 from tests.servers import packages
 from tests.servers.spark import QUICK_JVM, SparkMaster, SparkWorker, own_jars
 from tests.support.corpus import EXACT, Case
 from tests.support.events import Stream
-from tests.test_corpus import REFUSED
 
 QUICK = {"SPARK_SUBMIT_OPTS": QUICK_JVM}
 AS_IF_LARGE = {

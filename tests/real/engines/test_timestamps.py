@@ -6,9 +6,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from lakefeed.merge.catalog.metastore import open_metastore
-from lakefeed.merge.catalog.sync import sync_catalog
-from tests.readers.test_timestamps import as_format_1, assert_readers_have, in_both_columns
+from lakefeed.catalogs.hive.metastore import open_metastore
+from lakefeed.catalogs.hive.sync import sync_catalog
+from tests.merge.test_timestamps import as_format_1, assert_readers_have, in_both_columns
 from tests.real.engines.readers import LIVE, STORED
 from tests.servers.spark import query_old_spark
 from tests.support.events import Stream, ms
@@ -141,7 +141,7 @@ def test_twins_that_cannot_be_written_keep_only_their_own_entries_back(rig, read
     before = hive.get("items").sd.location
     ingest(rig, items, MOMENTS[1:], 1)
     with monkeypatch.context() as patch:
-        patch.setattr("lakefeed.merge.catalog.sync.write_twins", full_disk)
+        patch.setattr("lakefeed.catalogs.hive.sync.write_twins", full_disk)
         assert "The Delta table is published" in rig.run("merge", status=1).err
     assert hive.get("items").sd.location == before
     assert_have(readers, ["trino-live"], MOMENTS)

@@ -13,7 +13,7 @@ from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from lakefeed.ingest.writer import TOO_OLD
-from lakefeed.sources.kafka import Cluster
+from lakefeed.kafka.cluster import KafkaCluster
 from tests.support.rig import eventually
 
 SESSION_SECONDS = 4
@@ -32,7 +32,7 @@ class Worker:
         self.start()
 
     def start(self):
-        self.process = self.rig.start(*self.arguments, env=self.env, module="tests.faults.worker")
+        self.process = self.rig.start(*self.arguments, env=self.env, module="tests.support.faults.worker")
 
     def suffer(self, fault):
         self.fault = fault["kind"]
@@ -130,7 +130,7 @@ class Chaos:
         self._until(
             lambda: not self.connect.request("GET", f"/connectors/{self.name}/status").json()["tasks"], "a stop"
         )
-        with closing(Cluster({"bootstrap.servers": self.kafka.address})) as cluster:
+        with closing(KafkaCluster({"bootstrap.servers": self.kafka.address})) as cluster:
 
             def ingested():
                 ends = cluster.ends(cluster.partitions(self.rig.config.table("items")))

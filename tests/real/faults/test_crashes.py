@@ -7,13 +7,20 @@ from itertools import count
 import pytest
 
 from lakefeed import clock
-from tests.faults import steps
-from tests.faults.support import DAY, lake_files, names, offsets
+from tests.support.faults import steps
+from tests.support.faults.helpers import DAY, lake_files, names, offsets
 from tests.support.rig import Record
 
 _forks = multiprocessing.get_context("forkserver")  # saves the imports
 _forks.set_forkserver_preload(
-    ["pytest", "tests.faults.steps", "lakefeed.cli.merge", "lakefeed.ingest.consumer", "lakefeed.service", "rich.table"]
+    [
+        "pytest",
+        "tests.support.faults.steps",
+        "lakefeed.cli.merge",
+        "lakefeed.ingest.consumer",
+        "lakefeed.service.run",
+        "rich.table",
+    ]
 )
 
 

@@ -8,10 +8,10 @@ from confluent_kafka.admin import NewTopic
 
 from lakefeed import clock
 from lakefeed.lake.notes import Notes
-from lakefeed.lake.raw import Change
-from tests.faults.support import await_events, following, names
+from lakefeed.lake.raw import FileChanges
 from tests.servers.kafka import Broker, Kafka
 from tests.support.events import Stream
+from tests.support.faults.helpers import await_events, following, names
 from tests.support.rig import Rig, eventually
 
 
@@ -91,7 +91,7 @@ def elected(tmp_path_factory):
                 pipeline.insert(3, 4)
             if not name.endswith("running"):
                 pipeline.rig.run("ingest", "--drain")
-        made["upgraded"].rig.raw("items").update(lambda state: state.leader_epochs.clear() or Change())
+        made["upgraded"].rig.raw("items").update(lambda state: state.leader_epochs.clear() or FileChanges())
         made["upgraded"].rig.run("ingest", "--drain")
 
         with ExitStack() as running:

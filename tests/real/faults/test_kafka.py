@@ -8,12 +8,12 @@ import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
+from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.notes import Notes
-from lakefeed.sources.kafka import Cluster
-from tests.faults.support import await_events, following, names, offsets
 from tests.servers.kafka import PASSWORD, Kafka
 from tests.support.corpus import Case
 from tests.support.events import Stream
+from tests.support.faults.helpers import await_events, following, names, offsets
 from tests.support.registry import Registry
 from tests.support.rig import Rig, eventually
 
@@ -129,7 +129,7 @@ def test_only_committed_transactions_are_read_and_their_markers_are_no_loss(rig,
         producer.flush()
 
     def drain_to(end):
-        with closing(Cluster(rig.config.kafka)) as cluster:  # markers are written after the answer
+        with closing(KafkaCluster(rig.config.kafka)) as cluster:  # markers are written after the answer
             eventually(lambda: cluster.ends([(items.topic, 0)]) == {(items.topic, 0): end})
         rig.sync()
         assert rig.raw("items").state.offset(items.topic, 0) == end
@@ -162,7 +162,7 @@ def test_a_compacted_topic_is_no_loss(rig, kafka, items):
     rig.send([items.update(id=1, name="c"), delete, delete._replace(value=None), items.update(id=1, name="d")])
     items.now += 60_000
     rig.send([items.insert(id=3, name="e")])
-    with closing(Cluster(rig.config.kafka)) as cluster:
+    with closing(KafkaCluster(rig.config.kafka)) as cluster:
         eventually(lambda: len(list(cluster.read((items.topic, 0), 0, 7))) == 3, "the log cleaner")
     rig.sync()
     assert names(rig.merged("items")) == {1: "d", 3: "e"}
@@ -198,7 +198,7 @@ def test_tls_and_passwords(tmp_path):
 
         rig.configure(kafka=kafka.secure_properties | {"sasl.password": "not-" + PASSWORD}, schema_registry=registry)
         with pytest.raises(Exception, match="Authentication failed") as refusal:
-            Cluster(rig.config.kafka, timeout=5).topics()
+            KafkaCluster(rig.config.kafka, timeout=5).topics()
         assert PASSWORD not in str(refusal.value)
 
         rig.configure(kafka=kafka.secure_properties)

@@ -8,9 +8,9 @@ from uuid import uuid4
 import pytest
 
 from lakefeed import clock
-from lakefeed.lake.raw import Change
-from tests.faults.support import DAY, await_events, following, names, offsets
+from lakefeed.lake.raw import FileChanges
 from tests.servers.s3 import Moto
+from tests.support.faults.helpers import DAY, await_events, following, names, offsets
 from tests.support.rig import Record
 
 
@@ -71,7 +71,7 @@ def test_every_command(rig, items, moto, bucket, monkeypatch):
 def test_concurrent_writers_lose_no_commit(rig, items):
     def count(state):
         state.events += 1
-        return Change()
+        return FileChanges()
 
     def write(raw):
         for _ in range(9):

@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
+from lakefeed.connectors import Source
 from lakefeed.monitor.memory import read_table_memory
 from lakefeed.monitor.schedule import Monitor
-from lakefeed.sources import Source
-from lakefeed.sources.throttle import Throttle
+from lakefeed.rate_limit import RateLimiter
 from tests.monitor.watching import Receiver, findings, found
-from tests.real.relational.shop import Shop, on
+from tests.real.connectors.shop import Shop, on
 from tests.support.events import Stream
 
 ONLY_SOURCE = {"late_after": "0s", "kafka_to_lake": "off", "rows_per_second": 0}
@@ -175,7 +175,7 @@ def test_a_large_table_is_counted_a_part_at_a_time_and_its_new_rows_first(rig, s
     records = items.insert(*range(1, 1001))
     deliver(rig, records[:849] + records[850:])
     read = []
-    monkeypatch.setattr(Throttle, "pay", lambda _, rows, stop: paid.append(rows))
+    monkeypatch.setattr(RateLimiter, "pay", lambda _, rows, stop: paid.append(rows))
     monkeypatch.setattr(Source, "counts", lambda *given: read.append(found := counts(*given)) or found)
 
     def suspected():

@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from tests.monitor.watching import Receiver, findings
-from tests.real.relational.pipeline import Pipeline, writing
-from tests.real.relational.shop import Shop
+from tests.real.connectors.pipeline import Pipeline, writing
+from tests.real.connectors.shop import Shop
 
 
 def test_writes_raise_nothing_and_a_paused_connector_and_an_unlogged_delete_do(servers, connect, tmp_path):

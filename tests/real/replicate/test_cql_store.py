@@ -9,9 +9,9 @@ from uuid import UUID
 import pyarrow as pa
 import pytest
 
-from lakefeed.debezium.types import Column, Type
 from lakefeed.errors import TableStopped, Unavailable
-from lakefeed.replicate.cql_session import CqlSession
+from lakefeed.model.types import Column, Type
+from lakefeed.replicate.targets.cql.session import CqlSession
 from tests.replicate.faulty import LikeCosmos
 from tests.replicate.stores import assert_scan_gives, delete, opened, write
 

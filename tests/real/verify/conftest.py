@@ -1,3 +1,3 @@
-from tests.real.relational.conftest import lake, pipeline, shop
+from tests.real.connectors.conftest import lake, pipeline, shop
 
 __all__ = ["lake", "pipeline", "shop"]

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.real.relational.shop import Shop
+from tests.real.connectors.shop import Shop
 from tests.support.corpus import Case
 
 

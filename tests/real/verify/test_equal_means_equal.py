@@ -4,8 +4,8 @@ from decimal import Decimal
 
 import pytest
 
-from lakefeed.monitor.verify import shard
-from tests.real.relational.shop import on
+from lakefeed.verify import shard
+from tests.real.connectors.shop import on
 from tests.real.verify.support import found, unseen, verify
 from tests.support.events import Stream
 

@@ -4,10 +4,10 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_END, TopicPartition
 
+from lakefeed.connectors import Source
 from lakefeed.lake.store import Store
-from lakefeed.monitor.verify import shard
-from lakefeed.sources import Source
-from tests.real.relational.shop import on
+from lakefeed.verify import shard
+from tests.real.connectors.shop import on
 from tests.real.verify.support import found, unseen, verify
 
 

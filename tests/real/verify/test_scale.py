@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.real.relational.pipeline import writing
-from tests.real.relational.shop import on
+from tests.real.connectors.pipeline import writing
+from tests.real.connectors.shop import on
 from tests.real.verify.support import found, metered, unseen, verify
 
 CHANGES = {

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.real.relational import every_type
-from tests.real.relational.shop import on
+from tests.real.connectors import every_type
+from tests.real.connectors.shop import on
 from tests.real.verify.support import found, metered, unseen, verify
 
 

@@ -1,0 +1,1 @@
+"""Cassandra and ScyllaDB, whose changes are cells and not whole rows."""

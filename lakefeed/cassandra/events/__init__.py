@@ -1,0 +1,1 @@
+"""The messages of Debezium's Cassandra connector and of ScyllaDB's."""

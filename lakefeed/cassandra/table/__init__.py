@@ -1,0 +1,1 @@
+"""How cells combine into the current rows."""

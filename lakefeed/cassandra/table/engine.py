@@ -1,0 +1,109 @@
+"""Writes a version of a Cassandra table: its records, and the files that publish the visible ones."""
+
+import logging
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+from msgspec.structs import replace
+
+from lakefeed import sql
+from lakefeed.cassandra.table.current import published
+from lakefeed.cassandra.table.plan import INDEX, CellPlan, Index, PartitionRange
+from lakefeed.cassandra.table.records import schema_of
+from lakefeed.cassandra.table.resolve import Resolution
+from lakefeed.config import Config
+from lakefeed.lake.merged import ROW_GROUP_ROWS, MergedTable, merged_schema
+from lakefeed.lake.raw import RawTable
+from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.engines.base import WrittenVersion
+from lakefeed.table.plan import Plan
+
+_log = logging.getLogger(__name__)
+
+
+def merge_cells(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
+    assert isinstance(plan, CellPlan)
+    with open_duckdb(config, merged.store) as connection:
+        resolution = Resolution(plan, raw, connection)
+        parts = _Writer(plan, merged, folder, connection, config.merge.file_rows).write(resolution)
+    merged.store.write_document(merged.path(folder, INDEX), Index(plan.definition, parts))
+    if resolution.incomplete:
+        _log.warning(
+            "%s updates changed a collection in a way that the connector does not show; `lakefeed verify --repair` "
+            "brings those up to date",
+            resolution.incomplete,
+            extra={"table": plan.table},
+        )
+    files = [part.published for part in parts if part.published]
+    return WrittenVersion(files, False, resolution.inserted, resolution.updated)
+
+
+class _Writer:
+    def __init__(
+        self, plan: CellPlan, merged: MergedTable, folder: str, connection: duckdb.DuckDBPyConnection, file_rows: int
+    ) -> None:
+        self._plan, self._merged, self._folder, self._db, self._file_rows = plan, merged, folder, connection, file_rows
+        self._parts: list[PartitionRange] = []
+
+    def write(self, resolution: Resolution) -> list[PartitionRange]:
+        plan = self._plan
+        if not (plan.base and plan.stored and plan.stored.parts):
+            self._write_range(resolution.records, b"", None)
+            return self._parts
+        manifest = plan.base.manifest
+        reusable = plan.columns == manifest.columns and not (plan.reshaped or manifest.has_int96)
+        ends = [part.start for part in plan.stored.parts[1:]]
+        for part, path, end in zip(plan.stored.parts, plan.stored_paths, [*ends, None], strict=True):
+            if reusable and not self._db.sql(f"{_within(resolution.touched, part.start, end)} LIMIT 1").fetchall():
+                self._reuse(part, path.rpartition("/")[0])
+            else:
+                self._write_range(resolution.current([path]), part.start, end)
+        return self._parts
+
+    def _write_range(self, records: str, start: bytes, end: bytes | None) -> None:
+        self._db.execute(f"CREATE OR REPLACE TEMP TABLE span AS {_within(records, start, end)} ORDER BY 1, 2")
+        # The last file takes up to twice its share, or a full one would shed a small one at every merge.
+        found = self._db.sql(f"""
+            SELECT DISTINCT _partition FROM (
+                SELECT _partition, row_number() OVER (ORDER BY _partition) - 1 AS place, count(*) OVER () AS total
+                FROM span
+            ) WHERE place % {self._file_rows} = 0 AND place + {self._file_rows} <= total ORDER BY _partition
+        """).fetchall()
+        starts = [start, *(row[0] for row in found[1:])]
+        for first, following in zip(starts, [*starts[1:], end], strict=True):
+            self._write_part(f"({_within('span', first, following)})", first)
+
+    def _write_part(self, records: str, start: bytes) -> None:
+        plan, merged, (hidden, shown) = self._plan, self._merged, self._next_names()
+        schema = schema_of(plan.definition)
+        with (
+            merged.store.create(merged.path(self._folder, hidden)) as sink,
+            pq.ParquetWriter(sink, schema, compression="zstd") as writer,
+        ):
+            for batch in self._db.sql(f"FROM {records}").to_arrow_reader(ROW_GROUP_ROWS // 8):
+                writer.write_batch(batch.cast(schema))
+        summary = self._db.sql(f"SELECT min(_next_expiry), bool_or(_visible) FROM {records}")
+        [(next_expiry, any_visible)] = summary.fetchall()
+        file = None
+        if any_visible:
+            reader = self._db.sql(f"SELECT {published(plan)} FROM {records} WHERE _visible")
+            tables = (pa.Table.from_batches([batch]) for batch in reader.to_arrow_reader(ROW_GROUP_ROWS))
+            key = [column.name for column in plan.definition.key]
+            file = merged.write(self._folder, shown, tables, merged_schema(plan.columns), key)
+        self._parts.append(PartitionRange(hidden, start, next_expiry, file))
+
+    def _reuse(self, part: PartitionRange, folder: str) -> None:
+        merged, (hidden, shown) = self._merged, self._next_names()
+        merged.store.copy(f"{folder}/{part.name}", merged.path(self._folder, hidden))
+        if part.published:
+            merged.store.copy(f"{folder}/{part.published.name}", merged.path(self._folder, shown))
+        self._parts.append(replace(part, name=hidden, published=part.published and replace(part.published, name=shown)))
+
+    def _next_names(self) -> tuple[str, str]:
+        return f"_cells-{len(self._parts):05}.parquet", f"part-{len(self._parts):05}.parquet"
+
+
+def _within(records: str, start: bytes, end: bytes | None) -> str:
+    before_end = "" if end is None else f" AND _partition < from_hex({sql.literal(end.hex())})"
+    return f"SELECT * FROM {records} WHERE _partition >= from_hex({sql.literal(start.hex())}){before_end}"

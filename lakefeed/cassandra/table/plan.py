@@ -1,0 +1,142 @@
+"""What makes up the current state of a Cassandra table."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from lakefeed import clock
+from lakefeed.cassandra.cql.types import CqlTable
+from lakefeed.cassandra.table.definition import definition_of
+from lakefeed.config import Table
+from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.lake.merged import DataFile, MergeCursor, MergedTable, Version
+from lakefeed.lake.raw import RawTable
+from lakefeed.model.types import Type
+from lakefeed.table.plan import MergedBase, Plan
+from lakefeed.table.schema.evolution import Field
+
+INDEX = "_cells.json"  # Hive and Trino skip names that start with an underscore
+
+
+class PartitionRange(Struct, frozen=True):
+    """The records of one range of partitions, and the file that publishes the visible ones."""
+
+    name: str
+    start: bytes
+    next_expiry: int | None
+    published: DataFile | None
+
+
+class Index(Struct):
+    definition: CqlTable
+    parts: list[PartitionRange]
+
+
+@dataclass
+class CellPlan(Plan):
+    definition: CqlTable = field(kw_only=True)
+    settings: dict[str, str] = field(kw_only=True)  # the connector's
+    now: int = field(kw_only=True)  # cells that expire by this second are gone
+    stored: Index | None = field(kw_only=True)
+    stored_paths: list[str] = field(kw_only=True)
+
+    @property
+    def floor(self) -> bytes:
+        return max((floor.order for floor in self.floors.values()), default=b"")
+
+    @property
+    def reshaped(self) -> bool:
+        return bool(self.stored and self.stored.definition.columns != self.definition.columns)
+
+    @property
+    def rewrites_base(self) -> bool:
+        expiries = [part.next_expiry for part in self.stored.parts if part.next_expiry] if self.stored else []
+        return super().rewrites_base or self.reshaped or any(expiry <= self.now for expiry in expiries)
+
+    def published(self) -> list[str]:
+        """The SQL of each column's value in a record."""
+        columns = enumerate(zip(self.definition.columns, self.fields, strict=True))
+        return [
+            f"c{at}" if column.type.in_lake() == item.type else f"to_json(c{at})::VARCHAR"
+            for at, (column, item) in columns
+        ]
+
+
+def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int | None) -> Plan | None:
+    state = raw.state
+    if not any(shard.schemas for shard in state.shards.values()):
+        return None
+    if len(state.shards) > 1:
+        raise TableStopped(
+            f"{table.name} holds changes from several topics: {', '.join(state.shards)}.",
+            f"Read it anew with `lakefeed reset --table {table.name}`.",
+        )
+    [(name, shard)] = state.shards.items()
+    floors = [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms]
+    floor = max(floors, key=lambda floor: floor.order, default=None)
+    in_use = [id for id, span in shard.schemas.items() if not floor or span.last >= floor.order]
+    definition = definition_of(table, raw.store, {column for id in in_use for column in raw.schema(id).names})
+
+    previous = merged.manifest(merged.state.current) if merged.state else None
+    version = merged.state.current if merged.state and merged.state.generation == state.generation else None
+    base = stored = None
+    # A snapshot starts the table anew, from the raw rows that are above it.
+    if version and previous and (not floor or floor.order <= previous.floors.get(name, b"")):
+        stored = _index(table, merged, version, definition)
+        paths = [merged.path(version.folder, file.name) for file in previous.files]
+        base = MergedBase(version, previous, {column.name: column for column in previous.columns}, paths)
+
+    held = base.version.cursor if base else None
+    files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
+    pending = [file for file in files if not (held and held.holds(file))]
+    earliest = min((raw.order_range(file)[0] for file in pending), default=b"") if held else b""
+    return CellPlan(
+        table.name,
+        _fields(table, definition),
+        list(range(len(definition.key))),
+        [],
+        [name],
+        {name: floor} if floor else {},
+        base,
+        MergeCursor(state.stamp, cutoff_ms),
+        held,
+        pending,
+        [file for file in files if pending and held and held.holds(file) and raw.order_range(file)[1] > earliest],
+        earliest,
+        None,
+        previous=previous,
+        wide_column=True,
+        definition=definition,
+        settings=table.debezium,
+        now=min(cutoff_ms or clock.now_ms(), clock.now_ms()) // 1000,
+        stored=stored,
+        stored_paths=[merged.path(base.version.folder, part.name) for part in stored.parts] if base and stored else [],
+    )
+
+
+def _fields(table: Table, definition: CqlTable) -> list[Field]:
+    as_json = table.cassandra.as_json
+    return [
+        Field(c.name, c.name, Type("text") if c.name in as_json and c.type.items else c.type.in_lake(), not c.in_key)
+        for c in definition.columns
+    ]
+
+
+def _index(table: Table, merged: MergedTable, version: Version, definition: CqlTable) -> Index:
+    index = merged.store.read_document(merged.path(version.folder, INDEX), Index)
+    if index is None:
+        raise LakefeedError(
+            f"{merged.store.url(merged.path(version.folder, INDEX))} is missing.",
+            f"Restore it, or load the table anew with `lakefeed snapshot {table.name}`.",
+        )
+    changed = {c.name for c in index.definition.key} ^ {c.name for c in definition.key}
+    for old in index.definition.columns:
+        new = definition.by_name.get(old.name)
+        if new and not (new.role == old.role and new.type.extends(old.type) and (not old.in_key or new == old)):
+            changed.add(old.name)
+    if changed:
+        raise TableStopped(
+            f"The key or the type of {', '.join(sorted(changed))} in {table.name} has changed.",
+            f"Load the table anew with `lakefeed snapshot {table.name}`.",
+        )
+    return index

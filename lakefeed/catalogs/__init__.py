@@ -1,0 +1,1 @@
+"""Catalogs in which query engines find the tables."""

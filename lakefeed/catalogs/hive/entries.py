@@ -1,0 +1,162 @@
+"""The metastore's entries for a table's stored data, and their names."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+
+from lakefeed.catalogs.hive.twins import HiveFiles
+from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import Manifest, MergedTable, Version
+from lakefeed.lake.store import Store
+from lakefeed.model.types import Type, common_type
+from lakefeed.table.engines.spark import hadoop_url
+
+DAY = "dt"
+NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
+# Engines convert a partition's column to the table's type, rounding it or making it null. None can convert this one.
+_UNREADABLE = "struct<type_has_changed:string>"
+_LONGEST_COLUMN = 128
+# Hive passes names around inside lists, types and Parquet schemas that it parses, all without quotes.
+_UNFIT = re.compile(r"[,:;.=(){}\x00-\x20]")
+_PROPERTY_LENGTH = 1000  # characters; a value holds 4000 bytes
+_SIMPLE_TYPES = {
+    pa.bool_(): "boolean",
+    pa.int8(): "tinyint",
+    pa.int16(): "smallint",
+    pa.int32(): "int",
+    pa.int64(): "bigint",
+    pa.float32(): "float",
+    pa.float64(): "double",
+    pa.string(): "string",
+    pa.binary(): "binary",
+    pa.date32(): "date",
+}
+
+
+@dataclass
+class MetastoreEntry:
+    """A table, a partition (named by its value), or, with no location, a view."""
+
+    name: str
+    columns: list[tuple[str, str]]
+    location: str | None
+    properties: dict[str, str] = field(default_factory=dict)
+    delta: bool = False
+    partitions: "list[MetastoreEntry] | None" = None
+    trino_text: str | None = None
+    spark_text: str | None = None
+
+    @property
+    def partitioned_by(self) -> list[str]:
+        return [] if self.partitions is None else [DAY]
+
+
+class CatalogNames:
+    def __init__(self, table: str) -> None:
+        self.table = hive_name(table)
+        self.days, self.delta, self.raw, self.history, self.live = (
+            f"{self.table}_{role}" for role in ("days", "delta", "raw", "history", "live")
+        )
+        self.fixed = [self.live, self.table, self.days, self.history, self.delta, self.raw]
+        self.base_prefix = f"{self.live}_v"
+
+    def base(self, version: Version) -> str:
+        return self.base_prefix + version.folder.rpartition("-")[2]
+
+
+def hive_name(name: str) -> str:
+    """Hive's names are ASCII. Other letters are spelled by number, so that names stay distinct."""
+    return re.sub(r"\W", lambda c: "_" if c[0].isascii() else f"u{ord(c[0]):04x}", name.lower(), flags=re.ASCII)
+
+
+def version_entry(name: str, merged: MergedTable, schema: pa.Schema, held: HiveFiles) -> MetastoreEntry:
+    """An external table over one version's files."""
+    statistics = {"numFiles": len(held.files), "numRows": sum(file.rows for file in held.files)}
+    statistics["totalSize"] = sum(file.size for file in held.files)
+    location = hadoop_url(merged.store, merged.path(held.folder))
+    return MetastoreEntry(name, hive_columns(schema), location, {key: str(n) for key, n in statistics.items()})
+
+
+def days_entry(
+    name: str, merged: MergedTable, latest: MetastoreEntry, days: list[MetastoreEntry], manifests: list[Manifest]
+) -> MetastoreEntry:
+    """Has every column that some day has, so that each day shows the values it was published with.
+
+    `manifests` are those of the days, oldest first, and then that of the latest version.
+    """
+    if DAY in dict(latest.columns):
+        raise TableStopped(
+            f"Column {DAY!r} of {merged.name} has the name of the partition column of {name}.", _renaming(DAY)
+        )
+    types: dict[str, Type] = {}
+    for manifest in reversed(manifests):
+        for stored in manifest.columns:
+            column = stored.name.lower()
+            types[column] = _wider(stored.type, types.get(column, stored.type))
+    columns = dict(latest.columns)
+    for day, manifest in reversed(list(zip(days, manifests, strict=False))):
+        own = {column: type for column, type in day.columns if fits_hive(column) and column != DAY}
+        columns |= {column: type for column, type in own.items() if column not in columns}
+        for stored in manifest.columns:
+            if (column := stored.name.lower()) in own:
+                columns[column] = _hive_type(types[column].arrow())
+                if own[column] != columns[column] and common_type(stored.type, types[column]) != types[column]:
+                    own[column] = _UNREADABLE
+        day.columns = list(own.items())
+    return MetastoreEntry(name, list(columns.items()), hadoop_url(merged.store, merged.folder), partitions=days)
+
+
+def _wider(older: Type, newer: Type) -> Type:
+    """A number type that holds both, so that no engine rounds an older day's values. If there is none, the newer."""
+    both = common_type(older, newer) or common_type(newer, older)
+    return both if both and both.element.kind in ("int16", "int32", "int64", "decimal", "double") else newer
+
+
+def delta_entry(name: str, store: Store, folder: str) -> MetastoreEntry:
+    """Delta readers take the columns from the log."""
+    properties = {"spark.sql.sources.provider": "delta", "spark.sql.partitionProvider": "catalog"}
+    return MetastoreEntry(name, NO_COLUMNS, hadoop_url(store, folder), properties | spark_schema([]), delta=True)
+
+
+def spark_schema(fields: list[dict[str, object]]) -> dict[str, str]:
+    text = json.dumps({"type": "struct", "fields": fields}, separators=(",", ":"))
+    parts = [text[start : start + _PROPERTY_LENGTH] for start in range(0, len(text), _PROPERTY_LENGTH)]
+    properties = {f"spark.sql.sources.schema.part.{at}": part for at, part in enumerate(parts)}
+    return properties | {"spark.sql.sources.schema.numParts": str(len(parts))}
+
+
+def hive_columns(schema: pa.Schema) -> list[tuple[str, str]]:
+    return [(column.name.lower(), _hive_type(column.type)) for column in schema]
+
+
+def fits_hive(column: str) -> bool:
+    return len(column) <= _LONGEST_COLUMN and not _UNFIT.search(column)
+
+
+def require_fit(table: str, columns: Iterable[str]) -> None:
+    for column in columns:
+        if not fits_hive(column):
+            raise TableStopped(
+                f"Hive cannot hold the column {column!r} of {table}: a name has at most {_LONGEST_COLUMN} characters, "
+                "no space, and none of , : ; . = ( ) { }.",
+                _renaming(column),
+            )
+
+
+def _renaming(column: str) -> str:
+    return f"Publish it under another name with `renames: {{{json.dumps(column, ensure_ascii=False)}: NEW_NAME}}`."
+
+
+def _hive_type(type: pa.DataType) -> str:
+    if pa.types.is_map(type):
+        return f"map<{_hive_type(type.key_type)},{_hive_type(type.item_type)}>"
+    if pa.types.is_list(type):
+        return f"array<{_hive_type(type.value_type)}>"
+    if pa.types.is_struct(type):
+        return f"struct<{','.join(f'{member.name}:{_hive_type(member.type)}' for member in type)}>"
+    if pa.types.is_decimal(type):
+        return f"decimal({type.precision},{type.scale})"
+    return "timestamp" if pa.types.is_timestamp(type) else _SIMPLE_TYPES[type]

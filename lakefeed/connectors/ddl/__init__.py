@@ -1,0 +1,1 @@
+"""Reads table definitions from SQL text."""

@@ -1,0 +1,256 @@
+"""Follows a SQL file's CREATE and ALTER statements to the tables that they leave."""
+
+from copy import copy
+from dataclasses import dataclass, field, replace
+
+from msgspec.structs import replace as replace_fields
+
+from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors.ddl.sqltext import (
+    Tokens,
+    bracketed,
+    find,
+    identifier,
+    outermost,
+    qualified_name,
+    split_commas,
+    starts,
+    statements,
+    without,
+)
+from lakefeed.errors import TableStopped
+from lakefeed.model.types import Column, Definition
+
+Name = tuple[str, ...]
+
+_AFTER_TYPE = {
+    *("NOT", "NULL", "DEFAULT", "PRIMARY", "KEY", "UNIQUE", "CHECK", "REFERENCES", "CONSTRAINT", "GENERATED", "AS"),
+    *("COMMENT", "AUTO_INCREMENT", "ON", "COLLATE", "INVISIBLE", "VISIBLE", "STORAGE", "COMPRESSION", "COMPRESSED"),
+    *("SRID", "COLUMN_FORMAT", "FIRST", "AFTER", "USING"),
+}
+_CONSTRAINTS = {
+    "postgres": ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "EXCLUDE USING", "EXCLUDE (", "NOT NULL"),
+    "mysql": (
+        *("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "PARTITION"),
+        *("PERIOD FOR", "VECTOR KEY", "VECTOR INDEX", "SYSTEM VERSIONING"),
+    ),
+}
+_CASCADES = [f"ON {event} {action}" for event in ("DELETE", "UPDATE") for action in ("CASCADE", "SET NULL")]
+_COMPUTED = "computed()"
+
+
+@dataclass(frozen=True)
+class _Declaration:
+    name: str
+    type: str
+    nullable: bool = True
+    default: str | None = None
+    generated: bool = False  # from other columns, unlike an identity
+    added_default: str | None = None  # the one that ADD COLUMN gave it, whatever became of it
+
+
+@dataclass
+class DeclaredTable:
+    """Types are looked up only on request, so one table's unknown type does not stop the file's others."""
+
+    name: Name
+    dialect: str
+    columns: dict[str, _Declaration] = field(default_factory=dict)
+    key: tuple[str, ...] = ()
+    cascades: dict[str, list[str]] = field(default_factory=dict)  # by foreign key: "ON DELETE CASCADE"
+    replica_identity_full: bool = False
+
+    def slot(self, name: str) -> str:
+        return name.lower() if self.dialect == "mysql" else name
+
+    def definition(self) -> Definition:
+        missing = [name for name in self.key if self.slot(name) not in self.columns]
+        if missing or not self.columns:
+            lacks = f"the key column {missing[0]!r}" if missing else "its columns"
+            raise TableStopped(f"The definition of {self.name[-1]} lacks {lacks}.", "Write out the CREATE TABLE.")
+        key = tuple(self.columns[self.slot(name)].name for name in self.key)
+        # MySQL's binlog has the values of generated columns, so there they are columns like any other.
+        generated = [c.name for c in self.columns.values() if c.generated and self.dialect == "postgres"]
+        left_out = tuple(name for name in generated if name not in key)
+        columns = [self._column(given) for given in self.columns.values() if given.name not in left_out]
+        keyed = tuple(replace_fields(c, nullable=False) if c.name in key else c for c in columns)
+        added = (self._column(replace(c, default=c.added_default)) for c in self.columns.values() if c.added_default)
+        added_values = tuple((c.name, c.default) for c in added if c.default and c.name not in left_out)
+        return Definition(keyed, key, generated=left_out, added_values=added_values)
+
+    def _column(self, given: _Declaration) -> Column:
+        return declared_column(given.name, self.dialect, given.type, nullable=given.nullable, default_sql=given.default)
+
+
+class DdlScript:
+    def __init__(self, sql: str, dialect: str) -> None:
+        self.dialect = dialect
+        self.tables: dict[Name, DeclaredTable] = {}
+        self._by_last_name: dict[str, dict[Name, None]] = {}
+        self._types: dict[str, _Declaration] = {}
+        self.apply(sql)
+
+    def apply(self, sql: str, database: str | None = None) -> None:
+        self._database: Name = (database,) if database else ()
+        for statement in statements(sql, self.dialect):
+            # People paste several CREATE TABLE without a semicolon between them.
+            cuts = [i for i in outermost(statement) if i and starts(statement[i : i + 2], "CREATE TABLE")]
+            for start, end in zip([0, *cuts], [*cuts, len(statement)], strict=True):
+                self._follow(statement[start:end])
+
+    def named(self, name: str) -> list[DeclaredTable]:
+        """The tables that `name`, with or without its database, may mean. The exact case wins."""
+        parts = tuple(name.split("."))
+        return self._matching(parts) or self._matching((name,))
+
+    def _matching(self, name: Name) -> list[DeclaredTable]:
+        def same(a: Name, b: Name) -> bool:
+            return all(x.lower() == y.lower() for x, y in zip(a[::-1], b[::-1], strict=False))
+
+        known = self._by_last_name.get(name[-1].lower(), {}) if name else {}
+        found = [self.tables[other] for other in known if other in self.tables and same(name, other)]
+        return [table for table in found if table.name[-1] == name[-1]] or found
+
+    def _follow(self, tokens: Tokens) -> None:
+        if starts(tokens, "USE"):
+            self._database = qualified_name(tokens[1:], self.dialect)[0]
+        elif starts(tokens, "CREATE"):
+            tokens = without(tokens, "CREATE", "OR REPLACE", "UNLOGGED")
+            name, rest = qualified_name(without(tokens[1:], "IF NOT EXISTS"), self.dialect)
+            if name and starts(tokens, "TABLE"):
+                self._create(name if len(name) > 1 else self._database + name, rest)
+            elif name and starts(tokens, "TYPE") and (starts(rest, "AS ENUM") or starts(rest, "AS RANGE")):
+                self._types[name[-1]] = _Declaration("", rest[1].value)
+            elif name and starts(tokens, "DOMAIN"):
+                self._types[name[-1]] = self._declaration("", without(rest, "AS"))
+        else:
+            name, clauses = alter_clauses(tokens, self.dialect)
+            for table in self._matching(name if len(name) != 1 else self._database + name)[-1:]:
+                for clause in clauses:
+                    self._alter(table, clause)
+
+    def _register(self, table: DeclaredTable) -> None:
+        self.tables[table.name] = table
+        self._by_last_name.setdefault(table.name[-1].lower(), {})[table.name] = None
+
+    def _create(self, name: Name, tokens: Tokens) -> None:
+        table = DeclaredTable(name, self.dialect)
+        if starts(tokens, "LIKE") or starts(tokens, "PARTITION OF"):
+            self._inherit(table, without(tokens, "LIKE", "PARTITION OF"), with_key=True)
+        elif starts(tokens, "("):
+            body, options = bracketed(tokens)
+            if starts(options, "INHERITS"):
+                for parent in split_commas(bracketed(options)[0]):
+                    self._inherit(table, parent, with_key=False)
+            for element in split_commas(body):
+                if starts(element, "LIKE"):
+                    self._inherit(table, element[1:], with_key=find(element, "INCLUDING ALL") is not None)
+                else:
+                    self._add(table, element)
+        self._register(table)
+
+    def _inherit(self, table: DeclaredTable, tokens: Tokens, with_key: bool) -> None:
+        for parent in self._matching(qualified_name(tokens, self.dialect)[0])[-1:]:
+            table.columns |= parent.columns
+            table.key = parent.key if with_key else table.key
+
+    def _add(self, table: DeclaredTable, tokens: Tokens) -> None:
+        if find(tokens, "REFERENCES") is not None:
+            named = starts(tokens, "CONSTRAINT") and not starts(tokens[1:], "FOREIGN")
+            constraint = tokens[1].value if named else f"{table.name[-1]}_ibfk_{len(table.cascades) + 1}"
+            table.cascades[constraint] = [action for action in _CASCADES if find(tokens, action) is not None]
+        primary = find(tokens, "PRIMARY KEY")
+        if any(starts(tokens, words) for words in _CONSTRAINTS[self.dialect]):
+            if primary is not None:
+                parts = split_commas(bracketed(tokens[primary:])[0])
+                table.key = tuple(identifier(part[0], self.dialect) for part in parts)
+        elif tokens:
+            name = identifier(tokens[0], self.dialect)
+            table.columns[table.slot(name)] = self._declaration(name, tokens[1:])
+            table.key = table.key if primary is None else (name,)
+
+    def _declaration(self, name: str, tokens: Tokens) -> _Declaration:
+        end = _clause_end(tokens)
+        type_name, suffix = qualified_name(tokens[:end], self.dialect)
+        base = self._types.get(type_name[-1] if type_name else "") or _Declaration("", ".".join(type_name))
+        type = " ".join([base.type, *(token.sql for token in suffix)]).replace("- ", "-")
+        options, default = tokens[end:], None if suffix else base.default
+        if any(find(options, word) is not None for word in ("GENERATED", "AS", "AUTO_INCREMENT")):
+            default = _COMPUTED
+        elif (at := find(options, "DEFAULT")) is not None and options[at - 1].keyword != "SET":
+            value = options[at + 1 :]
+            default = _sql(value[: _clause_end(value)])
+        generated = find(options, "ALWAYS AS") is not None and find(options, "AS IDENTITY") is None
+        return _Declaration(name, type, find(options, "NOT NULL") is None, default, generated)
+
+    def _alter(self, table: DeclaredTable, clause: Tokens) -> None:
+        verb, rest = clause[0].keyword, without(clause[1:], "COLUMN", "IF EXISTS", "IF NOT EXISTS")
+        slot = table.slot(identifier(rest[0], self.dialect)) if rest else ""
+        if verb == "ADD":
+            for element in split_commas(bracketed(rest)[0]) if starts(rest, "(") else [rest]:
+                known = set(table.columns)
+                self._add(table, element)
+                for new in table.columns.keys() - known:
+                    table.columns[new] = replace(table.columns[new], added_default=table.columns[new].default)
+        elif verb == "REPLICA":
+            table.replica_identity_full = starts(rest, "IDENTITY FULL")
+        elif starts(clause, "DROP FOREIGN KEY") or starts(clause, "DROP CONSTRAINT"):
+            table.cascades.pop(clause[-1].value, None)
+        elif starts(clause, "DROP PRIMARY KEY"):
+            table.key = ()
+        elif starts(clause, "RENAME TO") and len(clause) > 2:
+            renamed = copy(self.tables.pop(table.name, table))
+            renamed.name = table.name[:-1] + qualified_name(clause[2:], self.dialect)[0][-1:]
+            self._register(renamed)
+        elif slot not in table.columns or (verb == "DROP" and clause[1].keyword in _CONSTRAINTS[self.dialect]):
+            return
+        elif verb == "DROP":
+            del table.columns[slot]
+        elif verb == "MODIFY":
+            self._add(table, rest)
+        elif verb == "CHANGE" and len(rest) > 2:
+            _rename(table, slot, rest[1].value)
+            self._add(table, rest[1:])
+        elif verb == "RENAME" and len(rest) == 3:
+            _rename(table, slot, identifier(rest[2], self.dialect))
+        elif verb == "ALTER":
+            table.columns[slot] = self._altered(table.columns[slot], rest[1:])
+
+    def _altered(self, column: _Declaration, action: Tokens) -> _Declaration:
+        if starts(action, "SET DEFAULT") or starts(action, "DROP DEFAULT"):
+            return replace(column, default=_sql(action[2:]) or None)
+        if starts(action, "ADD GENERATED"):
+            return replace(column, default=_COMPUTED)
+        if starts(action, "DROP EXPRESSION"):
+            return replace(column, generated=False)
+        if starts(action[1:], "NOT NULL"):
+            return replace(column, nullable=starts(action, "DROP"))
+        if starts(without(action, "SET DATA"), "TYPE"):
+            return replace(column, type=self._declaration("", without(action, "SET DATA", "TYPE")).type)
+        return column
+
+
+def alter_clauses(tokens: Tokens, dialect: str) -> tuple[Name, list[Tokens]]:
+    """The table and the clauses of an ALTER TABLE; nothing for another statement."""
+    if starts(tokens, "SET STATEMENT"):
+        tokens = tokens[find(tokens, "ALTER") or 0 :]
+    rest = without(tokens, "ALTER", "ONLINE", "IGNORE")
+    if not starts(tokens, "ALTER") or not starts(rest, "TABLE"):
+        return (), []
+    name, rest = qualified_name(without(rest, "TABLE", "IF EXISTS", "ONLY"), dialect)
+    return name, split_commas(rest[2:] if starts(rest, "WAIT") else without(rest, "NOWAIT"))
+
+
+def _rename(table: DeclaredTable, slot: str, name: str) -> None:
+    columns = [replace(column, name=name) if at == slot else column for at, column in table.columns.items()]
+    table.columns = {table.slot(column.name): column for column in columns}
+    table.key = tuple(name if table.slot(part) == slot else part for part in table.key)
+
+
+def _clause_end(tokens: Tokens) -> int:
+    """Where a type or a default ends and the column's next option begins."""
+    return next((i for i in outermost(tokens) if i and tokens[i].keyword in _AFTER_TYPE), len(tokens))
+
+
+def _sql(tokens: Tokens) -> str:
+    return " ".join(token.sql for token in tokens)

@@ -1,1 +1,0 @@
-"""Cassandra's types and tables, and the messages of its connectors: pure functions."""

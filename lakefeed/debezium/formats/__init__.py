@@ -1,0 +1,1 @@
+"""The converters' formats: JSON with or without schemas, and Avro."""

@@ -1,0 +1,1 @@
+"""Clients of Kafka, Kafka Connect and the schema registry."""

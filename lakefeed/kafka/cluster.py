@@ -1,0 +1,217 @@
+"""What the Kafka cluster holds: topics, partitions and their offsets."""
+
+import logging
+import re
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from functools import cached_property
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    OFFSET_END,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    TopicCollection,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
+
+from lakefeed.config import Table
+from lakefeed.errors import Unavailable, UsageError
+
+Partition = tuple[str, int]
+# The last offset that was read of a partition, and the epoch of a leader whose log reached that far.
+LastRead = tuple[int, int]
+
+_log = logging.getLogger("lakefeed.kafka")
+_NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
+_FIX = "Check that the broker runs, and the settings under `kafka`."
+_QUIET_SECONDS = 2  # after a timeout, in which questions fail at once: each table would wait for its own
+# What brokers answer while a partition gets its leader.
+_ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
+# librdkafka gives a truncation the same code as an offset that is out of range, so only its text tells them apart.
+_TRUNCATED = re.compile(r"broker end offset is (-?\d+)")
+_DEFAULTS = {
+    "group.id": "lakefeed",
+    "client.id": "lakefeed",
+    "queued.max.messages.kbytes": "32768",
+    "fetch.max.bytes": str(2 << 20),  # compressed, and envelopes with schemas shrink fifty times
+    "fetch.queue.backoff.ms": "10",
+    "fetch.wait.max.ms": "100",
+    "topic.metadata.refresh.interval.ms": "15000",
+    "enable.metrics.push": "false",
+}
+# The guarantees rest on these, so the config cannot change them.
+_FIXED = {
+    "enable.auto.commit": "false",
+    "enable.auto.offset.store": "false",
+    "auto.offset.reset": "error",
+    "isolation.level": "read_committed",
+    "enable.partition.eof": "true",
+    "allow.auto.create.topics": "false",
+}
+
+
+def position_after(partition: Partition, last_read: LastRead) -> TopicPartition:
+    """A consumer that starts here reports an error if the partition's log is ever cut before it."""
+    offset, epoch = last_read
+    return TopicPartition(*partition, offset + 1, leader_epoch=epoch)
+
+
+class KafkaCluster:
+    def __init__(self, properties: dict[str, str], timeout: float = 15) -> None:
+        if not properties.get("bootstrap.servers"):
+            raise UsageError("The config names no Kafka broker.", "Set `bootstrap.servers` under `kafka`.")
+        self._properties, self._timeout = properties, timeout
+        self._last_error = ""
+        self._outage: tuple[float, str] = (0, "")  # until when, and why
+
+    def consumer(self, **overrides: Any) -> Consumer:
+        # The default, `range`, would give every topic's first partition to one replica.
+        classic = self._properties.get("group.protocol", "classic") == "classic"
+        defaults = _DEFAULTS | ({"partition.assignment.strategy": "roundrobin"} if classic else {})
+        try:
+            return Consumer(defaults | self._properties | _FIXED | self._callbacks() | overrides)
+        except KafkaException as error:
+            raise UsageError(f"kafka: {error.args[0].str()}.", "Use librdkafka's property names and values.") from None
+
+    def _callbacks(self) -> dict[str, Any]:
+        def remember(error: KafkaError) -> None:
+            if error.code() != KafkaError._ALL_BROKERS_DOWN:
+                self._last_error = error.str()
+
+        return {"logger": _log, "error_cb": remember}
+
+    @cached_property
+    def _client(self) -> Consumer:
+        return self.consumer()  # fetches nothing, so no question waits behind a long poll
+
+    @cached_property
+    def _admin(self) -> AdminClient:
+        return AdminClient({"enable.metrics.push": "false"} | self._properties | self._callbacks())
+
+    def topics(self) -> dict[str, list[int]]:
+        found = self._metadata().topics
+        return {name: sorted(topic.partitions) for name, topic in found.items() if topic.partitions}
+
+    def partitions(self, table: Table, topics: dict[str, list[int]] | None = None) -> list[Partition]:
+        topics = self.topics() if topics is None else topics
+        return [(topic, number) for topic, numbers in topics.items() if table.reads(topic) for number in numbers]
+
+    def partitions_of(self, topic: str) -> list[int]:
+        return sorted(self._metadata(topic).topics[topic].partitions)
+
+    def starts(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        return self._offsets(partitions, OFFSET_BEGINNING)
+
+    def ends(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """The offsets after the last record that is not part of an open transaction."""
+        return self._offsets(partitions, OFFSET_END)
+
+    def offsets_at(self, partitions: list[Partition], moment_ms: int) -> dict[Partition, int]:
+        """The offsets of the first records stamped then or later, or else the ends."""
+        ends, found = self.ends(partitions), self._offsets(partitions, moment_ms)
+        return {at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()}
+
+    def leader_epochs(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """Each election raises a partition's epoch. Brokers before 2.1 have none."""
+        answers = self._ask_offsets(partitions, OFFSET_END)
+        return {(one.topic, one.partition): one.leader_epoch for one in answers if one.leader_epoch is not None}
+
+    def truncations(self, last_read: dict[Partition, LastRead]) -> dict[Partition, int]:
+        """For each partition whose leader lacks records that were read, the offset at which its log was cut.
+
+        The offset is negative if the leader cannot tell.
+        """
+        current = self.leader_epochs(last_read)
+        waiting = {at for at, (_, epoch) in last_read.items() if current.get(at, 0) != epoch}
+        cuts: dict[Partition, int] = {}
+        if not waiting:
+            return cuts
+        with closing(self.consumer()) as consumer:
+            # Given an epoch, the client asks the leader where that epoch ends, before it fetches anything.
+            consumer.assign([position_after(at, last_read[at]) for at in waiting])
+            while waiting:
+                message = consumer.poll(self._timeout)
+                if message is None:
+                    raise self._unavailable(KafkaException(KafkaError(KafkaError._TIMED_OUT)))
+                partition, error = (str(message.topic()), message.partition() or 0), message.error()
+                if error and error.code() not in (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET):
+                    raise self._unavailable(KafkaException(error))
+                if error and (cut := _TRUNCATED.search(error.str())):
+                    cuts[partition] = int(cut[1])
+                waiting.discard(partition)
+                consumer.pause([TopicPartition(*partition)])
+        return cuts
+
+    def topic_id(self, topic: str) -> str | None:
+        """Changes when a topic is deleted and made again. Brokers before 2.8 have none."""
+        cluster = self._metadata(topic)
+        if cluster.controller_id not in cluster.brokers:  # as in the embedded broker, which takes no admin calls
+            return None
+        try:
+            answer = self._admin.describe_topics(TopicCollection([topic]), request_timeout=self._timeout)
+            found = str(answer[topic].result().topic_id)
+        except KafkaException as error:
+            raise self._unavailable(error) from None
+        self._admin.poll(0)
+        return None if found == _NO_TOPIC_ID else found
+
+    def read(self, partition: Partition, start: int, end: int) -> Iterator[Message]:
+        if start >= end:
+            return
+        with closing(self.consumer()) as consumer:
+            consumer.assign([TopicPartition(*partition, start)])
+            while True:
+                message = consumer.poll(self._timeout)
+                error = None if message is None else message.error()
+                if error and error.code() == KafkaError._PARTITION_EOF:
+                    return
+                if message is None or error:
+                    raise self._unavailable(KafkaException(error or KafkaError(KafkaError._TIMED_OUT)))
+                if (message.offset() or 0) >= end:
+                    return
+                yield message
+
+    def close(self) -> None:
+        if client := vars(self).pop("_client", None):
+            client.close()
+
+    def _metadata(self, topic: str | None = None) -> ClusterMetadata:
+        if time.monotonic() < self._outage[0]:
+            raise Unavailable(self._outage[1], _FIX)
+        try:
+            found: ClusterMetadata = self._client.list_topics(topic, timeout=self._timeout)
+        except KafkaException as error:
+            failure = self._unavailable(error)
+            self._outage = (time.monotonic() + _QUIET_SECONDS, failure.cause)
+            raise failure from None
+        self._client.poll(0)
+        return found
+
+    def _offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
+        return {(answer.topic, answer.partition): answer.offset for answer in self._ask_offsets(partitions, which)}
+
+    def _ask_offsets(self, partitions: Iterable[Partition], which: int) -> list[TopicPartition]:
+        asked = [TopicPartition(topic, number, which) for topic, number in partitions]
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                found = self._client.offsets_for_times(asked, timeout=self._timeout) if asked else []
+                for answer in found:
+                    if answer.error or (answer.offset < 0 and which < 0):
+                        raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
+                return found
+            except KafkaException as error:
+                if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
+                    raise self._unavailable(error) from None
+            time.sleep(0.2)
+
+    def _unavailable(self, error: KafkaException) -> Unavailable:
+        self._client.poll(0)
+        reason, self._last_error = self._last_error or error.args[0].str(), ""
+        return Unavailable(f"Kafka at {self._properties['bootstrap.servers']} did not answer: {reason}.", _FIX)

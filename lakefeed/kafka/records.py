@@ -1,0 +1,144 @@
+"""Kafka records as Arrow columns. Going over thousands of Python objects misses the processor's cache at each one."""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from operator import length_hint
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+
+from lakefeed.debezium.decoding.records import UNREADABLE_HEADERS, Record
+
+Headers = list[tuple[str, bytes | None]] | None
+
+_NAMES = ["key", "value", "partition", "offset", "time"]
+_CREATE_TIME = 1
+_KEY_UPDATE_HEADERS = ("__debezium.oldkey", "__debezium.newkey")
+
+
+@dataclass(slots=True)
+class _Row:
+    _topic: str
+    _headers: Headers
+    _key: bytes | None
+    _value: bytes | None
+    _partition: int
+    _offset: int
+    _time: int
+
+    def topic(self) -> str:
+        return self._topic
+
+    def headers(self) -> Headers:
+        return self._headers
+
+    def key(self) -> bytes | None:
+        return self._key
+
+    def value(self) -> bytes | None:
+        return self._value
+
+    def partition(self) -> int:
+        return self._partition
+
+    def offset(self) -> int:
+        return self._offset
+
+    def timestamp(self) -> tuple[int, int]:
+        return _CREATE_TIME, self._time
+
+
+@dataclass
+class KafkaRecords(Sequence[Record]):
+    """Of one topic."""
+
+    topic: str
+    table: pa.Table
+    headers: list[Headers]
+
+    @classmethod
+    def of(cls, records: Sequence[Record]) -> "KafkaRecords":
+        """The records must be of one class."""
+        kind = type(records[0])
+        texts = [pa.array(list(map(kind.key, records)), pa.binary()), _joined(list(map(kind.value, records)))]
+        numbers = [map(kind.partition, records), map(kind.offset, records), [r.timestamp()[1] for r in records]]
+        table = pa.Table.from_arrays([*texts, *(pa.array(_numbers(own, len(records))) for own in numbers)], _NAMES)
+        try:
+            headers = list(map(kind.headers, records))
+        except SystemError:
+            headers = list(map(_headers, records))
+        return cls(records[0].topic(), table, headers)
+
+    @classmethod
+    def joined(cls, parts: Sequence["KafkaRecords"]) -> "KafkaRecords":
+        headers = list(chain.from_iterable(part.headers for part in parts))
+        return cls(parts[0].topic, pa.concat_tables(part.table for part in parts), headers)
+
+    @property
+    def partitions(self) -> np.ndarray:
+        return np.asarray(self.table["partition"])
+
+    @property
+    def offsets(self) -> np.ndarray:
+        return np.asarray(self.table["offset"])
+
+    def move_keys(self, index: np.ndarray) -> np.ndarray:
+        """Which of these records are one half of an update of the key, by Debezium's header for that."""
+        counts = _numbers(map(length_hint, self.headers), len(self))[index]
+        moved = np.zeros(len(index), bool)
+
+        def has_header(at: int) -> bool:
+            return any(name in _KEY_UPDATE_HEADERS for name, _ in self.headers[index[at]] or ())
+
+        # It is one header more than the others have, so most records need no look.
+        fewest = int(counts.argmin())
+        for at in np.flatnonzero((counts > counts[fewest]) | has_header(fewest)).tolist():
+            moved[at] = has_header(at)
+        return moved
+
+    def filter(self, wanted: np.ndarray) -> "KafkaRecords":
+        if wanted.all():
+            return self
+        return KafkaRecords(self.topic, self.table.filter(wanted), [self.headers[at] for at in np.flatnonzero(wanted)])
+
+    def __len__(self) -> int:
+        return len(self.headers)
+
+    @overload
+    def __getitem__(self, at: int) -> Record: ...
+    @overload
+    def __getitem__(self, at: slice) -> "KafkaRecords": ...
+    def __getitem__(self, at: Any) -> "Record | KafkaRecords":
+        if isinstance(at, slice):
+            return KafkaRecords(self.topic, self.table[at], self.headers[at])
+        return _Row(self.topic, self.headers[at], *(column[at].as_py() for column in self.table.columns))
+
+    def __iter__(self) -> Iterator[Record]:
+        columns = (column.to_pylist() for column in self.table.columns)
+        return (_Row(self.topic, *row) for row in zip(self.headers, *columns, strict=True))
+
+
+def _numbers(values: Iterable[int], count: int) -> np.ndarray:
+    return np.frombuffer(struct.pack(f"{count}q", *values), np.int64)  # quicker than np.fromiter
+
+
+def _joined(values: list[bytes | None]) -> pa.Array:
+    """Copies each value once. `pa.array` copies them all again whenever its buffer grows."""
+    edges = np.zeros(len(values) + 1, np.int32)
+    sizes = _numbers(map(length_hint, values), len(values))  # which is 0 for None
+    sizes.cumsum(out=edges[1:])
+    present = sizes > 0
+    empty = np.flatnonzero(~present).tolist()
+    present[empty] = [values[at] is not None for at in empty]
+    buffers = (np.packbits(present, bitorder="little"), edges, b"".join(filter(None, values)))
+    return pa.Array.from_buffers(pa.binary(), len(values), list(map(pa.py_buffer, buffers)))
+
+
+def _headers(record: Record) -> Any:
+    try:
+        return record.headers()
+    except SystemError:  # as which the client reports a name that is not UTF-8
+        return [(UNREADABLE_HEADERS, None)]

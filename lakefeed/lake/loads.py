@@ -1,0 +1,291 @@
+"""Puts rows that were read from an export or from the source into raw, at one place in the database's order.
+
+From there on they are changes like any other: the live table shows them, and a rollback can rebuild from them.
+"""
+
+import uuid
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+from msgspec import Struct
+
+from lakefeed import clock, sql
+from lakefeed.config import Config, Table
+from lakefeed.debezium.order import Log, words
+from lakefeed.debezium.order.marks import Mark
+from lakefeed.debezium.schemas import Schema
+from lakefeed.errors import LakefeedError, UsageError
+from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
+from lakefeed.lake.raw_state import Floor, RawState, Shard, Span
+from lakefeed.model.position import LogPosition
+from lakefeed.model.types import Definition, Type
+from lakefeed.transforms.mask import Mask
+
+_SQL_MEMORY = 256 << 20
+_CLOCK_SKEW_MS = 1000
+_KEPT_SCANS = 100
+
+
+class LoadPlace(Struct, frozen=True):
+    """Can be stored, to resume the load later."""
+
+    kind: Literal["export", "scan", "repair"]  # a repair replaces only the rows that it holds
+    shard: str
+    order: bytes
+    taken_ms: int
+    generation: str
+    id: str
+    guessed: bool = False
+
+
+def shard_named(raw: RawTable, table: Table, name: str | None, index: int | None = None) -> str:
+    """The lake's name for a shard: `name` is that or its end, such as database.table.
+
+    Servers may hold tables of one name. Then `index` is the source's place in `source`, which must match `topics`.
+    """
+    # A retired shard is loaded again only under its whole name.
+    shards = {own: shard for own, shard in raw.state.shards.items() if own == name or not shard.is_retired}
+    topics = [topic for topic in table.topics if not topic.startswith("^") and not raw.state.is_retired(topic)]
+    if name is None:
+        if len(shards) > 1 or len(topics) > 1:
+            raise UsageError(
+                f"{table.name} has several shards.", f"Name one with --shard: {', '.join(shards or topics)}."
+            )
+        return next(iter(shards), None) or next(iter(topics), table.name)
+    known = {own: [own, shard.source or ""] for own, shard in shards.items()}
+    known |= {
+        topic: [topic]
+        for topic in topics
+        if not any(shard.topic == topic for shard in shards.values()) and topic not in known
+    }
+    found = [own for own, names in known.items() if any(f".{full}".endswith(f".{name}") for full in names)]
+    if len(found) > 1 and index is not None and len(topics) == len(table.source):
+        found = [own for own in found if topics[index] in (own, own in shards and shards[own].topic)]
+    if len(found) > 1:
+        raise UsageError(
+            f"{name} could be any of the shards {', '.join(found)}.",
+            "Give the whole name, or list `source` and `topics` in the same order.",
+        )
+    if not found and len(shards) == 1 and index is not None and len(table.source) == 1 and "*" not in table.source[0]:
+        return next(iter(shards))  # the one source is the one shard, whatever the connector calls it
+    return found[0] if found else name
+
+
+def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | None, taken_ms: int) -> LoadPlace:
+    """After the last event that both the source and the connector stamped by then."""
+    name = shard_named(raw, table, shard_name)
+    shard = raw.state.shards.get(name, Shard())
+    if taken_ms > clock.now_ms() + 60_000:
+        raise UsageError(
+            f"{clock.iso(taken_ms)} is in the future.", "Give --taken-at with its zone, as in 2026-01-31T02:00Z."
+        )
+    if taken_ms < max([shard.expired_ms, *(floor.source_ms for floor in shard.floors if floor.loaded)]):
+        raise UsageError(
+            f"The lake holds history of {table.name} from after {clock.iso(taken_ms)}.", "Load a newer export."
+        )
+    last = max([shard.expired, _around(config, raw, name, taken_ms)[0]])
+    guessed = shard_name is None and shard.topic is None
+    return _place("export", raw, name, words.load_after(last, clock.now_ms()), taken_ms, guessed)
+
+
+def place_read(
+    raw: RawTable,
+    shard_name: str,
+    kind: Literal["scan", "repair"],
+    candidates: Sequence[LogPosition],
+    time_ms: int,
+    replica: bool = False,
+) -> LoadPlace:
+    """At the server's position, noted before the rows are read. `shard_name` comes from `shard_named`.
+
+    `raw` must have been read before the position was noted.
+    """
+    shard = raw.state.shards.get(shard_name, Shard())
+    log = raw.state.logs.get(shard.log, Log())
+    position = log.safest(list(candidates)) if candidates else 0
+    above = log.known_above(position, raw.state.last_load(shard.log)) if shard.log in raw.state.logs else None
+    if candidates and not replica and above:
+        log = _with_new_epoch(raw, shard.log, above, position, time_ms)
+    # Without positions only time is left, and a replica's clock says nothing of its lag.
+    sent_ms = 0 if replica else min(time_ms, clock.now_ms()) - _CLOCK_SKEW_MS
+    if log.placed_ms > log.unplaced_ms:
+        sent_ms = max(time_ms, log.placed_ms) if not replica else time_ms
+    at = log.place_of_load(position, sent_ms, time_ms if replica else None)
+    found = words.load_after(words.first_at(at), clock.now_ms())
+    if found < max([shard.forgotten, *(max(floor.order, floor.covers) for floor in shard.floors)]):
+        raise LakefeedError(
+            f"The server is behind what the lake already holds of {raw.name}, or its log is not the connector's.",
+            "Point `source` at the server that the connector reads, or wait for the replica.",
+        )
+    return _place(kind, raw, shard_name, found, time_ms, False)
+
+
+def _with_new_epoch(raw: RawTable, log_name: str, above: Mark, position: int, time_ms: int) -> Log:
+    """The server's log ends below changes that the lake holds, so it is another log, which no event has shown yet."""
+    known = len(raw.state.logs[log_name].epochs)
+
+    def begin(state: RawState) -> FileChanges | None:
+        log = state.logs.get(log_name, Log())
+        if len(log.epochs) != known:
+            return None  # an event has shown it meanwhile
+        log.begin_epoch(above, position, time_ms)
+        return FileChanges()
+
+    raw.update(begin)
+    return raw.state.logs.get(log_name, Log())
+
+
+def _place(
+    kind: Literal["export", "scan", "repair"], raw: RawTable, shard: str, at: bytes, taken_ms: int, guessed: bool
+) -> LoadPlace:
+    generation = raw.state.generation if raw.exists else ""
+    return LoadPlace(kind, shard, at, taken_ms, generation, f"load{uuid.uuid4().hex[:12]}", guessed)
+
+
+def _around(config: Config, raw: RawTable, shard: str, taken_ms: int) -> tuple[bytes, bytes | None]:
+    """The order of the last event that was stamped by then, and the next one."""
+    with sql.connect(_SQL_MEMORY, temp_dir=config.merge.temp_dir) as connection:
+        rows = f"FROM {raw.scan(connection, raw.files())} WHERE shard = ?"
+        # A connector whose clock is behind stamps later changes too early, which the source's own time shows.
+        by_then = f"SELECT max(log_order) {rows} AND greatest(ts_ms, source_ts_ms) <= ?"
+        ((last,),) = connection.execute(by_then, [shard, taken_ms]).fetchall()
+        later = connection.execute(f"SELECT min(log_order) {rows} AND log_order > ?", [shard, last or b""]).fetchall()
+        return last or b"", later[0][0]
+
+
+class Load:
+    """Nothing shows until `commit`. `write` may be called from several threads.
+
+    `folder` is the load's own, for notes on its progress. While it exists, compaction spares the staged files.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        table: Table,
+        raw: RawTable,
+        place: LoadPlace,
+        definition: Definition,
+        present: Sequence[str] = (),
+    ) -> None:
+        """`present` names the columns that the rows have, if not all. The others take their default."""
+        self.place, self.folder = place, f"state/{table.name}/loads/{place.id}"
+        self._config, self._raw = config, raw
+        self._stamps_rows_alike = not table.is_wide_column  # Cassandra's cells keep their own write times
+        self._day = clock.day_of(place.taken_ms, config.timezone)
+        key = tuple(table.primary_key) or definition.key
+        if not key:
+            raise UsageError(f"{table.name} has no key.", "Name unique columns in `primary_key`.")
+        names = tuple(column.name for column in definition.columns if not present or column.name in present)
+        self._schema = Schema(names, key, definition.columns, loaded=True)
+        self._mask = Mask(table) if table.mask else None
+        if self._mask:
+            if place.kind != "repair":  # which has only the columns that the lake has
+                self._mask.require_present(column.name for column in definition.columns)
+            self._schema = self._mask.schema(self._schema)
+        self._connection = sql.connect(_SQL_MEMORY, 1, config.merge.temp_dir)
+        raw.store.write_document(f"{self.folder}/place.json", place)
+
+    def write(self, rows: pa.Table, deleted: bool = False) -> list[RawFile]:
+        """Stages typed rows. Those of a repair that are `deleted` need only their key."""
+        if not len(rows):
+            return []
+        rows = self._mask.rows(rows) if self._mask else rows
+        types = {column.name: column.type for column in self._schema.columns}
+        numbered = {name: f"c{at}" for at, name in enumerate(rows.column_names)}
+
+        def as_json(names: Sequence[str]) -> str:
+            pairs = (f"{sql.literal(name)}, {_plain(numbered[name], types[name])}" for name in names)
+            return f"CAST(json_object({', '.join(pairs)}) AS VARCHAR)"
+
+        names = self._schema.key if deleted else self._schema.names
+        with self._connection.cursor() as cursor:
+            cursor.register("loaded", rows.rename_columns(list(numbered.values())))
+            query = f"SELECT {as_json(self._schema.key)} AS row_key, {as_json(names)} AS json_record FROM loaded"
+            texts = cursor.sql(query).to_arrow_table()
+        return [self._stage(texts, "d" if deleted else "r", self._schema.id)]
+
+    def commit(self, files: Sequence[RawFile], complete: bool = True) -> None:
+        """`complete` says that the shard now equals its source, which makes up for records lost before the load."""
+        raw, place, files = self._raw, self.place, list(files)
+        if place.kind != "repair":  # for readers of raw, the history that is replaced ends in a truncate
+            nothing = pa.nulls(1, pa.string())
+            files.append(self._stage(pa.table({"row_key": nothing, "json_record": nothing}), "t", None))
+        raw.store_schema(self._schema)
+
+        def add(state: RawState) -> FileChanges | None:
+            if place.generation not in ("", state.generation) or raw.store.read(f"{self.folder}/place.json") is None:
+                raise LakefeedError(f"{raw.name} was reset, or the load was left too long.", "Start it again.")
+            if files and files[0].path in {file.path for file in raw.files()}:
+                return None  # committed just before a kill
+            name = next((own for own in state.shards if f".{own}".endswith(f".{place.shard}")), place.shard)
+            if place.shard not in state.shards and (name != place.shard or (place.guessed and state.shards)):
+                raise LakefeedError(f"The first events of {raw.name} came during the load.", "Start it again.")
+            shard = state.shards.setdefault(place.shard, Shard())
+            if files and place.order < shard.forgotten:  # its rows could bring back one that was deleted since
+                raise LakefeedError(f"Changes of {raw.name} that follow the load have expired.", "Start it again.")
+            self._note(shard, bool(files), complete)
+            if place.kind != "export" and self._stamps_rows_alike:
+                state.scans = [*state.scans, (place.taken_ms, clock.now_ms())][-_KEPT_SCANS:]
+            return FileChanges(files)
+
+        raw.update(add)
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Leaves the staged files that no commit names to the next compaction."""
+        self._raw.store.delete_folder(self.folder)
+        self._connection.close()
+
+    def _note(self, shard: Shard, has_rows: bool, complete: bool) -> None:
+        place = self.place
+        if has_rows:
+            span = shard.schemas.setdefault(self._schema.id, Span(place.order, place.order, place.taken_ms))
+            span.first, span.last = min(span.first, place.order), max(span.last, place.order)
+        if place.kind != "repair":
+            floor = Floor(place.order, place.taken_ms, loaded=True)
+            if place.kind == "export":
+                floor.taken_ms = place.taken_ms
+                floor.covers, floor.later = _around(self._config, self._raw, place.shard, place.taken_ms)
+            shard.floors.append(floor)
+            shard.guessed = place.guessed
+        elif has_rows:
+            shard.repaired = Floor(place.order, place.taken_ms)
+        if complete:
+            shard.loaded_ms = max(shard.loaded_ms, place.taken_ms)
+            shard.whole_ms = sorted({*shard.whole_ms, place.taken_ms})[-100:]
+            shard.first_loaded_ms = min(shard.first_loaded_ms or place.taken_ms, place.taken_ms)
+
+    def _stage(self, texts: pa.Table, op: str, schema_id: str | None) -> RawFile:
+        place = self.place
+        same = {"op": op, "ts_ms": place.taken_ms, "source_ts_ms": place.taken_ms, "shard": place.shard}
+        same |= {"log_order": place.order, "schema_id": schema_id, "partial": False}
+        first = np.zeros(len(texts), np.int32)
+        columns = [
+            texts[item.name]
+            if item.name in texts.column_names
+            else pa.array([same.get(item.name)], item.type).take(first)
+            for item in FILE_SCHEMA
+        ]
+        return self._raw.write(self._day, [pa.table(columns, FILE_SCHEMA)], place.id)
+
+
+def _plain(value: str, type: Type) -> str:
+    """A value in the "plain" wire form."""
+    if type.item:
+        return f"list_transform({value}, lambda item: {_plain('item', type.item)})"
+    if type.kind == "binary":
+        return f"hex({value})"
+    if type.kind == "instant":
+        return _plain(f"make_timestamp(epoch_us({value}))", Type("datetime")) + " || 'Z'"
+    # Spark and Trino read these rows too, and know neither DuckDB's "0044-03-15 (BC)" nor its "inf".
+    text = f"CAST({value} AS VARCHAR)"
+    if type.kind in ("date", "datetime"):
+        year = f"if(year({value}) < 0, '-', '') || printf('%04d', -year({value}))"
+        return f"if({value} < DATE '0001-01-01', {year} || replace({text}[5:], ' (BC)', ''), {text})"
+    if type.kind in ("float", "double"):
+        infinite = f"replace({text}, 'inf', 'Infinity')"
+        return f"CASE WHEN isnan({value}) THEN 'NaN' WHEN isinf({value}) THEN {infinite} ELSE {text} END"
+    return text if type.kind in ("decimal", "uint64") else value

@@ -1,0 +1,1 @@
+"""Upkeep of the lake: compacting, and resetting, retiring or dropping."""

@@ -1,0 +1,1 @@
+"""Column types, values and log positions: the words that all other packages share."""

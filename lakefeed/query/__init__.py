@@ -1,0 +1,1 @@
+"""Runs a user's SQL on the lake's tables."""

@@ -1,0 +1,164 @@
+"""A DuckDB session in which a user's SQL finds the lake's tables."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import pyarrow as pa
+
+from lakefeed import sql
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError, NotReady, UsageError, explained, is_out_of_memory
+from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.table.completeness.readiness import require_whole
+from lakefeed.table.current_table import CurrentTable, with_zone
+from lakefeed.table.doubts.checks import require_right_rows
+from lakefeed.table.engines.base import is_own_failure, value_error
+from lakefeed.table.history.build import unpublished_versions
+from lakefeed.table.history.query import valid_at
+from lakefeed.table.transformed import transformed
+
+_BATCH_ROWS = 65_536
+_SMALL_RESULT = 16 << 20
+
+
+def run_query(
+    config: Config, store: Store, connection: duckdb.DuckDBPyConnection, text: str, as_of_ms: int | None = None
+) -> pa.RecordBatchReader:
+    """Only the tables that the text mentions are opened, and one that cannot be read fails only if it is used."""
+    failures: dict[str, LakefeedError] = {}
+    lives: list[tuple[Table, CurrentTable]] = []
+    connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
+    for table in config.tables.values():
+        mentions = re.findall(
+            rf'(?:\b(merged|raw|history)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
+        )
+        for layer in {mention.lower() for mention in mentions}:
+            try:
+                if layer:
+                    rows = {"merged": _merged, "raw": _raw, "history": _history}[layer](store, table, connection)
+                elif as_of_ms is not None:
+                    rows = _as_of(store, table, connection, as_of_ms)
+                else:
+                    live = _open_live(store, table, connection)
+                    rows = _live(live, table, connection, lazily=True)
+                    lives.append((table, live))
+                connection.execute(f"CREATE VIEW {layer or 'main'}.{sql.identifier(table.name)} AS {rows}")
+            except LakefeedError as error:
+                failures[table.name.lower()] = error
+    name = lives[0][0].name if len(lives) == 1 else "TABLE"
+    try:
+        with _explaining(name):
+            if crowded := [(table, live) for table, live in lives if live.is_crowded]:
+                if (whole := _small_result(connection, text)) is not None:
+                    return whole.to_reader()
+                for table, live in crowded:
+                    live.store_for_connection()
+                    rows = _live(live, table, connection, lazily=False)
+                    connection.execute(f"CREATE OR REPLACE VIEW main.{sql.identifier(table.name)} AS {rows}")
+            reader = _result(connection, text)
+        return pa.RecordBatchReader.from_batches(reader.schema, _batches(reader, name))
+    except duckdb.CatalogException as error:
+        missing = re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error))
+        if missing and missing[1].lower() in failures:
+            raise failures[missing[1].lower()] from None
+        hint = f"The tables are {', '.join(list(config.tables)[:20])}." if missing else ""
+        raise UsageError(str(error).splitlines()[0] if missing else str(error), hint) from None
+    except (duckdb.ParserException, duckdb.BinderException) as error:
+        raise UsageError(str(error)) from None
+    except duckdb.Error as error:
+        raise LakefeedError(str(error)) from None
+
+
+@contextmanager
+def _explaining(table: str) -> Iterator[None]:
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:
+        if is_own_failure(str(error)):
+            raise value_error(table, str(error)) from None
+        if is_out_of_memory(error):
+            raise explained(error) from None
+        raise
+
+
+def _batches(reader: pa.RecordBatchReader, table: str) -> Iterator[pa.RecordBatch]:
+    with _explaining(table):
+        yield from reader
+
+
+def _result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.RecordBatchReader:
+    result = connection.sql(text)  # None after a statement such as COPY
+    return pa.table({}).to_reader() if result is None else result.to_arrow_reader(_BATCH_ROWS)
+
+
+def _small_result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table | None:
+    """None if it is large or memory runs out. Only a lone SELECT is tried, since it can start again."""
+    if [statement.type for statement in connection.extract_statements(text)] != [duckdb.StatementType.SELECT]:
+        return None
+    batches, size = [], 0
+    try:
+        with _result(connection, text) as reader:
+            for batch in reader:
+                batches.append(batch)
+                if (size := size + batch.nbytes) > _SMALL_RESULT:
+                    return None
+            return pa.Table.from_batches(batches, reader.schema)
+    except (duckdb.Error, OSError) as error:
+        if is_out_of_memory(error):
+            return None
+        raise
+
+
+def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> CurrentTable:
+    live = CurrentTable(store, table, connection)
+    if live.plan is None:
+        raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+    require_whole(table, live.raw.state)
+    require_right_rows(table, live.raw, live.plan, connection)
+    return live
+
+
+def _live(live: CurrentTable, table: Table, connection: duckdb.DuckDBPyConnection, lazily: bool) -> str:
+    if table.transform and live.plan:
+        names = [field.name for field in live.plan.fields]
+        return transformed(connection, table.transform, names, [names[at] for at in live.plan.key], live.rows(lazily))
+    return live.rows(lazily)
+
+
+def _as_of(store: Store, table: Table, connection: duckdb.DuckDBPyConnection, moment_ms: int) -> str:
+    versions = unpublished_versions(store, table, connection, moment_ms) or _history(store, table, connection)
+    return valid_at(versions, moment_ms)
+
+
+def _history(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
+    if table.mode != "history":
+        raise UsageError(f"{table.name} keeps no history.", "Set `mode: history`.")
+    return _stored(MergedTable(store, table.name, layer="history"), connection)
+
+
+def _merged(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
+    return _stored(MergedTable(store, table.name), connection)
+
+
+def _stored(merged: MergedTable, connection: duckdb.DuckDBPyConnection) -> str:
+    if merged.state is None:
+        raise NotReady(f"{merged.name} has not been merged yet.", "Run `lakefeed merge`.")
+    manifest = merged.manifest(merged.state.current)
+    rows = merged.store.scan(merged.path(merged.state.current.folder, file.name) for file in manifest.files)
+    if not manifest.files:
+        rows = sql.identifier(f"_empty {merged.folder}")
+        connection.register(f"_empty {merged.folder}", manifest.schema.empty_table())
+    names = [(sql.identifier(column.name), column.type) for column in manifest.columns]
+    columns = [f"{with_zone(name, type)} AS {name}" for name, type in names] + OWN_COLUMNS.names
+    return f"SELECT {', '.join(columns)} FROM {rows}"
+
+
+def _raw(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
+    raw = RawTable(store, table.name)
+    files = raw.files()
+    day = "CAST(regexp_extract(filename, '.*/day=([0-9-]+)/', 1) AS DATE)" if files else "CAST(NULL AS DATE)"
+    return f"SELECT *, {day} AS day FROM {raw.scan(connection, files)}"

@@ -1,0 +1,187 @@
+"""The rows that a target should hold, as SQL over the live table."""
+
+import hashlib
+from collections.abc import Sequence
+
+import duckdb
+import pyarrow as pa
+from msgspec.structs import replace
+
+from lakefeed import clock, sql
+from lakefeed.config import Table
+from lakefeed.config.targets import TargetSettings, Transform
+from lakefeed.errors import NotReady, UsageError
+from lakefeed.lake.store import Store
+from lakefeed.model import values
+from lakefeed.model.types import Column
+from lakefeed.replicate.targets.base import EXPIRES, EXPIRIES, WRITE_TIMES, TargetLayout
+from lakefeed.table.completeness.readiness import require_schema_changes, require_whole
+from lakefeed.table.current_table import CurrentTable
+from lakefeed.table.doubts.checks import require_right_rows
+from lakefeed.transforms import select
+from lakefeed.transforms.hashes import identity
+
+_CARRIED = (WRITE_TIMES, EXPIRIES, EXPIRES)
+_SHAPING = {"attributes", "sets", "nested", "ttl", "compress", "offload", "types", "truncate_timestamps"}
+
+
+class DesiredRows:
+    """The table as of the moment it is opened. `db` has the functions of `open_duckdb` and `add_hashes`."""
+
+    def __init__(self, lake: Store, table: Table, target: TargetSettings, db: duckdb.DuckDBPyConnection) -> None:
+        self.opened_ms = clock.now_ms()
+        self.live, self.target, self._db = CurrentTable(lake, table, db), target, db
+        if self.live.plan is None:
+            raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+        require_whole(table, self.live.raw.state)
+        require_schema_changes(table, self.live.raw, None)
+        require_right_rows(table, self.live.raw, self.live.plan, db)
+        self.plan, self._cells = self.live.plan, self.live.cells
+        unread = self._rows(lazily=True)  # only its types are asked for
+        self.stamp, self.generation = self.live.raw.state.stamp, self.live.raw.state.generation
+        self._types = self._schema_of(unread)
+        transform = target.transform or Transform()
+        names = [item.name for item in self.plan.fields]
+        self._primary = [self.plan.fields[at].name for at in self.plan.key]
+        outputs = select.outputs(transform, names, [*self._primary, *self._chosen_keys()])
+        self._outputs = {output.name: output for output in outputs}
+        self._condition = select.condition(transform, names)
+        if transform.where:
+            with select.binding():
+                self._schema_of(self._select(f"({unread})", [self._condition]))
+        self._key = self._keys()
+        self._values = {output.name: select.value(output) for output in outputs}
+        self._values |= {name: name for name in _CARRIED if self._cells}
+        if expiry := self._expiry():
+            self._values[EXPIRES] = expiry
+        self._schema = self._schema_of(self._select(f"({unread})", self._numbered()))
+        self.layout().require("partition_key", self._key[0])
+        self.layout().require("clustering_key" if target.cql else "sort_key", self._key[1])
+
+    @property
+    def signature(self) -> str:
+        """Changes with whatever can change a row without a new commit of it to raw."""
+        target, floors = self.target, sorted((shard, floor.order) for shard, floor in self.plan.floors.items())
+        options = (target.overwrite, target.changes_after, target.changes_before)
+        return _digest(self.generation, floors, self.plan.fields, self.rows_from("t"), options)
+
+    @property
+    def has_own_keys(self) -> bool:
+        """No two rows can have one key in the target."""
+        parts = [self._outputs[name] for name in self.layout().key]
+        distinct = {part.source for part in parts if not part.hash or part.hash.algorithm != "murmurhash3"}
+        return len(self.plan.shards) == 1 and distinct >= set(self._primary)
+
+    def layout(self, written_before: Sequence[str] = ()) -> TargetLayout:
+        schema = pa.schema([(name, self._schema[at].type) for at, name in enumerate(self._outputs)])
+        retired = [name for name in written_before if name not in self._outputs]
+        return TargetLayout(schema, *self._key, self._declared(), retired, self._has_nulls, WRITE_TIMES in self._values)
+
+    def all_rows(self) -> str:
+        return self.rows_from(f"(SELECT *, false AS _deleted FROM ({self._rows()}))")
+
+    def changed_since(self, stamp: int, expired_after_ms: int) -> str:
+        """The cells of a wide-column source also change by expiring."""
+        changes = self._cells.changed_since(stamp, True, expired_after_ms) if self._cells else None
+        return self.rows_from(f"({changes or self.live.changed_since(stamp)})")
+
+    def rows_from(self, live: str) -> str:
+        """Has the values as v0, v1, ..., and what the ledger and the options need to know of each row."""
+        key = [self._values[name] for name in self.layout().key]
+        id = _as_list(["_shard"] * (len(self.plan.shards) > 1) + [sql.identifier(name) for name in self._primary])
+        separator = [sql.literal(self.target.dynamodb.separator)] if self.target.dynamodb else []
+        keyed = " AND ".join(f"{value} IS NOT NULL" for value in key)
+        # A null adds nothing to the text, so a new empty column rewrites no row.
+        cells = [
+            f"{sql.literal(f'|{name}=')} || replace(CAST(v{at} AS VARCHAR), '|', '||')"
+            for at, name in enumerate(self._values)
+        ]
+        salt = _digest(self.target.store.model_dump(include=_SHAPING, exclude_defaults=True), self._hashes())
+        facts = [
+            f"{id} AS id",
+            f"{keyed} AS keyed",
+            f"CASE WHEN {keyed} THEN {_as_list(key + separator * (max(map(len, self._key)) > 1))} "
+            f"ELSE 'no key ' || {id} END AS slot",
+            f"NOT _deleted AND {self._condition} AS wanted",
+            "_deleted AS deleted",
+            "_ts_ms AS changed_ms",
+        ]
+        rows = self._select(live, [*self._numbered(), *facts])
+        return f"""(SELECT * EXCLUDE (text), md5_number_lower(text) AS digest, strlen(text) AS size
+            FROM (SELECT *, concat('{salt}', id, {", ".join(cells)}) AS text FROM ({rows})))"""
+
+    def values_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.select([f"v{at}" for at in range(len(self._values))]).rename_columns(list(self._values))
+
+    def _rows(self, lazily: bool = False) -> str:
+        return self._cells.rows(times=True) if self._cells else self.live.rows(lazily)
+
+    def _select(self, live: str, expressions: list[str]) -> str:
+        return f"SELECT {', '.join(expressions)} FROM {live} AS live"
+
+    def _numbered(self) -> list[str]:
+        return [f"{value} AS v{at}" for at, value in enumerate(self._values.values())]
+
+    def _schema_of(self, query: str) -> pa.Schema:
+        return self._db.sql(f"FROM ({query}) LIMIT 0").to_arrow_table().schema
+
+    def _hashes(self) -> list[str]:
+        return [identity(output.hash) for output in self._outputs.values() if output.hash]
+
+    def _chosen_keys(self) -> list[str]:
+        return [*self.target.store.partition_key, *(self.target.sort_key or ())]
+
+    def _keys(self) -> tuple[list[str], list[str]]:
+        partition, sort = self.target.store.partition_key, self.target.sort_key
+        if partition and sort is not None:
+            return partition, sort
+        primary = []
+        for name in self._primary:
+            made = [output.name for output in self._outputs.values() if output.source == name]
+            if not made:
+                raise UsageError(
+                    f"The transform leaves out the key column {name!r}.", "Keep it, or choose both keys of the target."
+                )
+            primary.append(made[0])
+        width = len(self._cells.partition_key) if self._cells else 1
+        partition = partition or [name for name in primary if name not in (sort or ())][:width]
+        if not partition:
+            raise UsageError("No column is left for the target's partition key.", "Set `partition_key`.")
+        return partition, [name for name in primary if name not in partition] if sort is None else sort
+
+    def _expiry(self) -> str | None:
+        ttl = self.target.store.ttl
+        if ttl is None or (EXPIRES in self._values and not ttl.column and not ttl.after):
+            return None
+        if ttl.column is None and not ttl.after:
+            raise UsageError("With this `ttl`, every row would expire at once.", "Give it `after`, `column` or both.")
+        start = "_ts_ms // 1000"
+        if ttl.column:
+            type = self._types.field(ttl.column).type if ttl.column in self._types.names else pa.null()
+            if not (pa.types.is_temporal(type) or values.is_number(type)):
+                raise UsageError(f"`ttl.column` names {ttl.column!r}.", "Name a column of times or of epoch seconds.")
+            start = sql.identifier(ttl.column) if values.is_number(type) else f"epoch({sql.identifier(ttl.column)})"
+        return f"CAST(ceil({start}) AS BIGINT) + {int(ttl.after.total_seconds())}"
+
+    def _declared(self) -> dict[str, Column]:
+        declared = dict(self._cells.declared) if self._cells else {}
+        layouts = sorted((layout for layout in self.plan.layouts if not layout.key_only), key=lambda found: found.last)
+        for item in () if self._cells else self.plan.fields:
+            if forms := [layout.columns[item.name] for layout in layouts if item.name in layout.columns]:
+                digits = 3 if forms[-1].wire == "millis" and forms[-1].digits is None else forms[-1].digits
+                declared[item.name] = replace(forms[-1], type=item.type, digits=digits)
+        return {name: declared[name] for name, made in self._outputs.items() if name in declared and not made.hash}
+
+    def _has_nulls(self, name: str) -> bool:
+        column = sql.identifier(name)
+        return bool(
+            self._db.sql(f"FROM ({self._rows()}) WHERE list_count({column}) < len({column}) LIMIT 1").fetchall()
+        )
+
+
+def _as_list(expressions: list[str]) -> str:
+    return f"CAST(to_json([{', '.join(f'CAST({value} AS VARCHAR)' for value in expressions)}]) AS VARCHAR)"
+
+
+def _digest(*things: object) -> str:
+    return hashlib.sha256(repr(things).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Cassandra, ScyllaDB and Cosmos DB's Cassandra API."""

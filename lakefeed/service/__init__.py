@@ -1,0 +1,1 @@
+"""What runs for good, and on which schedule."""

@@ -1,0 +1,1 @@
+"""Loads the rows that a table had before its stream began."""

@@ -1,6 +1,0 @@
-"""Reads a table's export as typed batches, or says at which file and line it cannot."""
-
-from lakefeed.sources.exports.options import ExportError, ExportOptions
-from lakefeed.sources.exports.reader import read_export
-
-__all__ = ["ExportError", "ExportOptions", "read_export"]

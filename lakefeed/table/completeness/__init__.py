@@ -1,0 +1,1 @@
+"""Whether raw holds all that a merge would claim."""

@@ -1,0 +1,87 @@
+"""What a merge without a date waits for. It claims no day, but it must not publish a part of a table as the whole."""
+
+from collections.abc import Iterator
+
+from lakefeed import sql
+from lakefeed.config import Table
+from lakefeed.errors import NotReady
+from lakefeed.kafka.cluster import Partition
+from lakefeed.lake.merged import Manifest, MergedTable
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.table.completeness.readiness import Readiness, history_since
+
+_SQL_MEMORY = 256 << 20
+
+
+def require_all_rows(
+    readiness: Readiness, table: Table, raw: RawTable, merged: MergedTable, previous: Manifest | None
+) -> None:
+    """`previous` is the version that the merge builds on."""
+    state = raw.state
+    if not state.shards:
+        return  # There is nothing to publish.
+    if table.snapshot == "required":
+        new = [shard for name, shard in state.active_shards.items() if not (previous and name in previous.through)]
+        unmarked = [shard for shard in state.active_shards.values() if history_since(state, shard) is None]
+        if not all(_connector_went_on(readiness, shard) for shard in unmarked):
+            raise NotReady(
+                f"{table.name} waits for its history: it has no whole snapshot, so rows may be missing.",
+                f"Let ingest read the connector's snapshot, or run `lakefeed snapshot {table.name}`; set "
+                "`snapshot: none` if the topic holds the table's whole life.",
+            )
+        if table.topics and any(_rests_on_connector(state, table, shard) for shard in new):
+            _require_snapshot_ingested(readiness, table, raw)
+        # A snapshot that marks no end is still coming in while each look at Kafka is followed by more of its rows.
+        endless = [shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)]
+        if table.topics and any(endless):
+            readiness.require_ingested(table, raw, "first-merge", [str(max(endless))], set())
+    if table.topics and merged.state and previous is None and state.first_read_ms:
+        # Readers have the table from before the reset, which only one that is as new may replace.
+        with readiness.kafka(table) as cluster:
+            _require_offsets(table, state, cluster.offsets_at(cluster.partitions(table), state.first_read_ms))
+
+
+def _connector_went_on(readiness: Readiness, shard: Shard) -> bool:
+    """True if another table shows the end of a snapshot whose last row the connector may not have marked."""
+    if not shard.snapshots or not (snapshot := shard.snapshots[-1]).may_end_unmarked:
+        return False
+
+    def others() -> Iterator[tuple[RawState, Shard]]:
+        for state in readiness.states():
+            yield from ((state, other) for other in state.shards.values() if other.captured[0] == shard.captured[0])
+
+    return any(
+        (other.log in state.logs and state.logs[other.log].source_ms > snapshot.source_ms)
+        or any(own.ended and own.order == snapshot.order for own in other.snapshots)
+        for state, other in others()
+    )
+
+
+def _rests_on_connector(state: RawState, table: Table, shard: Shard) -> bool:
+    """True unless the shard was loaded, or is alone in one partition, where the last row follows all others."""
+    partitions = sum(len(offsets) for topic, offsets in state.offsets.items() if table.reads(topic))
+    in_one_piece = partitions == 1 and history_since(state, shard) is not None
+    return bool(shard.snapshots) and not shard.first_loaded_ms and not in_one_piece
+
+
+def _require_snapshot_ingested(readiness: Readiness, table: Table, raw: RawTable) -> None:
+    """A partition has brought all its snapshot rows once it has brought a change, or is read to its end."""
+    with sql.connect(_SQL_MEMORY) as connection:
+        rows = raw.scan(connection, raw.files())
+        changed = set(connection.sql(f"SELECT DISTINCT topic, partition FROM {rows} WHERE op <> 'r'").fetchall())
+    known = {(topic, number) for topic, offsets in raw.state.offsets.items() for number in offsets}
+    if known <= changed:
+        return
+    with readiness.kafka(table) as cluster:
+        _require_offsets(table, raw.state, cluster.ends(set(cluster.partitions(table)) - changed))
+
+
+def _require_offsets(table: Table, state: RawState, wanted: dict[Partition, int]) -> None:
+    for (topic, number), offset in sorted(wanted.items()):
+        if (state.offset(topic, number) or 0) < offset:
+            raise NotReady(
+                f"{table.name} waits for ingest to reach offset {offset} of {topic}[{number}], "
+                "or it would be published with rows missing.",
+                "Keep `lakefeed ingest` running, or run `lakefeed ingest --drain`.",
+            )

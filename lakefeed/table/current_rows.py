@@ -1,0 +1,255 @@
+"""The one definition of a table's current state, as SQL for any engine.
+
+    changes   the raw rows that count, typed
+    base      the merged rows that are not below a floor, in today's columns
+    winners   each key's latest change, where it is newer than the key's merged row
+    current   base without the winners' keys, and the winners that are not deletes
+
+Each step takes the relations before it as text, so an engine may store one, or run the rest on a range of keys.
+Columns are c0, c1, ... until `published` names them, so that no source's name can collide with the query's own.
+"""
+
+import json
+from collections.abc import Callable
+
+from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
+from lakefeed.errors import UsageError
+from lakefeed.model.types import Column
+from lakefeed.sql import pointer
+from lakefeed.table.dialects.base import Dialect
+from lakefeed.table.plan import Plan
+from lakefeed.table.schema.evolution import Field
+from lakefeed.table.schema.layouts import Layout
+from lakefeed.table.unchanged_values import NullRule, null_is_in_doubt
+
+LOST_VALUE = "lakefeed: no earlier value of column "
+DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
+
+
+class CurrentRowsQuery:
+    def __init__(self, plan: Plan, dialect: Dialect, for_lookups: bool = False) -> None:
+        """`for_lookups` shapes the query so that DuckDB applies a filter on an integer key before it parses any row."""
+        if plan.wide_column:
+            raise UsageError(
+                f"{plan.table} is a Cassandra table, which has no live view and does not merge on Spark.",
+                "Read it with `lakefeed query`, or read its merged table.",
+            )
+        self.plan, self.sql, self._for_lookups = plan, dialect, for_lookups
+        self.values = [f"c{at}" for at in range(len(plan.fields))]
+        self.key = [f"c{at}" for at in plan.key] + ["_shard"] * (len(plan.shards) > 1)
+        self.row = [*self.values, "_shard", "_ts_ms", "_order"]
+        readings = [layout for layout in plan.layouts if layout.schema_id]
+        others = {at: field for at, field in enumerate(plan.fields) if at not in plan.key}
+        self._null_rules = {
+            at: rules
+            for at, field in others.items()
+            if (rules := [rule for layout in readings if (rule := self._null_rule(layout, field))])
+        }
+        self._partial = [
+            at
+            for at, field in others.items()
+            if at in self._null_rules or any(self._spellings(layout, field) for layout in readings)
+        ]
+
+    def unmerged(self) -> str:
+        """The condition on raw rows that leaves out those which cannot change the base."""
+        plan = self.plan
+        conditions = [f"source_ts_ms < {plan.cursor.cutoff_ms}"] if plan.cursor.cutoff_ms is not None else []
+        if plan.merged:
+            late = f" OR source_ts_ms >= {plan.merged.cutoff_ms}" if plan.merged.cutoff_ms is not None else ""
+            # The base has no trace of a merged delete, nor of which change an unchanged value came from.
+            remembered = f"log_order > {self.sql.binary(plan.earliest)}" + ("" if plan.placeholder else " AND op = 'd'")
+            conditions.append(f"(stamp IS NULL OR stamp > {plan.merged.stamp}{late} OR {remembered})")
+        return " AND ".join(conditions) or "true"
+
+    def changes(self, raw: str, condition: str) -> str:
+        """Has `row`, `_op`, `_source_ms`, and m<n> where c<n> may have been left unchanged.
+
+        If the column has no placeholder, n<n> says that c<n> may instead have been set to null.
+        """
+        floors = self.plan.floors
+        condition += self._above("shard", "log_order", {shard: floor.order for shard, floor in floors.items()})
+        if covered := {shard: floor.covers + b"\0" for shard, floor in floors.items() if floor.covers}:
+            condition += f" AND (topic IS NULL OR true{self._above('shard', 'log_order', covered)})"
+        # Layouts that read alike, as those of shards do, share one pass over the rows.
+        passes: dict[tuple[str, str, str, str], list[str]] = {}
+        for layout in self.plan.layouts:
+            if layout.schema_id:
+                passes.setdefault(self._reading(layout), []).append(self._rows_of(layout))
+        selects = []
+        for (keys, members, texts, typed), rows in passes.items():
+            kept = "json_record, shard, ts_ms, log_order, op, source_ts_ms"
+            source = f"{raw}\n        WHERE ({' OR '.join(dict.fromkeys(rows))}) AND {condition}"
+            if keys:
+                kept, source = f"{kept}, COLUMNS('^k[0-9]')", f"(SELECT *, {keys} FROM {source})"
+            selects.append(f"""SELECT {typed},
+    shard AS _shard, ts_ms AS _ts_ms, log_order AS _order, op AS _op, source_ts_ms AS _source_ms
+FROM (SELECT {texts}, {kept}
+    FROM (SELECT {members} AS members, {kept}, partial FROM {source}) AS parsed) AS texts""")
+        return "\nUNION ALL\n".join(selects)
+
+    def base(self, merged: str | None) -> str:
+        base, sql = self.plan.base, self.sql
+        if base is None or merged is None:
+            empty = [f"CAST(NULL AS {sql.type(field.type)}) AS c{at}" for at, field in enumerate(self.plan.fields)]
+            own = f"{sql.text('')} AS _shard, CAST(0 AS BIGINT) AS _ts_ms, {sql.binary(b'')} AS _order"
+            return f"SELECT {', '.join(empty)}, {own} WHERE false"
+        values = []
+        for at, field in enumerate(self.plan.fields):
+            value = self._default(field)
+            if stored := base.columns.get(field.name):
+                value = sql.stored(f"stored.{sql.identifier(stored.name)}", stored.type)
+                value = sql.convert(value, stored.type, field.type, field.name)
+                if stored.reborn != field.reborn:
+                    value = self._unless_reborn(field, "_shard", "_order", value)
+                if field.backfill not in ("", stored.backfill):
+                    later = self._above("_shard", "_order", {at: last + b"\0" for at, last in field.backfilled.items()})
+                    value = f"CASE WHEN true{later} THEN {value} ELSE {self._default(field)} END"
+            values.append(f"{value} AS c{at}")
+        floors = self._above("_shard", "_order", self.plan.new_floors)
+        return f"SELECT {', '.join(values)}, _shard, _ts_ms, _order FROM {merged} AS stored WHERE true{floors}"
+
+    def winners(self, changes: str, base: str) -> str:
+        """Has `row`, `_deleted`, and `_replaced`: the order of the key's merged row."""
+        sql, by_key = self.sql, f"PARTITION BY {', '.join(self.key)}"
+        carried, values = "", [f"latest.{name}" for name in self.values]
+        for at in self._partial:
+            # An insert or a delete ends the search: what came before it belonged to another row.
+            known = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN _order END"
+            carried += f", {sql.latest(f'c{at}', known)} OVER ({by_key}) AS v{at}"
+            carried += f""", {sql.latest(f"m{at} OR _op = 'd'", known)} OVER ({by_key}) AS lost{at}"""
+            lost, nulled = LOST_VALUE + repr(self.plan.fields[at].name), ""
+            if at in self._null_rules:
+                if any(rule.flattened for rule in self._null_rules[at]):
+                    carried += f", {sql.latest(f'm{at}', known)} OVER ({by_key}) AS moved{at}"
+                earlier = f"(CASE WHEN lost{at} IS NULL THEN base.c{at} ELSE v{at} END)"
+                in_doubt = self._in_doubt(at, earlier, f"coalesce(NOT lost{at}, base._order IS NOT NULL)", f"moved{at}")
+                nulled = f"WHEN n{at} AND {in_doubt} THEN {sql.fail(lost + DOUBTFUL_NULL)} WHEN n{at} THEN latest.c{at}"
+            values[at] = f"""CASE WHEN NOT m{at} THEN latest.c{at} {nulled} WHEN NOT lost{at} THEN v{at}
+    WHEN lost{at} IS NULL AND base._order IS NOT NULL THEN base.c{at}
+    ELSE {sql.fail(lost)} END"""
+        # A late change can alter what a partial image stands for, so such an image is applied again.
+        newer = ">=" if self._partial else ">"
+        return f"""SELECT {", ".join(f"{value} AS {name}" for value, name in zip(values, self.values, strict=True))},
+    latest._shard, latest._ts_ms, latest._order, _op = 'd' AS _deleted, base._order AS _replaced
+FROM (SELECT *, row_number() OVER ({by_key} ORDER BY _order DESC) AS _rank{carried} FROM {changes} AS changes) AS latest
+LEFT JOIN {base} AS base ON {self.same_key("latest", "base")}
+WHERE _rank = 1 AND (base._order IS NULL OR latest._order {newer} base._order)"""
+
+    def current(self, base: str, winners: str) -> str:
+        row = ", ".join(self.row)
+        same = self.same_key("winners", "base")
+        unchanged = f"WHERE NOT EXISTS (SELECT 1 FROM {winners} AS winners WHERE {same})"
+        if self._for_lookups:  # only this join passes a filter on to its other side
+            unchanged = f"LEFT JOIN {winners} AS winners ON {same} WHERE winners._order IS NULL"
+        return f"""SELECT {", ".join(f"base.{name}" for name in self.row)} FROM {base} AS base
+{unchanged}
+UNION ALL
+SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
+
+    def published(self, current: str, shown: Callable[[str, Field], str] = lambda value, _: value) -> str:
+        named = [
+            f"{shown(f'c{at}', field)} AS {self.sql.identifier(field.name)}"
+            for at, field in enumerate(self.plan.fields)
+        ]
+        return f"SELECT {', '.join(named)}, _shard, _ts_ms, _order FROM {current} AS state"
+
+    def same_key(self, one: str, other: str) -> str:
+        nullable = {f"c{at}" for at in self.plan.key if self.plan.fields[at].nullable}
+        pairs = ((f"{one}.{name}", f"{other}.{name}", name in nullable) for name in self.key)
+        return " AND ".join(self.sql.same(a, b) if null else f"{a} = {b}" for a, b, null in pairs)
+
+    def _reading(self, layout: Layout) -> tuple[str, str, str, str]:
+        sql, fields = self.sql, self.plan.fields
+        present = {
+            at: layout.columns[field.name]
+            for at, field in enumerate(fields)
+            if field.name in layout.columns and field.name not in layout.absent
+            if at in self.plan.key or not layout.key_only
+        }
+        members, member_texts = sql.members("json_record", [column.name for column in present.values()])
+        texts, typed, flags = [], [], {f"m{at}": "false" for at in self._partial}
+        flags |= {f"n{at}": "false" for at in self._null_rules}
+        if self._null_rules:
+            texts.append(f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)} AS marked")
+        for at, text in zip(present, member_texts, strict=True):
+            # Beside its key, a delete may hold invented values.
+            real = "op <> 'd'"
+            spellings = self._spellings(layout, fields[at]) if at in self._partial else []
+            rule = self._null_rule(layout, fields[at]) if at in self._null_rules else None
+            if spellings or rule:
+                # Each long expression is written once, since a metastore may hold only 32 kB of a view's text.
+                texts.append(f"{text} IS NULL AS null{at}")
+                left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if spellings else []
+                left_out += [f"null{at} AND marked"] if rule else []
+                flags[f"m{at}"] = f"({' OR '.join(left_out)})"
+            if spellings:
+                real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, spellings))}), false)"
+            if rule and not rule.not_null:
+                flags[f"n{at}"] = f"(null{at} AND marked)"
+            texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
+        keys = []
+        for at, field in enumerate(fields):
+            value = self._default(field)
+            if self._for_lookups and at in self.plan.key and _in_row_key(layout, field):
+                text = f"json_extract_string(row_key, {pointer(present[at].name)})"
+                keys.append(f"{self._decoded(text, present[at], field, None)} AS k{at}")
+                value = f"k{at}"
+            elif column := present.get(at):
+                value = self._decoded(f"t{at}", column, field, "json_record")
+                value = self._unless_reborn(field, "shard", "log_order", value)
+            typed.append(f"{value} AS c{at}")
+        return (
+            ", ".join(keys),
+            members,
+            ",\n    ".join(texts),
+            ",\n    ".join(typed + [f"{flag} AS {name}" for name, flag in flags.items()]),
+        )
+
+    def _decoded(self, text: str, column: Column, field: Field, row: str | None) -> str:
+        return self.sql.decode(text, column, row, into=Column(field.name, field.type))
+
+    def _default(self, field: Field) -> str:
+        if field.default is None or field.default.default is None:
+            return f"CAST(NULL AS {self.sql.type(field.type)})"
+        value = json.loads(field.default.default)
+        text = self.sql.text(value if isinstance(value, str) else field.default.default)
+        return self._decoded(text, field.default, field, None)
+
+    def _unless_reborn(self, field: Field, shard: str, order: str, value: str) -> str:
+        if not field.reborn:
+            return value
+        later = self._above(shard, order, {name: last + b"\0" for name, last in field.reborn.items()})
+        return f"CASE WHEN true{later} THEN {value} ELSE {self._default(field)} END"
+
+    def _rows_of(self, layout: Layout) -> str:
+        conditions = [f"schema_id = {self.sql.text(layout.schema_id or '')}"]
+        conditions += [f"shard = {self.sql.text(layout.shard)}"] * (len(self.plan.shards) > 1)
+        conditions += [f"log_order >= {self.sql.binary(layout.low)}"] if layout.low else []
+        conditions += [f"log_order < {self.sql.binary(layout.high)}"] if layout.high else []
+        return " AND ".join(conditions)
+
+    def _above(self, shard: str, order: str, bounds: dict[str, bytes]) -> str:
+        if not bounds:
+            return ""
+        if len(self.plan.shards) == 1:
+            return f" AND {order} >= {self.sql.binary(*bounds.values())}"
+        cases = " ".join(f"WHEN {self.sql.text(name)} THEN {self.sql.binary(bound)}" for name, bound in bounds.items())
+        return f" AND {order} >= CASE {shard} {cases} ELSE {self.sql.binary(b'')} END"
+
+    def _spellings(self, layout: Layout, field: Field) -> list[str]:
+        column = layout.columns.get(field.name)
+        placeholder = None if layout.loaded or layout.key_only else self.plan.placeholder
+        return placeholder.spellings(column) if placeholder and column else []
+
+    def _null_rule(self, layout: Layout, field: Field) -> NullRule | None:
+        return self.plan.null_rules.of(layout, field.name) if self.plan.null_rules else None
+
+    def _in_doubt(self, at: int, earlier: str, known: str, moved: str) -> str:
+        return null_is_in_doubt(self.sql, self.plan.fields[at].type, self._null_rules[at], earlier, known, moved)
+
+
+def _in_row_key(layout: Layout, field: Field) -> bool:
+    plain = all(name in layout.columns and layout.columns[name].wire == "plain" for name in layout.key)
+    kinds = (field.type.kind, layout.columns[field.name].type.kind)
+    return plain and field.name in layout.key and all(kind in ("int16", "int32", "int64") for kind in kinds)

@@ -1,0 +1,183 @@
+"""How each of Debezium's encodings becomes a value, in any engine's SQL."""
+
+from abc import abstractmethod
+
+from lakefeed.debezium.wire import DATE_INFINITIES, EARLIEST_DAY, INFINITE_TICKS, number_pattern
+from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column, Type, common_type
+from lakefeed.table.dialects.casts import MOMENTS, NUMBERS, CastDialect, unfit_for
+
+_UNITS = {"millis": "milliseconds", "micros": "microseconds", "nanos": "nanoseconds"}
+_LONGEST_TIME = 839 * 3_600_000_000  # microseconds; MySQL's TIME ends just before
+_DAY_MS = 86_400_000  # the longest time that is sent in milliseconds, since MySQL's longer ones come in microseconds
+# The ticks that are read as a timestamp if the message's schema names their unit: any that 64 bits can hold.
+_KNOWN_UNIT = {
+    "millis": (-INFINITE_TICKS // 1000, INFINITE_TICKS // 1000),
+    "micros": (1 - INFINITE_TICKS, INFINITE_TICKS - 1),
+    "nanos": (1 - INFINITE_TICKS, INFINITE_TICKS - 1),
+}
+# If only a declaration names the unit, ticks beyond these may well be of a finer one. Milliseconds must fall in the
+# years 1 to 9999. No declaration gives a finer unit than microseconds, so those may be any of PostgreSQL's years,
+# up to where the nanoseconds of this century begin.
+_ASSUMED_UNIT = _KNOWN_UNIT | {
+    "millis": (-62_135_596_800_000, 253_402_300_799_999),
+    "micros": (EARLIEST_DAY * 86_400_000_000, 946_684_800 * 10**9),
+}
+
+
+class WireDialect(CastDialect):
+    # How the engine writes each of these, with {0} and {1} for the arguments.
+    from_base64: str
+    quotient: str
+    from_days: str
+    from_micros: str
+    swapped_pairs: str  # of characters
+    items: str  # a JSON array as an array of texts
+
+    @abstractmethod
+    def member(self, json: str, name: str) -> str:
+        """A scalar of a JSON object, as text."""
+
+    @abstractmethod
+    def _unscaled(self, x: str, type: Type, scale: int) -> str: ...
+
+    @abstractmethod
+    def _decimal_text(self, base64: str, scale: str) -> str: ...
+
+    @abstractmethod
+    def _time_of_day(self, x: str) -> str: ...
+
+    def decode(self, text: str, column: Column, json: str | None = None, into: Column | None = None) -> str:
+        name, target = (into.name, into.type) if into else (column.name, column.type)
+        if bool(column.type.item) != bool(target.item):
+            own = self.decode(text, column, json, Column(name, column.type))
+            return self.convert(f"({own})", column.type, target, name)
+        if column.type.item:
+            numbers = ("NOT " + self._matches(text, '"'), "item")
+            item = self._read("item", column, name, target.element, numbers)
+            is_array = f"CASE WHEN {text} LIKE '[%' THEN {text} END"
+            array = self._checked(text, [is_array], name, "a value that is no array")
+            return self.each.format(self.items.format(array), "item", item)
+        if json is None or column.wire != "unscaled":
+            return self._read(text, column, name, target, None)
+        # With decimal.format=NUMERIC it is a JSON number, whose digits a parser may round.
+        number = f"regexp_extract({json}, {self.text(number_pattern(column.name))}, 1)"
+        return self._read(text, column, name, target, (self._is_number(json, column.name, number), number))
+
+    def _is_number(self, json: str, name: str, number: str) -> str:
+        return f"{number} <> ''"
+
+    def _whole(self, x: str, value: str) -> str:
+        """`value` casts the text to an integer. For an engine whose cast would round a fraction."""
+        return value
+
+    def _read(self, x: str, column: Column, name: str, target: Type, numbers: tuple[str, str] | None) -> str:
+        """`numbers` is a test for a decimal that is sent as a JSON number, and that number's text."""
+        sent = column.type.element
+
+        def read_as(type: Type) -> str:
+            value = self._scalar(x, type, column)
+            if numbers and column.wire == "unscaled":
+                from_number = self._with(numbers[1], lambda number: self._from_text(number, type))
+                return f"if({numbers[0]}, {from_number}, {value})"
+            return value
+
+        if sent == target and (sent.kind, column.wire) in (("text", "plain"), ("text", "json"), ("text", "geometry")):
+            return read_as(sent)
+        if column.wire == "plain" and (sent.kind, target.kind) == ("decimal", "numeric"):
+            attempts = [read_as(target)]  # a NaN can only be read straight as text
+        else:
+            attempts = [self._converted(read_as(sent), sent, target)]
+            # A declaration may be out of date. A value that it cannot hold may still fit the column's published type.
+            attempts += [read_as(target)] if _reads_straight(column, target) else []
+        return self._checked(x, attempts, name, _unfit(column, target))
+
+    def _scalar(self, x: str, type: Type, column: Column) -> str:
+        wire = column.wire
+        if wire == "unscaled":
+            return self._unscaled(x, type, column.wire_scale or 0)
+        if wire == "variable":
+            return self._decimal_text(self.member(x, "value"), f"CAST({self.member(x, 'scale')} AS INT)")
+        if wire in ("base64", "base64url"):
+            value = self.from_base64.format(x if wire == "base64" else f"translate({x}, '-_', '+/')")
+            return self.from_utf8.format(value) if type.kind == "text" else value
+        if wire == "bits":
+            return self._bits(x, type)
+        if wire == "days":
+            days = f"TRY_CAST({x} AS INT)"
+            last = f"WHEN {days} IN {DATE_INFINITIES} THEN DATE '{LAST_MOMENT[:10]}'"
+            first = f"WHEN {days} < {EARLIEST_DAY} THEN DATE '{FIRST_MOMENT[:10]}'"
+            return self._whole(x, f"CASE {last} {first} ELSE {self.from_days.format(days)} END")
+        if wire in _UNITS:
+            return self._whole(x, self._ticks(x, type, column))
+        if wire == "clock":
+            fits = self._matches(x, "^[0-9]{2}:[0-9:]+([.][0-9]{1,6}0*)?Z?$")
+            return f"CASE WHEN {fits} THEN {self._time_of_day(x)} END"
+        if wire == "geometry":
+            srid = f"coalesce('SRID=' || nullif({self.member(x, 'srid')}, '0') || ';', '')"
+            return f"{srid} || lower({self._hex(self.member(x, 'wkb'))})"
+        if _is_sent_as_digits(column) and type == column.type.element:  # a view can hold only so much SQL
+            return self._whole(x, f"TRY_CAST({x} AS {self.type(type)})")
+        if wire == "plain" and type.kind == column.type.element.kind == "double":
+            return f"TRY_CAST({x} AS DOUBLE)" if _is_described(column) else self._double(x, self._is_printed_double(x))
+        return self._from_text(x, type)
+
+    def _bits(self, x: str, type: Type) -> str:
+        digits = self.swapped_pairs.format(f"reverse({self._hex(x)})")
+        width = ((type.precision or 0) + 7) // 8 * 2
+        if not width:
+            return self.from_hex.format(digits)
+        # lpad cuts a longer value short. The zero bytes that fill a wider integer do no harm.
+        kept = self.without.format(digits, self.text("^0+"))
+        padded = self.from_hex.format(f"lpad({kept}, {width}, '0')")
+        return f"CASE WHEN length({kept}) <= {width} THEN {padded} END"
+
+    def _ticks(self, x: str, type: Type, column: Column) -> str:
+        unit, ticks = column.wire, f"TRY_CAST({x} AS BIGINT)"
+        micros = {"millis": f"{ticks} * 1000", "micros": ticks, "nanos": self.quotient.format(ticks, 1000)}[unit]
+        if type.kind == "time":
+            most_ms = _DAY_MS if column.assumed else _LONGEST_TIME // 1000
+            most = {"millis": most_ms, "micros": _LONGEST_TIME, "nanos": _LONGEST_TIME * 1000}[unit]
+            least, value, ends = -most, micros, ""
+        else:
+            least, most = (_KNOWN_UNIT if _is_described(column) else _ASSUMED_UNIT)[unit]
+            value = self.from_micros.format(micros)
+            ends = self._ends(f"{ticks} >= {INFINITE_TICKS}", f"{ticks} <= -{INFINITE_TICKS}")
+        whole_micros = f" AND {ticks} % 1000 = 0" if unit == "nanos" else ""
+        return f"CASE WHEN {ticks} BETWEEN {least} AND {most}{whole_micros} THEN {value} {ends} END"
+
+    def _hex(self, base64: str) -> str:
+        return self.to_hex.format(self.from_base64.format(base64))
+
+
+def _is_described(column: Column) -> bool:
+    """Whether the message's own schema gave the column's type, and not a declaration with the connector's settings."""
+    return not (column.assumed or column.declared)
+
+
+def _is_sent_as_digits(column: Column) -> bool:
+    return column.wire == "plain" and column.type.element.kind in ("int16", "int32", "int64") and _is_described(column)
+
+
+def _reads_straight(column: Column, target: Type) -> bool:
+    """Whether the text that was sent means the same as a value of `target`, which is not the column's declared type."""
+    sent = column.type.element
+    if sent == target or sent.kind == "uint64":  # a negative one stands for a large one
+        return False
+    if _is_sent_as_digits(column) or (column.wire == "unscaled" and _is_described(column)):
+        return False  # its type is no declaration, but what the message says
+    if column.wire == "unscaled":
+        return target.kind in ("decimal", "numeric") and common_type(sent, target) == target
+    if column.wire == "plain" and sent.kind in NUMBERS:
+        return target.kind in (*NUMBERS, "text") and target.kind != "uint64"
+    return column.wire == "plain" and sent.kind in MOMENTS and target.kind in (*MOMENTS, "text")
+
+
+def _unfit(column: Column, target: Type) -> str:
+    sent = column.type.element
+    if column.wire in ("nanos", "clock"):
+        return f"a fraction of a microsecond or another value that {target} cannot hold exactly"
+    if column.wire in _UNITS and (sent == target or not _is_described(column)):
+        return f"a value that is no likely {sent} in {_UNITS[column.wire]}, so it may be in a finer unit"
+    if column.wire == "bits" and sent == target:
+        return f"a value that is not {sent.precision or 'a string of'} bits"
+    return unfit_for(target)

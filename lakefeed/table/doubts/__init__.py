@@ -1,0 +1,1 @@
+"""Checks that stop a table whose rows may be wrong."""

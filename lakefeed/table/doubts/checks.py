@@ -1,0 +1,49 @@
+"""The checks that a plan's rows pass before a merge, a query, a view or a replication hands them on.
+
+They read rows only for a table with a `primary_key`, with shards that may be copies of each other, or with a new
+column whose value in older rows is not known.
+"""
+
+import duckdb
+
+from lakefeed.config import Config, Table
+from lakefeed.lake.raw import FileChanges, RawTable
+from lakefeed.lake.raw_state import RawState
+from lakefeed.table.current_table import explaining, open_duckdb
+from lakefeed.table.doubts.copied_shards import compare_shards, copy_error
+from lakefeed.table.doubts.key_checks import has_configured_key, require_sound_key
+from lakefeed.table.doubts.older_rows import require_older_values
+from lakefeed.table.plan import Plan
+
+
+def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
+    """`connection` comes from `open_duckdb`. Returns the shards that were shown to be no copies."""
+    if plan.wide_column:
+        return set()
+    with explaining(table.name):
+        require_older_values(plan, raw, connection)
+        require_sound_key(table, raw, plan, connection)
+        comparison = compare_shards(table, raw, plan, connection)
+    if comparison.copies:
+        raise copy_error(table, raw.state, comparison.copies[0])
+    return comparison.distinct
+
+
+def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan | None, remember: bool = False) -> None:
+    """The same on a connection of its own. A merge has it `remember` which shards need no comparing again."""
+    if plan is None:
+        return
+    if not (has_configured_key(table, raw, plan) or len(plan.shards) > 1 or any(f.unknown for f in plan.fields)):
+        return
+    with open_duckdb(config, raw.store) as connection:
+        distinct = require_right_rows(table, raw, plan, connection)
+
+    def note(state: RawState) -> FileChanges | None:
+        if state.generation != raw.state.generation:
+            return None
+        for name in distinct:
+            state.shards[name].compared = True
+        return FileChanges()
+
+    if remember and distinct:
+        RawTable(raw.store, raw.name).update(note)  # `raw` must stay as the plan saw it

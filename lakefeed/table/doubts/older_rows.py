@@ -1,0 +1,41 @@
+"""Stops a table that still has rows from before a column whose value in them is not known.
+
+Many migrations add a column and then write every row, so the doubt alone is no reason to stop.
+"""
+
+from dataclasses import replace
+
+import duckdb
+
+from lakefeed import sql
+from lakefeed.lake.raw import RawTable
+from lakefeed.table.current_rows import CurrentRowsQuery
+from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.plan import Plan
+
+
+def require_older_values(plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> None:
+    for field in plan.fields:
+        if field.unknown is None:
+            continue
+        stored = plan.base.columns.get(field.name) if plan.base else None
+        is_merged = stored is not None and stored.reborn == field.reborn and not field.unknown.even_merged
+        if _has_rows(plan, raw, connection, field.unknown.through, unmerged_only=is_merged):
+            raise field.unknown.error
+
+
+def _has_rows(
+    plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyConnection, through: dict[str, bytes], unmerged_only: bool
+) -> bool:
+    """Whether any current row was last written at or before its shard's order in `through`."""
+    files = RawTable.files(raw)  # a view's raw table shows none
+    pending = (file for file in files if not (plan.merged and plan.merged.holds(file)))
+    if unmerged_only and all(raw.order_range(file)[0] > max(through.values()) for file in pending):
+        return False
+    query, dialect = CurrentRowsQuery(replace(plan.keys_only(), earliest=b""), DuckDBDialect()), DuckDBDialect()
+    older = " OR ".join(f"(_shard = {sql.literal(s)} AND _order <= {dialect.binary(at)})" for s, at in through.items())
+    changes = query.changes(raw.scan(connection, files), query.unmerged())
+    base = f"({query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None)})"
+    winners = f"({query.winners(f'({changes})', base)})"
+    rows = f"SELECT * FROM {winners} WHERE NOT _deleted" if unmerged_only else query.current(base, winners)
+    return bool(connection.sql(f"SELECT 1 FROM ({rows}) WHERE {older} LIMIT 1").fetchall())

@@ -1,0 +1,1 @@
+"""Merges on DuckDB, within a limit of memory."""

@@ -1,0 +1,82 @@
+"""Merges on DuckDB, one range of keys at a time, so that memory does not grow with the table."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+from msgspec.structs import replace
+
+from lakefeed.config import Config
+from lakefeed.lake.merged import DataFile, MergedTable, merged_schema
+from lakefeed.lake.raw import RawTable
+from lakefeed.table.current_rows import CurrentRowsQuery
+from lakefeed.table.current_table import explaining, open_duckdb, raw_rows
+from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.engines.base import WrittenVersion, files_at_once
+from lakefeed.table.engines.duckdb.ranged_changes import RangedChanges
+from lakefeed.table.engines.duckdb.ranges import keeps_clustering
+from lakefeed.table.plan import Plan
+
+_BATCH_ROWS = 8192
+
+
+def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
+    store, query = merged.store, CurrentRowsQuery(plan, DuckDBDialect())
+    threads = files_at_once(config)
+    with open_duckdb(config, store, threads) as connection, explaining(plan.table), ExitStack() as stack:
+        changes = RangedChanges(
+            connection, query, store, raw_rows(plan, raw, connection), config.merge.file_rows, threads
+        )
+        stack.enter_context(closing(changes))
+        merge = _Merge(query, merged, folder, connection, changes)
+        pool = ThreadPoolExecutor(threads)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        parts = list(pool.map(merge.run, range(len(changes.ranges))))
+    files = [file for part in parts for file in part.files]
+    if files:
+        files[0].start = []
+    return WrittenVersion(files, True, sum(part.inserted for part in parts), sum(part.updated for part in parts))
+
+
+@dataclass
+class _Merge:
+    query: CurrentRowsQuery
+    merged: MergedTable
+    folder: str
+    connection: duckdb.DuckDBPyConnection
+    changes: RangedChanges
+
+    def run(self, number: int) -> WrittenVersion:
+        plan, keys, name = self.query.plan, self.changes.ranges[number], f"part-{number:05}.parquet"
+        reusable = len(keys.files) == 1 and not keys.partly and not plan.rewrites_base and keeps_clustering(plan)
+        if reusable and not self.changes.touch(number):
+            return WrittenVersion([self._reuse(*keys.files[0], name)], True)
+        with self.connection.cursor() as cursor:
+            base = self.changes.rank(cursor, number)
+            changed, inserted, updated = cursor.execute("""
+                SELECT count(*), count(*) FILTER (_replaced IS NULL),
+                    count(*) FILTER (_order > _replaced AND NOT _deleted)
+                FROM winners
+            """).fetchall()[0]
+            if reusable and not changed:
+                return WrittenVersion([self._reuse(*keys.files[0], name)], True)
+            file = self._write(cursor, base, name)
+        if not file.rows:
+            self.merged.store.delete([self.merged.path(self.folder, name)])
+        file.start = keys.start
+        return WrittenVersion([file] if file.rows else [], True, inserted, updated)
+
+    def _write(self, cursor: duckdb.DuckDBPyConnection, base: str, name: str) -> DataFile:
+        plan, current = self.query.plan, self.query.current(base, "winners")
+        if not keeps_clustering(plan):
+            current = f"FROM ({current}) ORDER BY {', '.join(f'c{at}' for at in plan.key)}"
+        reader = cursor.sql(self.query.published(f"({current})")).to_arrow_reader(_BATCH_ROWS)
+        parts = (pa.Table.from_batches([batch]) for batch in reader)
+        key = [plan.fields[at].name for at in plan.key]
+        return self.merged.write(self.folder, name, parts, merged_schema(plan.columns), key)
+
+    def _reuse(self, file: DataFile, path: str, name: str) -> DataFile:
+        self.merged.store.copy(path, self.merged.path(self.folder, name))
+        return replace(file, name=name)

@@ -1,0 +1,1 @@
+"""The type 2 table of `mode: history`."""

@@ -1,0 +1,1 @@
+"""The columns that a table publishes after all its schema changes."""

@@ -1,0 +1,58 @@
+"""An edit of `mask` stops ingest before it stores a row, so that putting the setting back undoes the edit."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from lakefeed.config import Table
+from lakefeed.debezium.schemas import Schema
+from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import Manifest, MergeCursor
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.transforms.mask import DROPPED, Mask
+
+if TYPE_CHECKING:
+    from lakefeed.table.schema.layouts import Layout
+
+
+def require_same_mask(table: Table, raw: RawTable) -> None:
+    """Dropping one more column is safe, since merges leave it out of the older rows too."""
+    mask = Mask(table)
+    for shard in raw.state.shards.values():
+        if shard.is_retired or raw.state.is_left_out(table, shard):
+            continue
+        for schema in _latest_schemas(raw, shard):
+            for name, done in (dict.fromkeys(schema.names) | dict(schema.hidden)).items():
+                if mask.how(name) not in (done, DROPPED):
+                    raise mask_changed(table, name)
+
+
+def require_never_dropped(
+    table: Table, state: RawState, name: str, layouts: list["Layout"], merged: Manifest, held: MergeCursor
+) -> None:
+    """For a column that the merged table lacks. If its rows came with one, a mask has dropped it, and they are null."""
+    for layout in layouts:
+        span = state.shards[layout.shard].schemas.get(layout.schema_id or "")
+        if span and name in layout.columns and name not in layout.absent and not layout.key_only:
+            in_time = held.cutoff_ms is None or span.first_ms < held.cutoff_ms
+            if in_time and layout.first <= merged.through.get(layout.shard, b""):
+                raise mask_changed(table, name)
+
+
+def mask_changed(table: Table, name: str) -> TableStopped:
+    return TableStopped(
+        f"Some rows of {table.name} were stored under another `mask` of {name!r} than the config has now.",
+        f"Put it back, or load the table anew with `lakefeed snapshot {table.name}`. "
+        "`lakefeed drop` also removes the values that were stored before.",
+    )
+
+
+def _latest_schemas(raw: RawTable, shard: Shard) -> Iterator[Schema]:
+    """Those of the newest whole event that no load has replaced, and of any later load or repair."""
+    load = max((floor for floor in shard.floors if floor.loaded), key=lambda floor: floor.order, default=None)
+    for id, span in sorted(shard.schemas.items(), key=lambda item: item[1].last, reverse=True):
+        replaced = load is not None and span.last != load.order and span.last <= max(load.order, load.covers)
+        if not replaced and not (schema := raw.schema(id)).key_only:
+            yield schema
+            if not schema.loaded:
+                return

@@ -1,0 +1,84 @@
+"""What MySQL's statements did to a shard's rows: which emptied the table, and which leave its rows unknown."""
+
+from lakefeed import clock
+from lakefeed.connectors.mysql.table_statements import UnloggedChange, is_online_copy, unlogged_change
+from lakefeed.errors import TableStopped
+from lakefeed.lake.raw_state import Floor, Shard
+from lakefeed.table.schema.declarations import Statement
+
+
+class RowsUnknown(TableStopped):
+    """Only the source can say what some rows are. A load mends them from its own time on, and for no earlier day."""
+
+
+def emptying(shard: Shard, statements: list[Statement], cutoff_ms: int | None) -> list[Floor]:
+    """A DROP alone may be the first half of a swap, so it is the CREATE after it that empties the table."""
+    return [
+        Floor(item.order, item.source_ms)
+        for previous, item in zip([None, *statements], statements, strict=False)
+        if (item.action == "truncate" or _makes_again(previous, item)) and not _is_exported(shard, item, cutoff_ms)
+    ]
+
+
+def unknown_rows(
+    table: str, shard: Shard, statements: list[Statement], floor: Floor | None, cutoff_ms: int | None
+) -> RowsUnknown | None:
+    """The stop for the last statement that changed rows with no row event, unless a load has made up for it."""
+    for item in reversed(statements):
+        if floor and item.order <= floor.order:
+            return None
+        change = _unlogged(shard, item)
+        if change and _matters(shard, item, change) and not _is_made_up_for(shard, item, cutoff_ms):
+            source = ".".join(shard.captured[1:])
+            return RowsUnknown(
+                f"{change.statement} at {clock.iso(item.source_ms)} changed the rows of {source}, "
+                f"and MySQL does not log which. So {table} would differ from it.",
+                f"Run `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, which need the "
+                "table's `source`, or have the connector take a new snapshot. Then merge a day from then on.",
+            )
+    return None
+
+
+def _makes_again(previous: Statement | None, item: Statement) -> bool:
+    if previous is None or item.action != "create":
+        return False
+    # A table that is new for the second time was dropped in between, even if no statement shows it.
+    is_new = bool(item.change and item.change.is_new) and previous.source_ms < item.source_ms
+    return previous.action == "drop" or is_new
+
+
+def _unlogged(shard: Shard, item: Statement) -> UnloggedChange | None:
+    if (change := item.change) is None:
+        return None
+    if change.renamed_from and not is_online_copy(change.renamed_from.partition(".")[2], shard.captured[-1]):
+        return UnloggedChange(f"RENAME TABLE {change.renamed_from}", only_removes=False)
+    if change.is_new and any(span.first_ms + 1000 < item.source_ms for span in shard.schemas.values()):
+        return UnloggedChange("CREATE TABLE", only_removes=True)  # The rows are those of an earlier table.
+    return unlogged_change(change.statement)
+
+
+def _matters(shard: Shard, item: Statement, change: UnloggedChange) -> bool:
+    """A statement from before the lake's first row has none to remove, and a first snapshot shows what it added."""
+    first = min((span.first for span in shard.schemas.values()), default=item.order)
+    if first < item.order:
+        return True
+    return not change.only_removes and not any(item.order <= own.order <= first for own in shard.snapshots)
+
+
+def _is_made_up_for(shard: Shard, item: Statement, cutoff_ms: int | None) -> bool:
+    # The source stamps a statement's start, and the connector sees it only once it has ended.
+    ended_ms = max(item.source_ms, item.change.stamped_ms if item.change else 0)
+    loads = (shard.first_loaded_ms or 0, *shard.whole_ms, shard.loaded_ms)
+    repaired = any(ended_ms < at and (cutoff_ms is None or at < cutoff_ms) for at in loads)
+    return repaired or _is_exported(shard, item, cutoff_ms)
+
+
+def _is_exported(shard: Shard, item: Statement, cutoff_ms: int | None) -> bool:
+    """True if an export shows the statement's result, though its place after the last row event is below it."""
+    return any(
+        floor.order < item.order
+        and item.source_ms < floor.taken_ms
+        and (cutoff_ms is None or floor.taken_ms < cutoff_ms)
+        for floor in shard.floors
+        if floor.taken_ms is not None
+    )

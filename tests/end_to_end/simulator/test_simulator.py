@@ -1,0 +1,34 @@
+"""The lake ends equal to a simulated database. SIMULATOR_SEED names the first history."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import pytest
+
+from tests.end_to_end.simulator import judge
+from tests.end_to_end.simulator.history import History
+from tests.end_to_end.simulator.judge import AT_ONCE, wrong_seeds
+from tests.support.direct import Direct
+
+FIRST = int(os.environ.get("SIMULATOR_SEED", "0"))
+
+
+@pytest.mark.parametrize("first", range(FIRST, FIRST + 2000, AT_ONCE))
+def test_the_order_gives_the_rows_of_the_database(first):
+    assert wrong_seeds(first) == []
+
+
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + 40))
+def test_the_merged_table_has_the_rows_of_the_database(tmp_path, seed):
+    history = History(seed)
+    (tmp_path / "items.sql").write_text("CREATE TABLE items (id INT PRIMARY KEY, value INT);")
+    lake = Direct(tmp_path, {"resnapshot": "full", "ddl": str(tmp_path / "items.sql")})
+    assert judge.through_lake(history, lake) == history.database.rows
+
+
+@pytest.mark.long
+def test_a_hundred_thousand_histories():
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        wrong = [seed for seeds in pool.map(wrong_seeds, range(FIRST, FIRST + 100_000, AT_ONCE)) for seed in seeds]
+    assert wrong == []
