@@ -116,6 +116,18 @@ class Store:
         """The path as delta-rs takes it. Unescaped, a # or ? would end an S3 prefix."""
         return self.url(path) if self.is_local else "s3://" + quote(self.native(path))
 
+    def hadoop_url(self, path: str) -> str:
+        """The path as Spark, Hive and Trino all take it."""
+        return ("file:" if self.is_local else "s3a://") + self.native(path)
+
+    @property
+    def parallel_reads(self) -> int:
+        """How many threads are worth using to read many small files."""
+        return 1 if self.is_local else 16
+
+    def make_durable(self, path: str) -> None:
+        self.sync(path)
+
     def native(self, path: str) -> str:
         """The path as `files` takes it."""
         return f"{self._base}/{path}"

@@ -1,0 +1,347 @@
+"""The lake's layout. Every path in the lake is built or taken apart here, so this file lists all that a lake holds.
+
+    lakefeed.json          the format version
+    monitor.json           what the monitor remembers of the whole lake
+    raw/<table>/           Delta: change events, in a folder for each day
+    merged/<table>/        Delta: typed rows, in a folder for each version
+    history/<table>/       Delta: every version of every row
+    state/<table>/         everything else that belongs to one table
+    connectors/<name>/     a connector's schema changes
+
+Paths are relative to the lake's root, use "/" on every storage, and are part of the lake's format.
+"""
+
+import hashlib
+import re
+import uuid
+from datetime import date
+from urllib.parse import quote
+
+from lakefeed import clock
+
+FORMAT_FILE = "lakefeed.json"
+LAKE_MONITOR_MEMORY = "monitor.json"
+ROOT = ""
+
+RAW, MERGED, HISTORY = "raw", "merged", "history"
+LAYERS = (MERGED, HISTORY, RAW)  # the folders that hold Delta tables
+VERSIONED_LAYERS = (MERGED, HISTORY)  # those in which each version of a table has a folder of its own
+
+_DELTA_LOG = "_delta_log"
+_VERSION_PREFIX = "v"
+_TWINS = "_hive"
+_LONGEST_NAME = 240  # file systems allow 255 bytes
+_SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|source_definition\.json)")
+_UNFINISHED = re.compile(r"(\.tmp|#\d+)$")
+
+
+# Any path
+
+
+def join(folder: str, *names: str) -> str:
+    """The path of a name that a manifest or another stored document gives relative to `folder`."""
+    return "/".join(filter(None, (folder, *names)))
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def relative_to(path: str, folder: str) -> str:
+    return path.removeprefix(f"{folder}/")
+
+
+def child_of(folder: str, path: str) -> str:
+    """The name of the file or folder directly in `folder` that leads to `path`."""
+    return relative_to(path, folder).partition("/")[0]
+
+
+def fresh_name(prefix: str = "part") -> str:
+    """A name that no other writer will choose, and that says when it was chosen."""
+    return f"{prefix}-{clock.now_ms()}-{uuid.uuid4().hex[:12]}"
+
+
+def created_ms(path: str) -> int | None:
+    """When a file or folder was named by `fresh_name`."""
+    parts = name_of(path).split("-")
+    return int(parts[-2]) if len(parts) > 2 and parts[-2].isdigit() else None
+
+
+def new_probe() -> str:
+    """A file that is written only to test the storage, and then deleted."""
+    return f".check-{uuid.uuid4().hex}"
+
+
+def is_scratch(path: str) -> bool:
+    """True for what `check`, `verify` and `query` write for their own use. It leaves the lake's format as it is."""
+    return bool(_SCRATCH.match(path))
+
+
+def is_unfinished(path: str) -> bool:
+    """True for the names that lakefeed and delta-rs give a file until it is written in full."""
+    return bool(_UNFINISHED.search(path))
+
+
+# Delta tables
+
+
+def delta_table(layer: str, table: str) -> str:
+    return f"{layer}/{table}"
+
+
+def raw(table: str) -> str:
+    return delta_table(RAW, table)
+
+
+def merged(table: str) -> str:
+    return delta_table(MERGED, table)
+
+
+def is_raw(table_folder: str) -> bool:
+    return parent_of(table_folder) == RAW
+
+
+def delta_log(table_folder: str) -> str:
+    return f"{table_folder}/{_DELTA_LOG}"
+
+
+def delta_commit(table_folder: str, version: int) -> str:
+    return f"{delta_log(table_folder)}/{version:020}.json"
+
+
+def is_in_delta_log(path: str) -> bool:
+    return f"/{_DELTA_LOG}/" in path
+
+
+def new_raw_file(table: str, day: date, prefix: str) -> str:
+    return f"{raw(table)}/day={day}/{fresh_name(prefix)}.parquet"
+
+
+def is_in_day_folder(path: str) -> bool:
+    return name_of(parent_of(path)).startswith("day=")
+
+
+def has_prefix(path: str, prefix: str) -> bool:
+    """True if the file was named by `fresh_name(prefix)`."""
+    return name_of(path).startswith(f"{prefix}-")
+
+
+# The versions of a merged or history table. These are relative to that table's folder.
+
+
+def new_version() -> str:
+    return fresh_name(_VERSION_PREFIX)
+
+
+def is_version(name: str) -> bool:
+    return has_prefix(name, _VERSION_PREFIX) and bool(created_ms(name))
+
+
+def new_twins_folder(version: str) -> str:
+    """Holds copies of the version's files with INT96 timestamps, for Hive."""
+    return f"{version}/{_TWINS}/{fresh_name('int96')}"
+
+
+def twins_index(version: str) -> str:
+    return f"{version}/{_TWINS}/twins.json"
+
+
+def version_location(location: str) -> str:
+    """The location of the version whose files, or whose twins, are at `location`."""
+    parent = parent_of(location)
+    return parent_of(parent) if name_of(parent) == _TWINS else location
+
+
+# A table's state
+
+
+def state(table: str) -> str:
+    return f"state/{table}"
+
+
+def schema(table: str, schema_id: str) -> str:
+    return f"{state(table)}/schemas/{schema_id}.json"
+
+
+def declarations(table: str) -> str:
+    return f"{state(table)}/declarations.json"
+
+
+def source_definition(table: str) -> str:
+    return f"{state(table)}/source_definition.json"
+
+
+def cql_definition(table: str) -> str:
+    return f"{state(table)}/cql.json"
+
+
+def dead_letters(table: str) -> str:
+    return f"{state(table)}/dead_letters"
+
+
+def untransformed(table: str) -> str:
+    """Has a folder for each merged version with a `transform`, with all of that version's rows and columns."""
+    return f"{state(table)}/untransformed"
+
+
+def stop_note(table: str) -> str:
+    return f"{state(table)}/stopped.json"
+
+
+def outage_note(table: str) -> str:
+    return f"{state(table)}/outage.json"
+
+
+def drop_note(table: str) -> str:
+    return f"{state(table)}/dropped.json"
+
+
+def merge_runs(table: str) -> str:
+    return f"{state(table)}/runs.json"
+
+
+def monitor_memory(table: str) -> str:
+    return f"{state(table)}/monitor.json"
+
+
+def last_poll(table: str) -> str:
+    return f"{state(table)}/polled.json"
+
+
+def awaited_offsets_folder(table: str) -> str:
+    return f"{state(table)}/waiting"
+
+
+def awaited_offsets(table: str, occasion: str) -> str:
+    """The Kafka end offsets that ingest must reach before a merge, such as that of one day, may go ahead."""
+    return f"{awaited_offsets_folder(table)}/{occasion}.json"
+
+
+# Loads under way: snapshots, exports and repairs
+
+
+def loads(table: str) -> str:
+    return f"{state(table)}/loads"
+
+
+def load(table: str, load_id: str) -> str:
+    return f"{loads(table)}/{load_id}"
+
+
+def load_place(load_folder: str) -> str:
+    """Where the load's rows go in the table's order. The load can be committed only while this file exists."""
+    return f"{load_folder}/place.json"
+
+
+def load_chunks(load_folder: str) -> str:
+    return f"{load_folder}/chunks"
+
+
+def load_chunk(load_folder: str, number: int) -> str:
+    """Records one range of keys that a scan has staged."""
+    return f"{load_chunks(load_folder)}/{number:09}.json"
+
+
+def load_token_ranges(load_folder: str) -> str:
+    return f"{load_folder}/done"
+
+
+def load_token_range(load_folder: str, after_token: int) -> str:
+    """Records one range of Cassandra's tokens that a scan has staged."""
+    return f"{load_token_ranges(load_folder)}/{after_token}.json"
+
+
+def load_unusable_rows(load_folder: str) -> str:
+    return f"{load_folder}/unusable"
+
+
+def new_load_unusable_rows_file(load_folder: str) -> str:
+    return f"{load_unusable_rows(load_folder)}/{uuid.uuid4().hex}.json"
+
+
+def shard_scan(table: str, shard: str) -> str:
+    """Names the load that an unfinished scan of the shard goes on with."""
+    return f"{state(table)}/scans/{_short_hash(shard)}.json"
+
+
+def token_scan(table: str) -> str:
+    """The same for a scan of a Cassandra table."""
+    return f"{state(table)}/scans/tokens.json"
+
+
+# The progress of `verify`
+
+
+def verify_folder(table: str, shard: str) -> str:
+    return f"{state(table)}/verify/{_short_hash(shard)}"
+
+
+def verify_progress(folder: str) -> str:
+    return f"{folder}/standing.json"
+
+
+def new_verify_rows_file(folder: str) -> str:
+    return f"{folder}/{fresh_name()}.parquet"
+
+
+# Replication targets
+
+
+def target(table: str, label: str) -> str:
+    return f"{state(table)}/targets/{label}"
+
+
+def target_progress(target_folder: str) -> str:
+    return f"{target_folder}/progress.json"
+
+
+def target_ledger(target_folder: str) -> str:
+    return f"{target_folder}/ledger"
+
+
+def target_requests(target_folder: str) -> str:
+    return f"{target_folder}/requests"
+
+
+def new_target_request(target_folder: str) -> str:
+    return f"{target_requests(target_folder)}/{fresh_name()}.parquet"
+
+
+# A connector's schema changes
+
+
+def connector(name: str) -> str:
+    return f"connectors/{_escaped(name)}"
+
+
+def schema_topic_progress(connector_folder: str) -> str:
+    return f"{connector_folder}/progress.json"
+
+
+def schema_topic_losses(connector_folder: str) -> str:
+    return f"{connector_folder}/losses"
+
+
+def schema_topic_loss(connector_folder: str, resume_ms: int) -> str:
+    return f"{schema_topic_losses(connector_folder)}/{resume_ms:015}.json"
+
+
+def schema_changes(connector_folder: str, source_table: str) -> str:
+    return f"{connector_folder}/{_escaped(source_table)}"
+
+
+def schema_change(connector_folder: str, source_table: str, source_ms: int, position: int, action: str) -> str:
+    return f"{schema_changes(connector_folder, source_table)}/{source_ms:015}-{position:020}-{action}.json"
+
+
+def _escaped(name: str) -> str:
+    """Any name from a source database as one harmless part of a path."""
+    return "_" + quote(name, safe="")[:_LONGEST_NAME]
+
+
+def _short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
