@@ -141,6 +141,15 @@ def is_version(name: str) -> bool:
     return has_prefix(name, _VERSION_PREFIX) and bool(created_ms(name))
 
 
+def manifest(version: str) -> str:
+    return f"{version}/_manifest.json"  # Hive skips names that start with an underscore
+
+
+def transformed_marker(version: str) -> str:
+    """Written first, so that a sweep finds the folder of a killed merge, and through it the untransformed rows."""
+    return f"{version}/_transformed"
+
+
 def new_twins_folder(version: str) -> str:
     """Holds copies of the version's files with INT96 timestamps, for Hive."""
     return f"{version}/{_TWINS}/{fresh_name('int96')}"

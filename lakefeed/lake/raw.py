@@ -3,7 +3,6 @@
 import json
 import random
 import time
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
@@ -19,7 +18,10 @@ from msgspec import Struct
 from lakefeed import clock
 from lakefeed.debezium.schemas import Schema
 from lakefeed.errors import Conflict, LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.delta import StatefulTable
+from lakefeed.lake.paths import created_ms as created_ms
+from lakefeed.lake.paths import fresh_name as fresh_name
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
 
@@ -66,16 +68,6 @@ class FileChanges:
     add: Sequence[RawFile] = ()
     remove: Sequence[RawFile] = ()
     new_paths: list[str] = field(default_factory=list)  # other files that the new state names
-
-
-def fresh_name(prefix: str = "part") -> str:
-    return f"{prefix}-{clock.now_ms()}-{uuid.uuid4().hex[:12]}"
-
-
-def created_ms(path: str) -> int | None:
-    """When a file or folder was named by `fresh_name`."""
-    parts = path.rpartition("/")[2].split("-")
-    return int(parts[-2]) if len(parts) > 2 and parts[-2].isdigit() else None
 
 
 class RawTable:
@@ -129,7 +121,7 @@ class RawTable:
 
     def write(self, day: date, parts: Iterable[pa.Table], prefix: str = "part") -> RawFile:
         """Writes rows, of which there must be some, to a file that no commit names yet."""
-        path = f"{self.folder}/day={day}/{fresh_name(prefix)}.parquet"
+        path = paths.new_raw_file(self.name, day, prefix)
         if prefix == "part":  # A load's files have a prefix of their own, by which a sweep spares them.
             self._swept_before[path] = self.state.swept_ms
         rows, times = 0, []

@@ -4,10 +4,10 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote
 
 import duckdb
@@ -17,6 +17,7 @@ import pyarrow.fs
 
 from lakefeed.errors import LakefeedError
 from lakefeed.sql import literal
+from lakefeed.storage.base import ListedFile as ListedFile
 from lakefeed.storage.shared_file import SharedFile
 
 if TYPE_CHECKING:
@@ -28,12 +29,6 @@ _FORMAT_FILE = "lakefeed.json"
 _SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|source_definition\.json)")
 
 T = TypeVar("T")
-
-
-class ListedFile(NamedTuple):
-    path: str
-    size: int
-    modified_ms: int
 
 
 class _Format(msgspec.Struct, omit_defaults=True):
@@ -123,7 +118,7 @@ class Store:
     @property
     def parallel_reads(self) -> int:
         """How many threads are worth using to read many small files."""
-        return 1 if self.is_local else 16
+        return 1 if self.is_local else 8
 
     def make_durable(self, path: str) -> None:
         self.sync(path)
@@ -150,6 +145,11 @@ class Store:
             return None if data is None else msgspec.json.decode(data, type=type)
         except msgspec.DecodeError as error:
             raise LakefeedError(f"{self.url(path)} is damaged: {error}.", "Restore it from a backup.") from None
+
+    def read_documents(self, folder: str, type: type[T]) -> Sequence[T]:
+        """All the JSON files in a folder, in the order of their names."""
+        found = (self.read_document(file.path, type) for file in self.list(folder) if file.path.endswith(".json"))
+        return [document for document in found if document is not None]
 
     def write_document(self, path: str, document: object) -> None:
         """Replaces a small JSON file in one step."""

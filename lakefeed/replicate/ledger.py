@@ -11,6 +11,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakefeed import retry
+from lakefeed.errors import Conflict
 from lakefeed.lake.raw import ROW_GROUP_ROWS, fresh_name
 from lakefeed.replicate.progress import Segment, TargetFolder, TargetProgress
 
@@ -132,3 +134,16 @@ class Ledger:
 
     def _path(self, segment: Segment) -> str:
         return f"{self.folder.path}/ledger/{segment.name}"
+
+
+def copy_active_entries(folder: TargetFolder, db: duckdb.DuckDBPyConnection, into: str) -> None:
+    """Fills a temporary table from the ledger of a target that another process may be writing."""
+
+    def copy() -> None:
+        query = f"SELECT slot, id, key, kept FROM {Ledger(folder, db).current()} WHERE {ACTIVE}"
+        try:
+            db.execute(f"CREATE OR REPLACE TEMP TABLE {into} AS {query}")
+        except duckdb.IOException as error:  # Its writer may have joined some segments meanwhile.
+            raise Conflict(f"The ledger in {folder.path} could not be read: {error}", "Try again.") from None
+
+    retry.retried(copy, policy=retry.LEDGER_READ)
