@@ -1,4 +1,4 @@
-"""Logs on standard error, as text or as JSON lines, with secrets masked."""
+"""The command line's logs: on standard error, as text or as JSON lines, with secrets masked."""
 
 import json
 import logging
@@ -40,9 +40,13 @@ class _Stderr(logging.Handler):
 
 
 def set_up(as_json: bool, level: str) -> None:
+    """Takes over the logging of the whole process, so only the command line calls it."""
     handler = _Stderr()
     handler.setFormatter(_Formatter(as_json))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("lakefeed").setLevel(level.upper())
     # librdkafka repeats every failed connection. lakefeed reports an outage once, in its own words.
     logging.getLogger("lakefeed.kafka").setLevel(logging.DEBUG if level == "debug" else logging.CRITICAL)
+    # These two drivers log the errors that they also raise.
+    logging.getLogger("cassandra").setLevel(logging.WARNING if level == "debug" else logging.CRITICAL)
+    logging.getLogger("thrift").setLevel(logging.CRITICAL)

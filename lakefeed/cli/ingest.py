@@ -31,7 +31,7 @@ def ingest(
 
     consumer = Ingest(config, config.select(table), stop)
     if listen:
-        from lakefeed.monitor.server import serve
+        from lakefeed.monitor.web.server import serve
 
         serve(listen, config, config.select(table), consumer)
     with keeping_views(config, config.select(table), consumer.progress):

@@ -19,11 +19,11 @@ def monitor(
     if as_json and not once:
         raise UsageError("--json reports on one round.", "Add --once, or use --log-format json.")
     stop, config = stop_on_signals(), read_config()
-    from lakefeed.monitor.schedule import Monitor
+    from lakefeed.monitor.runner import Monitor
 
     with closing(Monitor(config, config.select(table), stop)) as watcher:
         if listen:
-            from lakefeed.monitor.server import serve
+            from lakefeed.monitor.web.server import serve
 
             serve(listen, config, config.select(table), watcher)
         if not once:

@@ -39,7 +39,7 @@ def replicate(
     ]
     with replicators(config, tables, stop) as running, RowProgress() as bar:
         if listen:
-            from lakefeed.monitor.server import serve
+            from lakefeed.monitor.web.server import serve
 
             serve(listen, config, tables)
 

@@ -19,7 +19,7 @@ def run(table: Tables = None, listen: Listen = None) -> None:
     consumer = Ingest(config, tables, stop) if any(item.topics for item in tables) else None  # polls need no Kafka
     service = Service(config, tables)
     if listen:
-        from lakefeed.monitor.server import serve
+        from lakefeed.monitor.web.server import serve
 
         serve(listen, config, tables, consumer)
     service.start(stop)

@@ -14,10 +14,10 @@ from lakefeed.ingest.dlq import fix_for
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.notes import MergeRun
 from lakefeed.lake.store import Store
-from lakefeed.monitor.facts import Extent, LakeReader, TableReading, read_extents
 from lakefeed.monitor.findings import INGEST, KINDS, Finding, without_values
 from lakefeed.monitor.memory import read_monitor_memory
-from lakefeed.monitor.standing import STANDING, dead_letter_causes, is_whole, standing_findings
+from lakefeed.monitor.readings import Extent, LakeReader, TableReading, read_extents
+from lakefeed.monitor.stored_findings import STANDING, dead_letter_causes, is_whole, standing_findings
 from lakefeed.replicate.progress import TargetStatus
 
 State = Literal["unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok"]

@@ -95,7 +95,7 @@ class Service:
     def _monitor(self, stop: threading.Event) -> None:
         while not stop.is_set():
             try:
-                from lakefeed.monitor.schedule import run_monitor
+                from lakefeed.monitor.runner import run_monitor
 
                 run_monitor(self._config, self._tables, stop)
             except Exception as error:

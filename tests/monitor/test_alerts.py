@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from lakefeed.monitor import schedule
+from lakefeed.monitor import runner
 from tests.monitor.watching import HOUR, MINUTE, Receiver, found, watched
 from tests.support.rig import Record, eventually
 
@@ -64,11 +64,11 @@ def test_each_webhook_hears_once_even_if_it_was_down(rig, time, hook):
 
 
 def test_an_outage_of_kafka_is_one_message_and_clears_nothing(rig, time, hook, monkeypatch):
-    monkeypatch.setattr(schedule, "_KAFKA_SECONDS", 0.2)
+    monkeypatch.setattr(runner, "_KAFKA_SECONDS", 0.2)
     watched(rig, "one"), watched(rig, "two")
     rig.configure(monitor={"webhooks": [hook.url]})
     with monkeypatch.context() as patient:
-        patient.setattr(schedule, "_KAFKA_SECONDS", 30)
+        patient.setattr(runner, "_KAFKA_SECONDS", 30)
         found(rig)
         time.advance(HOUR)
         late = found(rig)

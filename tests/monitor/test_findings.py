@@ -9,8 +9,8 @@ from lakefeed.errors import explained
 from lakefeed.lake.loads import Load, place_read
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.monitor.findings import without_values
-from lakefeed.monitor.ids import IdRange
-from lakefeed.monitor.suspects import IdComparison
+from lakefeed.monitor.probes.ids import IdRange
+from lakefeed.monitor.probes.suspects import IdComparison
 from lakefeed.table.current_table import CurrentTable, open_duckdb
 from tests.monitor.watching import DAY, MINUTE, found, watched
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from time import monotonic
 
 from lakefeed.monitor.memory import read_table_memory
-from lakefeed.monitor.schedule import Monitor
+from lakefeed.monitor.runner import Monitor
 from tests.cassandra.messages import Connector
 from tests.monitor.watching import DAY, HOUR, MINUTE, findings, found, skip_record, status, watched
 from tests.support.rig import Record

@@ -11,10 +11,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake.raw import RawTable
-from lakefeed.monitor import server as server_module
-from lakefeed.monitor.facts import LakeReader
-from lakefeed.monitor.server import serve
+from lakefeed.monitor.readings import LakeReader
 from lakefeed.monitor.status import StatusReader
+from lakefeed.monitor.web import server as server_module
+from lakefeed.monitor.web.server import serve
 from tests.monitor.watching import found, watched
 from tests.support.rig import Record, eventually
 

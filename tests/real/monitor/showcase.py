@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from lakefeed.demo.broker import EmbeddedBroker
-from lakefeed.monitor.server import serve
+from lakefeed.monitor.web.server import serve
 from tests.monitor.watching import DAY, MINUTE, Clock, skip_record
 from tests.real.monitor.browser import Browser
 from tests.servers import packages

@@ -4,7 +4,7 @@ import httpx
 
 from lakefeed.errors import TableStopped
 from lakefeed.lake.notes import Notes
-from lakefeed.monitor.server import serve
+from lakefeed.monitor.web.server import serve
 from tests.monitor.watching import MINUTE, Clock, found, watched
 from tests.real.monitor.browser import Browser
 from tests.support.rig import Record, eventually

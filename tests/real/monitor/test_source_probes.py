@@ -7,7 +7,7 @@ import pytest
 
 from lakefeed.connectors import Source
 from lakefeed.monitor.memory import read_table_memory
-from lakefeed.monitor.schedule import Monitor
+from lakefeed.monitor.runner import Monitor
 from lakefeed.rate_limit import RateLimiter
 from tests.monitor.watching import Receiver, findings, found
 from tests.real.connectors.shop import Shop, on

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from lakefeed import clock
 from lakefeed.cassandra.last_poll import last_poll
 from lakefeed.config import Config
-from lakefeed.monitor.facts import Extent, TableReading, nested, reached
 from lakefeed.monitor.findings import Finding, counted, ingest_outage, mending, span, without_values
 from lakefeed.monitor.memory import ChartSample, Ends
-from lakefeed.monitor.round import Round
-from lakefeed.monitor.standing import OFFSETS_LOST
+from lakefeed.monitor.probes.round import Round
+from lakefeed.monitor.readings import Extent, TableReading, nested, reached
+from lakefeed.monitor.stored_findings import OFFSETS_LOST
 
 _SAMPLES = 288  # a day of five-minute batches
 _UNREAD = 16

@@ -40,7 +40,7 @@ def render_page(config: Config, status: Status) -> str:
 @cache
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("lakefeed.monitor"),
+        loader=jinja2.PackageLoader("lakefeed.monitor.web"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

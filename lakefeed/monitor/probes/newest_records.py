@@ -8,7 +8,7 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from lakefeed.errors import Unavailable
 from lakefeed.kafka.cluster import KafkaCluster, Partition
-from lakefeed.monitor.facts import Extent
+from lakefeed.monitor.readings import Extent
 
 _OFFSETS = 8  # the last few may be tombstones and transaction markers
 _PATIENCE_SECONDS = 30

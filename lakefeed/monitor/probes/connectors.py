@@ -3,10 +3,10 @@
 from lakefeed import clock
 from lakefeed.errors import LakefeedError
 from lakefeed.kafka.connect import RunningConnector, list_connectors
-from lakefeed.monitor.facts import Extent, TableReading
 from lakefeed.monitor.findings import Finding, connector_outage, span
-from lakefeed.monitor.round import Round, connectors_of
-from lakefeed.monitor.tails import newest_records
+from lakefeed.monitor.probes.newest_records import newest_records
+from lakefeed.monitor.probes.round import Round, connectors_of
+from lakefeed.monitor.readings import Extent, TableReading
 
 _HEARTBEAT_PREFIX = "__debezium-heartbeat"
 

@@ -12,13 +12,14 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any, Protocol
 
 import msgspec
-from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, UsageError, explained
-from lakefeed.monitor.exporter import StatusMetrics
-from lakefeed.monitor.page import render_page
+from lakefeed.metrics import REGISTRY
 from lakefeed.monitor.status import Status, StatusReader
+from lakefeed.monitor.web.exporter import StatusMetrics
+from lakefeed.monitor.web.page import render_page
 
 _log = logging.getLogger(__name__)
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[^:\[\]\s]*)):)?(?P<port>[0-9]{1,5})")

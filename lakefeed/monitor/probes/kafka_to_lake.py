@@ -11,11 +11,11 @@ from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
-from lakefeed.monitor.facts import Extent, TableReading
 from lakefeed.monitor.findings import Finding, counted, ingest_outage, rows_lost, span
 from lakefeed.monitor.memory import RecordMark
-from lakefeed.monitor.round import Round
-from lakefeed.monitor.tails import newest_records
+from lakefeed.monitor.probes.newest_records import newest_records
+from lakefeed.monitor.probes.round import Round
+from lakefeed.monitor.readings import Extent, TableReading
 
 _PROBE = "kafka_to_lake"
 _SQL_MEMORY = 256 << 20

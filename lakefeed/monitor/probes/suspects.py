@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from lakefeed import clock
 from lakefeed.connectors import Source
 from lakefeed.lake.raw_state import Shard
-from lakefeed.monitor.facts import TableReading, nested, reached
 from lakefeed.monitor.findings import Finding, connector_outage, counted, ingest_outage, rows_lost, span
-from lakefeed.monitor.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable
 from lakefeed.monitor.memory import Ends, SuspectIds
-from lakefeed.monitor.round import Round, connectors_of
+from lakefeed.monitor.probes.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable
+from lakefeed.monitor.probes.round import Round, connectors_of
+from lakefeed.monitor.readings import TableReading, nested, reached
 from lakefeed.table.current_table import CurrentTable
 
 _IDS_PER_RANGE = 200

@@ -9,7 +9,7 @@ from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.raw_state import RawState, Shard
-from lakefeed.monitor.facts import Extent, LakeReader
+from lakefeed.monitor.readings import Extent, LakeReader
 from lakefeed.rate_limit import RateLimiter
 
 _MINUTE_MS = 60_000

@@ -6,13 +6,13 @@ from contextlib import closing
 import duckdb
 
 from lakefeed.connectors import Source
-from lakefeed.monitor.facts import TableReading
 from lakefeed.monitor.findings import Finding
-from lakefeed.monitor.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable, id_columns
 from lakefeed.monitor.memory import ShardMemory, SuspectIds
-from lakefeed.monitor.round import Round
-from lakefeed.monitor.standing import is_whole
-from lakefeed.monitor.suspects import IdComparison, range_of
+from lakefeed.monitor.probes.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable, id_columns
+from lakefeed.monitor.probes.round import Round
+from lakefeed.monitor.probes.suspects import IdComparison, range_of
+from lakefeed.monitor.readings import TableReading
+from lakefeed.monitor.stored_findings import is_whole
 from lakefeed.table.current_table import CurrentTable, open_duckdb
 from lakefeed.table.source_shards import sources_by_shard
 

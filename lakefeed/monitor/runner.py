@@ -16,12 +16,8 @@ from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, Unavailable, explained
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.store import Store
-from lakefeed.monitor import checks
 from lakefeed.monitor.alerts import announce
-from lakefeed.monitor.connectors import ConnectorCheck
-from lakefeed.monitor.facts import LakeReader, TableReading, read_extents
 from lakefeed.monitor.findings import Finding, without_values
-from lakefeed.monitor.kafka_probe import probe_kafka
 from lakefeed.monitor.memory import (
     MonitorMemory,
     TableMemory,
@@ -29,9 +25,13 @@ from lakefeed.monitor.memory import (
     write_monitor_memory,
     write_table_memory,
 )
-from lakefeed.monitor.round import Interrupted, Round
-from lakefeed.monitor.source_probes import probe_counts, probe_greatest_id
-from lakefeed.monitor.standing import STANDING, standing_findings
+from lakefeed.monitor.probes import checks
+from lakefeed.monitor.probes.connectors import ConnectorCheck
+from lakefeed.monitor.probes.kafka_to_lake import probe_kafka
+from lakefeed.monitor.probes.round import Interrupted, Round
+from lakefeed.monitor.probes.source_to_lake import probe_counts, probe_greatest_id
+from lakefeed.monitor.readings import LakeReader, TableReading, read_extents
+from lakefeed.monitor.stored_findings import STANDING, standing_findings
 from lakefeed.rate_limit import RateLimiter
 
 _log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""What `--listen` serves: the status page, Prometheus metrics and the health checks."""
