@@ -9,7 +9,6 @@ from lakefeed import clock
 from lakefeed.catalogs.hive.sync import sync_catalog, sync_published
 from lakefeed.config import Config, Table
 from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, explained
-from lakefeed.lake.definitions import left_out_note
 from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.notes import MergeRun, Notes
 from lakefeed.lake.publish import publish
@@ -32,13 +31,11 @@ from lakefeed.table.completeness.readiness import (
     require_whole,
 )
 from lakefeed.table.completeness.undated import require_all_rows
-from lakefeed.table.doubts.checks import check_rows
 from lakefeed.table.engines.base import WrittenVersion
-from lakefeed.table.engines.duckdb.engine import merge_on_duckdb
 from lakefeed.table.history.build import publish_history
-from lakefeed.table.plan import Plan, make_plan
-from lakefeed.table.schema.reading_changes import record_merge
+from lakefeed.table.plan import Plan, version_to_build_on
 from lakefeed.table.transformed import fingerprint, write_transformed
+from lakefeed.table_models import model_of
 
 _log = logging.getLogger(__name__)
 _ATTEMPTS = 3
@@ -175,18 +172,19 @@ class Merger:
             require_no_scan_across(table, raw.state, run.cutoff_ms)
         if run.day and self._passed(merged, raw, run.day):
             raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
-        current = merged.state.current if merged.state and merged.state.generation == raw.state.generation else None
+        current = version_to_build_on(merged, raw.state)
         previous = merged.manifest(current) if current else None
         self.readiness.require_nothing_left_unread(table, raw.state)
         if run.day is None:
             require_all_rows(self.readiness, table, raw, merged, previous)
         resnapshots = self.readiness.resnapshots(table, raw, previous, run.cutoff_ms)
-        plan = make_plan(table, raw, merged, run.cutoff_ms, resnapshots)
+        model = model_of(table)
+        plan = model.plan(table, raw, merged, run.cutoff_ms, resnapshots)
         if plan is None:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
-        check_rows(self.config, table, raw, plan, remember=not self.dry_run)
-        run.changes, run.message = plan.column_changes(), left_out_note(table, raw)
+        model.check_rows(self.config, table, raw, plan, remember=not self.dry_run)
+        run.changes, run.message = plan.column_changes(), model.merge_note(table, raw)
         transform = fingerprint(table.transform)
         if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:
             folder, manifest = current.folder, previous
@@ -201,7 +199,7 @@ class Merger:
                 merged.delete(folder)
             run.message = f"Dry run: nothing was published. {run.message}".strip()
             return
-        record_merge(table, raw)
+        model.record_merge(table, raw)
         if run.state == "succeeded":
             version = Version(folder, plan.cursor, clock.now_ms(), run.day, transform)
             publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))
@@ -217,7 +215,7 @@ class Merger:
         try:
             if table.transform:  # After a kill, the sweep finds the whole rows by their published folder.
                 self.store.write_document(merged.path(folder, "_transformed"), True)
-            written = self._run_engine(run.engine, plan, raw, whole, folder)
+            written = model_of(table).write_version(self.config, plan, raw, whole, folder, run.engine)
             manifest = _manifest(plan, written)
             whole.write_manifest(folder, manifest)
             rows = manifest.rows
@@ -230,17 +228,6 @@ class Merger:
         run.inserted, run.updated = written.inserted, written.updated
         run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - rows
         return manifest
-
-    def _run_engine(self, engine: str, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
-        if plan.wide_column and engine == "duckdb":
-            from lakefeed.cassandra.table.engine import merge_cells
-
-            return merge_cells(self.config, plan, raw, merged, folder)
-        if engine == "spark":
-            from lakefeed.table.engines.spark.engine import merge_on_spark
-
-            return merge_on_spark(self.config, plan, raw, merged, folder)
-        return merge_on_duckdb(self.config, plan, raw, merged, folder)
 
 
 def _require_base_files(plan: Plan, merged: MergedTable) -> None:

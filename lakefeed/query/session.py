@@ -14,12 +14,13 @@ from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.table.completeness.readiness import require_whole
-from lakefeed.table.current_table import CurrentTable, with_zone
-from lakefeed.table.doubts.checks import require_right_rows
-from lakefeed.table.engines.base import is_own_failure, value_error
+from lakefeed.table.current_table import with_zone
 from lakefeed.table.history.build import unpublished_versions
 from lakefeed.table.history.query import valid_at
+from lakefeed.table.model import CurrentRows
 from lakefeed.table.transformed import transformed
+from lakefeed.table.value_errors import is_own_failure, value_error
+from lakefeed.table_models import model_of
 
 _BATCH_ROWS = 65_536
 _SMALL_RESULT = 16 << 20
@@ -30,7 +31,7 @@ def run_query(
 ) -> pa.RecordBatchReader:
     """Only the tables that the text mentions are opened, and one that cannot be read fails only if it is used."""
     failures: dict[str, LakefeedError] = {}
-    lives: list[tuple[Table, CurrentTable]] = []
+    lives: list[tuple[Table, CurrentRows]] = []
     connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
     for table in config.tables.values():
         mentions = re.findall(
@@ -52,7 +53,7 @@ def run_query(
     name = lives[0][0].name if len(lives) == 1 else "TABLE"
     try:
         with _explaining(name):
-            if crowded := [(table, live) for table, live in lives if live.is_crowded]:
+            if crowded := [(table, live) for table, live in lives if live.exceeds_memory]:
                 if (whole := _small_result(connection, text)) is not None:
                     return whole.to_reader()
                 for table, live in crowded:
@@ -113,19 +114,20 @@ def _small_result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table 
         raise
 
 
-def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> CurrentTable:
-    live = CurrentTable(store, table, connection)
-    if live.plan is None:
+def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> CurrentRows:
+    model = model_of(table)
+    live = model.current(store, table, connection)
+    if live is None:
         raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
     require_whole(table, live.raw.state)
-    require_right_rows(table, live.raw, live.plan, connection)
+    model.require_right_rows(table, live.raw, live.plan, connection)
     return live
 
 
-def _live(live: CurrentTable, table: Table, connection: duckdb.DuckDBPyConnection, lazily: bool) -> str:
-    if table.transform and live.plan:
+def _live(live: CurrentRows, table: Table, connection: duckdb.DuckDBPyConnection, lazily: bool) -> str:
+    if table.transform:
         names = [field.name for field in live.plan.fields]
-        return transformed(connection, table.transform, names, [names[at] for at in live.plan.key], live.rows(lazily))
+        return transformed(connection, table.transform, names, live.plan.key_names, live.rows(lazily))
     return live.rows(lazily)
 
 

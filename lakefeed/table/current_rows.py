@@ -13,7 +13,6 @@ import json
 from collections.abc import Callable
 
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
-from lakefeed.errors import UsageError
 from lakefeed.model.types import Column
 from lakefeed.sql import pointer
 from lakefeed.table.dialects.base import Dialect
@@ -29,11 +28,6 @@ DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
 class CurrentRowsQuery:
     def __init__(self, plan: Plan, dialect: Dialect, for_lookups: bool = False) -> None:
         """`for_lookups` shapes the query so that DuckDB applies a filter on an integer key before it parses any row."""
-        if plan.wide_column:
-            raise UsageError(
-                f"{plan.table} is a Cassandra table, which has no live view and does not merge on Spark.",
-                "Read it with `lakefeed query`, or read its merged table.",
-            )
         self.plan, self.sql, self._for_lookups = plan, dialect, for_lookups
         self.values = [f"c{at}" for at in range(len(plan.fields))]
         self.key = [f"c{at}" for at in plan.key] + ["_shard"] * (len(plan.shards) > 1)

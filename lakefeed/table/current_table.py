@@ -14,13 +14,12 @@ from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.model.types import Type
-from lakefeed.table.completeness.resnapshots import proven
 from lakefeed.table.current_rows import LOST_VALUE, CurrentRowsQuery
 from lakefeed.table.dialects.base import UNFIT_VALUE
 from lakefeed.table.dialects.duckdb import DuckDBDialect, add_functions
-from lakefeed.table.engines.base import value_error
 from lakefeed.table.engines.duckdb.ranged_changes import StoredWinners, fit_at_once
-from lakefeed.table.plan import Plan, make_plan
+from lakefeed.table.plan import Plan
+from lakefeed.table.value_errors import value_error
 
 Result = TypeVar("Result")
 
@@ -87,17 +86,17 @@ class CurrentTable:
         self._connection = connection
         self.merged = MergedTable(store, table.name)
         self.raw = RawTable(store, table.name)
-        state, published = self.raw.state, self.merged.state
-        resnapshots = {}
-        if any(shard.snapshots for shard in state.shards.values()):
-            current = published.current if published and published.generation == state.generation else None
-            resnapshots = proven(table, state, self.merged.manifest(current) if current else None)
-        self.plan = make_plan(table, self.raw, self.merged, None, resnapshots, forgiving)
-        self.cells = None
-        if self.plan and self.plan.wide_column:
-            from lakefeed.cassandra.table.current import CurrentCells
+        from lakefeed.cassandra.table.current import current_cells
+        from lakefeed.table.completeness.resnapshots import fully_ingested
+        from lakefeed.table.whole_rows.plan import make_plan
 
-            self.cells = CurrentCells(self.plan, self.raw, connection)
+        self.cells = current_cells(store, table, connection) if table.is_wide_column else None
+        self.plan: Plan | None = self.cells.plan if self.cells else None
+        if self.cells:
+            self.raw, self.merged = self.cells.raw, self.cells.merged
+        elif not table.is_wide_column:
+            resnapshots = fully_ingested(table, self.raw.state, self.merged)
+            self.plan = make_plan(table, self.raw, self.merged, None, resnapshots, forgiving)
 
     @cached_property
     def is_crowded(self) -> bool:

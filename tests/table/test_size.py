@@ -12,9 +12,10 @@ import pytest
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
-from lakefeed.table.current_table import CurrentTable, open_duckdb
+from lakefeed.table.current_table import open_duckdb
 from lakefeed.table.engines.duckdb import ranged_changes
 from lakefeed.table.engines.duckdb.spill import spill_folder
+from lakefeed.table_models import model_of
 from tests.support.direct import Direct
 from tests.support.events import Stream
 
@@ -86,8 +87,8 @@ def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, monkeypa
     rows[50] = "new"
     monkeypatch.setattr(ranged_changes, "_COPIES", 1 << 19)  # so a few rows fill the memory
     with open_duckdb(lake.config, lake.store) as connection:
-        live = CurrentTable(lake.store, lake.table, connection)
-        assert live.is_crowded
+        live = model_of(lake.table).current(lake.store, lake.table, connection)
+        assert live.exceeds_memory
         for lazily in (False, True):
             assert sorted(connection.sql(f"SELECT id, name FROM ({live.rows(lazily)})").fetchall()) == [*rows.items()]
         deleted = connection.sql(f"SELECT id FROM ({live.changed_since(0)}) WHERE _deleted ORDER BY id")

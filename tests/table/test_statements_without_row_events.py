@@ -15,7 +15,7 @@ from lakefeed.model.position import binlog_position
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.table.current_table import open_duckdb
 from lakefeed.table.history.build import unpublished_versions
-from lakefeed.table.plan import make_plan
+from lakefeed.table.whole_rows.plan import make_plan
 from tests.support.direct import Direct
 from tests.support.events import Stream, ms
 

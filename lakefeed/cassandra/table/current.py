@@ -5,12 +5,16 @@ from functools import cached_property
 import duckdb
 
 from lakefeed import sql
-from lakefeed.cassandra.table.plan import CellPlan
+from lakefeed.cassandra.table.plan import CellPlan, plan_cells
 from lakefeed.cassandra.table.resolve import Resolution
+from lakefeed.config import Table
+from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
-from lakefeed.table.plan import Plan
+from lakefeed.lake.store import Store
+from lakefeed.model.types import Column
+from lakefeed.table.model import CurrentRows
 
-_TIMES = ", _expires, _write_times, _expiries"
+_TIME_COLUMNS = ", _expires, _write_times, _expiries"
 
 
 def published(plan: CellPlan, only_key_unless: str = "") -> str:
@@ -23,32 +27,57 @@ def published(plan: CellPlan, only_key_unless: str = "") -> str:
     return f"{', '.join(columns)}, {sql.literal(plan.shards[0])} AS _shard, _ts_ms, _order"
 
 
-class CurrentCells:
-    """With `times`, rows also have `_write_times` and `_expiries` by column, and `_expires` for the whole row."""
+def current_cells(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> "CurrentCells | None":
+    merged = MergedTable(store, table.name)
+    raw = RawTable(store, table.name)
+    plan = plan_cells(table, raw, merged, None)
+    return CurrentCells(plan, raw, merged, connection) if plan else None
 
-    def __init__(self, plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> None:
-        assert isinstance(plan, CellPlan)
-        self.plan, self._raw, self._connection = plan, raw, connection
-        table = plan.definition
-        self.partition_key = [column.name for column in table.partition_key]
-        self.clustering_key = [column.name for column in table.clustering]
-        self.declared = {
-            column.name: column.declared()
-            for column, field in zip(table.columns, plan.fields, strict=True)
-            if column.type.in_lake() == field.type
-        }
+
+class CurrentCells(CurrentRows):
+    plan: CellPlan
+
+    def __init__(
+        self, plan: CellPlan, raw: RawTable, merged: MergedTable, connection: duckdb.DuckDBPyConnection
+    ) -> None:
+        super().__init__(plan, raw, merged)
+        self._connection = connection
 
     @cached_property
     def records(self) -> str:
-        return Resolution(self.plan, self._raw, self._connection).current(self.plan.stored_paths)
+        """The SQL of every record, with the tombstones and the rows that are no longer visible."""
+        return Resolution(self.plan, self.raw, self._connection).current(self.plan.stored_paths)
 
-    def rows(self, times: bool = False) -> str:
-        return f"SELECT {published(self.plan)}{_TIMES * times} FROM {self.records} WHERE _visible"
+    def rows(self, lazily: bool = False, *, write_times: bool = False, times: bool = False) -> str:
+        extra = _TIME_COLUMNS if write_times or times else ""
+        return f"SELECT {published(self.plan)}{extra} FROM {self.records} WHERE _visible"
 
-    def changed_since(self, stamp: int, times: bool = False, expired_after_ms: int | None = None) -> str:
-        """Cells expire with no commit, so it also has the rows that lost one after `expired_after_ms`, or `stamp`."""
+    def changed_since(
+        self, stamp: int, lazily: bool = False, expired_after_ms: int | None = None, *, write_times: bool = False
+    ) -> str:
+        extra = _TIME_COLUMNS if write_times or (lazily and expired_after_ms is not None) else ""
         expired_after = (stamp if expired_after_ms is None else expired_after_ms) // 1000
         return f"""
-            SELECT {published(self.plan, "_visible")}{_TIMES * times}, NOT _visible AS _deleted FROM {self.records}
+            SELECT {published(self.plan, "_visible")}{extra}, NOT _visible AS _deleted FROM {self.records}
             WHERE _row <> '' AND (_stamp > {stamp} OR _last_expiry >= {expired_after})
         """
+
+    @property
+    def partition_key(self) -> list[str]:
+        return [column.name for column in self.plan.definition.partition_key]
+
+    def source_types(self) -> dict[str, Column]:
+        """Without the columns that are published as JSON text."""
+        return {
+            column.name: column.declared()
+            for column, field in zip(self.plan.definition.columns, self.plan.fields, strict=True)
+            if column.type.in_lake() == field.type
+        }
+
+    @property
+    def declared(self) -> dict[str, Column]:
+        return self.source_types()
+
+    def keys_only(self) -> "CurrentCells":
+        """Whether a row exists depends on all its cells, so none can be left out."""
+        return self

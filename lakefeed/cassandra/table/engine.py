@@ -17,13 +17,11 @@ from lakefeed.lake.merged import ROW_GROUP_ROWS, MergedTable, merged_schema
 from lakefeed.lake.raw import RawTable
 from lakefeed.table.current_table import open_duckdb
 from lakefeed.table.engines.base import WrittenVersion
-from lakefeed.table.plan import Plan
 
 _log = logging.getLogger(__name__)
 
 
-def merge_cells(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
-    assert isinstance(plan, CellPlan)
+def merge_cells(config: Config, plan: CellPlan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
     with open_duckdb(config, merged.store) as connection:
         resolution = Resolution(plan, raw, connection)
         parts = _Writer(plan, merged, folder, connection, config.merge.file_rows).write(resolution)

@@ -1,6 +1,6 @@
 """What makes up the current state of a Cassandra table."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.merged import DataFile, MergeCursor, MergedTable, Version
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.types import Type
-from lakefeed.table.plan import MergedBase, Plan
+from lakefeed.table.plan import MergedBase, Plan, files_to_read, require_unexpired, version_to_build_on
 from lakefeed.table.schema.evolution import Field
 
 INDEX = "_cells.json"  # Hive and Trino skip names that start with an underscore
@@ -32,13 +32,13 @@ class Index(Struct):
     parts: list[PartitionRange]
 
 
-@dataclass
+@dataclass(kw_only=True)
 class CellPlan(Plan):
-    definition: CqlTable = field(kw_only=True)
-    settings: dict[str, str] = field(kw_only=True)  # the connector's
-    now: int = field(kw_only=True)  # cells that expire by this second are gone
-    stored: Index | None = field(kw_only=True)
-    stored_paths: list[str] = field(kw_only=True)
+    definition: CqlTable
+    settings: dict[str, str]  # the connector's
+    now: int  # cells that expire by this second are gone
+    stored: Index | None
+    stored_paths: list[str]
 
     @property
     def floor(self) -> bytes:
@@ -62,8 +62,13 @@ class CellPlan(Plan):
         ]
 
 
-def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int | None) -> Plan | None:
-    state = raw.state
+def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int | None) -> CellPlan | None:
+    """See `TableModel.plan`."""
+    merged, state = merged.whole(), raw.state
+    version = version_to_build_on(merged, state)
+    if version is None:
+        for shard in state.shards.values():
+            require_unexpired(table, shard, shard.floors)
     if not any(shard.schemas for shard in state.shards.values()):
         return None
     if len(state.shards) > 1:
@@ -78,7 +83,6 @@ def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int 
     definition = definition_of(table, raw.store, {column for id in in_use for column in raw.schema(id).names})
 
     previous = merged.manifest(merged.state.current) if merged.state else None
-    version = merged.state.current if merged.state and merged.state.generation == state.generation else None
     base = stored = None
     # A snapshot starts the table anew, from the raw rows that are above it.
     if version and previous and (not floor or floor.order <= previous.floors.get(name, b"")):
@@ -87,25 +91,20 @@ def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int 
         base = MergedBase(version, previous, {column.name: column for column in previous.columns}, paths)
 
     held = base.version.cursor if base else None
-    files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
-    pending = [file for file in files if not (held and held.holds(file))]
-    earliest = min((raw.order_range(file)[0] for file in pending), default=b"") if held else b""
+    files = files_to_read(raw, held, cutoff_ms)
     return CellPlan(
-        table.name,
-        _fields(table, definition),
-        list(range(len(definition.key))),
-        [],
-        [name],
-        {name: floor} if floor else {},
-        base,
-        MergeCursor(state.stamp, cutoff_ms),
-        held,
-        pending,
-        [file for file in files if pending and held and held.holds(file) and raw.order_range(file)[1] > earliest],
-        earliest,
-        None,
+        table=table.name,
+        fields=_fields(table, definition),
+        key=list(range(len(definition.key))),
+        shards=[name],
+        floors={name: floor} if floor else {},
+        base=base,
         previous=previous,
-        wide_column=True,
+        cursor=MergeCursor(state.stamp, cutoff_ms),
+        merged=held,
+        pending=files.pending,
+        remembered=files.remembered,
+        earliest=files.earliest,
         definition=definition,
         settings=table.debezium,
         now=min(cutoff_ms or clock.now_ms(), clock.now_ms()) // 1000,

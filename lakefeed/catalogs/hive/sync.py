@@ -25,7 +25,7 @@ from lakefeed.lake.store import Store
 from lakefeed.table.doubts.checks import check_rows
 from lakefeed.table.engines.base import files_at_once
 from lakefeed.table.engines.spark import hadoop_url
-from lakefeed.table.plan import make_plan
+from lakefeed.table.whole_rows.plan import make_plan
 
 if TYPE_CHECKING:
     from lakefeed.catalogs.hive.metastore import Metastore

@@ -24,12 +24,13 @@ from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.model.types import Type
 from lakefeed.table.completeness.readiness import require_whole
-from lakefeed.table.completeness.resnapshots import proven
+from lakefeed.table.completeness.resnapshots import fully_ingested
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.portable import PortableDialect
 from lakefeed.table.dialects.spark import SETTINGS, SparkDialect
 from lakefeed.table.dialects.trino import TrinoDialect
-from lakefeed.table.plan import Plan, make_plan
+from lakefeed.table.plan import Plan
+from lakefeed.table.whole_rows.plan import make_plan
 
 BASE = "lakefeed.base"  # the property that names the table which a view reads
 _OWN = [("_shard", Type("text")), ("_ts_ms", Type("int64")), ("_order", Type("binary"))]
@@ -51,9 +52,7 @@ def view_plan(table: Table, merged: MergedTable) -> tuple[Plan, RawTable] | None
         raise UsageError(f"{table.name} has a `transform`, which a view cannot apply.", "Use `lakefeed query`.")
     raw = _AnyFiles(merged.store, table.name)
     require_whole(table, raw.state)
-    state = merged.state
-    current = state.current if state and state.generation == raw.state.generation else None
-    plan = make_plan(table, raw, merged, None, proven(table, raw.state, merged.manifest(current) if current else None))
+    plan = make_plan(table, raw, merged, resnapshots=fully_ingested(table, raw.state, merged))
     if plan is None:
         return None
     require_fit(table.name, (field.name for field in plan.fields))

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 
 from lakefeed.config import Table
-from lakefeed.lake.merged import Manifest
+from lakefeed.lake.merged import Manifest, MergedTable
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard
+from lakefeed.table.plan import version_to_build_on
 
 
 def unapplied(
@@ -42,8 +43,15 @@ def looks_filtered(table: Table, state: RawState, name: str, item: ConnectorSnap
     return table.resnapshot == "auto" and 2 * item.rows < had
 
 
-def proven(table: Table, state: RawState, merged: Manifest | None) -> dict[str, Floor]:
-    """Those that the lake alone shows to be ingested whole: in one partition, the last row follows all others."""
+def fully_ingested(table: Table, state: RawState, merged_table: MergedTable) -> dict[str, Floor]:
+    """The floors of the unapplied snapshots that are known to be wholly in raw, without asking Kafka.
+
+    That is so only for a topic with one partition, where a snapshot's last row follows all its others.
+    """
+    if not any(shard.snapshots for shard in state.shards.values()):
+        return {}
+    version = version_to_build_on(merged_table, state)
+    merged = merged_table.manifest(version) if version else None
     return {
         name: Floor(item.order, item.source_ms)
         for name, item in unapplied(table, state, merged, None, lambda _: 0).items()

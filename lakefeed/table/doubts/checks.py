@@ -18,7 +18,7 @@ from lakefeed.table.plan import Plan
 
 def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
     """`connection` comes from `open_duckdb`. Returns the shards that were shown to be no copies."""
-    if plan.wide_column:
+    if not plan.layouts:
         return set()
     with explaining(table.name):
         require_older_values(plan, raw, connection)

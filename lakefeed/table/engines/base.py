@@ -1,16 +1,12 @@
-"""What the engines share: their result, their threads, and how they explain a value that they cannot make."""
+"""What the engines share: their result, and how many files they write at once."""
 
 import os
 from dataclasses import dataclass
 
 from lakefeed.config import Config
-from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.merged import DataFile
-from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE
-from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
-from lakefeed.table.statement_effects import RowsUnknown
 
-_MEMORY_A_THREAD = 768 << 20
+_MEMORY_PER_THREAD = 768 << 20
 
 
 @dataclass
@@ -25,37 +21,4 @@ class WrittenVersion:
 
 def files_at_once(config: Config) -> int:
     """A Parquet file is written by one thread, so several files go at once."""
-    return max(1, min(os.cpu_count() or 1, config.merge.memory // _MEMORY_A_THREAD))
-
-
-def is_own_failure(message: str) -> bool:
-    """Whether an engine's error was raised by lakefeed's SQL, and not by a user's."""
-    return LOST_VALUE in message or UNFIT_VALUE in message
-
-
-def value_error(table: str, message: str) -> LakefeedError:
-    """Explains an engine's failure to make a value of a row."""
-    if LOST_VALUE in message:
-        column = message.partition(LOST_VALUE)[2].splitlines()[0]
-        fix = (
-            "Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. Then mend the row with "
-            f"`lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`."
-        )
-        if DOUBTFUL_NULL in column:
-            return RowsUnknown(
-                f"An update of {table} came with null in column {column.partition(DOUBTFUL_NULL)[0]}, whose earlier "
-                "value is large or not known. For this type, Debezium also sends null if a TOAST value is unchanged.",
-                fix,
-            )
-        return RowsUnknown(
-            f"A row of {table} came with column {column} left unchanged, and its earlier value is not known: the "
-            "row's key was updated, or its history is missing.",
-            fix,
-        )
-    cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or message.splitlines()[0][:200]
-    return TableStopped(
-        f"A value of {table} does not fit its column: {cause}.",
-        "If `ddl` or the `debezium` settings differ from the source and its connector, correct them. If not, choose a "
-        "type that holds the value in `types` (numeric holds any number, and NaN), or load the table anew with "
-        f"`lakefeed snapshot {table}`.",
-    )
+    return max(1, min(os.cpu_count() or 1, config.merge.memory // _MEMORY_PER_THREAD))

@@ -21,7 +21,8 @@ from lakefeed.table.doubts.checks import require_right_rows
 from lakefeed.table.engines.duckdb.spill import memory_of, shares
 from lakefeed.table.history.plan import ADDED_COLUMNS, HistoryPlan, plan_history, require_known_rows
 from lakefeed.table.history.query import HistoryQuery, valid_at
-from lakefeed.table.plan import Plan, make_plan
+from lakefeed.table.plan import Plan
+from lakefeed.table.whole_rows.plan import make_plan
 
 _ORIGIN = "_origin.json"
 _SHARE_OF_MEMORY = 10  # a pass sorts its rows several times

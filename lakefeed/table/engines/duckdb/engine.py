@@ -40,6 +40,20 @@ def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTab
     return WrittenVersion(files, True, sum(part.inserted for part in parts), sum(part.updated for part in parts))
 
 
+def duckdb_script(config: Config, plan: Plan, raw: RawTable) -> str:
+    """The merge as SQL that a person can read and run, over all the keys at once."""
+    query = CurrentRowsQuery(plan, DuckDBDialect())
+    with open_duckdb(config, raw.store) as connection:
+        steps = {
+            "changes": query.changes(raw_rows(plan, raw, connection), query.unmerged()),
+            "base": query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None),
+            "winners": query.winners("changes", "base"),
+        }
+    views = "".join(f"CREATE OR REPLACE TEMP VIEW {name} AS\n{rows};\n" for name, rows in steps.items())
+    result = query.published(f"({query.current('base', 'winners')})")
+    return f"{views}{result};\n"
+
+
 @dataclass
 class _Merge:
     query: CurrentRowsQuery

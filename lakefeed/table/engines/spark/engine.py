@@ -14,11 +14,12 @@ from lakefeed.errors import LakefeedError, Unavailable, UsageError
 from lakefeed.lake.merged import DataFile, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import ListedFile
-from lakefeed.table.engines.base import WrittenVersion, is_own_failure, value_error
+from lakefeed.table.engines.base import WrittenVersion
 from lakefeed.table.engines.spark.script import Script, merge_script
 from lakefeed.table.engines.spark.session import spark_session
 from lakefeed.table.engines.spark.starvation import unless_starved
 from lakefeed.table.plan import Plan
+from lakefeed.table.value_errors import is_own_failure, value_error
 
 _BAD_VALUE = re.compile(
     r"\[(?:CAST_\w+|NUMERIC_VALUE_OUT_OF_RANGE\S*|ARITHMETIC_OVERFLOW|CONVERSION_INVALID_INPUT|MALFORMED_\S+"

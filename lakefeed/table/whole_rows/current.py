@@ -1,0 +1,134 @@
+"""The current rows of a relational table in DuckDB: the merged rows with the raw changes on top."""
+
+from contextlib import suppress
+from functools import cached_property
+
+import duckdb
+from msgspec.structs import replace
+
+from lakefeed import sql
+from lakefeed.config import Table
+from lakefeed.errors import TableStopped
+from lakefeed.lake.merged import MergedTable
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.model.types import Column
+from lakefeed.table.completeness.resnapshots import fully_ingested
+from lakefeed.table.current_rows import LOST_VALUE, CurrentRowsQuery
+from lakefeed.table.current_table import explaining, raw_rows, with_zone
+from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.engines.duckdb.ranged_changes import StoredWinners, fit_at_once
+from lakefeed.table.model import CurrentRows
+from lakefeed.table.plan import Plan
+from lakefeed.table.whole_rows.plan import make_plan
+
+# What a forgiving read gives for an unchanged value that the lake never had, so that its row differs and is mended.
+# DuckDB casts this literal to text, to bytes and to every array, which are the types whose value can be lost.
+# Null would not do: the source may hold null, and the row would pass as equal while a query fails on it.
+LOST = f"'[{', '.join(['NULL'] * 37)}]'"
+
+
+class _ForgivingDialect(DuckDBDialect):
+    def fail(self, message: str) -> str:
+        return LOST if message.startswith(LOST_VALUE) else super().fail(message)
+
+
+def current_whole_rows(
+    store: Store, table: Table, connection: duckdb.DuckDBPyConnection, *, forgiving: bool = False
+) -> "CurrentWholeRows | None":
+    merged = MergedTable(store, table.name)
+    raw = RawTable(store, table.name)
+    plan = make_plan(table, raw, merged, resnapshots=fully_ingested(table, raw.state, merged), forgiving=forgiving)
+    if plan is None:
+        return None
+    return CurrentWholeRows(plan, raw, merged, connection, _ForgivingDialect() if forgiving else DuckDBDialect())
+
+
+class CurrentWholeRows(CurrentRows):
+    def __init__(
+        self,
+        plan: Plan,
+        raw: RawTable,
+        merged: MergedTable,
+        connection: duckdb.DuckDBPyConnection,
+        dialect: DuckDBDialect,
+    ) -> None:
+        super().__init__(plan, raw, merged)
+        self._connection, self._dialect = connection, dialect
+
+    def rows(self, lazily: bool = False, *, write_times: bool = False) -> str:
+        return self._query().published(self._current(lazily), lambda value, field: with_zone(value, field.type))
+
+    def changed_since(
+        self, stamp: int, lazily: bool = False, *, write_times: bool = False, expired_after_ms: int | None = None
+    ) -> str:
+        query = self._query()
+        files = [file for file in self.raw.files() if file.stamp > stamp]
+        changes = query.changes(self.raw.scan(self._connection, files), f"(stamp IS NULL OR stamp > {stamp})")
+        key = ", ".join(dict.fromkeys([*query.key, "_shard"]))
+        touched = f"(SELECT {key}, max(_ts_ms) AS _ts_ms, max(_order) AS _order FROM ({changes}) GROUP BY ALL)"
+        values = [f"{'touched' if name in query.key else 'live'}.{name}" for name in query.values]
+        named = (
+            f"{with_zone(value, field.type)} AS {sql.identifier(field.name)}"
+            for value, field in zip(values, self.plan.fields, strict=True)
+        )
+        return f"""
+            SELECT {", ".join(named)}, touched._shard, coalesce(live._ts_ms, touched._ts_ms) AS _ts_ms,
+                coalesce(live._order, touched._order) AS _order, live._order IS NULL AS _deleted
+            FROM {touched} AS touched
+            LEFT JOIN {self._current(lazily)} AS live ON {query.same_key("touched", "live")}
+        """
+
+    @property
+    def partition_key(self) -> list[str]:
+        return self.plan.key_names[:1]
+
+    def source_types(self) -> dict[str, Column]:
+        """Each column as the latest messages that have it describe it."""
+        layouts = sorted((layout for layout in self.plan.layouts if not layout.key_only), key=lambda found: found.last)
+        types = {}
+        for field in self.plan.fields:
+            if sent := [layout.columns[field.name] for layout in layouts if field.name in layout.columns]:
+                latest = sent[-1]
+                digits = 3 if latest.wire == "millis" and latest.digits is None else latest.digits
+                types[field.name] = replace(latest, type=field.type, digits=digits)
+        return types
+
+    def keys_only(self) -> "CurrentWholeRows":
+        return CurrentWholeRows(self.plan.keys_only(), self.raw, self.merged, self._connection, self._dialect)
+
+    @property
+    def exceeds_memory(self) -> bool:
+        return not self._fits_in_memory
+
+    def store_for_connection(self) -> None:
+        if self.exceeds_memory and self._winners:
+            self._winners.removal.detach()
+
+    @cached_property
+    def _fits_in_memory(self) -> bool:
+        return fit_at_once(self._connection, self._query(), self.raw.store)
+
+    def _query(self, *, for_lookups: bool = True) -> CurrentRowsQuery:
+        return CurrentRowsQuery(self.plan, self._dialect, for_lookups)
+
+    def _current(self, lazily: bool) -> str:
+        query = self._query()
+        paths = self.plan.base.paths if self.plan.base else []
+        base = f"({query.base(self.merged.store.scan(paths) if paths else None)})"
+        if not self.plan.pending:
+            return base
+        if not lazily and self.exceeds_memory and self._winners:
+            stored = self._winners.rows
+            return f"({self._query(for_lookups=False).current(base, stored)})" if stored else base
+        changes = query.changes(raw_rows(self.plan, self.raw, self._connection), query.unmerged())
+        winners = query.winners(f"({changes})", base)
+        return f"({query.current(base, f'({winners})')})"
+
+    @cached_property
+    def _winners(self) -> StoredWinners | None:
+        """None if some value cannot be read. That must fail only the queries that ask for the value."""
+        events = raw_rows(self.plan, self.raw, self._connection)
+        with suppress(TableStopped), explaining(self.plan.table):
+            return StoredWinners(self._connection, self._query(for_lookups=False), self.raw.store, events)
+        return None
