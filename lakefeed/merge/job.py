@@ -4,11 +4,13 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import partial
 
-from lakefeed import clock
+from lakefeed import clock, retry
 from lakefeed.catalogs.hive.sync import sync_catalog, sync_published
 from lakefeed.config import Config, Table
-from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, explained
+from lakefeed.errors import LakefeedError, NotReady, TableStopped, explained
+from lakefeed.lake import paths
 from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.notes import MergeRun, Notes
 from lakefeed.lake.publish import publish
@@ -38,7 +40,6 @@ from lakefeed.table.transformed import fingerprint, write_transformed
 from lakefeed.table_models import model_of
 
 _log = logging.getLogger(__name__)
-_ATTEMPTS = 3
 
 
 class AlreadyPassed(LakefeedError):
@@ -51,13 +52,25 @@ class MergeOutcome:
     error: LakefeedError | None = None
 
 
-@dataclass
 class Merger:
-    config: Config
-    store: Store
-    readiness: Readiness
-    engine: str | None = None
-    dry_run: bool = False
+    """Serves one round of merges. It keeps a connection to Kafka and what it has seen of other tables, so close it
+    after the round, and make a new one for the next.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        readiness: Readiness | None = None,
+        engine: str | None = None,
+        dry_run: bool = False,
+    ) -> None:
+        """`engine` overrides each table's own. A `dry_run` builds the version and deletes it again."""
+        self.config, self.store, self.engine, self.dry_run = config, store, engine, dry_run
+        self.readiness = readiness or Readiness(config, store)
+
+    def close(self) -> None:
+        self.readiness.close()
 
     def merge(self, table: Table, day: date | None) -> MergeOutcome:
         """Never raises: one table's failure must not keep the others from merging."""
@@ -68,7 +81,7 @@ class Merger:
             for due in self._days(table, day):
                 run = self._new_run(table, due)
                 try:
-                    self._retrying(table, run, generation)
+                    retry.retried(partial(self._attempt, table, run, generation), policy=retry.WHOLE_MERGE)
                 except TableStopped as stop:
                     if due == day:
                         raise
@@ -147,15 +160,6 @@ class Merger:
             day, self.config.timezone
         )
 
-    def _retrying(self, table: Table, run: MergeRun, generation: str | None) -> None:
-        for attempt in range(1, _ATTEMPTS + 1):
-            try:
-                return self._attempt(table, run, generation)
-            except Conflict:
-                if attempt == _ATTEMPTS:
-                    raise
-        return None
-
     def _attempt(self, table: Table, run: MergeRun, generation: str | None) -> None:
         """`generation` is that of the raw table which was found ready for the day."""
         merged = MergedTable(self.store, table.name)
@@ -214,7 +218,7 @@ class Merger:
         whole = merged.untransformed() if table.transform else merged
         try:
             if table.transform:  # After a kill, the sweep finds the whole rows by their published folder.
-                self.store.write_document(merged.path(folder, "_transformed"), True)
+                self.store.write_document(merged.path(paths.transformed_marker(folder)), True)
             written = model_of(table).write_version(self.config, plan, raw, whole, folder, run.engine)
             manifest = _manifest(plan, written)
             whole.write_manifest(folder, manifest)
@@ -234,7 +238,7 @@ def _require_base_files(plan: Plan, merged: MergedTable) -> None:
     """After a failure. An engine reports a file that was deleted by hand as it does an outage of the storage."""
     with suppress(OSError):
         if plan.base and plan.base.paths and MergedTable(merged.store, plan.table).state == merged.state:
-            stored = {entry.path for entry in merged.store.list(plan.base.paths[0].rpartition("/")[0])}
+            stored = {entry.path for entry in merged.store.list(paths.parent_of(plan.base.paths[0]))}
             if lost := [path for path in plan.base.paths if path not in stored]:
                 raise TableStopped(
                     f"{merged.store.url(lost[0])} is gone.",

@@ -157,7 +157,7 @@ def test_an_event_from_the_future_does_not_pass_the_days_to_come(tmp_path):
 def test_a_file_is_kept_from_its_removal_however_old_it_is(tmp_path, monkeypatch):
     lake, stream = Direct(tmp_path), Stream()
     with monkeypatch.context() as patch:
-        patch.setattr("lakefeed.lake.raw.fresh_name", lambda prefix: f"{prefix}-1000-0a")
+        patch.setattr("lakefeed.lake.paths.fresh_name", lambda prefix: f"{prefix}-1000-0a")
         lake.ingest([stream.insert(id=1)])
     (file,) = lake.raw.files()
     lake.ingest([stream.update(id=1)])

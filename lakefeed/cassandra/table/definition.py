@@ -7,6 +7,7 @@ from lakefeed.cassandra.cql.types import CqlTable
 from lakefeed.cassandra.source.cluster import CassandraCluster
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped, UsageError
+from lakefeed.lake import paths
 from lakefeed.lake.merged import OWN_COLUMNS
 from lakefeed.lake.store import Store
 
@@ -19,7 +20,7 @@ def definition_of(table: Table, store: Store, sent: Collection[str] = ()) -> Cql
 
     if table.ddl:
         definition = from_file(table)
-    elif (stored := store.read_document(_path(table), CqlTable)) and not unknown(stored):
+    elif (stored := store.read_document(paths.cql_definition(table.name), CqlTable)) and not unknown(stored):
         definition = stored
     else:
         with CassandraCluster(table.source[0], table.cassandra) as cluster:
@@ -38,13 +39,9 @@ def describe(table: Table, store: Store, cluster: CassandraCluster) -> CqlTable:
     definition = require_usable(table, cluster.describe())
     if table.ddl and from_file(table).columns != definition.columns:
         raise TableStopped(f"{table.ddl} is not how {cluster.name} is defined.", "Remove `ddl`; `source` is enough.")
-    if store.read_document(_path(table), CqlTable) != definition:
-        store.write_document(_path(table), definition)
+    if store.read_document(paths.cql_definition(table.name), CqlTable) != definition:
+        store.write_document(paths.cql_definition(table.name), definition)
     return definition
-
-
-def _path(table: Table) -> str:
-    return f"state/{table.name}/cql.json"
 
 
 def from_file(table: Table) -> CqlTable:

@@ -13,6 +13,7 @@ from lakefeed.cassandra.table.plan import INDEX, CellPlan, Index, PartitionRange
 from lakefeed.cassandra.table.records import schema_of
 from lakefeed.cassandra.table.resolve import Resolution
 from lakefeed.config import Config
+from lakefeed.lake import paths
 from lakefeed.lake.merged import ROW_GROUP_ROWS, MergedTable, merged_schema
 from lakefeed.lake.raw import RawTable
 from lakefeed.table.current_table import open_duckdb
@@ -54,7 +55,7 @@ class _Writer:
         ends = [part.start for part in plan.stored.parts[1:]]
         for part, path, end in zip(plan.stored.parts, plan.stored_paths, [*ends, None], strict=True):
             if reusable and not self._db.sql(f"{_within(resolution.touched, part.start, end)} LIMIT 1").fetchall():
-                self._reuse(part, path.rpartition("/")[0])
+                self._reuse(part, paths.parent_of(path))
             else:
                 self._write_range(resolution.current([path]), part.start, end)
         return self._parts
@@ -93,9 +94,9 @@ class _Writer:
 
     def _reuse(self, part: PartitionRange, folder: str) -> None:
         merged, (hidden, shown) = self._merged, self._next_names()
-        merged.store.copy(f"{folder}/{part.name}", merged.path(self._folder, hidden))
+        merged.store.copy(paths.join(folder, part.name), merged.path(self._folder, hidden))
         if part.published:
-            merged.store.copy(f"{folder}/{part.published.name}", merged.path(self._folder, shown))
+            merged.store.copy(paths.join(folder, part.published.name), merged.path(self._folder, shown))
         self._parts.append(replace(part, name=hidden, published=part.published and replace(part.published, name=shown)))
 
     def _next_names(self) -> tuple[str, str]:

@@ -12,7 +12,6 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.store import Store
 from lakefeed.model.types import Type, common_type
-from lakefeed.table.engines.spark import hadoop_url
 
 DAY = "dt"
 NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
@@ -76,7 +75,7 @@ def version_entry(name: str, merged: MergedTable, schema: pa.Schema, held: HiveF
     """An external table over one version's files."""
     statistics = {"numFiles": len(held.files), "numRows": sum(file.rows for file in held.files)}
     statistics["totalSize"] = sum(file.size for file in held.files)
-    location = hadoop_url(merged.store, merged.path(held.folder))
+    location = merged.store.hadoop_url(merged.path(held.folder))
     return MetastoreEntry(name, hive_columns(schema), location, {key: str(n) for key, n in statistics.items()})
 
 
@@ -106,7 +105,7 @@ def days_entry(
                 if own[column] != columns[column] and common_type(stored.type, types[column]) != types[column]:
                     own[column] = _UNREADABLE
         day.columns = list(own.items())
-    return MetastoreEntry(name, list(columns.items()), hadoop_url(merged.store, merged.folder), partitions=days)
+    return MetastoreEntry(name, list(columns.items()), merged.store.hadoop_url(merged.folder), partitions=days)
 
 
 def _wider(older: Type, newer: Type) -> Type:
@@ -118,7 +117,7 @@ def _wider(older: Type, newer: Type) -> Type:
 def delta_entry(name: str, store: Store, folder: str) -> MetastoreEntry:
     """Delta readers take the columns from the log."""
     properties = {"spark.sql.sources.provider": "delta", "spark.sql.partitionProvider": "catalog"}
-    return MetastoreEntry(name, NO_COLUMNS, hadoop_url(store, folder), properties | spark_schema([]), delta=True)
+    return MetastoreEntry(name, NO_COLUMNS, store.hadoop_url(folder), properties | spark_schema([]), delta=True)
 
 
 def spark_schema(fields: list[dict[str, object]]) -> dict[str, str]:

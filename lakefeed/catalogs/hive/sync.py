@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING, Any
 
+from lakefeed import retry
 from lakefeed.catalogs.hive.entries import (
     CatalogNames,
     MetastoreEntry,
@@ -16,22 +17,21 @@ from lakefeed.catalogs.hive.entries import (
     require_fit,
     version_entry,
 )
-from lakefeed.catalogs.hive.twins import HiveFiles, find_twins, needs_twins, version_location, write_twins
+from lakefeed.catalogs.hive.twins import HiveFiles, find_twins, needs_twins, write_twins
 from lakefeed.config import Config, Table
 from lakefeed.errors import Conflict, LakefeedError, NotReady, TableStopped, Unavailable, UsageError, explained
+from lakefeed.lake import paths
 from lakefeed.lake.merged import MergedTable, Version
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.table.doubts.checks import check_rows
 from lakefeed.table.engines.base import files_at_once
-from lakefeed.table.engines.spark import hadoop_url
 from lakefeed.table.whole_rows.plan import make_plan
 
 if TYPE_CHECKING:
     from lakefeed.catalogs.hive.metastore import Metastore
 
 _log = logging.getLogger(__name__)
-_ATTEMPTS = 5
 
 
 class _TwinsMissing(Exception):
@@ -42,7 +42,8 @@ def sync_catalog(config: Config, store: Store, table: Table, may_write_files: bo
     """An entry that cannot be made does not keep the others back; its error is raised after them."""
     if not config.metastore:
         return
-    for _ in range(_ATTEMPTS):
+    backoff = retry.Backoff(retry.CATALOG_SYNC)
+    while True:
         # The twins come before the connection, since a metastore hangs up on a client that is silent for long.
         errors = _write_missing_twins(config, store, table) if may_write_files else []
         settled = False
@@ -53,7 +54,10 @@ def sync_catalog(config: Config, store: Store, table: Table, may_write_files: bo
             raise errors[0]
         if settled:
             return
-    raise Conflict(f"Other processes kept changing {table.name} and its entries in the metastore.", "Try again.")
+        if not backoff.wait():
+            raise Conflict(
+                f"Other processes kept changing {table.name} and its entries in the metastore.", "Try again."
+            )
 
 
 def sync_published(config: Config, store: Store, table: Table) -> None:
@@ -69,13 +73,13 @@ def named_folders(config: Config, store: Store, table: Table) -> set[str]:
     """The URLs, as the store spells them, of the versions' folders that the table's entries point into."""
     if not config.metastore:
         return set()
-    names, root, locations = CatalogNames(table.name), hadoop_url(store, ""), []
+    names, root, locations = CatalogNames(table.name), store.hadoop_url(paths.ROOT), []
     with _open(config, store, table) as metastore:
         for name in (*names.fixed, *metastore.names(names.base_prefix)):
             if stored := metastore.get(name):
                 parts = metastore.partitions(name) if stored.partitionKeys and metastore.owns(stored) else []
                 locations += [part.sd.location or "" for part in (stored, *parts)]
-    return {store.url(version_location(location).removeprefix(root)) for location in locations}
+    return {store.url(paths.version_location(location).removeprefix(root)) for location in locations}
 
 
 def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
@@ -89,7 +93,7 @@ def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
 def _write_missing_twins(config: Config, store: Store, table: Table) -> list[LakefeedError]:
     """Returns the errors, so that the entries which need no twins are still made."""
     errors = []
-    for layer in ("merged", "history") if config.hive_timestamps == "int96" else ():
+    for layer in paths.VERSIONED_LAYERS if config.hive_timestamps == "int96" else ():
         merged = MergedTable(store, table.name, layer)
         if merged.state is None:
             continue
@@ -112,7 +116,7 @@ def drop_history_entry(config: Config, store: Store, table: Table) -> None:
 def _open(config: Config, store: Store, table: Table) -> "AbstractContextManager[Metastore]":
     from lakefeed.catalogs.hive.metastore import open_metastore
 
-    return open_metastore(config.metastore or "", hive_name(table.database), store.url(f"merged/{table.name}"))
+    return open_metastore(config.metastore or "", hive_name(table.database), store.url(paths.merged(table.name)))
 
 
 class _Sync:

@@ -17,11 +17,9 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakefeed.lake import paths
 from lakefeed.lake.merged import DataFile, Manifest, MergedTable, has_timestamps
-from lakefeed.lake.raw import fresh_name
 
-_FOLDER = "_hive"
-_INDEX = f"{_FOLDER}/twins.json"
 _BATCH_ROWS = 8192
 _EARLIER_VERSIONS = 3  # that are searched for twins to reuse
 
@@ -38,18 +36,12 @@ def needs_twins(manifest: Manifest) -> bool:
 
 
 def find_twins(merged: MergedTable, version_folder: str) -> HiveFiles | None:
-    return merged.store.read_document(merged.path(version_folder, _INDEX), HiveFiles)
-
-
-def version_location(location: str) -> str:
-    """The location of the version whose files, or whose twins, are at `location`."""
-    parent = location.rpartition("/")[0]
-    return parent.removesuffix(f"/{_FOLDER}") if parent.endswith(f"/{_FOLDER}") else location
+    return merged.store.read_document(merged.path(paths.twins_index(version_folder)), HiveFiles)
 
 
 def write_twins(merged: MergedTable, version_folder: str, manifest: Manifest, threads: int) -> HiveFiles:
     """Converts only the files that are new in this version. If another process finishes first, returns its twins."""
-    folder = f"{version_folder}/{_FOLDER}/{fresh_name('int96')}"
+    folder = paths.new_twins_folder(version_folder)
     earlier = _earlier_twins(merged, version_folder)
 
     def twin_of(file: DataFile) -> DataFile:
@@ -68,7 +60,7 @@ def write_twins(merged: MergedTable, version_folder: str, manifest: Manifest, th
     except BaseException:
         merged.store.delete_folder(merged.path(folder))
         raise
-    merged.store.write_if_absent(merged.path(version_folder, _INDEX), msgspec.json.encode(twins))
+    merged.store.write_if_absent(merged.path(paths.twins_index(version_folder)), msgspec.json.encode(twins))
     chosen = find_twins(merged, version_folder) or twins
     if chosen.folder != folder:
         merged.store.delete_folder(merged.path(folder))

@@ -13,6 +13,7 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, Unavailable
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.losses import break_in
+from lakefeed.lake import paths
 from lakefeed.lake.merged import Manifest
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import RawTable
@@ -216,8 +217,8 @@ class Readiness:
                 require_silent(table, state, shards, cluster)
 
     def forget_before(self, table: Table, day: date) -> None:
-        folder = f"state/{table.name}/waiting"
-        self._store.delete(entry.path for entry in self._store.list(folder) if entry.path < f"{folder}/day-{day}")
+        stored = self._store.list(paths.awaited_offsets_folder(table.name))
+        self._store.delete(entry.path for entry in stored if paths.name_of(entry.path) < f"day-{day}")
 
     def resnapshots(
         self, table: Table, raw: RawTable, merged: Manifest | None, cutoff_ms: int | None
@@ -275,7 +276,7 @@ class Readiness:
         self, table: Table, raw: RawTable, occasion: str, seen: list[str], schema_topics: set[str]
     ) -> Offsets:
         """The ends are sampled once and kept: under writes, ingest never reaches those of the present."""
-        path, basis = f"state/{table.name}/waiting/{occasion}.json", [*seen, *table.topics, *sorted(schema_topics)]
+        path, basis = paths.awaited_offsets(table.name, occasion), [*seen, *table.topics, *sorted(schema_topics)]
         read = {
             topic: SchemaTopicProgress(offsets, raw.state.topic_ids.get(topic), raw.state.leader_epochs.get(topic, {}))
             for topic, offsets in raw.state.offsets.items()

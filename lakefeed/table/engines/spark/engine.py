@@ -1,19 +1,18 @@
 """Merges on Spark. The executors read and write the rows; the driver reads only the new files' footers."""
 
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
 
 from lakefeed.config import Config
 from lakefeed.errors import LakefeedError, Unavailable, UsageError
+from lakefeed.lake import paths
 from lakefeed.lake.merged import DataFile, MergedTable
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.store import ListedFile
+from lakefeed.storage.base import ListedFile
 from lakefeed.table.engines.base import WrittenVersion
 from lakefeed.table.engines.spark.script import Script, merge_script
 from lakefeed.table.engines.spark.session import spark_session
@@ -75,16 +74,14 @@ def _data_files(merged: MergedTable, version_folder: str) -> list[DataFile]:
     store, folder = merged.store, merged.path(version_folder)
 
     def described(entry: ListedFile) -> DataFile:
-        name, rows = entry.path.removeprefix(folder + "/"), 0
+        name, rows = paths.relative_to(entry.path, folder), 0
         if re.fullmatch(r"part-[^/]*\.parquet", name):
             with store.open(entry.path) as source:
                 rows = pq.read_metadata(source).num_rows
-            if store.is_local:
-                with Path(store.native(entry.path)).open("rb") as file:
-                    os.fsync(file.fileno())
-        return DataFile(name, entry.size, rows, int96=False, origin=f"{version_folder}/{name}")
+            store.make_durable(entry.path)
+        return DataFile(name, entry.size, rows, int96=False, origin=paths.join(version_folder, name))
 
     with ThreadPoolExecutor(_FOOTER_READERS) as readers:
         files = list(readers.map(described, store.list(folder)))
-    store.delete(f"{folder}/{file.name}" for file in files if not file.rows)
+    store.delete(paths.join(folder, file.name) for file in files if not file.rows)
     return [file for file in files if file.rows]

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lakefeed.config import Config
+from lakefeed.lake import paths
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import FILE_SCHEMA, RawFile, RawTable
 from lakefeed.lake.store import Store
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.spark import SETTINGS, SparkDialect
-from lakefeed.table.engines.spark import hadoop_url
 from lakefeed.table.plan import Plan
 
 _SQL = SparkDialect()
@@ -80,12 +80,12 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
     if plan.base and plan.base.paths:
         stored = {column.name: _SQL.type(column.type) for column in plan.base.manifest.columns}
         stored |= {"_shard": "STRING", "_ts_ms": "BIGINT", "_order": "BINARY"}
-        location = _unglobbed(hadoop_url(store, merged.whole().path(plan.base.version.folder)))
+        location = _unglobbed(store.hadoop_url(merged.whole().path(plan.base.version.folder)))
         read("merged_rows", stored, location, len(plan.base.paths))
     view("changes", query.changes("raw_rows", query.unmerged()))
     view("base", query.base("merged_rows" if "merged_rows" in inputs else None))
     setup.append(f"CACHE LAZY TABLE winners AS\n{query.winners('changes', 'base')}")
-    target = _SQL.text(hadoop_url(store, merged.path(folder)))
+    target = _SQL.text(store.hadoop_url(merged.path(folder)))
     current = query.published(
         f"({query.current('base', 'winners')})", lambda value, field: _SQL.shown(value, field.type)
     )
@@ -112,8 +112,8 @@ def _settings(config: Config, plan: Plan) -> dict[str, str]:
 
 
 def _glob(store: Store, folder: str, files: list[RawFile]) -> str:
-    names = ",".join(file.path.removeprefix(folder + "/") for file in files)
-    return f"{_unglobbed(hadoop_url(store, folder))}/{{{names}}}"
+    names = ",".join(paths.relative_to(file.path, folder) for file in files)
+    return f"{_unglobbed(store.hadoop_url(folder))}/{{{names}}}"
 
 
 def _unglobbed(url: str) -> str:
