@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.errors import LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.definitions import Defined, from_source, last_answer, stored_definition, without_masked_values
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
@@ -61,7 +62,7 @@ class Declared(Struct, frozen=True, omit_defaults=True):
 
 class DeclarationLog:
     def __init__(self, table: Table, raw: RawTable) -> None:
-        self._table, self._raw, self._path = table, raw, f"state/{table.name}/declarations.json"
+        self._table, self._raw, self._path = table, raw, paths.declarations(table.name)
         self._stored = raw.store.read_document(self._path, list[Declared]) or []
 
     def ending_with(self, defined: Defined, seen: StreamPlace | None = None) -> list[Declared]:

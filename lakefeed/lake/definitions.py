@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from lakefeed.config import Table
 from lakefeed.connectors.ddl.definitions import read_ddl
 from lakefeed.errors import LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.types import Definition
 
@@ -68,12 +69,14 @@ def from_source(table: Table, raw: RawTable) -> tuple[Defined | None, bool]:
         return kept, False
     if (copy := without_masked_values(table, found)) != kept:
         with suppress(OSError):  # a reader of the lake may not write to it
-            raw.store.write_document(_copy_path(table), copy)
+            raw.store.write_document(paths.source_definition(table.name), copy)
     return found, True
 
 
 def last_answer(table: Table, raw: RawTable) -> Defined | None:
-    return raw.store.read_document(_copy_path(table), tuple[Definition, str]) if table.source else None
+    return (
+        raw.store.read_document(paths.source_definition(table.name), tuple[Definition, str]) if table.source else None
+    )
 
 
 def without_masked_values(table: Table, defined: Defined) -> Defined:
@@ -89,7 +92,3 @@ def without_masked_values(table: Table, defined: Defined) -> Defined:
     )
     added = tuple((name, value) for name, value in definition.added_values if value == "null" or not is_masked(name))
     return replace(definition, columns=columns, added_values=added), dialect
-
-
-def _copy_path(table: Table) -> str:
-    return f"state/{table.name}/source_definition.json"
