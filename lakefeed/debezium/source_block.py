@@ -1,0 +1,143 @@
+"""The `source` block of an envelope: which table an event is of, and where it lies in the database's log.
+
+Each connector writes its own members into that block. So each has a subclass of `SourceBlock` in
+`connectors/<name>/source_block.py`, and the decoder is handed those subclasses. Nothing here names a connector.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from decimal import ROUND_HALF_UP, Decimal
+from typing import Any, ClassVar, NamedTuple, Self
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from lakefeed.debezium.connectors import WIDE_COLUMN, UnknownConnector, connector_of
+from lakefeed.errors import TableStopped
+from lakefeed.model.arrays import Flags, Ints
+
+# Converters and transforms spell members in different ways: `snapshot` is a boolean in Debezium 1.x, and a number that
+# came in a header is text. So a member is declared loosely, and read with `as_text` or `whole_numbers`.
+Text = str | bool | int | float | None
+Number = Any
+
+_INT64 = range(-(1 << 63), 1 << 63)
+
+
+class Positions(NamedTuple):
+    """Where some events lie in their database's log. A negative position or `within` makes a dead letter."""
+
+    position: pa.Array  # of int64, growing along the log; null where an event does not say
+    within: Ints  # orders the events at one position
+    server: Ints  # the server that wrote the change; 0 where an event does not say
+    lsn_only: Flags  # the position is the change's own and not its commit's, so overlapping transactions make it fall
+
+
+class SourceBlock(msgspec.Struct, gc=False):
+    """The members that all connectors have. This class itself reads records that do not show their connector.
+
+    A subclass sets the class variables, declares the members that hold its position, and overrides `positions`. Every
+    member needs the default None, since a flattened record may lack any of them. Members that are not declared are
+    skipped without being built, so declare only those that are read.
+    """
+
+    connector_names: ClassVar[tuple[str, ...]] = ()  # the values of `connector`, in lower case
+    dialect: ClassVar[str | None] = None  # the name that the lake stores for this kind of database
+    # True if an update may leave out a large value that it did not change, as with PostgreSQL's TOAST.
+    omits_unchanged_values: ClassVar[bool] = True
+
+    connector: Text = None
+    name: Text = None  # the connector's `topic.prefix`
+    db: Text = None
+    schema: Text = None
+    table: Text = None
+    snapshot: Text = None
+    ts_ms: Number = None
+    # Set by lakefeed where it made the envelope itself, to `records.FLATTENED` or `records.TOMBSTONE`.
+    made_from: Text = msgspec.field(default=None, name="lakefeed")
+
+    def table_name(self) -> str | None:
+        """The table's identity, which names its shard in the lake. None if the block lacks a part of it."""
+        parts = (self.name, self.schema or self.db, self.table)
+        return ".".join(map(str, parts)) if all(parts) else None
+
+    def log_name(self) -> str:
+        """Where a database can have several logs, the name of the one that the position is in."""
+        return ""
+
+    @classmethod
+    def positions(cls, blocks: Sequence[Self]) -> Positions:
+        """Called with thousands of blocks at a time, perhaps in another process. It must not raise on odd values."""
+        zeros = np.zeros(len(blocks), np.int64)
+        return Positions(pa.nulls(len(blocks), pa.int64()), within=zeros, server=zeros, lsn_only=zeros.astype(bool))
+
+    @classmethod
+    def own_members(cls) -> list[str]:
+        """Those that a subclass adds."""
+        return [name for name in cls.__struct_encode_fields__ if name not in SourceBlock.__struct_encode_fields__]
+
+
+class SourceBlocks:
+    """The subclasses that a decoder knows. A record of any other connector stops its table."""
+
+    def __init__(self, known: Iterable[type[SourceBlock]]) -> None:
+        self._known = tuple(known)
+        self._by_name = {name: block for block in self._known for name in block.connector_names}
+        self.own_members = tuple(name for block in self._known for name in block.own_members())
+
+    def named(self, topic: str, connector: str | None) -> type[SourceBlock]:
+        if not connector:
+            return SourceBlock
+        if connector in WIDE_COLUMN:
+            raise TableStopped(
+                f"{topic} holds Cassandra's cells, which cannot be read as rows.",
+                "Give the table a `source` that starts with cassandra://, or a `ddl` file whose name ends in .cql.",
+            )
+        if connector not in self._by_name:
+            raise UnknownConnector(topic, connector)
+        return self._by_name[connector]
+
+    def of_source(self, topic: str, source: Mapping[str, object]) -> type[SourceBlock]:
+        """By the connector that a block names, or else by a member that only one connector has."""
+        return self.named(topic, connector_of(source.get("connector"), _present(source)))
+
+    def for_position(self, topic: str, source: Mapping[str, object]) -> type[SourceBlock]:
+        """As `of_source`. But a block that does not show its connector may still hold a part of some position."""
+        block = self.of_source(topic, source)
+        return self.with_members(_present(source)) if block is SourceBlock else block
+
+    def with_members(self, members: Collection[str]) -> type[SourceBlock]:
+        """The subclass that declares the most of these members, if any declares one."""
+        return max((SourceBlock, *self._known), key=lambda block: sum(name in members for name in block.own_members()))
+
+    def of_dialect(self, dialect: str | None) -> type[SourceBlock]:
+        return next((block for block in self._known if block.dialect == dialect), SourceBlock)
+
+
+def as_text(member: object) -> str | None:
+    """A member that is no string is given as its JSON."""
+    return member if member is None or isinstance(member, str) else msgspec.json.encode(member).decode()
+
+
+def whole_numbers(members: list[Number]) -> pa.Array:
+    """As int64. Text is read as the number that it spells, a fraction is rounded, and anything else is null."""
+    try:
+        return pa.array(msgspec.convert(members, list[int | None], strict=False), pa.int64())
+    except (msgspec.ValidationError, OverflowError):
+        return pa.array(map(_whole_number, members), pa.int64())
+
+
+def null_as_zero(numbers: pa.Array | pa.ChunkedArray) -> Ints:
+    return np.asarray(numbers.fill_null(0) if numbers.null_count else numbers)
+
+
+def _whole_number(member: Number) -> int | None:
+    try:
+        number = Decimal(str(member)).to_integral_value(ROUND_HALF_UP)
+        return int(number) if _INT64.start <= number < _INT64.stop else None
+    except ArithmeticError:
+        return None
+
+
+def _present(source: Mapping[str, object]) -> list[str]:
+    return [name for name, value in source.items() if value is not None]
