@@ -7,9 +7,9 @@ import time
 from concurrent.futures import Future
 from contextlib import closing
 
-from lakefeed import clock, metrics
+from lakefeed import clock, metrics, retry
 from lakefeed.config import Config, Table
-from lakefeed.errors import Conflict, LakefeedError, TableStopped, Unavailable, explained
+from lakefeed.errors import LakefeedError, TableStopped, Unavailable, explained
 from lakefeed.ingest.feed import Dropped, Feed, IngestContext
 from lakefeed.ingest.schema_topic import schema_topics
 from lakefeed.ingest.table_runner import TableRunner
@@ -26,8 +26,6 @@ _log = logging.getLogger(__name__)
 _DECODE_BYTES = 24 << 20  # planning the query costs as much as decoding 3 MB
 _UNDECODED_BYTES = 32 << 20
 _SLOW_FAILURE = 5  # seconds
-_DRAIN_ATTEMPTS = 5
-_DRAIN_CONFLICTS = 20  # each means that another process made progress
 _DRAIN_PATIENCE = 60  # seconds with no record
 
 
@@ -121,8 +119,7 @@ class Ingest:
         return not slot.partitions or self._given_up(slot)
 
     def _given_up(self, slot: TableRunner) -> bool:
-        attempts = _DRAIN_CONFLICTS if isinstance(slot.error, Conflict) else _DRAIN_ATTEMPTS
-        lasting = isinstance(slot.error, TableStopped) or slot.failures >= attempts
+        lasting = retry.for_ingest(slot.error).is_exhausted(slot.failures)
         return isinstance(slot.error, Dropped) or (self._ends is not None and lasting)
 
     def _note_missing_topics(self, topics: dict[str, list[int]]) -> None:

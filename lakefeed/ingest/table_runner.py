@@ -5,16 +5,15 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from lakefeed import metrics
+from lakefeed import metrics, retry
 from lakefeed.config import Table
-from lakefeed.errors import Conflict, LakefeedError, NotReady, Unavailable, Unexpected
+from lakefeed.errors import Conflict, LakefeedError, Unexpected
 from lakefeed.ingest.feed import Dropped, Feed
 from lakefeed.kafka.cluster import Partition
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
-_LONGEST_BACKOFF = 30
 _LASTING_OUTAGE = 5  # failures in a row, from which `status` shows it
 
 
@@ -42,9 +41,9 @@ class TableRunner:
         repeated = self.error is not None and self.error.cause == error.cause
         self.error = error
         self.failures += 1
-        self.retry_at = time.monotonic() + min(0.25 * 2 ** min(self.failures, 10), _LONGEST_BACKOFF)
+        self.retry_at = time.monotonic() + retry.for_ingest(error).pause(self.failures)
         metrics.INGEST_FAILURES.labels(self.table.name).inc()
-        passing = isinstance(error, Unavailable | NotReady | Conflict)
+        passing = retry.is_transient(error)
         with suppress(OSError, LakefeedError):
             notes = Notes(store, self.table.name)
             if not (passing or isinstance(error, Dropped)):

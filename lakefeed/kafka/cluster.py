@@ -20,6 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[attr-defined]
 
+from lakefeed import retry
 from lakefeed.config import Table
 from lakefeed.errors import Unavailable, UsageError
 
@@ -198,7 +199,7 @@ class KafkaCluster:
 
     def _ask_offsets(self, partitions: Iterable[Partition], which: int) -> list[TopicPartition]:
         asked = [TopicPartition(topic, number, which) for topic, number in partitions]
-        deadline = time.monotonic() + self._timeout
+        backoff = retry.Backoff(retry.LEADER_ELECTION, time_limit=self._timeout)
         while True:
             try:
                 found = self._client.offsets_for_times(asked, timeout=self._timeout) if asked else []
@@ -207,9 +208,8 @@ class KafkaCluster:
                         raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
                 return found
             except KafkaException as error:
-                if error.args[0].code() not in _ELECTING or time.monotonic() > deadline:
+                if error.args[0].code() not in _ELECTING or not backoff.wait():
                     raise self._unavailable(error) from None
-            time.sleep(0.2)
 
     def _unavailable(self, error: KafkaException) -> Unavailable:
         self._client.poll(0)
