@@ -1,1 +1,20 @@
-"""Catalogs in which query engines find the tables."""
+"""Catalogs, in which query engines find the lake's tables.
+
+To add one, implement `base.Catalog` in a folder of its own, and add a line to `configured`.
+"""
+
+from lakefeed.catalogs.base import Catalog, Catalogs
+from lakefeed.catalogs.hive.catalog import HiveCatalog
+from lakefeed.config import Config
+from lakefeed.lake.store import Store
+
+
+def configured(config: Config) -> list[Catalog]:
+    catalogs: list[Catalog] = []
+    if config.metastore:
+        catalogs.append(HiveCatalog(config, config.metastore))
+    return catalogs
+
+
+def catalogs_of(config: Config, store: Store) -> Catalogs:
+    return Catalogs(configured(config), store)

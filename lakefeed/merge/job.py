@@ -7,7 +7,7 @@ from datetime import date, timedelta
 from functools import partial
 
 from lakefeed import clock, retry
-from lakefeed.catalogs.hive.sync import sync_catalog, sync_published
+from lakefeed.catalogs import catalogs_of
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, explained
 from lakefeed.lake import paths
@@ -68,6 +68,7 @@ class Merger:
         """`engine` overrides each table's own. A `dry_run` builds the version and deletes it again."""
         self.config, self.store, self.engine, self.dry_run = config, store, engine, dry_run
         self.readiness = readiness or Readiness(config, store)
+        self._catalogs = catalogs_of(config, store)
 
     def close(self) -> None:
         self.readiness.close()
@@ -89,7 +90,7 @@ class Merger:
                     _log.warning("missed day not published: %s", stop.cause, extra={"table": table.name, "day": due})
                     continue
                 if due == day and not self.dry_run:  # after an unchanged merge too, so that a failed sync heals
-                    sync_published(self.config, self.store, table)
+                    self._catalogs.sync_published(table, model_of(table))
                 self._finish(run, outcome, notes)
         except Exception as error:
             _log.debug("merge failed", exc_info=True)
@@ -98,7 +99,7 @@ class Merger:
             self._finish(run, outcome, None if isinstance(error, AlreadyPassed) else notes)
             if isinstance(error, TableStopped) and not self.dry_run:
                 with suppress(Exception):  # earlier days, or the table without its history, may have been published
-                    sync_catalog(self.config, self.store, table)
+                    self._catalogs.sync(table, model_of(table))
         return outcome
 
     def _open_raw(self, table: Table) -> RawTable:

@@ -1,1 +1,8 @@
-"""What lakefeed keeps in a Hive metastore. docs/engines.md lists the names."""
+"""The Hive metastore as a `Catalog`. docs/engines.md lists the entries that it gets for each table.
+
+catalog.py     the `Catalog` itself
+sync.py        one pass that brings a table's entries up to date
+entries.py     what each entry should be; views.py does the same for the live view
+twins.py       copies of a version's files with timestamps that Hive can read
+metastore.py   the Thrift calls, and the only module that needs the driver
+"""

@@ -15,7 +15,8 @@ from lakefeed.model.types import Type, common_type
 
 DAY = "dt"
 NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
-# Engines convert a partition's column to the table's type, rounding it or making it null. None can convert this one.
+# Engines convert a partition's column to the table's type, even if that rounds it or makes it null. No engine can
+# convert this type, so a query of such a column fails instead.
 _UNREADABLE = "struct<type_has_changed:string>"
 _LONGEST_COLUMN = 128
 # Hive passes names around inside lists, types and Parquet schemas that it parses, all without quotes.
@@ -54,6 +55,8 @@ class MetastoreEntry:
 
 
 class CatalogNames:
+    """The names of a table's entries. Those in `fixed` never change; each base of the live view has a new one."""
+
     def __init__(self, table: str) -> None:
         self.table = hive_name(table)
         self.days, self.delta, self.raw, self.history, self.live = (
@@ -67,15 +70,15 @@ class CatalogNames:
 
 
 def hive_name(name: str) -> str:
-    """Hive's names are ASCII. Other letters are spelled by number, so that names stay distinct."""
+    """Hive's names are ASCII. Other letters are spelled by their code point, so that names stay distinct."""
     return re.sub(r"\W", lambda c: "_" if c[0].isascii() else f"u{ord(c[0]):04x}", name.lower(), flags=re.ASCII)
 
 
-def version_entry(name: str, merged: MergedTable, schema: pa.Schema, held: HiveFiles) -> MetastoreEntry:
+def version_entry(name: str, merged: MergedTable, schema: pa.Schema, files: HiveFiles) -> MetastoreEntry:
     """An external table over one version's files."""
-    statistics = {"numFiles": len(held.files), "numRows": sum(file.rows for file in held.files)}
-    statistics["totalSize"] = sum(file.size for file in held.files)
-    location = merged.store.hadoop_url(merged.path(held.folder))
+    statistics = {"numFiles": len(files.files), "numRows": sum(file.rows for file in files.files)}
+    statistics["totalSize"] = sum(file.size for file in files.files)
+    location = merged.store.hadoop_url(merged.path(files.folder))
     return MetastoreEntry(name, hive_columns(schema), location, {key: str(n) for key, n in statistics.items()})
 
 

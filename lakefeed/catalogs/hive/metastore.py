@@ -1,8 +1,11 @@
-"""A Hive metastore over Thrift. It changes only the entries that carry the mark of the lake's table."""
+"""A Hive metastore over Thrift.
+
+Each entry that lakefeed makes has its owner, the URL of the merged table, in the property `lakefeed.source`. Only
+entries with that owner are ever altered or dropped.
+"""
 
 import copy
 import getpass
-import logging
 import re
 import time
 from collections.abc import Iterator
@@ -24,16 +27,15 @@ try:
 except ImportError:
     raise UsageError("`metastore` needs its driver.", "Install it: pip install 'lakefeed[hive]'.") from None
 
-logging.getLogger("thrift").setLevel(logging.CRITICAL)  # it logs what it also raises
 
 _PORT = 9083
-_CONNECT_MS, _ANSWER_MS = 10_000, 120_000
+_CONNECT_TIMEOUT_MS, _ANSWER_TIMEOUT_MS = 10_000, 120_000
 _OWNER = "lakefeed.source"
 _CHANGED = "lakefeed.changed"
 _TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
 _PARQUET = "org.apache.hadoop.hive.ql.io.parquet"
 # Properties that describe the old files or columns.
-_OUTDATED = (
+_STALE_PROPERTIES = (
     "spark.sql.statistics.",
     "spark.sql.sources.",
     "view.",
@@ -45,7 +47,7 @@ _OUTDATED = (
 
 @contextmanager
 def open_metastore(uris: str, database: str, owner: str) -> Iterator["Metastore"]:
-    """`uris` may list several servers, with commas. `owner` is the mark."""
+    """`uris` may list several servers, with commas."""
     transport = _connect(uris)
     try:
         yield Metastore(ThriftHiveMetastore.Client(TBinaryProtocol(transport)), database, owner)
@@ -67,10 +69,10 @@ def _connect(uris: str) -> Any:
     for uri in uris.split(","):
         address = urlsplit(uri.strip())
         socket = TSocket(address.hostname, address.port or _PORT)
-        socket.setTimeout(_CONNECT_MS)
+        socket.setTimeout(_CONNECT_TIMEOUT_MS)
         with suppress(TTransportException):
             socket.open()
-            socket.setTimeout(_ANSWER_MS)
+            socket.setTimeout(_ANSWER_TIMEOUT_MS)
             return TBufferedTransport(socket)
     raise Unavailable(f"The metastore at {uris} cannot be reached.", "Check `metastore`, and that it runs.")
 
@@ -129,12 +131,12 @@ class Metastore:
             return False
         return True
 
-    def changed(self, stored: Any) -> float:
-        """When lakefeed last wrote the entry, in seconds."""
+    def changed_at(self, stored: Any) -> float:
+        """When lakefeed last wrote the entry, in seconds since 1970."""
         return int((stored.parameters or {}).get(_CHANGED, 0)) / 1e9
 
     def drop_everywhere(self, prefix: str) -> list[str]:
-        """The marked entries of every database, since the config may no longer say which one they are in."""
+        """Drops the owner's entries in every database, since the config may no longer say which one they are in."""
         gone = []
         for database in self._client.get_all_databases():
             there = Metastore(self._client, database, self._owner)
@@ -158,40 +160,44 @@ class Metastore:
         table = ttypes.Table(tableName=entry.name, dbName=self._database, owner=_user(), parameters={})
         table.createTime, table.lastAccessTime, table.retention = int(time.time()), 0, 0
         try:
-            self._client.create_table(self._filled(table, entry))
+            self._client.create_table(self._with_entry(table, entry))
         except TException:
             if self.get(entry.name):
                 raise Conflict(f"Another process created {entry.name} at the same time.", "Try again.") from None
             raise
 
     def _alter(self, entry: MetastoreEntry, stored: Any) -> None:
-        """A metastore may compare old and new columns by position, though Parquet's are found by name."""
+        """A metastore may compare old and new columns by position and refuse the change, although readers find
+        Parquet's columns by name. So this tries three ways: with that check turned off, with the old columns kept in
+        their places, and in two steps.
+        """
         old = _columns(stored.sd.cols)
         places = {name: at for at, (name, _) in enumerate(old)}
         in_place = sorted(entry.columns, key=lambda column: places.get(column[0], len(old)))
         if sorted(old) != sorted(entry.columns):
             with suppress(ttypes.MetaException):  # Hive 2 cannot turn the check off for one connection
                 self._client.setMetaConf(_TYPE_CHECK, "false")
-            if self._altered(entry, stored):
+            if self._try_alter(entry, stored):
                 return
-        if self._altered(replace(entry, columns=in_place), stored):
+        if self._try_alter(replace(entry, columns=in_place), stored):
             return
-        # All that such a metastore allows is to take the columns off from the first change on, and add them again.
+        # Take off the columns from the first changed one on, and then add the new ones.
         same = [one for one, _ in takewhile(lambda pair: pair[0] == pair[1], zip(old, entry.columns, strict=False))]
         first = replace(entry, columns=same)
-        if not (self._altered(first, stored) and self._altered(entry, self.get(entry.name))):
+        if not (self._try_alter(first, stored) and self._try_alter(entry, self.get(entry.name))):
             raise LakefeedError(
                 f"The metastore does not let the columns of {self._database}.{entry.name} change.",
                 f"Set {_TYPE_CHECK} to false in its hive-site.xml.",
             )
 
-    def _altered(self, entry: MetastoreEntry, stored: Any) -> bool:
+    def _try_alter(self, entry: MetastoreEntry, stored: Any) -> bool:
         """False if the columns are refused."""
         seen = stored.parameters.get(_CHANGED, "")
-        # Hive 2.3.10 and 4 refuse the change if another came between. With others, the caller's second look mends it.
+        # Hive 2.3.10 and 4 refuse the change if another writer came first. Other versions accept it; the sync then
+        # finds that the lake has moved on, and makes another pass.
         expected = {"expected_parameter_key": _CHANGED, "expected_parameter_value": seen}
         context = ttypes.EnvironmentContext({"DO_NOT_UPDATE_STATS": "true"} | (expected if seen else {}))
-        table = self._filled(copy.deepcopy(stored), entry)
+        table = self._with_entry(copy.deepcopy(stored), entry)
         try:
             self._client.alter_table_with_environment_context(self._database, entry.name, table, context)
         except TException as error:
@@ -202,8 +208,8 @@ class Metastore:
             raise
         return True
 
-    def _filled(self, table: Any, entry: MetastoreEntry) -> Any:
-        """What others added, such as comments and their own properties, stays."""
+    def _with_entry(self, table: Any, entry: MetastoreEntry) -> Any:
+        """Writes the entry into a Thrift table. What others added, such as comments and properties, stays."""
         comments = {column.name: column.comment for column in table.sd.cols} if table.sd else {}
         table.sd = _storage(entry)
         for column in table.sd.cols:
@@ -211,7 +217,7 @@ class Metastore:
         table.tableType = "EXTERNAL_TABLE" if entry.location else "VIRTUAL_VIEW"
         table.partitionKeys = [ttypes.FieldSchema(name, "string") for name in entry.partitioned_by]
         table.viewOriginalText, table.viewExpandedText = entry.trino_text, entry.spark_text
-        kept = {name: value for name, value in table.parameters.items() if not name.startswith(_OUTDATED)}
+        kept = {name: value for name, value in table.parameters.items() if not name.startswith(_STALE_PROPERTIES)}
         table.parameters = kept | entry.properties | {_OWNER: self._owner, _CHANGED: str(time.time_ns())}
         table.parameters |= {"EXTERNAL": "TRUE"} if entry.location else {}
         return table

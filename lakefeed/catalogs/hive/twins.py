@@ -1,4 +1,4 @@
-"""Copies of a version's files with INT96 timestamps, the only ones that Hive 2 and 3 can read.
+"""Twins: copies of a version's files with INT96 timestamps, the only kind that Hive 2 and 3 can read.
 
 Delta's files hold INT64 timestamps, because Polars, PyArrow and Spark 3.5 misread or refuse INT96. The twins lie inside
 their version's folder, so they are deleted with it, under a name that readers of that folder skip:
@@ -17,8 +17,10 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakefeed.errors import LakefeedError, explained
 from lakefeed.lake import paths
 from lakefeed.lake.merged import DataFile, Manifest, MergedTable, has_timestamps
+from lakefeed.lake.store import Store
 
 _BATCH_ROWS = 8192
 _EARLIER_VERSIONS = 3  # that are searched for twins to reuse
@@ -37,6 +39,23 @@ def needs_twins(manifest: Manifest) -> bool:
 
 def find_twins(merged: MergedTable, version_folder: str) -> HiveFiles | None:
     return merged.store.read_document(merged.path(paths.twins_index(version_folder)), HiveFiles)
+
+
+def write_missing_twins(store: Store, table: str, threads: int) -> list[LakefeedError]:
+    """For every version that has an entry. Returns the errors, so that entries which need no twins are still made."""
+    errors = []
+    for layer in paths.VERSIONED_LAYERS:
+        merged = MergedTable(store, table, layer)
+        if merged.state is None:
+            continue
+        days = merged.state.days if layer == paths.MERGED else []  # the history's retained days have no entry
+        for version in [*days, merged.state.current]:
+            try:
+                if not find_twins(merged, version.folder) and needs_twins(manifest := merged.manifest(version)):
+                    write_twins(merged, version.folder, manifest, threads)
+            except (OSError, LakefeedError) as error:
+                errors.append(explained(error))
+    return errors
 
 
 def write_twins(merged: MergedTable, version_folder: str, manifest: Manifest, threads: int) -> HiveFiles:

@@ -1,7 +1,8 @@
 """The `<table>_live` view: the current-state query over one merged version and the raw Delta table.
 
-Trino reads a view's original text and Spark its expanded text, so one entry serves both. Each also has its own
-list of the columns, so the metastore's check of changed columns never applies.
+A metastore keeps two texts for a view. Trino reads the original text and Spark the expanded one, so one entry serves
+both. Each engine also gets the columns in a form of its own, and the entry's own list of columns never changes. So
+the metastore's check against changed column types never refuses a new view.
 """
 
 import base64
@@ -29,30 +30,32 @@ from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.portable import PortableDialect
 from lakefeed.table.dialects.spark import SETTINGS, SparkDialect
 from lakefeed.table.dialects.trino import TrinoDialect
+from lakefeed.table.model import TableModel
 from lakefeed.table.plan import Plan
-from lakefeed.table.whole_rows.plan import make_plan
 
 BASE = "lakefeed.base"  # the property that names the table which a view reads
-_OWN = [("_shard", Type("text")), ("_ts_ms", Type("int64")), ("_order", Type("binary"))]
+_OWN_COLUMNS = [("_shard", Type("text")), ("_ts_ms", Type("int64")), ("_order", Type("binary"))]
 
 
-class _AnyFiles(RawTable):
-    """A view outlives raw's files, so its plan must rest on none.
+class _RawWithoutFiles(RawTable):
+    """Raw's files change while a view lives, so the view's plan must not depend on which files there are.
 
-    Nothing then bounds how old an unmerged row is, and the query remembers every delete. That also makes it right on
-    merged rows whose `stamp` is still null: a later change of their key is in the base, or is such a delete.
+    With no files to set a lower bound on the order of unmerged rows, the query applies every delete in raw again.
+    That also makes it right for raw rows that are merged although their `stamp` is still null: any later change of
+    their key is either in the base, or one of those deletes.
     """
 
     def files(self, version: int | None = None) -> list[RawFile]:
         return []
 
 
-def view_plan(table: Table, merged: MergedTable) -> tuple[Plan, RawTable] | None:
+def view_plan(table: Table, model: TableModel, merged: MergedTable) -> tuple[Plan, RawTable] | None:
+    """A plan that stays right as raw grows, with the raw table it was made from. None if the table is empty."""
     if table.transform or (merged.state and merged.state.current.transform):
         raise UsageError(f"{table.name} has a `transform`, which a view cannot apply.", "Use `lakefeed query`.")
-    raw = _AnyFiles(merged.store, table.name)
+    raw = _RawWithoutFiles(merged.store, table.name)
     require_whole(table, raw.state)
-    plan = make_plan(table, raw, merged, resnapshots=fully_ingested(table, raw.state, merged))
+    plan = model.plan(table, raw, merged, resnapshots=fully_ingested(table, raw.state, merged))
     if plan is None:
         return None
     require_fit(table.name, (field.name for field in plan.fields))
@@ -85,13 +88,13 @@ def refusing_view(table: Table, columns: list[StoredColumn], why: str) -> Metast
 
 
 def _guard(query: CurrentRowsQuery, sql: PortableDialect, raw: RawTable, raw_rows: str) -> str:
-    """Gives no rows, and fails on a raw row that the view would pass over or misread."""
+    """A query that gives no rows, but fails if raw has a row that the view would skip or misread."""
     shards = raw.state.shards
     schemas = sorted({id for shard in shards.values() for id in shard.schemas})
     unknown = [
         f"schema_id NOT IN ({', '.join(map(sql.text, schemas))})",
         f"shard NOT IN ({', '.join(map(sql.text, shards))})",
-        *["partial"] * (query.plan.placeholder is None),
+        *(["partial"] if query.plan.placeholder is None else []),
         *(_newly_emptied(sql, name, shard.floors) for name, shard in shards.items()),
     ]
     why = f"lakefeed: {raw.name} has rows of a kind that this view does not know yet. `lakefeed ingest` renews it."
@@ -103,7 +106,10 @@ def _guard(query: CurrentRowsQuery, sql: PortableDialect, raw: RawTable, raw_row
 
 
 def _newly_emptied(sql: PortableDialect, shard: str, known: list[Floor]) -> str:
-    """A truncate or a load leaves a row with the op 't'. One that is sent again has the time that it had before."""
+    """The condition for a truncate or a load that came after the view was made.
+
+    Each leaves a raw row with the op 't'. A repeated truncate keeps its source time, so it does not count as new.
+    """
     condition = f"op = 't' AND shard = {sql.text(shard)}"
     if known:
         condition += f" AND log_order > {sql.binary(max(floor.order for floor in known))}"
@@ -121,7 +127,7 @@ def _nulls(sql: PortableDialect, columns: list[StoredColumn]) -> str:
 
 
 def _typed(columns: list[StoredColumn]) -> list[tuple[str, Type]]:
-    return [(column.name, column.type) for column in columns] + _OWN
+    return [(column.name, column.type) for column in columns] + _OWN_COLUMNS
 
 
 def _entry(name: str, columns: list[StoredColumn], trino: str, spark: str, base: str | None) -> MetastoreEntry:

@@ -141,7 +141,7 @@ def test_twins_that_cannot_be_written_keep_only_their_own_entries_back(rig, read
     before = hive.get("items").sd.location
     ingest(rig, items, MOMENTS[1:], 1)
     with monkeypatch.context() as patch:
-        patch.setattr("lakefeed.catalogs.hive.sync.write_twins", full_disk)
+        patch.setattr("lakefeed.catalogs.hive.twins.write_twins", full_disk)
         assert "The Delta table is published" in rig.run("merge", status=1).err
     assert hive.get("items").sd.location == before
     assert_have(readers, ["trino-live"], MOMENTS)
