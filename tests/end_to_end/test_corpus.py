@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.corpus import EXACT, Case
 
-REFUSED = {"postgres-keyless": "primary_key", "postgres-toast-key-change": "REPLICA IDENTITY"}
+REFUSED = ("postgres-keyless", "postgres-toast-key-change")
 RIGHT = [name for name in EXACT if name not in REFUSED]
 
 
@@ -35,8 +35,15 @@ def test_in_slices_with_compactions_and_merges_between(rig, name):
         case.assert_equals(table, rig.delta("merged", table))
 
 
-@pytest.mark.parametrize("name", REFUSED)
-def test_what_cannot_be_right_is_refused_with_its_cause(rig, name):
-    rig.send(Case(name).set_up(rig).records)
-    results = [rig.run("ingest", "--drain", status=None), rig.run("merge", status=None)]
-    assert any(result.status == 1 and REFUSED[name] in result.err for result in results)
+def test_a_table_without_a_key_stops_ingest_and_stores_nothing(rig):
+    rig.send(Case("postgres-keyless").set_up(rig).records)
+    assert "primary_key" in rig.run("ingest", "--drain", status=1).err
+    assert rig.raw("visits").state.events == 0
+
+
+def test_a_toast_value_that_a_key_update_hid_stops_the_merge_and_queries(rig):
+    rig.send(Case("postgres-toast-key-change").set_up(rig).records)
+    rig.run("ingest", "--drain")
+    assert "REPLICA IDENTITY" in rig.run("merge", status=1).err
+    assert "REPLICA IDENTITY" in rig.run("query", "FROM articles", status=1).err
+    assert not list((rig.folder / "lake/merged").glob("*/_delta_log/*.json"))
