@@ -66,6 +66,7 @@ MONITOR_PROBE = RetryPolicy(errors=(Unavailable, OSError), attempts=2, first_pau
 STORAGE_REQUEST_ATTEMPTS = 3
 
 # A whole job failed.
+SOURCE_COPY = RetryPolicy(errors=(LakefeedError,), first_pause=1, longest_pause=60)  # of a table's definition
 MERGE_WAIT = RetryPolicy(errors=(NotReady, Unavailable), first_pause=0.5, longest_pause=15)
 
 

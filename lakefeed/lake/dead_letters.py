@@ -12,6 +12,7 @@ from lakefeed.debezium.decoding.records import Record
 from lakefeed.lake.raw import RawTable, fresh_name
 from lakefeed.lake.raw_state import DeadFile
 
+SOURCE_TOPIC = "(source)"  # the topic of a dead letter that was read from the source database, not from Kafka
 _SCHEMA = pa.schema(
     [
         ("topic", pa.string()),

@@ -77,7 +77,7 @@ def new_probe() -> str:
 
 
 def is_scratch(path: str) -> bool:
-    """True for what `check`, `verify` and `query` write for their own use. It leaves the lake's format as it is."""
+    """True for what `check` and `verify` write for their own use. It leaves the lake's format as it is."""
     return bool(_SCRATCH.match(path))
 
 
@@ -182,6 +182,11 @@ def declarations(table: str) -> str:
 
 def source_definition(table: str) -> str:
     return f"{state(table)}/source_definition.json"
+
+
+def source_outage(table: str) -> str:
+    """The last failure to copy the definition from `source`."""
+    return f"{state(table)}/source_outage.json"
 
 
 def cql_definition(table: str) -> str:
