@@ -10,7 +10,7 @@ from lakefeed import clock, retry
 from lakefeed.catalogs import catalogs_of
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, explained
-from lakefeed.lake import paths
+from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.merged import Manifest, MergedTable, Version
 from lakefeed.lake.notes import MergeRun, Notes
 from lakefeed.lake.publish import publish
@@ -23,8 +23,11 @@ from lakefeed.lake.written_under import (
     require_same_mode,
     with_recorded_retain,
 )
+from lakefeed.merge.ingested import IngestProgress
+from lakefeed.merge.readiness import Readiness
+from lakefeed.merge.undated import require_all_rows
+from lakefeed.merge.version import build_version
 from lakefeed.table.completeness.readiness import (
-    Readiness,
     has_history,
     lost_schema_changes,
     require_no_loss,
@@ -32,23 +35,21 @@ from lakefeed.table.completeness.readiness import (
     require_schema_changes,
     require_whole,
 )
-from lakefeed.table.completeness.undated import require_all_rows
-from lakefeed.table.engines.base import WrittenVersion
 from lakefeed.table.history.build import publish_history
-from lakefeed.table.plan import Plan, version_to_build_on
-from lakefeed.table.transformed import fingerprint, write_transformed
+from lakefeed.table.plan import version_to_build_on
+from lakefeed.table.transformed import fingerprint
 from lakefeed.table_models import model_of
 
 _log = logging.getLogger(__name__)
 
 
 class AlreadyPassed(LakefeedError):
-    pass
+    """The merged table already holds changes from after the day that was asked for."""
 
 
 @dataclass
 class MergeOutcome:
-    runs: list[MergeRun]  # one for each day that was caught up on
+    runs: list[MergeRun]  # one for each missed day that was made up for, and then the one that was asked for
     error: LakefeedError | None = None
 
 
@@ -61,25 +62,33 @@ class Merger:
         self,
         config: Config,
         store: Store,
-        readiness: Readiness | None = None,
+        readiness: object = None,  # TEMPORARY
         engine: str | None = None,
         dry_run: bool = False,
+        kafka: KafkaCluster | None = None,
     ) -> None:
-        """`engine` overrides each table's own. A `dry_run` builds the version and deletes it again."""
+        """`engine` overrides each table's own. A `dry_run` builds the version and deletes it again.
+
+        `kafka` is a connection to use in place of one of its own. It is left open.
+        """
         self.config, self.store, self.engine, self.dry_run = config, store, engine, dry_run
-        self.readiness = readiness or Readiness(config, store)
+        self._ingest = IngestProgress(config, store, kafka)
+        self._readiness = Readiness(config, store, self._ingest)
         self._catalogs = catalogs_of(config, store)
 
     def close(self) -> None:
-        self.readiness.close()
+        self._ingest.close()
 
     def merge(self, table: Table, day: date | None) -> MergeOutcome:
-        """Never raises: one table's failure must not keep the others from merging."""
+        """Merges up to the end of `day`, or all that is ingested.
+
+        It never raises, because one table's failure must not keep the others from merging.
+        """
         outcome, notes = MergeOutcome([]), Notes(self.store, table.name)
         run = self._new_run(table, day)
         try:
             generation = RawTable(self.store, table.name).state.generation if day else None
-            for due in self._days(table, day):
+            for due in self._days_to_merge(table, day):
                 run = self._new_run(table, due)
                 try:
                     retry.retried(partial(self._attempt, table, run, generation), policy=retry.WHOLE_MERGE)
@@ -89,7 +98,7 @@ class Merger:
                     # A load mends a table only from its own time on, so a missed day must not block those after it.
                     _log.warning("missed day not published: %s", stop.cause, extra={"table": table.name, "day": due})
                     continue
-                if due == day and not self.dry_run:  # after an unchanged merge too, so that a failed sync heals
+                if due == day and not self.dry_run:  # even if nothing changed, which mends an earlier failed sync
                     self._catalogs.sync_published(table, model_of(table))
                 self._finish(run, outcome, notes)
         except Exception as error:
@@ -103,7 +112,7 @@ class Merger:
         return outcome
 
     def _open_raw(self, table: Table) -> RawTable:
-        """With the present config in its record, and checked against it."""
+        """Records the present config in raw, and raises if raw was written under one that conflicts with it."""
         raw = RawTable(self.store, table.name)
         if not self.dry_run:
             commit_config(self.config, table, raw)
@@ -124,79 +133,77 @@ class Merger:
         except (OSError, LakefeedError) as error:
             _log.warning("the run was not recorded: %s", explained(error), extra={"table": run.table})
 
-    def _days(self, table: Table, day: date | None) -> list[date | None]:
-        """The day, after those that were missed."""
+    def _days_to_merge(self, table: Table, day: date | None) -> list[date | None]:
+        """The missed days that can still be merged, and then `day`. Raises if `day` itself cannot be merged yet."""
         if day is None:
             return [None]
-        merged, raw, zone = MergedTable(self.store, table.name), self._open_raw(table), self.config.timezone
+        merged, raw = MergedTable(self.store, table.name), self._open_raw(table)
+        cutoff_ms = clock.end_of(day, self.config.timezone)
         require_whole(table, raw.state)
-        if self._passed(merged, raw, day):
+        if self._has_passed(merged, raw, day):
             raise AlreadyPassed(
                 f"{table.name} already holds changes from after {day}.",
                 f"Merge a later day, or go back with `lakefeed rollback --table {table.name} --to DAY`.",
             )
-        require_no_loss(table, raw.state, clock.end_of(day, zone))
-        if error := folded_across(raw, clock.end_of(day, zone)):
+        require_no_loss(table, raw.state, cutoff_ms)
+        if error := folded_across(raw, cutoff_ms):
             raise error
-        require_schema_changes(table, raw, clock.end_of(day, zone))
-        self.readiness.require_day(table, raw, day)
-        last = merged.state.last_day if merged.state and merged.state.generation == raw.state.generation else None
-        missed = [last + timedelta(days) for days in range(1, (day - last).days)] if last and not self.dry_run else []
-        wanted = (
-            d
-            for d in missed
-            if has_history(table, raw.state, clock.end_of(d, zone))
-            and not (raw.state.blind_at(clock.end_of(d, zone)) or self._passed(merged, raw, d))
-            and not raw.state.scan_across(clock.end_of(d, zone))
-            and not lost_schema_changes(table, raw, clock.end_of(d, zone))
-            and not folded_across(raw, clock.end_of(d, zone))
-        )
-        return [*wanted, day]
+        require_schema_changes(table, raw, cutoff_ms)
+        self._readiness.require_day(table, raw, day)
+        last = merged.state.last_day if merged.state and version_to_build_on(merged, raw.state) else None
+        if last is None or self.dry_run:
+            return [day]
+        missed = (last + timedelta(days) for days in range(1, (day - last).days))
+        return [*(earlier for earlier in missed if self._can_make_up(table, merged, raw, earlier)), day]
 
-    def _passed(self, merged: MergedTable, raw: RawTable, day: date) -> bool:
-        state = merged.state
-        if state is None or state.generation != raw.state.generation:
-            return False
-        return day < (state.last_day or day) or merged.manifest(state.current).source_ms >= clock.end_of(
-            day, self.config.timezone
+    def _can_make_up(self, table: Table, merged: MergedTable, raw: RawTable, day: date) -> bool:
+        """True if raw can still tell the rows at the end of a missed day."""
+        cutoff_ms = clock.end_of(day, self.config.timezone)
+        return has_history(table, raw.state, cutoff_ms) and not (
+            raw.state.blind_at(cutoff_ms)
+            or self._has_passed(merged, raw, day)
+            or raw.state.scan_across(cutoff_ms)
+            or lost_schema_changes(table, raw, cutoff_ms)
+            or folded_across(raw, cutoff_ms)
         )
+
+    def _has_passed(self, merged: MergedTable, raw: RawTable, day: date) -> bool:
+        """True if the published version is of a later day, or holds a change from after this one."""
+        version = version_to_build_on(merged, raw.state)
+        if merged.state is None or version is None:
+            return False
+        if merged.state.last_day and day < merged.state.last_day:
+            return True
+        return merged.manifest(version).source_ms >= clock.end_of(day, self.config.timezone)
 
     def _attempt(self, table: Table, run: MergeRun, generation: str | None) -> None:
-        """`generation` is that of the raw table which was found ready for the day."""
+        """Checks, plans, builds and publishes. `generation` is that of the raw table which was found ready."""
         merged = MergedTable(self.store, table.name)
         raw = self._open_raw(table)
-        table = with_recorded_retain(table, raw.state)
+        table, model = with_recorded_retain(table, raw.state), model_of(table)
         if generation and raw.exists and raw.state.generation != generation:
             raise NotReady(f"{table.name} was reset during the merge, and waits for ingest to read it again.")
         run.offsets, run.dead_letters = raw.state.offsets, raw.state.dead_letters
-        require_whole(table, raw.state)
-        require_schema_changes(table, raw, run.cutoff_ms)
-        if run.cutoff_ms and (error := folded_across(raw, run.cutoff_ms)):
-            raise error
-        if run.cutoff_ms:
-            require_no_scan_across(table, raw.state, run.cutoff_ms)
-        if run.day and self._passed(merged, raw, run.day):
-            raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
+
         current = version_to_build_on(merged, raw.state)
         previous = merged.manifest(current) if current else None
-        self.readiness.require_nothing_left_unread(table, raw.state)
-        if run.day is None:
-            require_all_rows(self.readiness, table, raw, merged, previous)
-        resnapshots = self.readiness.resnapshots(table, raw, previous, run.cutoff_ms)
-        model = model_of(table)
+        self._require_complete(table, run, merged, raw, previous)
+        resnapshots = self._readiness.resnapshots(table, raw, previous, run.cutoff_ms)
         plan = model.plan(table, raw, merged, run.cutoff_ms, resnapshots)
         if plan is None:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
         model.check_rows(self.config, table, raw, plan, remember=not self.dry_run)
         run.changes, run.message = plan.column_changes(), model.merge_note(table, raw)
+
         transform = fingerprint(table.transform)
         if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:
-            folder, manifest = current.folder, previous
+            folder, manifest = current.folder, previous  # a new day then only gives this version another date
             run.state = "unchanged" if run.day in (None, current.day) else "succeeded"
         else:
-            folder = merged.new_folder()
-            manifest = self._build(table, plan, raw, merged, folder, run)
+            built = build_version(self.config, table, plan, raw, merged, run.engine)
+            folder, manifest = built.folder, built.manifest
+            run.inserted, run.updated, run.deleted = built.inserted, built.updated, built.deleted
             run.state = "succeeded"
         run.rows = manifest.rows
         if self.dry_run:
@@ -204,6 +211,7 @@ class Merger:
                 merged.delete(folder)
             run.message = f"Dry run: nothing was published. {run.message}".strip()
             return
+
         model.record_merge(table, raw)
         if run.state == "succeeded":
             version = Version(folder, plan.cursor, clock.now_ms(), run.day, transform)
@@ -211,55 +219,20 @@ class Merger:
         if table.mode == "history":
             publish_history(self.config, table, raw, merged, plan, folder)
         if run.day:
-            self.readiness.forget_before(table, run.day)
+            self._ingest.forget_before(table, run.day)
 
-    def _build(
-        self, table: Table, plan: Plan, raw: RawTable, merged: MergedTable, folder: str, run: MergeRun
-    ) -> Manifest:
-        whole = merged.untransformed() if table.transform else merged
-        try:
-            if table.transform:  # After a kill, the sweep finds the whole rows by their published folder.
-                self.store.write_document(merged.path(paths.transformed_marker(folder)), True)
-            written = model_of(table).write_version(self.config, plan, raw, whole, folder, run.engine)
-            manifest = _manifest(plan, written)
-            whole.write_manifest(folder, manifest)
-            rows = manifest.rows
-            if table.transform:
-                manifest = write_transformed(self.config, table.transform, merged, folder, manifest)
-        except BaseException:
-            merged.delete(folder)
-            _require_base_files(plan, merged)
-            raise
-        run.inserted, run.updated = written.inserted, written.updated
-        run.deleted = (plan.previous.rows if plan.previous else 0) + written.inserted - rows
-        return manifest
-
-
-def _require_base_files(plan: Plan, merged: MergedTable) -> None:
-    """After a failure. An engine reports a file that was deleted by hand as it does an outage of the storage."""
-    with suppress(OSError):
-        if plan.base and plan.base.paths and MergedTable(merged.store, plan.table).state == merged.state:
-            stored = {entry.path for entry in merged.store.list(paths.parent_of(plan.base.paths[0]))}
-            if lost := [path for path in plan.base.paths if path not in stored]:
-                raise TableStopped(
-                    f"{merged.store.url(lost[0])} is gone.",
-                    f"Restore it, and never VACUUM a merged table; or run `lakefeed reset {plan.table}`.",
-                )
-
-
-def _manifest(plan: Plan, written: WrittenVersion) -> Manifest:
-    # A session can stamp its changes with any time, and one in the future would make every day a passed one.
-    newest = min(max([plan.declared_ms, *(file.last_ms for file in plan.pending)]), clock.now_ms())
-    if plan.cursor.cutoff_ms is not None:
-        newest = min(newest, plan.cursor.cutoff_ms - 1)
-    return Manifest(
-        plan.columns,
-        [plan.fields[at].name for at in plan.key],
-        written.files,
-        written.clustered,
-        max(newest, plan.previous.source_ms if plan.previous and plan.merged else 0),
-        {shard: floor.order for shard, floor in plan.floors.items()},
-        plan.through,
-        plan.renames,
-        plan.resnapshots,
-    )
+    def _require_complete(
+        self, table: Table, run: MergeRun, merged: MergedTable, raw: RawTable, previous: Manifest | None
+    ) -> None:
+        """Some of this was checked when the days were chosen, but other processes may have written since."""
+        require_whole(table, raw.state)
+        require_schema_changes(table, raw, run.cutoff_ms)
+        if run.cutoff_ms:
+            if error := folded_across(raw, run.cutoff_ms):
+                raise error
+            require_no_scan_across(table, raw.state, run.cutoff_ms)
+        if run.day and self._has_passed(merged, raw, run.day):
+            raise AlreadyPassed(f"Another merge took {table.name} past {run.day}.")
+        self._readiness.require_nothing_left_unread(table, raw.state)
+        if run.day is None:
+            require_all_rows(self._readiness, table, raw, merged, previous)

@@ -17,7 +17,6 @@ from lakefeed.maintain.reset import reset
 from lakefeed.merge.job import MergeOutcome, Merger
 from lakefeed.service.run import Service
 from lakefeed.snapshot.export import load_export
-from lakefeed.table.completeness.readiness import Readiness
 from lakefeed.table.engines.spark.starvation import unless_starved
 from tests.merge.support import at, ingest, items
 from tests.support.direct import Direct
@@ -72,9 +71,7 @@ def followed(folder, kafka, topics=(TOPIC,)):
 
 
 def refusal(lake, kafka, table=None, day=DAY):
-    readiness = Readiness(lake.config, lake.store)
-    readiness._cluster = kafka
-    return Merger(lake.config, lake.store, readiness).merge(table or lake.table, day).error
+    return Merger(lake.config, lake.store, kafka=kafka).merge(table or lake.table, day).error
 
 
 def load(lake, folder, moment_ms, shard=None):
@@ -148,9 +145,7 @@ def test_an_event_from_the_future_does_not_pass_the_days_to_come(tmp_path):
     lake.ingest([at(Stream(), "2099-01-01T00:00Z").insert(id=1)])
     lake.merge()
     lake = Direct(tmp_path, {"snapshot": "required"})
-    error = (
-        Merger(lake.config, lake.store, Readiness(lake.config, lake.store)).merge(lake.table, date(2098, 1, 1)).error
-    )
+    error = Merger(lake.config, lake.store).merge(lake.table, date(2098, 1, 1)).error
     assert isinstance(error, NotReady)
 
 

@@ -13,7 +13,6 @@ from lakefeed.config import Table
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
 from lakefeed.table.current_table import open_duckdb
-from lakefeed.table.engines.duckdb import ranged_changes
 from lakefeed.table.engines.duckdb.spill import spill_folder
 from lakefeed.table_models import model_of
 from tests.support.direct import Direct
@@ -35,6 +34,14 @@ def peak_memory(process):
         with suppress(TimeoutExpired):
             process.wait(0.02)
     return peak
+
+
+def exceed_memory(lake, items):
+    """Adds a row of 4 MB in a file of its own, and deletes it. A plan then takes every change to be that wide."""
+    items.now += 86_400_000
+    lake.ingest([items.insert(id=1000, name=random.Random(0).randbytes(2 << 20).hex())])
+    items.now += 86_400_000
+    lake.ingest([items.delete(id=1000)])
 
 
 def load(rig, memory, count, name):
@@ -75,8 +82,8 @@ def test_ranges_of_a_composite_text_key_lose_and_double_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("merged", [False, True])
-def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, monkeypatch, merged):
-    lake, items = Direct(tmp_path, merge={"file_rows": 10}), Stream(dialect="postgres")
+def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, merged):
+    lake, items = Direct(tmp_path, merge={"file_rows": 10, "memory": "256MiB"}), Stream(dialect="postgres")
     lake.ingest([items.insert(id=id, name=f"first {id}") for id in range(40)])
     if merged:
         lake.merge()
@@ -85,14 +92,14 @@ def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, monkeypa
     lake.ingest([items.delete(id=id) for id in range(0, 30, 5)])
     rows = {id: "second" if id < 30 and id % 2 == 0 else f"first {id}" for id in range(40) if id % 5 or id >= 30}
     rows[50] = "new"
-    monkeypatch.setattr(ranged_changes, "_COPIES", 1 << 19)  # so a few rows fill the memory
+    exceed_memory(lake, items)
     with open_duckdb(lake.config, lake.store) as connection:
         live = model_of(lake.table).current(lake.store, lake.table, connection)
         assert live.exceeds_memory
         for lazily in (False, True):
             assert sorted(connection.sql(f"SELECT id, name FROM ({live.rows(lazily)})").fetchall()) == [*rows.items()]
         deleted = connection.sql(f"SELECT id FROM ({live.changed_since(0)}) WHERE _deleted ORDER BY id")
-        assert deleted.fetchall() == [(id,) for id in range(0, 30, 5)]
+        assert deleted.fetchall() == [(id,) for id in (*range(0, 30, 5), 1000)]
         del live
         assert not list(Path(spill_folder(connection)).rglob("*.parquet"))
     assert lake.query("SELECT name FROM items WHERE id = 6")["name"].to_pylist() == ["second"]
@@ -103,14 +110,18 @@ def test_changes_too_many_for_memory_give_the_same_live_table(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("crowded", [False, True])
-def test_a_lost_value_fails_only_what_reads_it_and_a_snapshot_mends_it(tmp_path, monkeypatch, crowded):
-    lake, items = Direct(tmp_path, {"resnapshot": Table(name="items").resnapshot}), Stream(dialect="postgres")
+def test_a_lost_value_fails_only_what_reads_it_and_a_snapshot_mends_it(tmp_path, crowded):
+    lake = Direct(tmp_path, {"resnapshot": Table(name="items").resnapshot}, merge={"memory": "256MiB"})
+    items = Stream(dialect="postgres")
     lake.ingest(items.snapshot([{"id": id, "name": "a"} for id in range(10)]))
     lake.merge()
     lake.ingest(
         [*(items.delete(id=id) for id in range(4, 10)), items.update(id=99, name="__debezium_unavailable_value")]
     )
-    monkeypatch.setattr(ranged_changes, "_COPIES", 1 << 21 if crowded else 1)
+    if crowded:
+        exceed_memory(lake, items)
+    with open_duckdb(lake.config, lake.store) as connection:
+        assert model_of(lake.table).current(lake.store, lake.table, connection).exceeds_memory == crowded
     assert sorted(lake.query("SELECT id, repeat('x', 5000000) FROM items")["id"].to_pylist()) == [0, 1, 2, 3, 99]
     with pytest.raises(TableStopped, match="--table items`"):
         lake.query("FROM items")

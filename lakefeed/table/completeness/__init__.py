@@ -1,1 +1,1 @@
-"""Whether raw holds all that a merge would claim."""
+"""Whether the lake has all of a table's rows, as far as its own state can tell. `merge` also asks Kafka."""

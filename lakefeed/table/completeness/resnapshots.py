@@ -1,4 +1,7 @@
-"""The connector's later snapshots, which replace a shard's rows so that those deleted meanwhile go."""
+"""Resnapshots: full snapshots that a connector takes of a table which the lake already has.
+
+Such a snapshot replaces the shard's rows, which removes those that were deleted while the connector was not looking.
+"""
 
 from collections.abc import Callable
 
@@ -11,9 +14,14 @@ from lakefeed.table.plan import version_to_build_on
 def unapplied(
     table: Table, state: RawState, merged: Manifest | None, cutoff_ms: int | None, streamed_ms: Callable[[Shard], int]
 ) -> dict[str, ConnectorSnapshot]:
-    """Each shard's latest one that the connector has finished. Some of its rows may not be ingested yet."""
+    """By shard, the latest snapshot that the connector has finished and no merge has applied.
+
+    Some of its rows may not be ingested yet. `streamed_ms` gives the time of the connector's newest change.
+    """
+    if table.resnapshot == "partial":
+        return {}
     found = {}
-    for name, shard in state.shards.items() if table.resnapshot != "partial" else ():
+    for name, shard in state.shards.items():
         applied = max([merged.resnapshots.get(name, b"") if merged else b"", *(floor.order for floor in shard.floors)])
         for item in shard.snapshots:
             if (
@@ -29,15 +37,16 @@ def unapplied(
 
 
 def _may_end_unmarked(shard: Shard, item: ConnectorSnapshot) -> bool:
-    """Debezium 1.x marks no table's first or last row, and later ones mark the first table's only row as first.
+    """True if the snapshot may be complete although no row is marked as its last.
 
-    One that another snapshot follows may have been interrupted.
+    Debezium 1.x marks no table's first or last row. Later versions mark the first table's only row just as the first.
+    A snapshot that another one follows does not count, since it may have been interrupted.
     """
     return item is shard.snapshots[-1] and (not item.began or item.rows == 1)
 
 
 def looks_filtered(table: Table, state: RawState, name: str, item: ConnectorSnapshot, merged: Manifest | None) -> bool:
-    """By an estimate that reads no rows, and so knows nothing of the deletes since."""
+    """True if the snapshot has under half the rows that the shard had. That is an estimate which ignores deletes."""
     earlier = (other.rows for other in state.shards[name].snapshots if other.order < item.order)
     had = merged.rows // len(state.shards) if merged else max(earlier, default=0)
     return table.resnapshot == "auto" and 2 * item.rows < had

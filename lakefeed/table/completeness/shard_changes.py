@@ -36,19 +36,19 @@ def successors(table: Table, state: RawState, shard: Shard) -> list[str]:
 
 
 def left_out(table: Table, state: RawState) -> dict[str, Shard]:
-    """The shards that were taken out of `topics` and not retired. A Cassandra table may have gone over to polling."""
+    """The shards that were taken out of `topics` and not retired. A polled table needs no topic, so it has none."""
     shards = {} if table.cassandra.poll else state.active_shards
     return {name: shard for name, shard in shards.items() if state.is_left_out(table, shard)}
 
 
 def former_topics(table: Table, state: RawState) -> list[str]:
-    """Those that have left `topics`, and whose shards have moved to other topics, as when a router is added."""
+    """The topics that are no longer in `topics`, and whose shards have moved to others, as when a router is added."""
     current = {shard.topic for shard in state.shards.values()}
     had_rows = (topic for topic, memory in state.topic_memory.items() if memory.form)
     return [topic for topic in had_rows if topic not in current and not table.reads(topic)]
 
 
-def require_silent(table: Table, state: RawState, shards: dict[str, Shard], cluster: KafkaCluster) -> None:
+def require_nothing_unread(table: Table, state: RawState, shards: dict[str, Shard], cluster: KafkaCluster) -> None:
     """A shard that is left out keeps its rows, which are right only while its topic has nothing new."""
     topics = cluster.topics()
 

@@ -21,7 +21,7 @@ from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.duckdb import DuckDBDialect
 from lakefeed.table.plan import Plan
 
-_SAMPLED_ROWS = 200_000
+_SAMPLE_ROWS = 200_000
 
 
 class ShardPair(NamedTuple):
@@ -80,12 +80,15 @@ def suspect_pairs(table: Table, state: RawState, plan: Plan) -> list[ShardPair]:
     return [pair for pair in pairs if not (shards[pair.stale].compared and shards[pair.current].compared)]
 
 
-def compare_shards(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> ShardOverlap:
+def compare_shards(
+    table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection, sample_rows: int = _SAMPLE_ROWS
+) -> ShardOverlap:
+    """In a table with more than `sample_rows` rows, only about that many are compared."""
     shards, result, undecided = raw.state.shards, ShardOverlap(), set[str]()
     if not (pairs := suspect_pairs(table, raw.state, plan)):
         return result
     names = {name for pair in pairs for name in (pair.stale, pair.current)}
-    shared = _shared_keys(plan, raw, pairs, names, connection)
+    shared = _shared_keys(plan, raw, pairs, connection, sample_rows)
     for pair in pairs:
         keys, current = shared.get((pair.stale, pair.current), _SharedKeys()), shards[pair.current]
         # A fold leaves only a row's last change, so an insert may stand for a snapshot row, a delete and an insert.
@@ -144,15 +147,16 @@ def _may_be_parent(shard: Shard) -> bool:
 
 
 def _shared_keys(
-    plan: Plan, raw: RawTable, pairs: list[ShardPair], names: set[str], connection: duckdb.DuckDBPyConnection
+    plan: Plan, raw: RawTable, pairs: list[ShardPair], connection: duckdb.DuckDBPyConnection, sample_rows: int
 ) -> dict[tuple[str, str], _SharedKeys]:
     query, files = CurrentRowsQuery(plan, DuckDBDialect()), raw.files()
+    names = {name for pair in pairs for name in (pair.stale, pair.current)}
     listed = ", ".join(map(sql.literal, sorted(names)))
     changes = query.changes(raw.scan(connection, files), f"shard IN ({listed})")
     base = query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None)
     hashes = f"hash({', '.join(f'c{at}' for at in plan.key)}) AS _key, hash({', '.join(query.values)}) AS _values"
     rows = sum(file.rows for file in files) + (plan.base.manifest.rows if plan.base else 0)
-    one_in = rows // _SAMPLED_ROWS + 1
+    one_in = rows // sample_rows + 1
     wanted = ", ".join(f"({sql.literal(p.stale)}, {sql.literal(p.current)}, {p.is_parent})" for p in pairs)
     counts = connection.sql(f"""
         WITH sampled AS (

@@ -8,6 +8,9 @@ from lakefeed.errors import TableStopped
 from lakefeed.ingest.resume import resume
 from lakefeed.maintain.retire import retire as retire_shards
 from lakefeed.maintain.retire import shards_named
+from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.doubts.copied_shards import compare_shards, copy_error
+from lakefeed.table_models import model_of
 from tests.lake.test_config_edits import as_format_1, edit
 from tests.merge.support import at, ingest
 from tests.merge.test_gates import OTHER, TOPIC, Kafka, followed, refusal
@@ -194,10 +197,13 @@ def test_changes_left_in_a_shards_former_topic_stop_the_merge(rig):
     assert set(rig.merged("items")) == {1, 2, 3}
 
 
-def test_a_sample_that_misses_the_new_prefixs_insert_still_shows_the_copy(rig, monkeypatch):
-    monkeypatch.setattr("lakefeed.table.doubts.copied_shards._SAMPLED_ROWS", 20)
+def test_a_sample_that_misses_the_new_prefixs_insert_still_shows_the_copy(rig):
     old, new = Stream(connector="old"), at(Stream(connector="new"), "2026-03-01T12:30Z")
     rig.table("items", topics=[old.topic, new.topic])
     changes = [*(new.update(id=id, name="changed") for id in range(1, 101)), new.insert(id=101)]
     ingest(rig, *old.snapshot([{"id": id} for id in range(1, 101)]), old.update(id=1), *changes)
-    assert "an old and a new prefix" in stop(rig)
+    table = rig.config.table("items")
+    with open_duckdb(rig.config, rig.store) as connection:
+        current = model_of(table).current(rig.store, table, connection)
+        [copy] = compare_shards(table, current.raw, current.plan, connection, sample_rows=20).copies
+    assert "an old and a new prefix" in str(copy_error(table, current.raw.state, copy))

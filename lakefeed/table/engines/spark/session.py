@@ -1,4 +1,4 @@
-"""Starts Spark when a merge needs it, and gives the cluster back when none has for a while."""
+"""Starts Spark when a merge needs it, and gives the cluster back when no merge has needed it for a while."""
 
 import atexit
 import logging
@@ -18,43 +18,43 @@ _IDLE_SECONDS = 60
 _LEAST_HEAP_MIB = 1024
 
 _lock = threading.RLock()
-_started: Any = None
-_idle: threading.Timer | None = None
+_application_started_here: Any = None
+_idle_timer: threading.Timer | None = None
 
 
 @contextmanager
 def spark_session(config: Config) -> Iterator[Any]:
     """A session whose settings and views are its own. An application that the caller started is used as it is."""
-    global _idle
+    global _idle_timer
     with _lock:
-        if _idle:
-            _idle.cancel()
+        if _idle_timer:
+            _idle_timer.cancel()
         try:
             yield _application(config).newSession()
         finally:
-            _idle = threading.Timer(_IDLE_SECONDS, stop)
-            _idle.daemon = True
-            _idle.start()
+            _idle_timer = threading.Timer(_IDLE_SECONDS, stop)
+            _idle_timer.daemon = True
+            _idle_timer.start()
 
 
 @atexit.register
 def stop() -> None:
-    global _started
+    global _application_started_here
     with _lock:
-        if _started:
+        if _application_started_here:
             with suppress(Exception):  # the JVM may be gone
-                _started.stop()
-            _started = None
+                _application_started_here.stop()
+            _application_started_here = None
 
 
 def _application(config: Config) -> Any:
-    global _started
+    global _application_started_here
     try:
         from pyspark import SparkContext
         from pyspark.sql import SparkSession
     except ImportError:
         raise UsageError("The Spark engine needs PySpark.", "Install it: pip install 'lakefeed[spark]'.") from None
-    if SparkContext._active_spark_context and _lives(SparkContext):
+    if SparkContext._active_spark_context and _is_alive(SparkContext):
         return SparkSession.builder.getOrCreate()
     submitted = "PYSPARK_GATEWAY_PORT" in os.environ
     if not (submitted or os.environ.get("JAVA_HOME") or shutil.which("java")):
@@ -65,19 +65,19 @@ def _application(config: Config) -> Any:
     handler = signal.getsignal(signal.SIGINT)
     try:
         settings = {"spark.app.name": "lakefeed"} | ({} if submitted else _defaults(config)) | config.spark.conf
-        _started = SparkSession.builder.config(map=settings).getOrCreate()
+        _application_started_here = SparkSession.builder.config(map=settings).getOrCreate()
     except Exception as error:
         cause = str(getattr(error, "java_exception", error)).splitlines()[0][:300]
         raise Unavailable(f"Spark did not start: {cause}.", "Check `spark.master` and `spark.conf`.") from None
     finally:
         if signal.getsignal(signal.SIGINT) is not handler:  # PySpark takes it over
             signal.signal(signal.SIGINT, handler)
-    return _started
+    return _application_started_here
 
 
-def _lives(context: Any) -> bool:
+def _is_alive(context: Any) -> bool:
     """If not, PySpark is made to forget the application, which it would otherwise hand out for ever."""
-    global _started
+    global _application_started_here
     from pyspark.sql import SparkSession
 
     try:
@@ -88,7 +88,7 @@ def _lives(context: Any) -> bool:
         _log.debug("Spark's JVM is gone", exc_info=True)
         context._active_spark_context = context._gateway = context._jvm = None
         SparkSession._instantiatedSession = SparkSession._activeSession = None
-    _started = None
+    _application_started_here = None
     return False
 
 

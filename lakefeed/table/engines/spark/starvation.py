@@ -1,4 +1,4 @@
-"""Spark waits for ever on a cluster that grants it no executors. This gives up."""
+"""Spark waits for ever on a cluster that grants it no executors. This makes the merge fail after a while instead."""
 
 import threading
 import time
@@ -8,29 +8,34 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from lakefeed.errors import Unavailable
+from lakefeed.scheduler import Scheduler
 
 _PATIENCE_SECONDS = 900  # enough for a cluster that must start machines first
-_LOOKS = 180  # within that time
+_CHECKS = 180  # within that time
 
 
 @contextmanager
 def unless_starved(context: Any, patience: float = _PATIENCE_SECONDS) -> Iterator[None]:
     """Cancels this thread's jobs once stages have waited that long with no task running or ending."""
-    tag, done, starved = f"lakefeed-{uuid.uuid4().hex}", threading.Event(), threading.Event()
+    tag, starved = f"lakefeed-{uuid.uuid4().hex}", threading.Event()
+    interval = patience / _CHECKS
+    last_waiting: dict[int, int] = {}
+    since = time.monotonic()
 
-    def watch() -> None:
-        last, since = None, time.monotonic()
-        while not done.wait(patience / _LOOKS):
-            with suppress(Exception):  # a driver that has died fails the merge itself
-                waiting = _waiting_stages(context.statusTracker())
-                if not waiting or waiting != last:
-                    last, since = waiting, time.monotonic()
-                elif time.monotonic() - since >= patience:
-                    starved.set()
-                    context.cancelJobsWithTag(tag)
+    def check() -> float:
+        nonlocal last_waiting, since
+        with suppress(Exception):  # a driver that has died fails the merge itself
+            waiting = _waiting_stages(context.statusTracker())
+            if not waiting or waiting != last_waiting:
+                last_waiting, since = waiting, time.monotonic()
+            elif time.monotonic() - since >= patience:
+                starved.set()
+                context.cancelJobsWithTag(tag)
+        return interval
 
     context.addJobTag(tag)
-    threading.Thread(target=watch, name="lakefeed-spark-watch", daemon=True).start()
+    scheduler = Scheduler()
+    scheduler.add("spark-watch", check, first_after=interval)
     try:
         yield
     except Exception:
@@ -41,7 +46,7 @@ def unless_starved(context: Any, patience: float = _PATIENCE_SECONDS) -> Iterato
             "Check that the cluster has room for executors of the size in `spark.conf`, and they reach the driver.",
         ) from None
     finally:
-        done.set()
+        scheduler.close(timeout=0)
         with suppress(Exception):
             context.removeJobTag(tag)
 

@@ -1,4 +1,4 @@
-"""What a merge without a date waits for. It claims no day, but it must not publish a part of a table as the whole."""
+"""What a merge without a date waits for. It promises no whole day, but it must not publish half a snapshot."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,8 @@ from lakefeed.kafka.cluster import Partition
 from lakefeed.lake.merged import Manifest, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
-from lakefeed.table.completeness.readiness import Readiness, history_since
+from lakefeed.merge.readiness import Readiness
+from lakefeed.table.completeness.readiness import history_since
 
 _SQL_MEMORY = 256 << 20
 
@@ -24,25 +25,28 @@ def require_all_rows(
     if table.snapshot == "required":
         new = [shard for name, shard in state.active_shards.items() if not (previous and name in previous.through)]
         unmarked = [shard for shard in state.active_shards.values() if history_since(state, shard) is None]
-        if not all(_connector_went_on(readiness, shard) for shard in unmarked):
+        if not all(_other_table_shows_end(readiness, shard) for shard in unmarked):
             raise NotReady(
                 f"{table.name} waits for its history: it has no whole snapshot, so rows may be missing.",
                 f"Let ingest read the connector's snapshot, or run `lakefeed snapshot {table.name}`; set "
                 "`snapshot: none` if the topic holds the table's whole life.",
             )
-        if table.topics and any(_rests_on_connector(state, table, shard) for shard in new):
+        if table.topics and any(_snapshot_may_be_partly_read(state, table, shard) for shard in new):
             _require_snapshot_ingested(readiness, table, raw)
-        # A snapshot that marks no end is still coming in while each look at Kafka is followed by more of its rows.
-        endless = [shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)]
-        if table.topics and any(endless):
-            readiness.require_ingested(table, raw, "first-merge", [str(max(endless))], set())
+        # An incremental snapshot marks no end. It counts as finished once ingest has read to the end of the topic
+        # and found no newer row of it.
+        incremental_ms_of_new = [
+            shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)
+        ]
+        if table.topics and any(incremental_ms_of_new):
+            readiness.ingest.require_ingested(table, raw, "first-merge", evidence=[str(max(incremental_ms_of_new))])
     if table.topics and merged.state and previous is None and state.first_read_ms:
-        # Readers have the table from before the reset, which only one that is as new may replace.
-        with readiness.kafka(table) as cluster:
+        # The table was reset. Readers still have the old version, which must not be replaced by an older state.
+        with readiness.ingest.kafka(table) as cluster:
             _require_offsets(table, state, cluster.offsets_at(cluster.partitions(table), state.first_read_ms))
 
 
-def _connector_went_on(readiness: Readiness, shard: Shard) -> bool:
+def _other_table_shows_end(readiness: Readiness, shard: Shard) -> bool:
     """True if another table shows the end of a snapshot whose last row the connector may not have marked."""
     if not shard.snapshots or not (snapshot := shard.snapshots[-1]).may_end_unmarked:
         return False
@@ -58,22 +62,22 @@ def _connector_went_on(readiness: Readiness, shard: Shard) -> bool:
     )
 
 
-def _rests_on_connector(state: RawState, table: Table, shard: Shard) -> bool:
-    """True unless the shard was loaded, or is alone in one partition, where the last row follows all others."""
+def _snapshot_may_be_partly_read(state: RawState, table: Table, shard: Shard) -> bool:
+    """False if lakefeed loaded the shard itself, or if it has one partition, where the last row follows all others."""
     partitions = sum(len(offsets) for topic, offsets in state.offsets.items() if table.reads(topic))
     in_one_piece = partitions == 1 and history_since(state, shard) is not None
     return bool(shard.snapshots) and not shard.first_loaded_ms and not in_one_piece
 
 
 def _require_snapshot_ingested(readiness: Readiness, table: Table, raw: RawTable) -> None:
-    """A partition has brought all its snapshot rows once it has brought a change, or is read to its end."""
+    """All of a partition's snapshot rows are in raw once a change from it is, or once it is read to its end."""
     with sql.connect(_SQL_MEMORY) as connection:
         rows = raw.scan(connection, raw.files())
         changed = set(connection.sql(f"SELECT DISTINCT topic, partition FROM {rows} WHERE op <> 'r'").fetchall())
     known = {(topic, number) for topic, offsets in raw.state.offsets.items() for number in offsets}
     if known <= changed:
         return
-    with readiness.kafka(table) as cluster:
+    with readiness.ingest.kafka(table) as cluster:
         _require_offsets(table, raw.state, cluster.ends(set(cluster.partitions(table)) - changed))
 
 
