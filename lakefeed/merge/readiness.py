@@ -79,7 +79,7 @@ class Readiness:
     def resnapshots(
         self, table: Table, raw: RawTable, merged: Manifest | None, cutoff_ms: int | None
     ) -> dict[str, Floor]:
-        """By shard, the floor of a new snapshot by the connector. It removes the rows that the snapshot did not have."""
+        """By shard, the floor of the connector's new snapshot, which removes the rows that it did not have."""
 
         def streamed_ms(shard: Shard) -> int:
             return max(self._newest_times(table, raw.state, shard.captured[0]))

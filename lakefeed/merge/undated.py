@@ -35,11 +35,9 @@ def require_all_rows(
             _require_snapshot_ingested(readiness, table, raw)
         # An incremental snapshot marks no end. It counts as finished once ingest has read to the end of the topic
         # and found no newer row of it.
-        incremental_ms_of_new = [
-            shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)
-        ]
-        if table.topics and any(incremental_ms_of_new):
-            readiness.ingest.require_ingested(table, raw, "first-merge", evidence=[str(max(incremental_ms_of_new))])
+        incremental_times = [shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)]
+        if table.topics and any(incremental_times):
+            readiness.ingest.require_ingested(table, raw, "first-merge", evidence=[str(max(incremental_times))])
     if table.topics and merged.state and previous is None and state.first_read_ms:
         # The table was reset. Readers still have the old version, which must not be replaced by an older state.
         with readiness.ingest.kafka(table) as cluster:

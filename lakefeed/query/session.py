@@ -23,45 +23,22 @@ from lakefeed.table.value_errors import is_own_failure, value_error
 from lakefeed.table_models import model_of
 
 _BATCH_ROWS = 65_536
-_SMALL_RESULT = 16 << 20
+_SMALL_RESULT_BYTES = 16 << 20
+
+
+_OpenTables = list[tuple[Table, CurrentRows]]
 
 
 def run_query(
     config: Config, store: Store, connection: duckdb.DuckDBPyConnection, text: str, as_of_ms: int | None = None
 ) -> pa.RecordBatchReader:
-    """Only the tables that the text mentions are opened, and one that cannot be read fails only if it is used."""
-    failures: dict[str, LakefeedError] = {}
-    lives: list[tuple[Table, CurrentRows]] = []
-    connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
-    for table in config.tables.values():
-        mentions = re.findall(
-            rf'(?:\b(merged|raw|history)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
-        )
-        for layer in {mention.lower() for mention in mentions}:
-            try:
-                if layer:
-                    rows = {"merged": _merged, "raw": _raw, "history": _history}[layer](store, table, connection)
-                elif as_of_ms is not None:
-                    rows = _as_of(store, table, connection, as_of_ms)
-                else:
-                    live = _open_live(store, table, connection)
-                    rows = _live(live, table, connection, lazily=True)
-                    lives.append((table, live))
-                connection.execute(f"CREATE VIEW {layer or 'main'}.{sql.identifier(table.name)} AS {rows}")
-            except LakefeedError as error:
-                failures[table.name.lower()] = error
-    name = lives[0][0].name if len(lives) == 1 else "TABLE"
+    """Runs the SQL in `text` on a new connection from `open_duckdb`, which must stay open while the result is read."""
+    opened, failures = _create_views(config, store, connection, text, as_of_ms)
+    name_in_errors = opened[0][0].name if len(opened) == 1 else "TABLE"
     try:
-        with _explaining(name):
-            if crowded := [(table, live) for table, live in lives if live.exceeds_memory]:
-                if (whole := _small_result(connection, text)) is not None:
-                    return whole.to_reader()
-                for table, live in crowded:
-                    live.store_for_connection()
-                    rows = _live(live, table, connection, lazily=False)
-                    connection.execute(f"CREATE OR REPLACE VIEW main.{sql.identifier(table.name)} AS {rows}")
-            reader = _result(connection, text)
-        return pa.RecordBatchReader.from_batches(reader.schema, _batches(reader, name))
+        with _explaining(name_in_errors):
+            reader = _run(connection, text, opened)
+        return pa.RecordBatchReader.from_batches(reader.schema, _batches(reader, name_in_errors))
     except duckdb.CatalogException as error:
         missing = re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error))
         if missing and missing[1].lower() in failures:
@@ -72,6 +49,53 @@ def run_query(
         raise UsageError(str(error)) from None
     except duckdb.Error as error:
         raise LakefeedError(str(error)) from None
+
+
+def _create_views(
+    config: Config, store: Store, connection: duckdb.DuckDBPyConnection, text: str, as_of_ms: int | None
+) -> tuple[_OpenTables, dict[str, LakefeedError]]:
+    """Makes a view of each table whose name occurs in the text. Returns the current rows behind them, and the errors.
+
+    The name may just as well be a column's. So the error of a table that cannot be read is kept, by its name in lower
+    case, and is raised only if DuckDB then misses that table.
+    """
+    opened: _OpenTables = []
+    failures: dict[str, LakefeedError] = {}
+    layers = {"merged": _merged, "raw": _raw, "history": _history}
+    connection.execute("CREATE SCHEMA merged; CREATE SCHEMA raw; CREATE SCHEMA history")
+    for table in config.tables.values():
+        mentions = re.findall(
+            rf'(?:\b(merged|raw|history)"?\s*\.\s*"?)?(?<!\w){re.escape(table.name)}(?!\w)', text, re.IGNORECASE
+        )
+        for layer in {mention.lower() for mention in mentions}:
+            try:
+                if layer:
+                    rows = layers[layer](store, table, connection)
+                elif as_of_ms is not None:
+                    rows = _as_of(store, table, connection, as_of_ms)
+                else:
+                    current = _open_live(store, table, connection)
+                    rows = _live(current, table, connection, lazily=True)
+                    opened.append((table, current))
+                connection.execute(f"CREATE VIEW {layer or 'main'}.{sql.identifier(table.name)} AS {rows}")
+            except LakefeedError as error:
+                failures[table.name.lower()] = error
+    return opened, failures
+
+
+def _run(connection: duckdb.DuckDBPyConnection, text: str, opened: _OpenTables) -> pa.RecordBatchReader:
+    """Where a table's changes exceed memory, it first tries the query as it is, which is quick if it picks few keys.
+
+    Only if that gives a large result or runs out of memory are the changes ranked ahead and stored.
+    """
+    if oversized := [(table, current) for table, current in opened if current.exceeds_memory]:
+        if (result := _small_result(connection, text)) is not None:
+            return result.to_reader()
+        for table, current in oversized:
+            current.store_for_connection()
+            rows = _live(current, table, connection, lazily=False)
+            connection.execute(f"CREATE OR REPLACE VIEW main.{sql.identifier(table.name)} AS {rows}")
+    return _result(connection, text)
 
 
 @contextmanager
@@ -97,7 +121,7 @@ def _result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.RecordBatchR
 
 
 def _small_result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table | None:
-    """None if it is large or memory runs out. Only a lone SELECT is tried, since it can start again."""
+    """None if the result is large or memory runs out. Only a single SELECT is tried, since it is safe to run twice."""
     if [statement.type for statement in connection.extract_statements(text)] != [duckdb.StatementType.SELECT]:
         return None
     batches, size = [], 0
@@ -105,7 +129,7 @@ def _small_result(connection: duckdb.DuckDBPyConnection, text: str) -> pa.Table 
         with _result(connection, text) as reader:
             for batch in reader:
                 batches.append(batch)
-                if (size := size + batch.nbytes) > _SMALL_RESULT:
+                if (size := size + batch.nbytes) > _SMALL_RESULT_BYTES:
                     return None
             return pa.Table.from_batches(batches, reader.schema)
     except (duckdb.Error, OSError) as error:

@@ -1,16 +1,25 @@
-"""The one definition of a table's current state, as SQL for any engine.
+"""The one definition of a table's current rows, as SQL for any engine.
 
-    changes   the raw rows that count, typed
-    base      the merged rows that are not below a floor, in today's columns
-    winners   each key's latest change, where it is newer than the key's merged row
-    current   base without the winners' keys, and the winners that are not deletes
+    changes   the raw rows that count, parsed into typed columns
+    base      the merged rows that no truncate or load has removed, in the present columns
+    winners   each key's latest change, if it is newer than the key's merged row
+    current   the base without the winners' keys, plus the winners that are not deletes
 
-Each step takes the relations before it as text, so an engine may store one, or run the rest on a range of keys.
-Columns are c0, c1, ... until `published` names them, so that no source's name can collide with the query's own.
+Each step takes the steps before it as SQL text, so an engine may store one, or run the rest on a range of keys.
+
+Until `published` names them, the table's columns are c0, c1, ..., so that no name from the source can collide with the
+query's own. The helper columns for column <n> are:
+
+    t<n>   its JSON value as text
+    k<n>   its value, read from the message key
+    m<n>   true if the update left the value out as unchanged, as PostgreSQL does with large (TOAST) values
+    n<n>   true if it came as null, which may mean either unchanged or set to null
+    v<n>   the latest value that a change of the key did carry
 """
 
 import json
 from collections.abc import Callable
+from typing import NamedTuple
 
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
 from lakefeed.model.types import Column
@@ -25,51 +34,60 @@ LOST_VALUE = "lakefeed: no earlier value of column "
 DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
 
 
+class _Parsing(NamedTuple):
+    """The select lists that turn the JSON of one layout's rows into typed columns, from the innermost outwards."""
+
+    keys: str
+    members: str
+    texts: str
+    typed: str
+
+
 class CurrentRowsQuery:
     def __init__(self, plan: Plan, dialect: Dialect, for_lookups: bool = False) -> None:
         """`for_lookups` shapes the query so that DuckDB applies a filter on an integer key before it parses any row."""
         self.plan, self.sql, self._for_lookups = plan, dialect, for_lookups
         self.values = [f"c{at}" for at in range(len(plan.fields))]
-        self.key = [f"c{at}" for at in plan.key] + ["_shard"] * (len(plan.shards) > 1)
+        self.key = [f"c{at}" for at in plan.key]
+        if len(plan.shards) > 1:
+            self.key.append("_shard")
         self.row = [*self.values, "_shard", "_ts_ms", "_order"]
-        readings = [layout for layout in plan.layouts if layout.schema_id]
+        raw_layouts = [layout for layout in plan.layouts if layout.schema_id]
         others = {at: field for at, field in enumerate(plan.fields) if at not in plan.key}
         self._null_rules = {
             at: rules
             for at, field in others.items()
-            if (rules := [rule for layout in readings if (rule := self._null_rule(layout, field))])
+            if (rules := [rule for layout in raw_layouts if (rule := self._null_rule(layout, field))])
         }
-        self._partial = [
+        self._may_be_unchanged = [
             at
             for at, field in others.items()
-            if at in self._null_rules or any(self._spellings(layout, field) for layout in readings)
+            if at in self._null_rules or any(self._placeholders(layout, field) for layout in raw_layouts)
         ]
 
     def unmerged(self) -> str:
-        """The condition on raw rows that leaves out those which cannot change the base."""
+        """The condition that selects the raw rows which can still change the base."""
         plan = self.plan
         conditions = [f"source_ts_ms < {plan.cursor.cutoff_ms}"] if plan.cursor.cutoff_ms is not None else []
         if plan.merged:
             late = f" OR source_ts_ms >= {plan.merged.cutoff_ms}" if plan.merged.cutoff_ms is not None else ""
-            # The base has no trace of a merged delete, nor of which change an unchanged value came from.
+            # Some merged changes are applied again, in case a pending change is older than they are. The base cannot
+            # show that a key was deleted later, or which change a value that was left unchanged came from.
             remembered = f"log_order > {self.sql.binary(plan.earliest)}" + ("" if plan.placeholder else " AND op = 'd'")
             conditions.append(f"(stamp IS NULL OR stamp > {plan.merged.stamp}{late} OR {remembered})")
         return " AND ".join(conditions) or "true"
 
     def changes(self, raw: str, condition: str) -> str:
-        """Has `row`, `_op`, `_source_ms`, and m<n> where c<n> may have been left unchanged.
-
-        If the column has no placeholder, n<n> says that c<n> may instead have been set to null.
-        """
+        """The rows of `raw` that meet `condition`, with the columns in `row`, `_op`, `_source_ms`, m<n> and n<n>."""
         floors = self.plan.floors
         condition += self._above("shard", "log_order", {shard: floor.order for shard, floor in floors.items()})
         if covered := {shard: floor.covers + b"\0" for shard, floor in floors.items() if floor.covers}:
             condition += f" AND (topic IS NULL OR true{self._above('shard', 'log_order', covered)})"
-        # Layouts that read alike, as those of shards do, share one pass over the rows.
-        passes: dict[tuple[str, str, str, str], list[str]] = {}
+        # Layouts that are parsed by the same SQL, as those of several shards often are, share one pass over the rows.
+        passes: dict[_Parsing, list[str]] = {}
         for layout in self.plan.layouts:
             if layout.schema_id:
-                passes.setdefault(self._reading(layout), []).append(self._rows_of(layout))
+                passes.setdefault(self._parsing(layout), []).append(self._rows_of(layout))
         selects = []
         for (keys, members, texts, typed), rows in passes.items():
             kept = "json_record, shard, ts_ms, log_order, op, source_ts_ms"
@@ -83,6 +101,7 @@ FROM (SELECT {texts}, {kept}
         return "\nUNION ALL\n".join(selects)
 
     def base(self, merged: str | None) -> str:
+        """`merged` is the relation of the base's files, or None if it has none."""
         base, sql = self.plan.base, self.sql
         if base is None or merged is None:
             empty = [f"CAST(NULL AS {sql.type(field.type)}) AS c{at}" for at, field in enumerate(self.plan.fields)]
@@ -95,7 +114,7 @@ FROM (SELECT {texts}, {kept}
                 value = sql.stored(f"stored.{sql.identifier(stored.name)}", stored.type)
                 value = sql.convert(value, stored.type, field.type, field.name)
                 if stored.reborn != field.reborn:
-                    value = self._unless_reborn(field, "_shard", "_order", value)
+                    value = self._default_if_readded(field, "_shard", "_order", value)
                 if field.backfill not in ("", stored.backfill):
                     later = self._above("_shard", "_order", {at: last + b"\0" for at, last in field.backfilled.items()})
                     value = f"CASE WHEN true{later} THEN {value} ELSE {self._default(field)} END"
@@ -104,10 +123,10 @@ FROM (SELECT {texts}, {kept}
         return f"SELECT {', '.join(values)}, _shard, _ts_ms, _order FROM {merged} AS stored WHERE true{floors}"
 
     def winners(self, changes: str, base: str) -> str:
-        """Has `row`, `_deleted`, and `_replaced`: the order of the key's merged row."""
+        """Has the columns in `row`, `_deleted`, and `_replaced`, which is the order of the key's merged row."""
         sql, by_key = self.sql, f"PARTITION BY {', '.join(self.key)}"
         carried, values = "", [f"latest.{name}" for name in self.values]
-        for at in self._partial:
+        for at in self._may_be_unchanged:
             # An insert or a delete ends the search: what came before it belonged to another row.
             known = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN _order END"
             carried += f", {sql.latest(f'c{at}', known)} OVER ({by_key}) AS v{at}"
@@ -122,8 +141,8 @@ FROM (SELECT {texts}, {kept}
             values[at] = f"""CASE WHEN NOT m{at} THEN latest.c{at} {nulled} WHEN NOT lost{at} THEN v{at}
     WHEN lost{at} IS NULL AND base._order IS NOT NULL THEN base.c{at}
     ELSE {sql.fail(lost)} END"""
-        # A late change can alter what a partial image stands for, so such an image is applied again.
-        newer = ">=" if self._partial else ">"
+        # A late change can alter the value that an update left unchanged, so an update that is merged is applied again.
+        newer = ">=" if self._may_be_unchanged else ">"
         return f"""SELECT {", ".join(f"{value} AS {name}" for value, name in zip(values, self.values, strict=True))},
     latest._shard, latest._ts_ms, latest._order, _op = 'd' AS _deleted, base._order AS _replaced
 FROM (SELECT *, row_number() OVER ({by_key} ORDER BY _order DESC) AS _rank{carried} FROM {changes} AS changes) AS latest
@@ -153,7 +172,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         pairs = ((f"{one}.{name}", f"{other}.{name}", name in nullable) for name in self.key)
         return " AND ".join(self.sql.same(a, b) if null else f"{a} = {b}" for a, b, null in pairs)
 
-    def _reading(self, layout: Layout) -> tuple[str, str, str, str]:
+    def _parsing(self, layout: Layout) -> _Parsing:
         sql, fields = self.sql, self.plan.fields
         present = {
             at: layout.columns[field.name]
@@ -162,42 +181,42 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             if at in self.plan.key or not layout.key_only
         }
         members, member_texts = sql.members("json_record", [column.name for column in present.values()])
-        texts, typed, flags = [], [], {f"m{at}": "false" for at in self._partial}
+        texts, typed, flags = [], [], {f"m{at}": "false" for at in self._may_be_unchanged}
         flags |= {f"n{at}": "false" for at in self._null_rules}
         if self._null_rules:
             texts.append(f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)} AS marked")
         for at, text in zip(present, member_texts, strict=True):
-            # Beside its key, a delete may hold invented values.
+            # Only a delete's key is real. Debezium may fill its other columns with made-up values.
             real = "op <> 'd'"
-            spellings = self._spellings(layout, fields[at]) if at in self._partial else []
+            placeholders = self._placeholders(layout, fields[at]) if at in self._may_be_unchanged else []
             rule = self._null_rule(layout, fields[at]) if at in self._null_rules else None
-            if spellings or rule:
+            if placeholders or rule:
                 # Each long expression is written once, since a metastore may hold only 32 kB of a view's text.
                 texts.append(f"{text} IS NULL AS null{at}")
-                left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if spellings else []
+                left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if placeholders else []
                 left_out += [f"null{at} AND marked"] if rule else []
                 flags[f"m{at}"] = f"({' OR '.join(left_out)})"
-            if spellings:
-                real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, spellings))}), false)"
+            if placeholders:
+                real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, placeholders))}), false)"
             if rule and not rule.not_null:
                 flags[f"n{at}"] = f"(null{at} AND marked)"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
         keys = []
         for at, field in enumerate(fields):
             value = self._default(field)
-            if self._for_lookups and at in self.plan.key and _in_row_key(layout, field):
+            if self._for_lookups and at in self.plan.key and _is_integer_in_row_key(layout, field):
                 text = f"json_extract_string(row_key, {pointer(present[at].name)})"
                 keys.append(f"{self._decoded(text, present[at], field, None)} AS k{at}")
                 value = f"k{at}"
             elif column := present.get(at):
                 value = self._decoded(f"t{at}", column, field, "json_record")
-                value = self._unless_reborn(field, "shard", "log_order", value)
+                value = self._default_if_readded(field, "shard", "log_order", value)
             typed.append(f"{value} AS c{at}")
-        return (
-            ", ".join(keys),
-            members,
-            ",\n    ".join(texts),
-            ",\n    ".join(typed + [f"{flag} AS {name}" for name, flag in flags.items()]),
+        return _Parsing(
+            keys=", ".join(keys),
+            members=members,
+            texts=",\n    ".join(texts),
+            typed=",\n    ".join(typed + [f"{flag} AS {name}" for name, flag in flags.items()]),
         )
 
     def _decoded(self, text: str, column: Column, field: Field, row: str | None) -> str:
@@ -210,7 +229,8 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         text = self.sql.text(value if isinstance(value, str) else field.default.default)
         return self._decoded(text, field.default, field, None)
 
-    def _unless_reborn(self, field: Field, shard: str, order: str, value: str) -> str:
+    def _default_if_readded(self, field: Field, shard: str, order: str, value: str) -> str:
+        """A column that was dropped and added again has its default in the rows from before, not its old value."""
         if not field.reborn:
             return value
         later = self._above(shard, order, {name: last + b"\0" for name, last in field.reborn.items()})
@@ -218,12 +238,14 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
 
     def _rows_of(self, layout: Layout) -> str:
         conditions = [f"schema_id = {self.sql.text(layout.schema_id or '')}"]
-        conditions += [f"shard = {self.sql.text(layout.shard)}"] * (len(self.plan.shards) > 1)
+        if len(self.plan.shards) > 1:
+            conditions.append(f"shard = {self.sql.text(layout.shard)}")
         conditions += [f"log_order >= {self.sql.binary(layout.low)}"] if layout.low else []
         conditions += [f"log_order < {self.sql.binary(layout.high)}"] if layout.high else []
         return " AND ".join(conditions)
 
     def _above(self, shard: str, order: str, bounds: dict[str, bytes]) -> str:
+        """An AND clause, or nothing: the row's order is at or above the bound of its shard."""
         if not bounds:
             return ""
         if len(self.plan.shards) == 1:
@@ -231,7 +253,8 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         cases = " ".join(f"WHEN {self.sql.text(name)} THEN {self.sql.binary(bound)}" for name, bound in bounds.items())
         return f" AND {order} >= CASE {shard} {cases} ELSE {self.sql.binary(b'')} END"
 
-    def _spellings(self, layout: Layout, field: Field) -> list[str]:
+    def _placeholders(self, layout: Layout, field: Field) -> list[str]:
+        """The texts that the connector sends in place of this column's value when it is unchanged."""
         column = layout.columns.get(field.name)
         placeholder = None if layout.loaded or layout.key_only else self.plan.placeholder
         return placeholder.spellings(column) if placeholder and column else []
@@ -243,7 +266,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         return null_is_in_doubt(self.sql, self.plan.fields[at].type, self._null_rules[at], earlier, known, moved)
 
 
-def _in_row_key(layout: Layout, field: Field) -> bool:
+def _is_integer_in_row_key(layout: Layout, field: Field) -> bool:
     plain = all(name in layout.columns and layout.columns[name].wire == "plain" for name in layout.key)
     kinds = (field.type.kind, layout.columns[field.name].type.kind)
     return plain and field.name in layout.key and all(kind in ("int16", "int32", "int64") for kind in kinds)

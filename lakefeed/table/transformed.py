@@ -1,7 +1,7 @@
 """A merged table's `transform`.
 
-Either engine merges the whole rows, outside `merged/`. What readers see is made from those, so a changed transform
-needs only another merge, and verify and replicate still have every column.
+The merge first writes the untransformed rows, outside `merged/`, and the published files are made from those. So a
+changed transform needs only another merge, and verify and replicate still have every column.
 """
 
 import hashlib
@@ -30,6 +30,7 @@ from lakefeed.transforms.hashes import identity
 
 
 def fingerprint(transform: Transform | None) -> str:
+    """A version records this, so that a merge notices when the transform has changed."""
     if transform is None:
         return ""
     hashes = [(rule.column, rule.name, rule.keep_source, identity(rule)) for rule in transform.hash]
@@ -40,7 +41,7 @@ def fingerprint(transform: Transform | None) -> str:
 def transformed(
     db: duckdb.DuckDBPyConnection, transform: Transform, names: list[str], key: list[str], rows: str
 ) -> str:
-    """`rows` is a query with the named columns and lakefeed's own."""
+    """The SQL that applies the transform to `rows`, a query with the columns in `names` and lakefeed's own."""
     select.add_hashes(db, transform)
     values = [f"{select.value(made)} AS {sql.identifier(made.name)}" for made in select.outputs(transform, names, key)]
     if not values:

@@ -4,7 +4,7 @@ import pytest
 
 from lakefeed.cassandra.cql.ddl import read_table
 from lakefeed.cassandra.events.changes import Cell, CellChange, Order
-from lakefeed.cassandra.table.rules import CellRow, settle
+from lakefeed.cassandra.table.rules import CellRow, apply_changes
 
 
 @pytest.mark.parametrize(
@@ -22,5 +22,5 @@ def test_a_late_copy_of_a_write_does_not_undo_a_collection_that_was_read(name, r
         CellRow([1]),
     )
     image = Order.of_read(100, 100).pack(), CellChange("image", [1], {name: Cell(read, 10)})
-    settle(table, row, [image, (Order(200, 10, 1, 0).pack(), CellChange("write", [1], {name: sent}))], [], 0)
+    apply_changes(table, row, [image, (Order(200, 10, 1, 0).pack(), CellChange("write", [1], {name: sent}))], [], 0)
     assert row.cells[name].value == kept

@@ -1,6 +1,7 @@
 """Values as Cassandra stores them, and the order in which it sorts them.
 
-The driver's own objects would round or refuse some values, and ties and keys go by these bytes.
+The driver has codecs of its own, but they round or refuse some values. Cassandra also compares these bytes to tell
+keys apart and to break a tie between two writes, so a merge needs them, with no driver installed.
 """
 
 import ipaddress

@@ -15,6 +15,8 @@ _ITEMS = {"list": 1, "set": 1, "map": 2, "frozen": 1, "vector": 1}
 
 
 class _Words:
+    """The tokens of one statement, which are used up as they are read."""
+
     def __init__(self, words: list[str]) -> None:
         self._left = words[::-1]
 
@@ -27,6 +29,7 @@ class _Words:
         return self._left.pop()
 
     def take(self, *words: str) -> bool:
+        """Reads these words if they come next."""
         found = [word.lower() for word in self._left[: -len(words) - 1 : -1]] == list(words)
         if found:
             del self._left[-len(words) :]
@@ -37,7 +40,7 @@ class _Words:
             raise ValueError(f"{word} is missing before {self.next()}")
 
     def name(self) -> str:
-        """Without its keyspace."""
+        """Reads a name, and leaves out its keyspace."""
         word = self.next()
         if self.take("."):
             return self.name()
@@ -94,7 +97,10 @@ def read_table(text: str, names: list[str], where: str) -> CqlTable:
     """The first of `names` that the text creates, or its only table."""
     statements: list[list[str]] = [[]]
     for token in _tokens(text):
-        statements.append([]) if token == ";" else statements[-1].append(token)
+        if token == ";":
+            statements.append([])
+        else:
+            statements[-1].append(token)
     user_types: UserTypes = {}
     tables: dict[str, _Words] = {}
     try:
@@ -136,7 +142,10 @@ def _table(words: _Words, user_types: UserTypes) -> CqlTable:
     def entry() -> str:
         if words.take("primary", "key", "("):
             partition.extend(words.listed(words.name) if words.take("(") else [words.name()])
-            clustering.extend(words.listed(words.name)) if words.take(",") else words.expect(")")
+            if words.take(","):
+                clustering.extend(words.listed(words.name))
+            else:
+                words.expect(")")
             return ""
         name, type = words.name(), _type(words, user_types)
         columns[name] = CqlColumn(name, type, "static" if words.take("static") else "regular")

@@ -1,4 +1,4 @@
-"""The one spelling of each value that the lake keeps as text, and the range of those that it does not."""
+"""CQL's scalars in the lake: the one spelling of those that are kept as text, and the range of the others."""
 
 import ipaddress
 import re
@@ -70,7 +70,8 @@ def parse_time(text: str) -> int:
 
 
 def duration(months: int, days: int, nanos: int) -> str:
-    return f"{'-' * (min(months, days, nanos) < 0)}{abs(months)}mo{abs(days)}d{abs(nanos)}ns"
+    sign = "-" if min(months, days, nanos) < 0 else ""
+    return f"{sign}{abs(months)}mo{abs(days)}d{abs(nanos)}ns"
 
 
 def parse_duration(text: str) -> tuple[int, int, int]:

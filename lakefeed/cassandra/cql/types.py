@@ -63,7 +63,9 @@ class CqlType(Struct, frozen=True, omit_defaults=True):
         return Type("array", item=items[0]) if items else Type(SCALARS[self.name])
 
     def __str__(self) -> str:
-        parts = [*map(str, self.items), *[str(self.size)] * bool(self.size)]
+        parts = [str(item) for item in self.items]
+        if self.size:
+            parts.append(str(self.size))
         text = f"{self.name}<{', '.join(parts)}>" if parts else self.name
         text = identifier(self.label) if self.label else text
         return f"frozen<{text}>" if self.frozen else text

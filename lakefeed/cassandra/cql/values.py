@@ -15,7 +15,7 @@ _BITS = {"tinyint": 8, "smallint": 16, "int": 32, "bigint": 64, "counter": 64}
 
 
 def from_text(type: CqlType, text: str) -> Any:
-    """Of a scalar. Raises ValueError or ArithmeticError if the text is not one."""
+    """Reads a scalar. Raises ValueError or ArithmeticError if the text is not one."""
     if type.name in _BITS:
         return _integer(type, int(text))
     if type.items:
@@ -49,7 +49,7 @@ def from_json(type: CqlType, value: Any, binary_varints: bool) -> Any:
 
 
 def collection(type: CqlType, elements: list[Any]) -> list[Any]:
-    """In Cassandra's order, which neither the connectors nor cqlsh keep."""
+    """Sorts a set or a map into Cassandra's order, which neither the connectors nor cqlsh keep."""
     if any(element is None or (type.name == "map" and None in element) for element in elements):
         raise ValueError(type.name)
     if type.name == "map":

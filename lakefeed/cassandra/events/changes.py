@@ -1,4 +1,4 @@
-"""A change to a Cassandra table, and how raw keeps its place."""
+"""A change to a Cassandra table, and the order under which raw stores it."""
 
 import struct
 from enum import IntEnum
@@ -14,7 +14,7 @@ RANGE_ENDS = ("_range_start", "_range_end")
 SOURCE = "(source)"
 
 _ORDER = struct.Struct(">qqqq")
-_BELIEVED_LAG_MS = 7 * 86_400_000
+_LONGEST_PLAUSIBLE_LAG_MS = 7 * 86_400_000
 _AFTER_EVENTS = (1 << 63) - 1
 
 
@@ -29,18 +29,24 @@ class Form(IntEnum):
 
 
 class Order(NamedTuple):
-    """Raw's `log_order`. Write times decide between changes, so this says only which of them a read has seen."""
+    """Raw's `log_order` for a Cassandra table.
+
+    Between two changes, their write times decide. The order only tells whether a change was sent before or after a
+    read of the source began.
+    """
 
     sent_ms: int  # the connector's clock
     written: int  # microseconds
     form: int
-    tie: int
+    tie: int  # the Kafka offset, or when a read began
 
     @property
     def source_ms(self) -> int:
-        """A client may choose any write time, so one that is far from the connector's clock says nothing."""
+        """The write time, if it is plausible. A client may choose any, so else it is the connector's clock."""
         written_ms = self.written // 1000
-        return written_ms if max(self.sent_ms - _BELIEVED_LAG_MS, 0) < written_ms < self.sent_ms else self.sent_ms
+        return (
+            written_ms if max(self.sent_ms - _LONGEST_PLAUSIBLE_LAG_MS, 0) < written_ms < self.sent_ms else self.sent_ms
+        )
 
     def pack(self) -> bytes:
         return _ORDER.pack(*self)
@@ -68,9 +74,9 @@ class Bound(NamedTuple):
 
 
 class CellChange(NamedTuple):
-    """With only the partition's key, it is about the static columns, or a `span` of rows, or the whole partition.
+    """A write, a delete, or an image: all that a read of the source found under the key, which may be no cells.
 
-    An image is all that a read of the source found under the key, and has no cells if it found nothing.
+    If `key` is only the partition's, the change is to the static columns, a `span` of rows, or the whole partition.
     """
 
     kind: Literal["write", "delete", "image"]

@@ -1,4 +1,4 @@
-"""A row as a read of the source found it. Raw keeps its bytes, so nothing is lost before the merge."""
+"""An *image* is a row as a read of the source found it. Raw keeps its bytes, so nothing is lost before the merge."""
 
 from typing import Any, NamedTuple
 
@@ -72,7 +72,7 @@ _DECODER = msgspec.json.Decoder(_Stored)
 
 
 def _marker(cells: dict[str, Cell]) -> Cell:
-    """CQL cannot read it. Most rows begin with an INSERT, whose TTL is that of its cells."""
+    """Guesses the row marker, which CQL cannot read. Most rows begin with an INSERT, whose TTL is that of its cells."""
     known = [cell.written for cell in cells.values() if cell.written != UNKNOWN]
     expiries = [cell.expires for cell in cells.values() if cell.expires]
     return Cell(True, min(known, default=UNKNOWN), max(expiries) if cells and len(expiries) == len(cells) else None)

@@ -57,7 +57,7 @@ class MessageReader:
         cells, incomplete = {}, False
         for column, cell in touched:
             if column.type.multi_cell and op == "u" and cell["value"]:
-                incomplete = True  # its elements were added, removed or put in place of all the others
+                incomplete = True  # the event does not say whether these elements were added, removed or assigned
             elif cell["value"] is not None or op != "r":
                 cells[column.name] = self._cell(column, cell["value"], written, expiries.get(column.name, shared))
         return self._writes(key, cells, None if op == "u" else Cell(True, written, shared), incomplete)
@@ -73,7 +73,7 @@ class MessageReader:
             given = {c.name: row[c.name] for c in table.cells if c.name in row and (c.role == "static") == is_static}
         expires = self._default_expiry(order)
         cells = {name: self._cell(table.by_name[name], value, order.written, expires) for name, value in given.items()}
-        return self._writes(key, cells, Cell(True, order.written, expires) if op == "c" else None, False)
+        return self._writes(key, cells, Cell(True, order.written, expires) if op == "c" else None, incomplete=False)
 
     def _writes(
         self, key: list[Any], cells: dict[str, Cell], marker: Cell | None, incomplete: bool
@@ -115,5 +115,5 @@ class MessageReader:
             raise UnfitForLake(f"the value of {column.name} does not fit {column.type}") from None
 
     def _default_expiry(self, order: Order) -> int | None:
-        """For an event that gives none."""
+        """By the table's default TTL, for an event that carries no expiry."""
         return order.source_ms // 1000 + self._table.default_ttl if self._table.default_ttl else None

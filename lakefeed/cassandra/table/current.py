@@ -1,4 +1,4 @@
-"""The live table of a Cassandra source: the merged records, with the raw changes and the present time applied."""
+"""The current rows of a Cassandra table: its merged records, with the raw changes applied and expired cells gone."""
 
 from functools import cached_property
 
@@ -6,7 +6,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.cassandra.table.plan import CellPlan, plan_cells
-from lakefeed.cassandra.table.resolve import Resolution
+from lakefeed.cassandra.table.resolve import CellResolver
 from lakefeed.config import Table
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
@@ -17,12 +17,12 @@ from lakefeed.table.model import CurrentRows
 _TIME_COLUMNS = ", _expires, _write_times, _expiries"
 
 
-def published(plan: CellPlan, only_key_unless: str = "") -> str:
-    """The select list that makes a published row of a record."""
+def published(plan: CellPlan, values_if: str = "") -> str:
+    """The select list that makes a published row of a record. Where `values_if` is false, only the key is set."""
     columns = []
     for at, (value, field) in enumerate(zip(plan.published(), plan.fields, strict=True)):
-        if only_key_unless and at not in plan.key:
-            value = f"CASE WHEN {only_key_unless} THEN {value} END"
+        if values_if and at not in plan.key:
+            value = f"CASE WHEN {values_if} THEN {value} END"
         columns.append(f"{value} AS {sql.identifier(field.name)}")
     return f"{', '.join(columns)}, {sql.literal(plan.shards[0])} AS _shard, _ts_ms, _order"
 
@@ -46,7 +46,7 @@ class CurrentCells(CurrentRows):
     @cached_property
     def records(self) -> str:
         """The SQL of every record, with the tombstones and the rows that are no longer visible."""
-        return Resolution(self.plan, self.raw, self._connection).current(self.plan.stored_paths)
+        return CellResolver(self.plan, self.raw, self._connection).current(self.plan.stored_paths)
 
     def rows(self, lazily: bool = False, *, write_times: bool = False, times: bool = False) -> str:
         extra = _TIME_COLUMNS if write_times or times else ""

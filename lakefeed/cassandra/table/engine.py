@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from lakefeed import sql
 from lakefeed.cassandra.table.current import published
-from lakefeed.cassandra.table.plan import INDEX, CellPlan, Index, PartitionRange
+from lakefeed.cassandra.table.plan import INDEX_FILE, CellIndex, CellPlan, PartitionRange
 from lakefeed.cassandra.table.records import schema_of
-from lakefeed.cassandra.table.resolve import Resolution
+from lakefeed.cassandra.table.resolve import CellResolver
 from lakefeed.config import Config
 from lakefeed.lake import paths
 from lakefeed.lake.merged import ROW_GROUP_ROWS, MergedTable, merged_schema
@@ -24,18 +24,18 @@ _log = logging.getLogger(__name__)
 
 def merge_cells(config: Config, plan: CellPlan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
     with open_duckdb(config, merged.store) as connection:
-        resolution = Resolution(plan, raw, connection)
-        parts = _Writer(plan, merged, folder, connection, config.merge.file_rows).write(resolution)
-    merged.store.write_document(merged.path(folder, INDEX), Index(plan.definition, parts))
-    if resolution.incomplete:
+        resolver = CellResolver(plan, raw, connection)
+        parts = _Writer(plan, merged, folder, connection, config.merge.file_rows).write(resolver)
+    merged.store.write_document(merged.path(folder, INDEX_FILE), CellIndex(plan.definition, parts))
+    if resolver.incomplete:
         _log.warning(
             "%s updates changed a collection in a way that the connector does not show; `lakefeed verify --repair` "
             "brings those up to date",
-            resolution.incomplete,
+            resolver.incomplete,
             extra={"table": plan.table},
         )
     files = [part.published for part in parts if part.published]
-    return WrittenVersion(files, False, resolution.inserted, resolution.updated)
+    return WrittenVersion(files, clustered=False, inserted=resolver.inserted, updated=resolver.updated)
 
 
 class _Writer:
@@ -45,24 +45,24 @@ class _Writer:
         self._plan, self._merged, self._folder, self._db, self._file_rows = plan, merged, folder, connection, file_rows
         self._parts: list[PartitionRange] = []
 
-    def write(self, resolution: Resolution) -> list[PartitionRange]:
+    def write(self, resolver: CellResolver) -> list[PartitionRange]:
         plan = self._plan
         if not (plan.base and plan.stored and plan.stored.parts):
-            self._write_range(resolution.records, b"", None)
+            self._write_range(resolver.records, b"", None)
             return self._parts
         manifest = plan.base.manifest
-        reusable = plan.columns == manifest.columns and not (plan.reshaped or manifest.has_int96)
+        reusable = plan.columns == manifest.columns and not (plan.columns_changed or manifest.has_int96)
         ends = [part.start for part in plan.stored.parts[1:]]
         for part, path, end in zip(plan.stored.parts, plan.stored_paths, [*ends, None], strict=True):
-            if reusable and not self._db.sql(f"{_within(resolution.touched, part.start, end)} LIMIT 1").fetchall():
+            if reusable and not self._db.sql(f"{_within(resolver.touched, part.start, end)} LIMIT 1").fetchall():
                 self._reuse(part, paths.parent_of(path))
             else:
-                self._write_range(resolution.current([path]), part.start, end)
+                self._write_range(resolver.current([path]), part.start, end)
         return self._parts
 
     def _write_range(self, records: str, start: bytes, end: bytes | None) -> None:
         self._db.execute(f"CREATE OR REPLACE TEMP TABLE span AS {_within(records, start, end)} ORDER BY 1, 2")
-        # The last file takes up to twice its share, or a full one would shed a small one at every merge.
+        # The last file may grow to twice `file_rows`. Otherwise every merge would split a tiny file off a full one.
         found = self._db.sql(f"""
             SELECT DISTINCT _partition FROM (
                 SELECT _partition, row_number() OVER (ORDER BY _partition) - 1 AS place, count(*) OVER () AS total
@@ -74,10 +74,10 @@ class _Writer:
             self._write_part(f"({_within('span', first, following)})", first)
 
     def _write_part(self, records: str, start: bytes) -> None:
-        plan, merged, (hidden, shown) = self._plan, self._merged, self._next_names()
+        plan, merged, (records_name, published_name) = self._plan, self._merged, self._next_names()
         schema = schema_of(plan.definition)
         with (
-            merged.store.create(merged.path(self._folder, hidden)) as sink,
+            merged.store.create(merged.path(self._folder, records_name)) as sink,
             pq.ParquetWriter(sink, schema, compression="zstd") as writer,
         ):
             for batch in self._db.sql(f"FROM {records}").to_arrow_reader(ROW_GROUP_ROWS // 8):
@@ -89,15 +89,17 @@ class _Writer:
             reader = self._db.sql(f"SELECT {published(plan)} FROM {records} WHERE _visible")
             tables = (pa.Table.from_batches([batch]) for batch in reader.to_arrow_reader(ROW_GROUP_ROWS))
             key = [column.name for column in plan.definition.key]
-            file = merged.write(self._folder, shown, tables, merged_schema(plan.columns), key)
-        self._parts.append(PartitionRange(hidden, start, next_expiry, file))
+            file = merged.write(self._folder, published_name, tables, merged_schema(plan.columns), key)
+        self._parts.append(PartitionRange(records_name, start, next_expiry, file))
 
     def _reuse(self, part: PartitionRange, folder: str) -> None:
-        merged, (hidden, shown) = self._merged, self._next_names()
-        merged.store.copy(paths.join(folder, part.name), merged.path(self._folder, hidden))
+        merged, (records_name, published_name) = self._merged, self._next_names()
+        merged.store.copy(paths.join(folder, part.name), merged.path(self._folder, records_name))
         if part.published:
-            merged.store.copy(paths.join(folder, part.published.name), merged.path(self._folder, shown))
-        self._parts.append(replace(part, name=hidden, published=part.published and replace(part.published, name=shown)))
+            merged.store.copy(paths.join(folder, part.published.name), merged.path(self._folder, published_name))
+        self._parts.append(
+            replace(part, name=records_name, published=part.published and replace(part.published, name=published_name))
+        )
 
     def _next_names(self) -> tuple[str, str]:
         return f"_cells-{len(self._parts):05}.parquet", f"part-{len(self._parts):05}.parquet"

@@ -15,7 +15,7 @@ from lakefeed.model.types import Type
 from lakefeed.table.plan import MergedBase, Plan, files_to_read, require_unexpired, version_to_build_on
 from lakefeed.table.schema.evolution import Field
 
-INDEX = "_cells.json"  # Hive and Trino skip names that start with an underscore
+INDEX_FILE = "_cells.json"  # Hive and Trino skip names that start with an underscore
 
 
 class PartitionRange(Struct, frozen=True):
@@ -27,7 +27,9 @@ class PartitionRange(Struct, frozen=True):
     published: DataFile | None
 
 
-class Index(Struct):
+class CellIndex(Struct):
+    """Lists the record files of one merged version, with the definition that they were written under."""
+
     definition: CqlTable
     parts: list[PartitionRange]
 
@@ -35,23 +37,23 @@ class Index(Struct):
 @dataclass(kw_only=True)
 class CellPlan(Plan):
     definition: CqlTable
-    settings: dict[str, str]  # the connector's
+    settings: dict[str, str]  # the connector's, from `debezium` in the config
     now: int  # cells that expire by this second are gone
-    stored: Index | None
-    stored_paths: list[str]
+    stored: CellIndex | None  # of the base
+    stored_paths: list[str]  # of the base's record files
 
     @property
     def floor(self) -> bytes:
         return max((floor.order for floor in self.floors.values()), default=b"")
 
     @property
-    def reshaped(self) -> bool:
+    def columns_changed(self) -> bool:
         return bool(self.stored and self.stored.definition.columns != self.definition.columns)
 
     @property
     def rewrites_base(self) -> bool:
         expiries = [part.next_expiry for part in self.stored.parts if part.next_expiry] if self.stored else []
-        return super().rewrites_base or self.reshaped or any(expiry <= self.now for expiry in expiries)
+        return super().rewrites_base or self.columns_changed or any(expiry <= self.now for expiry in expiries)
 
     def published(self) -> list[str]:
         """The SQL of each column's value in a record."""
@@ -121,11 +123,11 @@ def _fields(table: Table, definition: CqlTable) -> list[Field]:
     ]
 
 
-def _index(table: Table, merged: MergedTable, version: Version, definition: CqlTable) -> Index:
-    index = merged.store.read_document(merged.path(version.folder, INDEX), Index)
+def _index(table: Table, merged: MergedTable, version: Version, definition: CqlTable) -> CellIndex:
+    index = merged.store.read_document(merged.path(version.folder, INDEX_FILE), CellIndex)
     if index is None:
         raise LakefeedError(
-            f"{merged.store.url(merged.path(version.folder, INDEX))} is missing.",
+            f"{merged.store.url(merged.path(version.folder, INDEX_FILE))} is missing.",
             f"Restore it, or load the table anew with `lakefeed snapshot {table.name}`.",
         )
     changed = {c.name for c in index.definition.key} ^ {c.name for c in definition.key}

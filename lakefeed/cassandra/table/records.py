@@ -1,7 +1,7 @@
-"""A row with all that later merges need to know of it, as it is stored beside the published files.
+"""A *record* is a row together with what later merges need to know of it: its write times, expiries and tombstones.
 
-Deleted rows are among these records. A partition with static cells or tombstones has one of its own, with an empty
-`_row`. The table's columns are c0, c1, ...
+Records are stored beside the published files, and deleted rows have one too. A partition with static cells or
+tombstones has a record of its own, with an empty `_row`. In a record, the table's columns are c0, c1, ...
 """
 
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from lakefeed.cassandra.events.changes import MARKER, Bound, Cell, Order
 from lakefeed.cassandra.table.rules import CellRow, Tombstone
 
 _TIMES = pa.map_(pa.string(), pa.int64())
-_OWN = pa.schema(
+_OWN_COLUMNS = pa.schema(
     [
         ("_partition", pa.binary()),
         ("_row", pa.binary()),
@@ -38,11 +38,13 @@ RESTORED = ["_partition", "_row", "_state", "_visible", "_stamp"]
 
 
 class _State(msgspec.Struct, array_like=True):
+    """The `_state` column: a `CellRow` without its values. The order of the fields is part of the lake's format."""
+
     times: dict[str, tuple[int, int | None]]
     marked: bool
     deleted: int
-    imaged: bytes
-    seen: bytes
+    image_order: bytes
+    last_order: bytes
     tombstones: list[tuple[list[tuple[bytes, bool]], int, bytes]]
 
 
@@ -50,15 +52,17 @@ _DECODER = msgspec.msgpack.Decoder(_State)
 
 
 @dataclass(slots=True)
-class Stored:
+class StoredRow:
     row: CellRow
     tombstones: list[Tombstone]
     stamp: int = 0
-    shown: list[Any] | None = None  # its published values, if it was visible
+    published: list[Any] | None = None  # its values in the last version, if it was visible there
 
 
 def schema_of(table: CqlTable) -> pa.Schema:
-    return pa.schema([*_OWN, *((f"c{at}", column.type.in_lake().arrow()) for at, column in enumerate(table.columns))])
+    return pa.schema(
+        [*_OWN_COLUMNS, *((f"c{at}", column.type.in_lake().arrow()) for at, column in enumerate(table.columns))]
+    )
 
 
 def as_arrow(table: CqlTable, records: list[Record]) -> pa.Table:
@@ -68,13 +72,13 @@ def as_arrow(table: CqlTable, records: list[Record]) -> pa.Table:
 
 
 def address(table: CqlTable, key: list[Any]) -> tuple[bytes, bytes]:
-    """`_partition` and `_row`."""
+    """The `_partition` and `_row` of the record with this key."""
     parts = [binary.encode(column.type, value) for column, value in zip(table.key, key, strict=False)]
     size = len(table.partition_key)
     return binary.join(parts[:size]), b"\1" + binary.join(parts[size:]) if len(key) == len(table.key) else b""
 
 
-def restore(table: CqlTable, record: Record) -> Stored:
+def restore(table: CqlTable, record: Record) -> StoredRow:
     _, row, encoded, visible, stamp, *values = record
     state = _DECODER.decode(encoded)
     named = dict(zip(table.by_name, values, strict=True)) | {MARKER: state.marked or None}
@@ -84,15 +88,18 @@ def restore(table: CqlTable, record: Record) -> Stored:
         bounds = [Bound(_prefix(table, data), inclusive) for data, inclusive in ends]
         tombstones.append(Tombstone((bounds[0], bounds[1]) if bounds else None, written, order))
     key = values[: len(table.key if row else table.partition_key)]
-    return Stored(
-        CellRow(key, cells, state.deleted, state.imaged, state.seen), tombstones, stamp, values if visible else None
+    return StoredRow(
+        CellRow(key, cells, state.deleted, state.image_order, state.last_order),
+        tombstones,
+        stamp,
+        values if visible else None,
     )
 
 
 def store(
-    table: CqlTable, place: tuple[bytes, bytes], stored: Stored, partition: CellRow
+    table: CqlTable, place: tuple[bytes, bytes], stored: StoredRow, partition: CellRow
 ) -> tuple[Record, list[Any] | None]:
-    """The record, and its values if it is visible."""
+    """Makes the record of a row, and also returns its values if it is visible. `partition` has the static cells."""
     row = stored.row
     cells, live = partition.cells | row.cells, row.live
     values = row.key + [None] * (len(table.key) - len(row.key))
@@ -101,16 +108,16 @@ def store(
         {name: (cell.written, cell.expires) for name, cell in row.cells.items()},
         MARKER in row.cells and row.cells[MARKER].value is not None,
         row.deleted,
-        row.imaged,
-        row.seen,
+        row.image_order,
+        row.last_order,
         [
             ([_packed(table, bound) for bound in span or ()], written, order)
             for span, written, order in stored.tombstones
         ],
     )
-    ahead = {name: cell.expires for name, cell in cells.items() if cell.expires and cell.value is not None}
+    future_expiries = {name: cell.expires for name, cell in cells.items() if cell.expires and cell.value is not None}
     own_expiries = [cell.expires for cell in live if cell.expires]
-    visible, order = bool(live and place[1]), max(row.seen, partition.seen)
+    visible, order = bool(live and place[1]), max(row.last_order, partition.last_order)
     # A row that has only its marker still needs a write time, and gives it as that of its key.
     times = [(name or table.key[0].name, cell.written) for name, cell in cells.items() if cell.written > 0]
     record = (
@@ -118,13 +125,13 @@ def store(
         msgspec.msgpack.encode(state),
         visible,
         stored.stamp,
-        min(ahead.values(), default=None),
+        min(future_expiries.values(), default=None),
         max((cell.expires for cell in cells.values() if cell.expires and cell.value is None), default=None),
         Order.unpack(order).sent_ms,
         order,
         max(own_expiries) if live and len(own_expiries) == len(live) else None,
         times,
-        [(name, expires) for name, expires in ahead.items() if name != MARKER],
+        [(name, expires) for name, expires in future_expiries.items() if name != MARKER],
         *values,
     )
     return record, values if visible else None

@@ -1,6 +1,7 @@
 """Works out the records that a plan's raw rows, or the passing of time, change.
 
-SQL finds and sorts them, and may spill to disk. Only they pass through Python, one row at a time.
+SQL finds and sorts those records, and may spill to disk. They then pass through Python one at a time, where `rules`
+is applied. Records that do not change never leave DuckDB.
 """
 
 import heapq
@@ -19,8 +20,8 @@ from lakefeed.cassandra.events.changes import CellChange
 from lakefeed.cassandra.events.messages import MessageReader
 from lakefeed.cassandra.table import records
 from lakefeed.cassandra.table.plan import CellPlan
-from lakefeed.cassandra.table.records import Record, Stored
-from lakefeed.cassandra.table.rules import CellRow, Tombstone, Tombstones, settle
+from lakefeed.cassandra.table.records import Record, StoredRow
+from lakefeed.cassandra.table.rules import CellRow, Tombstone, Tombstones, apply_changes
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.values import as_python
@@ -32,7 +33,7 @@ _CHANGES = pa.schema(
 
 
 def stream(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[tuple[Any, ...]]:
-    """On a cursor of its own, so that the connection can be written to meanwhile."""
+    """A query's rows. They come from a cursor of their own, so the connection can be written to meanwhile."""
     with connection.cursor() as cursor:
         for batch in cursor.sql(query).to_arrow_reader(BATCH_ROWS):
             yield from zip(*map(as_python, batch.columns), strict=True)
@@ -44,6 +45,7 @@ def chunks(items: Iterable[Any], size: int = BATCH_ROWS) -> Iterator[list[Any]]:
 
 
 def fill(connection: duckdb.DuckDBPyConnection, name: str, schema: pa.Schema, parts: Iterable[pa.Table]) -> None:
+    """Creates the DuckDB table `name` with these rows."""
     connection.register("_part", schema.empty_table())
     connection.execute(f"CREATE OR REPLACE TABLE {name} AS FROM _part")
     for part in parts:
@@ -53,12 +55,13 @@ def fill(connection: duckdb.DuckDBPyConnection, name: str, schema: pa.Schema, pa
 
 
 def in_parts(schema: pa.Schema, rows: Iterable[tuple[Any, ...]]) -> Iterator[pa.Table]:
+    """The rows as Arrow tables of at most `BATCH_ROWS`."""
     for chunk in chunks(rows):
         yield pa.table([list(column) for column in zip(*chunk, strict=True)], schema)
 
 
 def _scratch_schema(connection: duckdb.DuckDBPyConnection, table: str) -> str:
-    """A connection that follows a table keeps the last two, so that a caller can compare then and now."""
+    """Creates a schema for temporary tables. The one before it stays, so that a caller can compare then and now."""
     [(database, names)] = connection.execute("""
         SELECT current_database(), list(schema_name) FROM duckdb_schemas() WHERE database_name = current_database()
     """).fetchall()
@@ -74,7 +77,9 @@ def _scratch_schema(connection: duckdb.DuckDBPyConnection, table: str) -> str:
     return home
 
 
-class Resolution:
+class CellResolver:
+    """Fills the tables `records`, with the changed records, and `touched`, with their keys."""
+
     def __init__(self, plan: CellPlan, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> None:
         self._plan, self._raw, self._db, self._table = plan, raw, connection, plan.definition
         self.inserted = self.updated = self.incomplete = 0
@@ -89,7 +94,7 @@ class Resolution:
 
     def current(self, paths: list[str]) -> str:
         """The changed records, and those of the base's files that stay."""
-        if not paths or self._plan.reshaped:
+        if not paths or self._plan.columns_changed:
             return self.records
         kept = f"FROM {self._raw.store.scan(paths)} ANTI JOIN {self.touched} USING (_partition, _row)"
         return f"({kept} UNION ALL FROM {self.records})"
@@ -107,7 +112,7 @@ class Resolution:
         """
         if not plan.remembered:
             return pending
-        # An image must not undo what was sent after its read began and is merged already.
+        # An image must not undo changes that were sent after its read began, so those are applied again.
         first_image = f"SELECT min(log_order) FROM ({pending}) WHERE topic IS NULL"
         merged = f"SELECT {columns}, 0 FROM {self._raw.scan(self._db, plan.remembered)} WHERE {wanted}"
         return f"{pending} UNION ALL {merged} AND log_order > ({first_image})"
@@ -131,7 +136,8 @@ class Resolution:
                     f"or load the table anew with `lakefeed snapshot {plan.table}`.",
                 ) from error
             for place, change in placed:
-                self.incomplete += change.incomplete and bool(stamp)
+                if change.incomplete and stamp:  # a change that is applied again has no stamp
+                    self.incomplete += 1
                 yield *place, order, stamp, pickle.dumps(change)
 
     def _find_touched(self) -> None:
@@ -139,7 +145,7 @@ class Resolution:
         if plan.stored_paths:
             touched += f"""
                 UNION ALL SELECT _partition, _row FROM {self._raw.store.scan(plan.stored_paths)}
-                WHERE {plan.reshaped} OR _next_expiry <= {plan.now}
+                WHERE {plan.columns_changed} OR _next_expiry <= {plan.now}
                     OR _partition IN (SELECT _partition FROM {self._changes} WHERE _row = '')
             """
         self._db.execute(f"""
@@ -166,28 +172,32 @@ class Resolution:
             yield from self._resolve_partition(partition, group)
 
     def _resolve_partition(self, partition: bytes, items: Iterator[tuple[Any, ...]]) -> Iterator[Record]:
-        table, statics, tombstones = self._table, Stored(CellRow([]), []), Tombstones(self._table)
+        table, statics, tombstones = self._table, StoredRow(CellRow([]), []), Tombstones(self._table)
         for row, group in groupby(items, itemgetter(1)):
             stored, changes = self._gather(group)
             if row:
-                over = tombstones.covering(stored.row.key[len(table.partition_key) :])
+                covering = tombstones.covering(stored.row.key[len(table.partition_key) :])
                 stored.stamp = max(stored.stamp, statics.stamp)
             else:
                 statics, deletes = stored, [(order, change) for order, change in changes if change.kind == "delete"]
                 for tombstone in stored.tombstones + [Tombstone(c.span, c.written, order) for order, c in deletes]:
                     tombstones.add(tombstone)
                 changes = [(order, change) for order, change in changes if change.kind != "delete"]
-                over, stored.tombstones = tombstones.covering(None), tombstones.all()
-            settle(table, stored.row, changes, over, self._plan.now)
+                covering, stored.tombstones = tombstones.covering(None), tombstones.all()
+            apply_changes(table, stored.row, changes, covering, self._plan.now)
             if not row:
-                stored.row.seen = max([stored.row.seen, *(tombstone.order for tombstone in stored.tombstones)])
-            record, shown = records.store(table, (partition, row), stored, statics.row)
-            if shown is not None:
-                self.inserted += stored.shown is None
-                self.updated += stored.shown is not None and repr(shown) != repr(stored.shown)
+                stored.row.last_order = max(
+                    [stored.row.last_order, *(tombstone.order for tombstone in stored.tombstones)]
+                )
+            record, values = records.store(table, (partition, row), stored, statics.row)
+            if values is not None and stored.published is None:
+                self.inserted += 1
+            elif values is not None and repr(values) != repr(stored.published):  # as text, NaN equals NaN
+                self.updated += 1
             yield record
 
-    def _gather(self, items: Iterator[tuple[Any, ...]]) -> tuple[Stored, list[tuple[bytes, CellChange]]]:
+    def _gather(self, items: Iterator[tuple[Any, ...]]) -> tuple[StoredRow, list[tuple[bytes, CellChange]]]:
+        """Splits the items of one key into its stored record, which has more columns, and its changes."""
         stored, changes = None, []
         for item in items:
             if len(item) > len(_CHANGES):
@@ -195,7 +205,7 @@ class Resolution:
                 continue
             _, _, order, stamp, pickled = item
             changes.append((order, change := pickle.loads(pickled)))
-            stored = stored or Stored(CellRow(change.key), [])
+            stored = stored or StoredRow(CellRow(change.key), [])
             stored.stamp = max(stored.stamp, stamp)
         assert stored
         return stored, changes

@@ -1,7 +1,8 @@
 """Cassandra's rules for what a row holds: the last write wins in each cell, and a delete hides what is not newer.
 
-Applying a write or a delete twice, or in another order, ends the same. An image is different: it replaces what was
-sent before its read began, since the read also saw the changes that no stream reports.
+Writes and deletes give the same result in any order, and however often they are applied. An *image*, which is a row
+as a scan or a poll read it from the source, is different. It replaces all that was sent before its read began, because
+the read also saw the changes that no connector reports.
 """
 
 from dataclasses import dataclass, field
@@ -20,15 +21,15 @@ class CellRow:
 
     key: list[Any]
     cells: dict[str, Cell] = field(default_factory=dict)
-    deleted: int = NEVER
-    imaged: bytes = b""  # the order of the last image
-    seen: bytes = b""  # the greatest order of any change
+    deleted: int = NEVER  # the write time of the latest delete of this row
+    image_order: bytes = b""  # the order of the last image
+    last_order: bytes = b""  # the greatest order of any change
 
-    def apply(self, table: CqlTable, change: CellChange, order: bytes, hidden: int) -> None:
-        """`hidden` is the write time of the latest range or partition delete that covers the row."""
+    def apply(self, table: CqlTable, change: CellChange, order: bytes, covering_delete: int) -> None:
+        """`covering_delete` is the write time of the latest range or partition delete that covers the row."""
         if change.kind == "delete":
             self.deleted = max(self.deleted, change.written)
-        if order <= self.imaged:
+        if order <= self.image_order:
             return
         if change.kind == "image":
             self._replace(change.cells, order)
@@ -37,11 +38,11 @@ class CellRow:
         else:
             for name, cell in change.cells.items():
                 held = self.cells.get(name)
-                if self.imaged and _is_same_collection_write(table, name, cell, held):
+                if self.image_order and _is_same_collection_write(table, name, cell, held):
                     continue
-                if cell.written > max(hidden, self.deleted) and _beats(table, name, cell, held):
+                if cell.written > max(covering_delete, self.deleted) and _beats(table, name, cell, held):
                     self.cells[name] = cell
-        self.seen = max(self.seen, order)
+        self.last_order = max(self.last_order, order)
 
     def purge(self, written: int) -> None:
         if written != NEVER:
@@ -57,15 +58,15 @@ class CellRow:
         return [cell for cell in self.cells.values() if cell.value is not None]
 
     def _replace(self, cells: dict[str, Cell], order: bytes) -> None:
-        # What the read did not find was deleted, so its write must not count if it is sent again. That is not known
-        # of a cell that was merged while the read ran.
-        settled = self.seen < order
+        # A cell that the read did not find was deleted. It becomes a tombstone, so that its write does not count if it
+        # is sent again. But if the row changed while the read ran, the cell may just be newer than the read.
+        unchanged_during_read = self.last_order < order
         gone = {
             name: cell if cell.value is None else Cell(None, cell.written)
             for name, cell in self.cells.items()
-            if cell.value is None or (settled and cell.written != UNKNOWN)
+            if cell.value is None or (unchanged_during_read and cell.written != UNKNOWN)
         }
-        self.cells, self.imaged = gone | cells, order
+        self.cells, self.image_order = gone | cells, order
 
 
 def _is_same_collection_write(table: CqlTable, name: str, new: Cell, old: Cell | None) -> bool:
@@ -76,6 +77,7 @@ def _is_same_collection_write(table: CqlTable, name: str, new: Cell, old: Cell |
 
 
 def _beats(table: CqlTable, name: str, new: Cell, old: Cell | None) -> bool:
+    """The later write wins. In a tie a tombstone wins, then the later expiry, then the greater bytes."""
     if old is None or new.written != old.written:
         return old is None or new.written > old.written
 
@@ -96,7 +98,7 @@ class Tombstone(NamedTuple):
 
 
 class Tombstones:
-    """Those of one partition."""
+    """The range and partition deletes of one partition."""
 
     def __init__(self, table: CqlTable) -> None:
         self._table = table
@@ -111,7 +113,7 @@ class Tombstones:
         self._by_span[name] = new, [self._sortable(bound.prefix) for bound in new.span or ()]
 
     def covering(self, clustering: list[Any] | None) -> list[Tombstone]:
-        """None stands for the static cells."""
+        """The tombstones over the row with this clustering key. None stands for the static cells."""
         place = self._sortable(clustering) if clustering and self._by_span else None
         return [
             tombstone
@@ -135,12 +137,12 @@ class Tombstones:
         return 0
 
 
-def settle(
-    table: CqlTable, row: CellRow, changes: list[tuple[bytes, CellChange]], over: list[Tombstone], now: int
+def apply_changes(
+    table: CqlTable, row: CellRow, changes: list[tuple[bytes, CellChange]], tombstones: list[Tombstone], now: int
 ) -> None:
     """Brings a row up to date with its own changes, which are in order, and with the tombstones over it."""
-    hidden = max((tombstone.written for tombstone in over), default=NEVER)
+    covering_delete = max((tombstone.written for tombstone in tombstones), default=NEVER)
     for order, change in changes:
-        row.apply(table, change, order, hidden)
-    row.purge(max((tombstone.written for tombstone in over if tombstone.order > row.imaged), default=NEVER))
+        row.apply(table, change, order, covering_delete)
+    row.purge(max((tombstone.written for tombstone in tombstones if tombstone.order > row.image_order), default=NEVER))
     row.expire(now)

@@ -1,10 +1,13 @@
-"""What differs between SQL engines. Every expression that is passed in may be repeated, so it should be a name."""
+"""What differs between SQL engines.
+
+The methods take and return SQL text. They may repeat an expression that is passed in, so pass a column's name.
+"""
 
 from abc import ABC, abstractmethod
 
 from lakefeed.model.types import Column, Type
 
-# A query fails with these around a column's name and the kind of value that it cannot hold.
+# The start and the end of the message with which a query fails on a value that its column cannot hold.
 UNFIT_VALUE, UNFIT_ADVICE = "lakefeed: column ", ". Check `ddl` and `types`"
 
 
@@ -28,14 +31,15 @@ class Dialect(ABC):
 
     @abstractmethod
     def members(self, json: str, names: list[str]) -> tuple[str, list[str]]:
-        """An expression to select as `members`, and for each name one over it that gives the member as text.
+        """Parses a JSON object once. Returns an expression to select as `members`, and for each name an expression
+        over `members` that gives its value as text.
 
         A string loses its quotes, a nested value stays JSON, and JSON's null is NULL.
         """
 
     @abstractmethod
     def decode(self, text: str, column: Column, json: str | None = None, into: Column | None = None) -> str:
-        """The value that a member's text stands for. Fails on one that it would have to round or cut short.
+        """The typed value of a JSON member's text. Fails on one that it would have to round or cut short.
 
         `json` is the whole row, if there is one. `into` gives the published name and type, if they are not `column`'s.
         """

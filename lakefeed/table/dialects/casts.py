@@ -16,7 +16,7 @@ NUMBERS = (*INTEGERS, "decimal", "numeric", "float", "double")
 MOMENTS = ("date", "datetime", "instant")
 
 _TEXT = Type("text")
-_SURE_DIGITS = 15  # a double gives back any number of so many digits
+_EXACT_DOUBLE_DIGITS = 15  # any number with so many digits survives a round trip through a double
 # ISO text that a type cannot hold. Spark would take a bare number for a year.
 _UNFIT_INSTANT = "^.[^-]*$|[.][0-9]{6}0*[1-9]"
 _UNFIT_MOMENT = {
@@ -76,7 +76,7 @@ class CastDialect(Dialect):
         if old == new or (old.kind in ("text", "numeric") and new.kind in ("text", "numeric")):
             return value
         if new.kind == "uint64" and old.kind.startswith("int"):
-            return self._with(value, self._wrapped)
+            return self._computed_once(value, self._as_unsigned)
         if common_type(old, new) == new or old.kind == new.kind == "binary":
             return cast
         if (old.kind, new.kind) == ("text", "binary"):
@@ -88,7 +88,7 @@ class CastDialect(Dialect):
         if old.kind in NUMBERS and new.kind == "uint64":  # only an integer wraps around
             new = Type("decimal", 20, 0)
         if (old.kind == "text" and not new.item) or (old.kind in NUMBERS and new.kind in NUMBERS):
-            return self._with(self._as_text(value, old), lambda text: self._from_text(text, new))
+            return self._computed_once(self._as_text(value, old), lambda text: self._from_text(text, new))
         if old.kind in MOMENTS and new.kind == "date":
             day = f"CAST({value} AS DATE)"
             return f"CASE WHEN CAST({day} AS {self.type(old)}) = ({value}) THEN {day} END"
@@ -105,7 +105,7 @@ class CastDialect(Dialect):
             words = "WHEN 'true' THEN 1 WHEN 'false' THEN 0"
             return f"CAST(CASE {x} {words} ELSE {self._exact(x, type)} END AS TINYINT)"
         if type.kind == "uint64":
-            wrapped = f"if({self._matches(x, '^-[0-9]+$')}, {self._wrapped(f'TRY_CAST({x} AS BIGINT)')}, NULL)"
+            wrapped = f"if({self._matches(x, '^-[0-9]+$')}, {self._as_unsigned(f'TRY_CAST({x} AS BIGINT)')}, NULL)"
             return f"if({x} LIKE '-%', {wrapped}, {self._exact(x, Type('decimal', 20, 0))})"
         if type.kind in (*INTEGERS, "decimal"):
             return self._exact(x, type)
@@ -117,32 +117,31 @@ class CastDialect(Dialect):
         if type.kind == "double":
             return self._double(x)
         if type.kind in MOMENTS:
-            ends = self._ends(f"{x} = 'infinity'", f"{x} = '-infinity'")
+            ends = self._infinities(f"{x} = 'infinity'", f"{x} = '-infinity'")
             unfit = self._matches(x, _UNFIT_MOMENT[type.kind])
             moment = f"CASE {ends} WHEN NOT {unfit} THEN {self._moment(x, type)} END"
             return f"CAST({moment} AS DATE)" if type.kind == "date" else moment
         return f"TRY_CAST({x} AS {self.type(type)})"
 
     def _float(self, x: str) -> str:
-        """0.1 is no float, but it is how one is printed. So the float may differ by under 1 in the last digit."""
+        """No float is exactly 0.1, yet one prints so. So accept a float that is off by under 1 in the last digit."""
         single, double = f"TRY_CAST({x} AS {self.type(Type('float'))})", f"TRY_CAST({x} AS DOUBLE)"
         error = f"abs(CAST({single} AS DOUBLE) - {double})"
-        close = f"{error} = 0 OR {error} * TRY_CAST({self._digits(x)} AS DOUBLE) < abs({double})"
+        close = f"{error} = 0 OR {error} * TRY_CAST({self._significant_digits(x)} AS DOUBLE) < abs({double})"
         return f"CASE WHEN {close} OR NOT {self._matches(x, '[0-9]')} THEN {single} END"  # NaN and Infinity
 
     def _double(self, x: str, printed: str = "false") -> str:
         """`printed` is a quicker test that nothing is lost."""
         value = f"TRY_CAST({x} AS DOUBLE)"
-        short = f"length({x}) <= {_SURE_DIGITS} AND abs({value}) BETWEEN 1e-300 AND 1e300"
-        same_digits = f"{self._digits(self.float_text.format(value))} = {self._digits(x)}"
+        short = f"length({x}) <= {_EXACT_DOUBLE_DIGITS} AND abs({value}) BETWEEN 1e-300 AND 1e300"
+        same_digits = f"{self._significant_digits(self.float_text.format(value))} = {self._significant_digits(x)}"
         return f"CASE WHEN {short} THEN {value} WHEN {printed} THEN {value} WHEN {same_digits} THEN {value} END"
 
-    def _digits(self, x: str) -> str:
-        """The significant ones."""
+    def _significant_digits(self, x: str) -> str:
         return f"trim(BOTH '0' FROM {self.without.format(x, self.text('[eE].*|[^0-9]'))})"
 
-    def _wrapped(self, integer: str) -> str:
-        """BIGINT UNSIGNED past 2^63 arrives negative."""
+    def _as_unsigned(self, integer: str) -> str:
+        """A BIGINT UNSIGNED above 2^63 arrives as a negative number."""
         value = f"CAST({integer} AS DECIMAL(20,0))"
         return f"CAST(if({integer} < 0, {value} + CAST('{UINT64_RANGE}' AS DECIMAL(20,0)), {value}) AS DECIMAL(20,0))"
 
@@ -151,11 +150,11 @@ class CastDialect(Dialect):
             return self.float_text.format(value)
         return f"CAST({value} AS {self.type(_TEXT)})"
 
-    def _ends(self, is_last: str, is_first: str) -> str:
+    def _infinities(self, is_last: str, is_first: str) -> str:
         return f"WHEN {is_last} THEN TIMESTAMP '{LAST_MOMENT}' WHEN {is_first} THEN TIMESTAMP '{FIRST_MOMENT}'"
 
-    def _with(self, value: str, body: Callable[[str], str]) -> str:
-        """For a body that repeats a value whose SQL may be long."""
+    def _computed_once(self, value: str, body: Callable[[str], str]) -> str:
+        """For a `body` that uses a long expression several times. A dialect may give the value a name instead."""
         return body(f"({value})")
 
 

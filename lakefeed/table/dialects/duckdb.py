@@ -88,7 +88,7 @@ class DuckDBDialect(WireDialect):
         quoted = self.text(_member_start(name) + '"')  # the usual form, which this finds sooner than a pattern would
         return f"CASE WHEN contains({json}, {quoted}) THEN false ELSE {number} <> '' END"
 
-    def _whole(self, x: str, value: str) -> str:
+    def _unless_fraction(self, x: str, value: str) -> str:
         return f"CASE WHEN NOT (contains({x}, '.') OR {_has_exponent(x)}) THEN {value} END"
 
     def _exact(self, x: str, type: Type) -> str:

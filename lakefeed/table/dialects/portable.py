@@ -53,9 +53,9 @@ class PortableDialect(WireDialect):
 
     def _is_printed_double(self, x: str) -> str:
         # Versions of Java differ in the digits that they print, so printing the double again would prove nothing.
-        return f"{self._matches(x, '[.eE]')} AND length({self._digits(x)}) <= {_PRINTED_DIGITS}"
+        return f"{self._matches(x, '[.eE]')} AND length({self._significant_digits(x)}) <= {_PRINTED_DIGITS}"
 
-    def _with(self, value: str, body: Callable[[str], str]) -> str:
+    def _computed_once(self, value: str, body: Callable[[str], str]) -> str:
         return self._let("v", value, body("v"))
 
     def _time_of_day(self, x: str) -> str:
@@ -88,24 +88,26 @@ class PortableDialect(WireDialect):
         # The first three digits of `done` are the carry.
         step = f"{self._padded(f'{chunk} * 256 + CAST(substr(done, 1, 3) AS BIGINT)', _CHUNK + 3)} || substr(done, 4)"
         chunks = f"sequence(1, {self.quotient.format('length(total)', _CHUNK)} + 1)"
-        product = f"reduce({chunks}, {self._padded(addend, 3)}, (done, i) -> {step}, done -> {_trimmed('done')})"
+        product = f"reduce({chunks}, {self._padded(addend, 3)}, (done, i) -> {step}, done -> {_without_leading_zeros('done')})"
         each_byte = f"sequence(1, {self.quotient.format('length(bytes)', 2)})"
         zero = f"CAST('0' AS {self.names['text']})"
-        text = f"reduce({each_byte}, {zero}, (total, b) -> {product}, total -> {self._pointed('total', scale)})"
+        text = (
+            f"reduce({each_byte}, {zero}, (total, b) -> {product}, total -> {self._with_decimal_point('total', scale)})"
+        )
         return self._let("bytes", self._hex(base64), f"if(bytes >= '8', '-', '') || {text}")
 
     def _without_exponent(self, x: str) -> str:
         fraction = "length(coalesce(regexp_extract(sent, '[.]([0-9]*)', 1), ''))"
         scale = f"{fraction} - CAST(regexp_replace(sent, '.*[eE]', '') AS INT)"
-        digits = _trimmed("regexp_replace(sent, '[eE].*|[^0-9]', '')")
-        pointed = self._let("digits", digits, self._pointed("digits", scale))
+        digits = _without_leading_zeros("regexp_replace(sent, '[eE].*|[^0-9]', '')")
+        pointed = self._let("digits", digits, self._with_decimal_point("digits", scale))
         return self._let("sent", x, f"if(sent LIKE '-%', '-', '') || {pointed}")
 
-    def _pointed(self, digits: str, scale: str) -> str:
+    def _with_decimal_point(self, digits: str, scale: str) -> str:
         """Digits with a decimal point `scale` places from the right."""
         padded = f"lpad({digits}, greatest(length({digits}), places + 1), '0')"
         fraction = f"substr({padded}, 1, greatest(length({digits}) - places, 1)) || '.' || substr({padded}, -places)"
-        whole = _trimmed(f"rpad({digits}, length({digits}) - places, '0')")
+        whole = _without_leading_zeros(f"rpad({digits}, length({digits}) - places, '0')")
         return self._let("places", scale, f"if(places > 0, {fraction}, {whole})")
 
     def _let(self, name: str, value: str, body: str) -> str:
@@ -119,5 +121,5 @@ class PortableDialect(WireDialect):
         return f"regexp_like({x}, {self.text(pattern)})"
 
 
-def _trimmed(digits: str) -> str:
+def _without_leading_zeros(digits: str) -> str:
     return f"regexp_replace({digits}, '^0+(?=.)', '')"

@@ -48,7 +48,7 @@ class TrinoDialect(PortableDialect):
     def shown_type(self, type: Type) -> str:
         if type.item:
             return f"ARRAY({self.shown_type(type.item)})"
-        return self.type(type) + " WITH TIME ZONE" * (type.kind == "instant")
+        return f"{self.type(type)} WITH TIME ZONE" if type.kind == "instant" else self.type(type)
 
     def members(self, json: str, names: list[str]) -> tuple[str, list[str]]:
         # Parsing the row into a map would sort the keys of nested values.

@@ -9,15 +9,16 @@ from lakefeed.table.dialects.casts import MOMENTS, NUMBERS, CastDialect, unfit_f
 _UNITS = {"millis": "milliseconds", "micros": "microseconds", "nanos": "nanoseconds"}
 _LONGEST_TIME = 839 * 3_600_000_000  # microseconds; MySQL's TIME ends just before
 _DAY_MS = 86_400_000  # the longest time that is sent in milliseconds, since MySQL's longer ones come in microseconds
-# The ticks that are read as a timestamp if the message's schema names their unit: any that 64 bits can hold.
+# A timestamp is sent as a count of ticks since 1970. If the message's schema names their unit, every count that fits
+# 64 bits as microseconds is accepted.
 _KNOWN_UNIT = {
     "millis": (-INFINITE_TICKS // 1000, INFINITE_TICKS // 1000),
     "micros": (1 - INFINITE_TICKS, INFINITE_TICKS - 1),
     "nanos": (1 - INFINITE_TICKS, INFINITE_TICKS - 1),
 }
-# If only a declaration names the unit, ticks beyond these may well be of a finer one. Milliseconds must fall in the
-# years 1 to 9999. No declaration gives a finer unit than microseconds, so those may be any of PostgreSQL's years,
-# up to where the nanoseconds of this century begin.
+# If the unit comes only from the table's definition, a larger count than these is probably in a finer unit, and fails.
+# Milliseconds must fall in the years 1 to 9999. Microseconds may be in any of PostgreSQL's years, up to the count at
+# which nanoseconds reach the year 2000.
 _ASSUMED_UNIT = _KNOWN_UNIT | {
     "millis": (-62_135_596_800_000, 253_402_300_799_999),
     "micros": (EARLIEST_DAY * 86_400_000_000, 946_684_800 * 10**9),
@@ -66,8 +67,8 @@ class WireDialect(CastDialect):
     def _is_number(self, json: str, name: str, number: str) -> str:
         return f"{number} <> ''"
 
-    def _whole(self, x: str, value: str) -> str:
-        """`value` casts the text to an integer. For an engine whose cast would round a fraction."""
+    def _unless_fraction(self, x: str, value: str) -> str:
+        """`value` casts the text `x` to an integer. An engine whose cast rounds a fraction must give NULL instead."""
         return value
 
     def _read(self, x: str, column: Column, name: str, target: Type, numbers: tuple[str, str] | None) -> str:
@@ -77,7 +78,7 @@ class WireDialect(CastDialect):
         def read_as(type: Type) -> str:
             value = self._scalar(x, type, column)
             if numbers and column.wire == "unscaled":
-                from_number = self._with(numbers[1], lambda number: self._from_text(number, type))
+                from_number = self._computed_once(numbers[1], lambda number: self._from_text(number, type))
                 return f"if({numbers[0]}, {from_number}, {value})"
             return value
 
@@ -88,7 +89,7 @@ class WireDialect(CastDialect):
         else:
             attempts = [self._converted(read_as(sent), sent, target)]
             # A declaration may be out of date. A value that it cannot hold may still fit the column's published type.
-            attempts += [read_as(target)] if _reads_straight(column, target) else []
+            attempts += [read_as(target)] if _can_read_directly(column, target) else []
         return self._checked(x, attempts, name, _unfit(column, target))
 
     def _scalar(self, x: str, type: Type, column: Column) -> str:
@@ -106,9 +107,9 @@ class WireDialect(CastDialect):
             days = f"TRY_CAST({x} AS INT)"
             last = f"WHEN {days} IN {DATE_INFINITIES} THEN DATE '{LAST_MOMENT[:10]}'"
             first = f"WHEN {days} < {EARLIEST_DAY} THEN DATE '{FIRST_MOMENT[:10]}'"
-            return self._whole(x, f"CASE {last} {first} ELSE {self.from_days.format(days)} END")
+            return self._unless_fraction(x, f"CASE {last} {first} ELSE {self.from_days.format(days)} END")
         if wire in _UNITS:
-            return self._whole(x, self._ticks(x, type, column))
+            return self._unless_fraction(x, self._ticks(x, type, column))
         if wire == "clock":
             fits = self._matches(x, "^[0-9]{2}:[0-9:]+([.][0-9]{1,6}0*)?Z?$")
             return f"CASE WHEN {fits} THEN {self._time_of_day(x)} END"
@@ -116,9 +117,13 @@ class WireDialect(CastDialect):
             srid = f"coalesce('SRID=' || nullif({self.member(x, 'srid')}, '0') || ';', '')"
             return f"{srid} || lower({self._hex(self.member(x, 'wkb'))})"
         if _is_sent_as_digits(column) and type == column.type.element:  # a view can hold only so much SQL
-            return self._whole(x, f"TRY_CAST({x} AS {self.type(type)})")
+            return self._unless_fraction(x, f"TRY_CAST({x} AS {self.type(type)})")
         if wire == "plain" and type.kind == column.type.element.kind == "double":
-            return f"TRY_CAST({x} AS DOUBLE)" if _is_described(column) else self._double(x, self._is_printed_double(x))
+            return (
+                f"TRY_CAST({x} AS DOUBLE)"
+                if _type_is_from_message(column)
+                else self._double(x, self._is_printed_double(x))
+            )
         return self._from_text(x, type)
 
     def _bits(self, x: str, type: Type) -> str:
@@ -139,9 +144,9 @@ class WireDialect(CastDialect):
             most = {"millis": most_ms, "micros": _LONGEST_TIME, "nanos": _LONGEST_TIME * 1000}[unit]
             least, value, ends = -most, micros, ""
         else:
-            least, most = (_KNOWN_UNIT if _is_described(column) else _ASSUMED_UNIT)[unit]
+            least, most = (_KNOWN_UNIT if _type_is_from_message(column) else _ASSUMED_UNIT)[unit]
             value = self.from_micros.format(micros)
-            ends = self._ends(f"{ticks} >= {INFINITE_TICKS}", f"{ticks} <= -{INFINITE_TICKS}")
+            ends = self._infinities(f"{ticks} >= {INFINITE_TICKS}", f"{ticks} <= -{INFINITE_TICKS}")
         whole_micros = f" AND {ticks} % 1000 = 0" if unit == "nanos" else ""
         return f"CASE WHEN {ticks} BETWEEN {least} AND {most}{whole_micros} THEN {value} {ends} END"
 
@@ -149,22 +154,26 @@ class WireDialect(CastDialect):
         return self.to_hex.format(self.from_base64.format(base64))
 
 
-def _is_described(column: Column) -> bool:
+def _type_is_from_message(column: Column) -> bool:
     """Whether the message's own schema gave the column's type, and not a declaration with the connector's settings."""
     return not (column.assumed or column.declared)
 
 
 def _is_sent_as_digits(column: Column) -> bool:
-    return column.wire == "plain" and column.type.element.kind in ("int16", "int32", "int64") and _is_described(column)
+    return (
+        column.wire == "plain"
+        and column.type.element.kind in ("int16", "int32", "int64")
+        and _type_is_from_message(column)
+    )
 
 
-def _reads_straight(column: Column, target: Type) -> bool:
+def _can_read_directly(column: Column, target: Type) -> bool:
     """Whether the text that was sent means the same as a value of `target`, which is not the column's declared type."""
     sent = column.type.element
     if sent == target or sent.kind == "uint64":  # a negative one stands for a large one
         return False
-    if _is_sent_as_digits(column) or (column.wire == "unscaled" and _is_described(column)):
-        return False  # its type is no declaration, but what the message says
+    if _is_sent_as_digits(column) or (column.wire == "unscaled" and _type_is_from_message(column)):
+        return False  # the message itself gave the type, so it cannot be out of date
     if column.wire == "unscaled":
         return target.kind in ("decimal", "numeric") and common_type(sent, target) == target
     if column.wire == "plain" and sent.kind in NUMBERS:
@@ -176,7 +185,7 @@ def _unfit(column: Column, target: Type) -> str:
     sent = column.type.element
     if column.wire in ("nanos", "clock"):
         return f"a fraction of a microsecond or another value that {target} cannot hold exactly"
-    if column.wire in _UNITS and (sent == target or not _is_described(column)):
+    if column.wire in _UNITS and (sent == target or not _type_is_from_message(column)):
         return f"a value that is no likely {sent} in {_UNITS[column.wire]}, so it may be in a finer unit"
     if column.wire == "bits" and sent == target:
         return f"a value that is not {sent.precision or 'a string of'} bits"

@@ -17,7 +17,7 @@ from lakefeed.table.plan import Plan
 
 
 def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
-    """`connection` comes from `open_duckdb`. Returns the shards that were shown to be no copies."""
+    """`connection` comes from `open_duckdb`. Returns the shards that were shown not to be copies."""
     if not plan.layouts:
         return set()
     with explaining(table.name):
@@ -30,7 +30,7 @@ def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duck
 
 
 def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan | None, remember: bool = False) -> None:
-    """The same on a connection of its own. A merge has it `remember` which shards need no comparing again."""
+    """The same on a connection of its own. With `remember`, raw's state notes the shards that proved distinct."""
     if plan is None:
         return
     if not (has_configured_key(table, raw, plan) or len(plan.shards) > 1 or any(f.unknown for f in plan.fields)):

@@ -2,7 +2,8 @@
 
 That happens in two ways. PostgreSQL's connector snapshots a partitioned table under the parent's name and again under
 each partition's, and sends changes only for the partitions. And a connector with a new `topic.prefix` snapshots a table
-that the lake holds under the old one. Real shards may share ids too, so their rows decide.
+that the lake holds under the old one. Separate shards may have the same keys too, so only a
+comparison of their rows can decide.
 """
 
 from collections import defaultdict
@@ -31,16 +32,16 @@ class ShardPair(NamedTuple):
 
 
 class _SharedKeys(NamedTuple):
-    """How the keys that both shards have first came to the current one."""
+    """Counts of the keys that both shards have, by the first event that the current shard had for each."""
 
     equal: int = 0  # as a snapshot row with the stale shard's values
     different: int = 0  # as a snapshot row with other values
     inserted: int = 0
     changed: int = 0  # as an update or a delete
-    # And the keys that only one of them has.
+    # The rest count the keys that only one of the two has.
     only_stale: int = 0
     only_current: int = 0
-    only_in_snapshot: int = 0  # of the current one
+    only_in_snapshot: int = 0  # only in the current shard, and from its snapshot
     is_sample: bool = False  # The counts are of a part of the keys.
 
 
@@ -50,7 +51,7 @@ class ShardOverlap:
     distinct: set[str] = field(default_factory=set)  # shards that need not be compared again
 
 
-def suspect_pairs(table: Table, state: RawState, plan: Plan) -> list[ShardPair]:
+def _pairs_to_compare(table: Table, state: RawState, plan: Plan) -> list[ShardPair]:
     """The pairs whose rows are worth comparing, by their names and times."""
     if table.distinct_shards:
         return []
@@ -67,11 +68,14 @@ def suspect_pairs(table: Table, state: RawState, plan: Plan) -> list[ShardPair]:
         return fell_silent or (old in merged and new not in merged)
 
     pairs = [
-        ShardPair(*two, False) for alike in by_table.values() for two in permutations(alike, 2) if came_after(*two)
+        ShardPair(*two, is_parent=False)
+        for alike in by_table.values()
+        for two in permutations(alike, 2)
+        if came_after(*two)
     ]
     # Tables of one name in several schemas are no partitions of each other.
     pairs += [
-        ShardPair(name, other, True)
+        ShardPair(name, other, is_parent=True)
         for name, shard in shards.items()
         if _may_be_parent(shard)
         for other in by_connector[shard.captured[0]]
@@ -85,7 +89,7 @@ def compare_shards(
 ) -> ShardOverlap:
     """In a table with more than `sample_rows` rows, only about that many are compared."""
     shards, result, undecided = raw.state.shards, ShardOverlap(), set[str]()
-    if not (pairs := suspect_pairs(table, raw.state, plan)):
+    if not (pairs := _pairs_to_compare(table, raw.state, plan)):
         return result
     names = {name for pair in pairs for name in (pair.stale, pair.current)}
     shared = _shared_keys(plan, raw, pairs, connection, sample_rows)
@@ -121,8 +125,8 @@ def copy_error(table: Table, state: RawState, pair: ShardPair) -> TableStopped:
 def _changes_show_copy(raw: RawTable, pair: ShardPair, keys: _SharedKeys) -> bool:
     """Whether the current shard has changed rows that it got from the stale one.
 
-    It may as well have changed rows of its own, whose inserts or snapshot rows a fold has removed. The keys that the
-    shards do not share can show that.
+    The changes could also be to rows of its own, whose inserts or snapshot rows a fold has removed. The keys that the
+    two shards do not share tell these cases apart.
     """
     stale, current = raw.state.shards[pair.stale], raw.state.shards[pair.current]
     if pair.is_parent and _has_whole_snapshot(stale) and keys.only_in_snapshot:
@@ -141,7 +145,7 @@ def _has_whole_snapshot(shard: Shard) -> bool:
 
 
 def _may_be_parent(shard: Shard) -> bool:
-    """A parent has nothing but snapshots."""
+    """The parent of a partitioned table gets snapshot rows, but never a change."""
     ends_in_snapshot = any(item.order[:16] == shard.last_order[:16] for item in shard.snapshots)
     return shard.dialect != "mysql" and bool(ends_in_snapshot or shard.incremental_ms)
 
@@ -164,7 +168,7 @@ def _shared_keys(
                 SELECT _shard, _order, {hashes}, _op FROM ({changes})
                 UNION ALL SELECT _shard, _order, {hashes}, 'merged' FROM ({base}) WHERE _shard IN ({listed})
             ) WHERE _key % {one_in} = 0
-        ), lives AS MATERIALIZED (
+        ), by_key AS MATERIALIZED (
             SELECT _shard, _key, first(_op ORDER BY _order, _op = 'merged') AS first_op,
                 arg_min(_values, _order) AS first_values, arg_max(_values, _order) AS last_values,
                 arg_max(_op, _order) = 'd' AS deleted, bool_or(_op IN ('c', 'u', 'd')) AS streamed
@@ -172,7 +176,7 @@ def _shared_keys(
         ), totals AS (
             SELECT _shard, count(*) AS keys, count(*) FILTER (NOT deleted) AS kept,
                 count(*) FILTER (first_op = 'r') AS snapshotted
-            FROM lives GROUP BY ALL
+            FROM by_key GROUP BY ALL
         )
         SELECT old._shard, new._shard,
             count(*) FILTER (new.first_op IN ('r', 'merged') AND new.first_values = old.last_values),
@@ -181,10 +185,10 @@ def _shared_keys(
             any_value(all_old.kept) - count(*), any_value(all_new.keys) - count(*),
             any_value(all_new.snapshotted) - count(*) FILTER (new.first_op = 'r'), {one_in > 1}
         FROM (VALUES {wanted}) AS pairs(stale, fresh, is_parent)
-        JOIN lives AS old ON old._shard = stale AND NOT old.deleted
-        JOIN lives AS new ON new._shard = fresh AND new._key = old._key
+        JOIN by_key AS old ON old._shard = stale AND NOT old.deleted
+        JOIN by_key AS new ON new._shard = fresh AND new._key = old._key
         JOIN totals AS all_old ON all_old._shard = stale JOIN totals AS all_new ON all_new._shard = fresh
-        WHERE NOT is_parent OR stale NOT IN (SELECT _shard FROM lives WHERE streamed)
+        WHERE NOT is_parent OR stale NOT IN (SELECT _shard FROM by_key WHERE streamed)
         GROUP BY ALL
     """).fetchall()
     return {(stale, current): _SharedKeys(*keys) for stale, current, *keys in counts}

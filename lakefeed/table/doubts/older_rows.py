@@ -1,6 +1,6 @@
-"""Stops a table that still has rows from before a column whose value in them is not known.
+"""Stops a table that has a new column, if some of its rows are older than the column and their value is not known.
 
-Many migrations add a column and then write every row, so the doubt alone is no reason to stop.
+Many migrations add a column and then update every row. So the table stops only while such an older row is left.
 """
 
 from dataclasses import replace
@@ -28,7 +28,7 @@ def _has_rows(
     plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyConnection, through: dict[str, bytes], unmerged_only: bool
 ) -> bool:
     """Whether any current row was last written at or before its shard's order in `through`."""
-    files = RawTable.files(raw)  # a view's raw table shows none
+    files = RawTable.files(raw)  # not `raw.files()`, which is empty for the raw table of a live view's plan
     pending = (file for file in files if not (plan.merged and plan.merged.holds(file)))
     if unmerged_only and all(raw.order_range(file)[0] > max(through.values()) for file in pending):
         return False

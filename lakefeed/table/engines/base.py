@@ -14,11 +14,11 @@ class WrittenVersion:
     """The files of a new version's folder."""
 
     files: list[DataFile]
-    clustered: bool
+    clustered: bool  # each file holds one range of keys, so the next merge can reuse those that do not change
     inserted: int = 0
     updated: int = 0
 
 
 def files_at_once(config: Config) -> int:
-    """A Parquet file is written by one thread, so several files go at once."""
+    """How many files to write in parallel. One Parquet file keeps only one core busy."""
     return max(1, min(os.cpu_count() or 1, config.merge.memory // _MEMORY_PER_THREAD))

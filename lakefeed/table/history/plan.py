@@ -1,4 +1,4 @@
-"""What makes up a table's whole history: a merge's plan, with all that lies below its floors put back."""
+"""The plan of a table's whole history: a merge's plan, plus the rows that truncates and loads have removed."""
 
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -32,7 +32,7 @@ class HistoryPlan:
     plan: Plan  # has no floors and no base, and all of raw is pending
     floors: dict[str, list[Floor]]
     postgres_shards: list[str]
-    unreadable: dict[int, list[Layout]] = field(default_factory=dict)  # by field: old rows that cannot give its value
+    unreadable: dict[int, list[Layout]] = field(default_factory=dict)  # by field, the old layouts that lack it
     since_ms: int = 0  # older rows had another key, and are left out
 
 
@@ -53,7 +53,7 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
     )
 
     def layouts(above: dict[str, Floor]) -> list[Layout]:
-        """New ones each time, since an evolution applies the mask to those that it is given."""
+        """Makes new objects on each call, because `Evolution` changes those that it is given."""
         return [
             layout
             for name in raw.state.shards
@@ -73,14 +73,15 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
         if [item.name for item in fields] == [item.name for item in plan.fields] and len(key) == len(plan.key):
             whole.fields, whole.layouts = fields, every
             return history
-    # The table was loaded anew to get past a change of schema or mask. Of the rows before, take what still fits.
+    # The old and new layouts conflict, so the table was loaded anew to get past a change of its schema or mask.
+    # From the older rows, the history takes the columns that still fit.
     for layout in old_layouts():
-        _take_what_fits(table, history, layout, plan.floors[layout.shard])
+        _add_readable_columns(table, history, layout, plan.floors[layout.shard])
     return history
 
 
 def require_known_rows(table: Table, raw: RawTable, resnapshots: dict[str, list[Floor]], cutoff_ms: int) -> None:
-    """Between a statement that changed rows with no row event and the load that mended them, versions are missing."""
+    """Raises if the cutoff lies between a statement that changed rows without events and the load that mended them."""
     declarations = Declarations(table, raw, cutoff_ms)
     for name, shard in raw.state.active_shards.items():
         statements = declarations.statements(name)
@@ -91,9 +92,9 @@ def require_known_rows(table: Table, raw: RawTable, resnapshots: dict[str, list[
             raise RowsUnknown(unknown.cause, "Ask for a time before that, or after the load that mended the rows.")
 
 
-def _take_what_fits(table: Table, history: HistoryPlan, layout: Layout, floor: Floor) -> None:
+def _add_readable_columns(table: Table, history: HistoryPlan, layout: Layout, floor: Floor) -> None:
     plan = history.plan
-    fitting = {item.name: column for item in plan.fields if (column := _fitting(table, layout, item))}
+    fitting = {item.name: column for item in plan.fields if (column := _readable_column(table, layout, item))}
     key = {plan.fields[at].name for at in plan.key}
     if not key <= fitting.keys() or (not table.primary_key and key != set(layout.key)):
         history.since_ms = max(history.since_ms, floor.source_ms)
@@ -104,7 +105,7 @@ def _take_what_fits(table: Table, history: HistoryPlan, layout: Layout, floor: F
             history.unreadable.setdefault(at, []).append(layout)
 
 
-def _fitting(table: Table, layout: Layout, target: Field) -> Column | None:
+def _readable_column(table: Table, layout: Layout, target: Field) -> Column | None:
     """How to read a field from an old layout's rows, if it can be read from them."""
     column = layout.columns.get(target.name)
     if column is None or target.name in layout.absent or column.declared in (UNDECLARED, BINARY_AS_TEXT):

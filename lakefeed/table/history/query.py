@@ -1,8 +1,8 @@
 """The type 2 table as DuckDB SQL: each change of a key is a version, which lasts until the next.
 
-Versions follow the database's order, and the source's clock can go back within it. So a version begins at the
-earliest time of itself and all that follow it. The versions valid at a moment are then just the rows that a merge
-with that cutoff gives: each key's latest change among those stamped by then.
+Versions follow the database's order, but the source's clock can step back from one change to the next. So a version
+begins at the earliest time among itself and all the later changes of its key. That way the versions that are valid at
+a moment are the same rows that a merge with that cutoff gives: for each key, the latest change timed before it.
 """
 
 from lakefeed.debezium.order import Rank
@@ -12,7 +12,7 @@ from lakefeed.table.current_table import with_zone
 from lakefeed.table.dialects.duckdb import DuckDBDialect
 from lakefeed.table.history.plan import ADDED_COLUMNS, HistoryPlan
 
-_OPEN = 1 << 62  # the end of a version that has none
+_OPEN = 1 << 62  # stands for the end of a version that is still valid
 
 
 class HistoryQuery(CurrentRowsQuery):
@@ -21,7 +21,11 @@ class HistoryQuery(CurrentRowsQuery):
         self._history = history
 
     def versions(self, changes: str, zoned: bool = False) -> str:
-        """`changes` must hold all the changes of each of its keys."""
+        """`changes` must hold all the changes of each of its keys. `zoned` gives instants their time zone.
+
+        The steps fill in unchanged values, drop repeated events, give each change the time at which the next replaces
+        it, and join a snapshot row to the version before it if nothing changed.
+        """
         key, values = ", ".join(self.key), ", ".join(self.values)
         in_order = f"PARTITION BY {key} ORDER BY _place"
         added = ["epoch_ms(_from)", f"epoch_ms(nullif(_until, {_OPEN}))", "_op", "_unknown"]
@@ -33,8 +37,8 @@ class HistoryQuery(CurrentRowsQuery):
             once AS (
                 SELECT *, lead(_order) OVER (
                     PARTITION BY {key}, _source_ms, _op, hash({values}) ORDER BY _order
-                ) AS _twin
-                FROM whole QUALIFY NOT coalesce({self._sent_again()}, false)
+                ) AS _repeat_order
+                FROM whole QUALIFY NOT coalesce({self._is_repeated()}, false)
             ),
             timed AS (
                 SELECT *, least({self._emptied_ms()}, min(_source_ms) OVER (
@@ -64,12 +68,12 @@ class HistoryQuery(CurrentRowsQuery):
         """Fills in the values that were left unchanged. One that cannot be known is null, and named in `_unknown`."""
         carried, values, unknown = "", dict(zip(self.values, self.values, strict=True)), []
         for at, field in enumerate(self.plan.fields):
-            value, lost = f"c{at}", [self._among(at)] if at in self._history.unreadable else []
-            if at in self._partial:
+            value, lost = f"c{at}", [self._is_unreadable(at)] if at in self._history.unreadable else []
+            if at in self._may_be_unchanged:
                 # An insert or a delete ends the search: what came before it belonged to another row.
-                untold = " OR ".join([f"m{at}", "_op = 'd'", *lost])
-                told = f"{{'value': c{at}, 'lost': {untold}, 'moved': m{at}}}"
-                found = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN {told} END"
+                no_value = " OR ".join([f"m{at}", "_op = 'd'", *lost])
+                found_value = f"{{'value': c{at}, 'lost': {no_value}, 'moved': m{at}}}"
+                found = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN {found_value} END"
                 carried += f", last_value({found} IGNORE NULLS) OVER ({in_order} ROWS UNBOUNDED PRECEDING) AS k{at}"
                 value, lost = f"k{at}.value", [f"coalesce(k{at}.lost, true)"]
             if at in self._null_rules:
@@ -85,24 +89,25 @@ class HistoryQuery(CurrentRowsQuery):
             FROM (SELECT *{carried} FROM {rows})
         """
 
-    def _among(self, at: int) -> str:
+    def _is_unreadable(self, at: int) -> str:
+        """The condition that a row is from a layout in which this column cannot be read."""
         text, binary = self.sql.text, self.sql.binary
         return " OR ".join(
             f"(_shard = {text(layout.shard)} AND _order BETWEEN {binary(layout.first)} AND {binary(layout.last)})"
             for layout in self._history.unreadable[at]
         )
 
-    def _sent_again(self) -> str:
-        """An equal change is the same one if it has the same log position, or comes from another server's log.
+    def _is_repeated(self) -> str:
+        """The condition that a later, equal change repeats this one: it has the same position, or another log's.
 
         The last of them is kept. So where a compressed transaction of MySQL's sets a row to a, b and a again, all at
         one position, the row ends as a. PostgreSQL's changes at one position differ in their own LSN.
         """
         has_position = f"_order[9:16] <> {self.sql.binary(bytes(8))}"
-        same_place = "_order[1:16] = _twin[1:16]"
+        same_place = "_order[1:16] = _repeat_order[1:16]"
         if shards := ", ".join(map(self.sql.text, self._history.postgres_shards)):
-            same_place += f" AND (_shard NOT IN ({shards}) OR _order[17:24] = _twin[17:24])"
-        return f"{has_position} AND ({same_place} OR _order[1:8] <> _twin[1:8])"
+            same_place += f" AND (_shard NOT IN ({shards}) OR _order[17:24] = _repeat_order[17:24])"
+        return f"{has_position} AND ({same_place} OR _order[1:8] <> _repeat_order[1:8])"
 
     def _place(self) -> str:
         """The order, but with an export's rows after the events that it covers."""
@@ -110,9 +115,9 @@ class HistoryQuery(CurrentRowsQuery):
         cases = [
             f"""WHEN _shard = {self.sql.text(shard)} AND _order[25:25] = {binary(bytes([Rank.LOAD]))}
                 AND _order BETWEEN {binary(floor.order)} AND {binary(floor.covers)}
-                THEN {binary(_bound(floor))} || _order"""
+                THEN {binary(_first_order_after(floor))} || _order"""
             for shard, floors in self._history.floors.items()
-            for floor in sorted(floors, key=_bound, reverse=True)
+            for floor in sorted(floors, key=_first_order_after, reverse=True)
             if floor.covers > floor.order
         ]
         return f"CASE {' '.join(cases)} ELSE _order END" if cases else "_order"
@@ -120,7 +125,7 @@ class HistoryQuery(CurrentRowsQuery):
     def _emptied_ms(self) -> str:
         """When the first truncate or snapshot above a row removed it."""
         cases = [
-            f"WHEN _shard = {self.sql.text(shard)} AND _place < {self.sql.binary(_bound(floor))} THEN {floor.source_ms}"
+            f"WHEN _shard = {self.sql.text(shard)} AND _place < {self.sql.binary(_first_order_after(floor))} THEN {floor.source_ms}"
             for shard, floors in self._history.floors.items()
             for floor in sorted(floors, key=lambda floor: floor.source_ms)
         ]
@@ -132,5 +137,5 @@ def valid_at(versions: str, moment_ms: int) -> str:
     return f"SELECT * FROM ({versions}) WHERE _valid_from <= {moment} AND coalesce(_valid_to > {moment}, true)"
 
 
-def _bound(floor: Floor) -> bytes:
+def _first_order_after(floor: Floor) -> bytes:
     return floor.covers + b"\0" if floor.covers > floor.order else floor.order

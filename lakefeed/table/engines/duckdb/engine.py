@@ -30,14 +30,19 @@ def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTab
             connection, query, store, raw_rows(plan, raw, connection), config.merge.file_rows, threads
         )
         stack.enter_context(closing(changes))
-        merge = _Merge(query, merged, folder, connection, changes)
+        merge = _RangeMerge(query, merged, folder, connection, changes)
         pool = ThreadPoolExecutor(threads)
         stack.callback(pool.shutdown, cancel_futures=True)
         parts = list(pool.map(merge.run, range(len(changes.ranges))))
     files = [file for part in parts for file in part.files]
     if files:
         files[0].start = []
-    return WrittenVersion(files, True, sum(part.inserted for part in parts), sum(part.updated for part in parts))
+    return WrittenVersion(
+        files,
+        clustered=True,
+        inserted=sum(part.inserted for part in parts),
+        updated=sum(part.updated for part in parts),
+    )
 
 
 def duckdb_script(config: Config, plan: Plan, raw: RawTable) -> str:
@@ -55,7 +60,9 @@ def duckdb_script(config: Config, plan: Plan, raw: RawTable) -> str:
 
 
 @dataclass
-class _Merge:
+class _RangeMerge:
+    """Writes the file of one range of keys. If nothing in the range changed, it copies the base's file."""
+
     query: CurrentRowsQuery
     merged: MergedTable
     folder: str
@@ -64,9 +71,9 @@ class _Merge:
 
     def run(self, number: int) -> WrittenVersion:
         plan, keys, name = self.query.plan, self.changes.ranges[number], f"part-{number:05}.parquet"
-        reusable = len(keys.files) == 1 and not keys.partly and not plan.rewrites_base and keeps_clustering(plan)
-        if reusable and not self.changes.touch(number):
-            return WrittenVersion([self._reuse(*keys.files[0], name)], True)
+        reusable = len(keys.files) == 1 and not keys.shares_files and not plan.rewrites_base and keeps_clustering(plan)
+        if reusable and not self.changes.has_changes(number):
+            return WrittenVersion([self._reuse(*keys.files[0], name)], clustered=True)
         with self.connection.cursor() as cursor:
             base = self.changes.rank(cursor, number)
             changed, inserted, updated = cursor.execute("""
@@ -75,12 +82,12 @@ class _Merge:
                 FROM winners
             """).fetchall()[0]
             if reusable and not changed:
-                return WrittenVersion([self._reuse(*keys.files[0], name)], True)
+                return WrittenVersion([self._reuse(*keys.files[0], name)], clustered=True)
             file = self._write(cursor, base, name)
         if not file.rows:
             self.merged.store.delete([self.merged.path(self.folder, name)])
         file.start = keys.start
-        return WrittenVersion([file] if file.rows else [], True, inserted, updated)
+        return WrittenVersion([file] if file.rows else [], clustered=True, inserted=inserted, updated=updated)
 
     def _write(self, cursor: duckdb.DuckDBPyConnection, base: str, name: str) -> DataFile:
         plan, current = self.query.plan, self.query.current(base, "winners")
@@ -88,7 +95,7 @@ class _Merge:
             current = f"FROM ({current}) ORDER BY {', '.join(f'c{at}' for at in plan.key)}"
         reader = cursor.sql(self.query.published(f"({current})")).to_arrow_reader(_BATCH_ROWS)
         parts = (pa.Table.from_batches([batch]) for batch in reader)
-        key = [plan.fields[at].name for at in plan.key]
+        key = plan.key_names
         return self.merged.write(self.folder, name, parts, merged_schema(plan.columns), key)
 
     def _reuse(self, file: DataFile, path: str, name: str) -> DataFile:

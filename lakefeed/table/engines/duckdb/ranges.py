@@ -21,11 +21,11 @@ class MergeRange:
     start: Key  # empty: unbounded
     end: Key
     files: list[tuple[DataFile, str]]  # of the base, with their paths
-    partly: bool = False  # they hold other keys too
+    shares_files: bool = False  # its files also hold the keys of other ranges
 
 
 def keeps_clustering(plan: Plan) -> bool:
-    """Whether each file of the base holds one range of today's key."""
+    """True if each file of the base holds one range of the present key."""
     base, fields = plan.base, [plan.fields[at] for at in plan.key]
     if base is None or not base.manifest.clustered or len(fields) != len(base.manifest.key):
         return False
@@ -49,43 +49,45 @@ class MergeRanges:
         self._query, self._store, self._file_rows = query, store, file_rows
         self._key = [f"c{at}" for at in query.plan.key]
 
-    def plan(self, connection: duckdb.DuckDBPyConnection, changes: str, held_rows: int) -> list[MergeRange]:
-        """`held_rows` is how many rows a range may have in memory."""
+    def plan(self, connection: duckdb.DuckDBPyConnection, changes: str, max_rows: int) -> list[MergeRange]:
+        """`max_rows` is how many rows a range may have in memory."""
         ranges, key = self._of_files(), ", ".join(self._key)
         connection.execute(f"CREATE TEMP TABLE keys AS SELECT {key}, {self.number(ranges)} AS number FROM ({changes})")
         changed = dict(connection.execute("SELECT number, count(*) FROM keys GROUP BY number").fetchall())
-        streamed = keeps_clustering(self._query.plan)  # the base, which then takes no memory
+        streams_base = keeps_clustering(self._query.plan)  # a base that needs no sorting takes no memory
         planned = []
         for number, whole in enumerate(ranges):
             stored, new = sum(file.rows for file, _ in whole.files), changed.get(number, 0)
-            if stored + new <= 2 * self._file_rows and new + stored * (not streamed) <= held_rows:
+            in_memory = new if streams_base else new + stored
+            if stored + new <= 2 * self._file_rows and in_memory <= max_rows:
                 planned.append(whole)
                 continue
             keys = f"SELECT {key} FROM keys WHERE number = {number} UNION ALL SELECT {key} FROM {self.base(whole)}"
-            points = self._split_points(connection, keys, min(self._file_rows, held_rows))
+            points = self._split_points(connection, keys, min(self._file_rows, max_rows))
             starts = [whole.start, *(point for point in points if point != whole.start)]
             planned += [
-                MergeRange(*ends, whole.files, True) for ends in zip(starts, [*starts[1:], whole.end], strict=True)
+                MergeRange(*ends, whole.files, shares_files=True)
+                for ends in zip(starts, [*starts[1:], whole.end], strict=True)
             ]
         connection.execute("DROP TABLE keys")
         return planned
 
     def number(self, ranges: list[MergeRange], first: int = 0) -> str:
-        """The SQL that finds a row's range, by halving."""
+        """The SQL that gives the number of a row's range, as a binary search."""
         if len(ranges) == 1:
             return str(first)
         half = len(ranges) // 2
         lower, upper = self.number(ranges[:half], first), self.number(ranges[half:], first + half)
-        return f"if({self._from(ranges[half].start)}, {upper}, {lower})"
+        return f"if({self._at_or_after(ranges[half].start)}, {upper}, {lower})"
 
     def base(self, keys: MergeRange) -> str:
         rows = self._query.base(self._store.scan(path for _, path in keys.files) if keys.files else None)
-        conditions = [self._from(keys.start)] if keys.partly and keys.start else []
-        conditions += [f"NOT {self._from(keys.end)}"] if keys.partly and keys.end else []
+        conditions = [self._at_or_after(keys.start)] if keys.shares_files and keys.start else []
+        conditions += [f"NOT {self._at_or_after(keys.end)}"] if keys.shares_files and keys.end else []
         return f"(SELECT * FROM ({rows}) WHERE {' AND '.join(conditions) or 'true'})"
 
     def _of_files(self) -> list[MergeRange]:
-        """One for each file of the base, small neighbours together."""
+        """One range for each file of the base. Small neighbouring files share one."""
         base = self._query.plan.base
         files = list(zip(base.manifest.files, base.paths, strict=True)) if base else []
         if not files or not keeps_clustering(self._query.plan):
@@ -114,7 +116,7 @@ class MergeRanges:
         """)
         return [row[0] for row in found.fetchall()]
 
-    def _from(self, key: Key) -> str:
+    def _at_or_after(self, key: Key) -> str:
         condition = f"{self._key[-1]} >= {self._value(len(key) - 1, key)}"
         for at in reversed(range(len(key) - 1)):
             name, value = self._key[at], self._value(at, key)

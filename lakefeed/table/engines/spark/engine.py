@@ -39,7 +39,7 @@ def merge_on_spark(config: Config, plan: Plan, raw: RawTable, merged: MergedTabl
             raise
         except Exception as error:
             raise _explained(plan.table, error) from error
-    return WrittenVersion(_data_files(merged, folder), False, inserted, updated)
+    return WrittenVersion(_data_files(merged, folder), clustered=False, inserted=inserted, updated=updated)
 
 
 def _run(spark: Any, script: Script) -> tuple[int, int]:
@@ -47,7 +47,7 @@ def _run(spark: Any, script: Script) -> tuple[int, int]:
         for statement in script.setup:
             spark.sql(statement)
         for view, planned in script.inputs.items():
-            # A pattern passes over a missing file in silence.
+            # Spark reads the files by a glob pattern, which would skip a missing one without an error.
             if (found := len(spark.table(view).inputFiles())) != planned:
                 raise Unavailable(f"Spark found {found} of the {planned} files of {view}.", "Run the merge again.")
         inserted, updated = spark.sql(script.count).collect()[0]
@@ -70,7 +70,7 @@ def _explained(table: str, error: Exception) -> LakefeedError:
 
 
 def _data_files(merged: MergedTable, version_folder: str) -> list[DataFile]:
-    """Leaves only the files with rows in the folder, durable."""
+    """Deletes the folder's files that have no rows, and makes the others durable."""
     store, folder = merged.store, merged.path(version_folder)
 
     def described(entry: ListedFile) -> DataFile:

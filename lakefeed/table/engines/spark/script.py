@@ -80,7 +80,7 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
     if plan.base and plan.base.paths:
         stored = {column.name: _SQL.type(column.type) for column in plan.base.manifest.columns}
         stored |= {"_shard": "STRING", "_ts_ms": "BIGINT", "_order": "BINARY"}
-        location = _unglobbed(store.hadoop_url(merged.whole().path(plan.base.version.folder)))
+        location = _escape_glob(store.hadoop_url(merged.whole().path(plan.base.version.folder)))
         read("merged_rows", stored, location, len(plan.base.paths))
     view("changes", query.changes("raw_rows", query.unmerged()))
     view("base", query.base("merged_rows" if "merged_rows" in inputs else None))
@@ -113,8 +113,8 @@ def _settings(config: Config, plan: Plan) -> dict[str, str]:
 
 def _glob(store: Store, folder: str, files: list[RawFile]) -> str:
     names = ",".join(paths.relative_to(file.path, folder) for file in files)
-    return f"{_unglobbed(store.hadoop_url(folder))}/{{{names}}}"
+    return f"{_escape_glob(store.hadoop_url(folder))}/{{{names}}}"
 
 
-def _unglobbed(url: str) -> str:
+def _escape_glob(url: str) -> str:
     return re.sub(r"[\\{}\[\]*?]", r"\\\g<0>", url)
