@@ -55,7 +55,11 @@ def publish_history(config: Config, table: Table, raw: RawTable, merged: MergedT
                 history_plan = _plan(table, raw, plan, inputs, connection)
                 files = _write(config, history_plan, raw, history, history_folder, connection)
             manifest = Manifest(
-                history_plan.plan.columns + ADDED_COLUMNS, plan.key_names, files, clustered=False, source_ms=merged.manifest(target).source_ms
+                history_plan.plan.columns + ADDED_COLUMNS,
+                plan.key_names,
+                files,
+                clustered=False,
+                source_ms=merged.manifest(target).source_ms,
             )
             history.store.write_document(history.path(history_folder, _INPUTS_FILE), inputs)
             history.write_manifest(history_folder, manifest)

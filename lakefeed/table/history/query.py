@@ -125,7 +125,8 @@ class HistoryQuery(CurrentRowsQuery):
     def _emptied_ms(self) -> str:
         """When the first truncate or snapshot above a row removed it."""
         cases = [
-            f"WHEN _shard = {self.sql.text(shard)} AND _place < {self.sql.binary(_first_order_after(floor))} THEN {floor.source_ms}"
+            f"WHEN _shard = {self.sql.text(shard)} AND _place < {self.sql.binary(_first_order_after(floor))} "
+            f"THEN {floor.source_ms}"
             for shard, floors in self._history.floors.items()
             for floor in sorted(floors, key=lambda floor: floor.source_ms)
         ]
