@@ -21,6 +21,8 @@ from lakefeed.model.arrays import Flags, Ints
 Text = str | bool | int | float | None
 Number = Any
 
+MADE_FROM = "lakefeed"  # the member that marks an envelope which lakefeed made itself
+
 _INT64 = range(-(1 << 63), 1 << 63)
 
 
@@ -43,6 +45,7 @@ class SourceBlock(msgspec.Struct, gc=False):
 
     connector_names: ClassVar[tuple[str, ...]] = ()  # the values of `connector`, in lower case
     dialect: ClassVar[str | None] = None  # the name that the lake stores for this kind of database
+    position_members: ClassVar[tuple[str, ...]] = ()  # A tombstone with one of these in its headers has a position.
     # True if an update may leave out a large value that it did not change, as with PostgreSQL's TOAST.
     omits_unchanged_values: ClassVar[bool] = True
 
@@ -53,8 +56,7 @@ class SourceBlock(msgspec.Struct, gc=False):
     table: Text = None
     snapshot: Text = None
     ts_ms: Number = None
-    # Set by lakefeed where it made the envelope itself, to `records.FLATTENED` or `records.TOMBSTONE`.
-    made_from: Text = msgspec.field(default=None, name="lakefeed")
+    made_from: Text = msgspec.field(default=None, name=MADE_FROM)  # `rewriting.FLATTENED` or `rewriting.TOMBSTONE`
 
     def table_name(self) -> str | None:
         """The table's identity, which names its shard in the lake. None if the block lacks a part of it."""
@@ -83,9 +85,13 @@ class SourceBlocks:
     def __init__(self, known: Iterable[type[SourceBlock]]) -> None:
         self._known = tuple(known)
         self._by_name = {name: block for block in self._known for name in block.connector_names}
+        candidates: list[type[SourceBlock]] = [SourceBlock, *self._known]
+        self._members = {block: set(block.own_members()) for block in candidates}
         self.own_members = tuple(name for block in self._known for name in block.own_members())
+        self.position_members = tuple(name for block in self._known for name in block.position_members)
 
     def named(self, topic: str, connector: str | None) -> type[SourceBlock]:
+        """Raises `TableStopped` for a connector that is not known."""
         if not connector:
             return SourceBlock
         if connector in WIDE_COLUMN:
@@ -108,7 +114,7 @@ class SourceBlocks:
 
     def with_members(self, members: Collection[str]) -> type[SourceBlock]:
         """The subclass that declares the most of these members, if any declares one."""
-        return max((SourceBlock, *self._known), key=lambda block: sum(name in members for name in block.own_members()))
+        return max(self._members, key=lambda block: len(self._members[block].intersection(members)))
 
     def of_dialect(self, dialect: str | None) -> type[SourceBlock]:
         return next((block for block in self._known if block.dialect == dialect), SourceBlock)

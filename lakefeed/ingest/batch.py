@@ -1,52 +1,33 @@
 """The records of one table that wait for their commit."""
 
 import copy
-from contextlib import suppress
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
-from lakefeed.debezium.decoding.records import Record
+from lakefeed.debezium.decoding.base import Decoded, RecordDecoder
+from lakefeed.debezium.decoding.keys import NEW_KEY_HEADER, OLD_KEY_HEADER
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.formats.framing import SchemaLookup
-from lakefeed.errors import LakefeedError
 from lakefeed.ingest.unclear import Unclear, without_key
-from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.records import KafkaRecords, Record
 from lakefeed.lake.dead_letters import DeadLetter
-from lakefeed.lake.definitions import stored_definition
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
-from lakefeed.table.schema.mask_edits import require_same_mask
+from lakefeed.table_models import model_of
 
 _DAY_MS = 86_400_000
 
 
-def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> EnvelopeDecoder:
-    if table.is_wide_column:
-        from lakefeed.cassandra.events.decoder import CellDecoder
-
-        return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
-    require_same_mask(table, raw)
-    shards = raw.state.shards.values()
-    decoder = EnvelopeDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
-    if table.mask:
-        from lakefeed.transforms.mask_decoder import MaskDecoder
-
-        stored = [raw.schema(id) for shard in shards for id in shard.schemas]
-        keys = {name for schema in stored for name in schema.key}
-        decoder = MaskDecoder(table, lookup, config.ingest.max_record_size, keys, stored)
-    decoder.memory = copy.deepcopy(raw.state.topic_memory)
-    with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
-        decoder.unchanged_nulls.defined = stored_definition(table, raw)
-    return decoder
+def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
+    return model_of(table).decoder(config, table, raw, lookup)
 
 
 class Batch:
-    def __init__(self, decoder: EnvelopeDecoder, state: RawState) -> None:
+    def __init__(self, decoder: RecordDecoder, state: RawState) -> None:
         self.shapes: list[Shape] = []
         self.dead: list[DeadLetter] = []
         self.unclear: list[Unclear] = []
@@ -59,7 +40,7 @@ class Batch:
         self._partitions: set[tuple[str, int]] = set()
         self._numbers: dict[Shape, int] = {}
         horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.forgotten]
-        self._suspect_before = 0 if decoder.withholds else max(horizons, default=0)
+        self._suspect_before = 0 if decoder.hides_values else max(horizons, default=0)
 
     def events(self) -> pa.Table | None:
         return pa.concat_tables(self._parts) if self._parts else None
@@ -74,7 +55,7 @@ class Batch:
             self._partitions.update((records.topic, number) for number in partitions)
 
     def fields_without_placeholder(self, shape: Shape) -> list[str]:
-        return list(self._decoder.unchanged_nulls.unmarked_fields(shape))
+        return self._decoder.fields_without_placeholder(shape)
 
     def store_memory(self, state: RawState) -> None:
         """Only of its own partitions, since other replicas read the rest."""
@@ -92,7 +73,7 @@ class Batch:
                 self.unclear.append(unclear)
             else:
                 dead.append(DeadLetter.of(records[at], cause))
-        if self._decoder.withholds:  # A replay reads them from Kafka again.
+        if self._decoder.hides_values:  # A replay reads them from Kafka again.
             dead = [DeadLetter(letter.row | {"key": None, "value": None, "headers": []}) for letter in dead]
         self.dead += dead
         self.size += sum(letter.size for letter in dead)
@@ -108,7 +89,7 @@ class Batch:
         part = part.append_column("shape", [numbers[events["shape"].to_numpy()]])
         part = part.append_column("partition", [records.partitions[at].astype(np.int32)])
         part = part.append_column("offset", [records.offsets[at]])
-        part = part.append_column("moved", [records.move_keys(at)])
+        part = part.append_column("moved", [records.have_one_of((OLD_KEY_HEADER, NEW_KEY_HEADER), at)])
         self._parts.append(part)
         self.size += part.nbytes
 

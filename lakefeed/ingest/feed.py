@@ -146,7 +146,7 @@ class Feed:
 
     def _prepared(self, records: KafkaRecords) -> KafkaRecords:
         try:
-            return self._decoder.prepare(records)
+            return self._decoder.prepare(records, lambda task: task)
         except Exception:  # The worker will meet it too, and there it stops only this table.
             _log.debug("records not prepared", exc_info=True)
             return records

@@ -1,22 +1,33 @@
 """Kafka records as Arrow columns. Going over thousands of Python objects misses the processor's cache at each one."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from operator import length_hint
-from typing import Any, overload
+from typing import Any, Protocol, overload
 
 import numpy as np
 import pyarrow as pa
 
-from lakefeed.debezium.decoding.records import UNREADABLE_HEADERS, Record
-
 Headers = list[tuple[str, bytes | None]] | None
+
+UNREADABLE_HEADERS = "lakefeed: unreadable headers"  # stands in for all headers, if a name among them is not UTF-8
 
 _NAMES = ["key", "value", "partition", "offset", "time"]
 _CREATE_TIME = 1
-_KEY_UPDATE_HEADERS = ("__debezium.oldkey", "__debezium.newkey")
+
+
+class Record(Protocol):
+    """The part of confluent_kafka.Message that is read."""
+
+    def key(self) -> Any: ...
+    def value(self) -> Any: ...
+    def topic(self) -> Any: ...
+    def partition(self) -> Any: ...
+    def offset(self) -> Any: ...
+    def timestamp(self) -> tuple[int, int]: ...
+    def headers(self) -> Any: ...
 
 
 @dataclass(slots=True)
@@ -53,7 +64,7 @@ class _Row:
 
 @dataclass
 class KafkaRecords(Sequence[Record]):
-    """Of one topic."""
+    """Records of one topic. `table` has their key, value, partition, offset and time."""
 
     topic: str
     table: pa.Table
@@ -85,19 +96,19 @@ class KafkaRecords(Sequence[Record]):
     def offsets(self) -> np.ndarray:
         return np.asarray(self.table["offset"])
 
-    def move_keys(self, index: np.ndarray) -> np.ndarray:
-        """Which of these records are one half of an update of the key, by Debezium's header for that."""
+    def have_one_of(self, names: Collection[str], index: np.ndarray) -> np.ndarray:
+        """For each record of `index`, whether it has one of these headers. They must be extra ones, that few have."""
         counts = _numbers(map(length_hint, self.headers), len(self))[index]
-        moved = np.zeros(len(index), bool)
+        found = np.zeros(len(index), bool)
 
         def has_header(at: int) -> bool:
-            return any(name in _KEY_UPDATE_HEADERS for name, _ in self.headers[index[at]] or ())
+            return any(name in names for name, _ in self.headers[index[at]] or ())
 
-        # It is one header more than the others have, so most records need no look.
+        # If the record with the fewest headers lacks them, only the records with more headers need a look.
         fewest = int(counts.argmin())
         for at in np.flatnonzero((counts > counts[fewest]) | has_header(fewest)).tolist():
-            moved[at] = has_header(at)
-        return moved
+            found[at] = has_header(at)
+        return found
 
     def filter(self, wanted: np.ndarray) -> "KafkaRecords":
         if wanted.all():

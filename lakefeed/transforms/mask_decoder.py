@@ -9,12 +9,14 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
+from lakefeed.debezium.decoding.base import Decoded
+from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.formats.framing import SchemaLookup, Unusable, members
 from lakefeed.debezium.formats.screening import MALFORMED
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import Schema
+from lakefeed.debezium.source_block import SourceBlock
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.model.types import Column, Type
 from lakefeed.transforms.hashes import hasher
@@ -22,21 +24,31 @@ from lakefeed.transforms.mask import DROPPED, Mask
 
 Hashers = dict[str, Callable[[str], str] | None]  # by field; None drops it
 
+_MOST_SEEN_NAMES = 10_000  # bounds the memory if rows keep bringing new field names
+
 
 class MaskDecoder(EnvelopeDecoder):
-    withholds = True
+    """Drops and hashes fields in each row and key, before anything is stored."""
+
+    hides_values = True
 
     def __init__(
-        self, table: Table, lookup: SchemaLookup, max_size: int, keys: set[str], stored: Iterable[Schema]
+        self,
+        table: Table,
+        lookup: SchemaLookup,
+        max_size: int,
+        keys: set[str],
+        stored: Iterable[Schema],
+        source_blocks: Iterable[type[SourceBlock]] | None = None,
     ) -> None:
         """`keys` names the columns that have been in the table's key, and `stored` are the schemas of its rows."""
-        super().__init__(table.primary_key, table.debezium, lookup, max_size)
+        super().__init__(table.primary_key, table.debezium, lookup, max_size, source_blocks)
         self._mask, self._key_columns = Mask(table), keys
         self._columns = {name for schema in stored for name in (*schema.names, *dict(schema.hidden))}
-        self._unchanged = Placeholder(table.debezium).spellings(Column("", Type("text")))
-        # Found by the names that the rows have, which need not be those of their schema.
+        self._placeholders = Placeholder(table.debezium).spellings(Column("", Type("text")))
+        # The rules are found by the names that the rows have, which need not be those of their schema.
         self._hashers: Hashers = {}
-        self._seen: set[str] = set()
+        self._seen_names: set[str] = set()
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: KafkaRecords, after_gap: set[int]) -> Decoded:
         decoded = super().decode(connection, batch, after_gap)
@@ -48,7 +60,7 @@ class MaskDecoder(EnvelopeDecoder):
         kept = [_kept_names(shape) for shape in decoded.shapes]
         for at, key, row, partial, shape in zip(*columns, strict=True):
             try:
-                key, row = self._masked(key, False), self._masked(row, partial, kept[shape])
+                key, row = self._masked(key), self._masked(row, partial=partial, kept=kept[shape])
             except (Unusable, ValueError):
                 key, row, decoded.unusable[at] = None, None, MALFORMED
             keys.append(key)
@@ -70,25 +82,26 @@ class MaskDecoder(EnvelopeDecoder):
             schema = replace(schema, names=tuple(name for name in schema.names if name.lower() in kept))
         return replace(shape, schema=self._mask.schema(schema))
 
-    def _masked(self, text: str | None, partial: bool, kept: set[str] | None = None) -> str | None:
+    def _masked(self, text: str | None, *, partial: bool = False, kept: set[str] | None = None) -> str | None:
+        """A `partial` row keeps its placeholders. If `kept` is given, all other fields are dropped."""
         if text is None:
             return None
         parts: dict[str, Any] = members(text.encode())
         if kept is not None:
             parts = {name: part for name, part in parts.items() if name.lower() in kept}
-        if not self._seen.issuperset(parts):
-            self._learn(parts)
+        if not self._seen_names.issuperset(parts):
+            self._find_rules(parts)
         for name, digest in self._hashers.items():
             if digest is None:
                 parts.pop(name, None)
             elif name in parts and (sent := bytes(parts[name])) != b"null":
                 value = msgspec.json.decode(sent) if sent.startswith(b'"') else sent.decode()
-                if not (partial and value in self._unchanged):
+                if not (partial and value in self._placeholders):
                     parts[name] = digest(value)
         return msgspec.json.encode(parts).decode()
 
-    def _learn(self, parts: dict[str, Any]) -> None:
-        self._seen = set(parts) if len(self._seen) > 10_000 else self._seen | parts.keys()
+    def _find_rules(self, parts: dict[str, Any]) -> None:
+        self._seen_names = set(parts) if len(self._seen_names) > _MOST_SEEN_NAMES else self._seen_names | parts.keys()
         for name in parts:
             if rule := self._mask.rule(name):
                 self._hashers[name] = hasher(rule)
@@ -97,5 +110,8 @@ class MaskDecoder(EnvelopeDecoder):
 
 
 def _kept_names(shape: Shape) -> set[str] | None:
-    """A delete that need not have every column cannot show that a masked one was renamed, so it keeps only its key."""
+    """For a delete that may lack columns, its key's columns in lower case.
+
+    Such a delete cannot show that a masked column was renamed, so its other fields might be that column in the clear.
+    """
     return {name.lower() for name in shape.schema.key} if shape.schema and shape.schema.key_only else None

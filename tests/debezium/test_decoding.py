@@ -14,8 +14,8 @@ from tests.support.events import Stream
 AVRO = [name for name in EXACT if name.endswith("-avro")]
 
 
-def as_json(schema, header, messages, before_image):
-    bodies = avro_batches.as_json(schema, header, pa.array(messages, pa.binary()), before_image)
+def as_json(schema, header, messages):
+    bodies = avro_batches.as_json(schema, header, pa.array(messages, pa.binary()), lambda _: ())
     return None if bodies is None else bodies.to_pylist()
 
 
@@ -35,27 +35,27 @@ def test_avro_rows_are_the_same(name):
             for message in messages
             if b'"NaN"' not in (text := reader.json(message)) and b"Infinity" not in text
         ]
-        together = as_json(reader.bare, header, sound, True)
+        together = as_json(reader.plain_schema, header, sound)
         for message, body in zip(sound, together, strict=True):
             alone, found = json.loads(reader.json(message)), json.loads(body)
             if "op" in alone and "source" in alone:
-                assert found["source"].items() <= alone["source"].items()
+                assert found["source"] == alone["source"]
                 alone, found = (
                     [envelope[part] for part in ("before", "after", "op", "ts_ms")] for envelope in (alone, found)
                 )
             assert found == alone
-        assert sound == messages or as_json(reader.bare, header, messages, True) is None
+        assert sound == messages or as_json(reader.plain_schema, header, messages) is None
 
 
 def test_one_damaged_avro_message_sends_the_batch_the_slow_way():
     reader, header, messages = next(by_schema(Case("mysql-shop-avro")))
     for damaged in (messages[3] + b"\2", messages[3][:-1], b"\0\0\0\7\7" + messages[3][5:]):
-        assert as_json(reader.bare, header, [*messages[:3], damaged, *messages[4:]], True) is None
+        assert as_json(reader.plain_schema, header, [*messages[:3], damaged, *messages[4:]]) is None
 
 
 @pytest.mark.parametrize("name", ["mysql-types-avro", "postgres-types-avro", "postgres-toast-avro", "mysql-shop-avro"])
 def test_avro_in_bulk_ends_on_the_databases_rows(rig, monkeypatch, name):
-    monkeypatch.setattr(framing, "MANY", 1)
+    monkeypatch.setattr(framing, "BULK_AVRO_MESSAGES", 1)
     case = Case(name).set_up(rig)
     rig.send(case.records)
     rig.sync()

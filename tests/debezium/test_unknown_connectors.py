@@ -25,8 +25,8 @@ def envelope(after=ROW, **source):
 
 MONGO = envelope(json.dumps({"_id": 1}), connector="mongodb", collection="items")
 REFUSED = {
-    "cut": (record(envelope(connector="sqlserver", **SQL_SERVER)), "SQL Server"),
-    "parsed": (record(envelope(connector="oracle", scn="7"), compact=False), "Oracle"),
+    "compact": (record(envelope(connector="sqlserver", **SQL_SERVER)), "SQL Server"),
+    "with spaces": (record(envelope(connector="oracle", scn="7"), compact=False), "Oracle"),
     "never heard of": (record(envelope(connector="TiCDC", file="", pos=0)), "ticdc"),
     "with PostgreSQL's fields": (record(envelope(connector="yugabytedb", lsn=5)), "YugabyteDB"),
     "unnamed": (record(envelope(**SQL_SERVER)), "SQL Server"),
@@ -58,7 +58,7 @@ def test_the_table_stops_alone_and_reads_nothing(rig):
     other = Stream("other")
     rig.table("items", topics=[TOPIC])
     rig.table("other", topics=[other.topic])
-    rig.send([REFUSED["cut"][0], other.insert(id=1, name="b")])
+    rig.send([REFUSED["compact"][0], other.insert(id=1, name="b")])
     assert "sqlserver" in rig.run("ingest", "--drain", status=1).err
     state = rig.raw("items").state
     assert (state.offset(TOPIC, 0), state.events, state.dead_letters) == (0, 0, 0)

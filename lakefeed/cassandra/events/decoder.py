@@ -8,14 +8,15 @@ import msgspec
 import pyarrow as pa
 
 from lakefeed.cassandra.events.changes import RANGE_ENDS, Form, Order
-from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
-from lakefeed.debezium.decoding.records import Record
+from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder
+from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
+from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.formats.framing import SchemaLookup, Unusable, members
-from lakefeed.debezium.formats.screening import too_deep
+from lakefeed.debezium.formats.framing import SchemaLookup, Unframer, Unusable, members
+from lakefeed.debezium.formats.screening import TOO_DEEP, too_deep
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.schemas import Schema
-from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.records import KafkaRecords, Record
 
 NO_ROW = "no row in the event; set cdc.include.after=full on the connector"
 NOT_LEGACY = "not in the legacy format; set cdc.output.format under `debezium`"
@@ -24,7 +25,7 @@ _Micros = Annotated[int, msgspec.Meta(gt=-(1 << 62), le=(1 << 63) - 2)]
 _Millis = Annotated[int, msgspec.Meta(ge=0, le=253_402_214_400_000)]
 _NULL = msgspec.Raw(b"null")
 _OPS = {
-    "cassandra": {"i": "c", "c": "c", "u": "u", "d": "d", "r": "d"},  # its r is a delete of a range
+    "cassandra": {"i": "c", "c": "c", "u": "u", "d": "d", "r": "d"},  # Its `r` is a delete of a range.
     "scylla": {"c": "c", "u": "u", "d": "d"},
 }
 _EVENTS = pa.schema(
@@ -41,7 +42,7 @@ _EVENTS = pa.schema(
     ]
 )
 # There is no log position, and no event replaces another.
-_SAME = {
+_CONSTANT_COLUMNS = {
     "position": pa.scalar(None, pa.int64()),
     "within": 0,
     "lsn_only": False,
@@ -71,39 +72,43 @@ _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 class CellDecoder(EnvelopeDecoder):
     def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
-        super().__init__(primary_key, settings, lookup, max_size)
+        RecordDecoder.__init__(self)
+        self._values, self._keys, self._max_size = Unframer(lookup), Unframer(lookup), max_size
         advanced = settings.get("cdc.output.format", "").lower() == "advanced"
-        self._scylla = Form.SCYLLA_ADVANCED if advanced else Form.SCYLLA_LEGACY
+        self._scylla_form = Form.SCYLLA_ADVANCED if advanced else Form.SCYLLA_LEGACY
 
-    def prepare(self, batch: KafkaRecords) -> KafkaRecords:
+    def prepare(self, batch: KafkaRecords, start: Any) -> KafkaRecords:
         return batch
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: KafkaRecords, after_gap: set[int]) -> Decoded:
         return self.read(batch)
 
     def read(self, batch: Sequence[Record]) -> Decoded:
+        """No record depends on another, so they may be any sample of a topic."""
         events: list[tuple[Any, ...]] = []
         shapes: dict[Shape, int] = {}
         values = self._values.unframe(pa.chunked_array([[record.value() for record in batch]], pa.binary()))
         keys = self._keys.unframe(pa.chunked_array([[record.key() for record in batch]], pa.binary()))
         unusable = keys.unusable | values.unusable
-        unusable |= dict.fromkeys(too_deep(values.bodies.combine_chunks()), "nested too deeply")
+        unusable |= dict.fromkeys(too_deep(values.bodies.combine_chunks()), TOO_DEEP)
         parts = zip(batch, keys.bodies.to_pylist(), values.bodies.to_pylist(), strict=True)
         for at, (record, key, body) in enumerate(parts):
             if len(record.value() or b"") > self._max_size:
-                unusable[at] = "larger than ingest.max_record_size"
+                unusable[at] = TOO_LARGE
             elif body is not None and at not in unusable:  # a tombstone only repeats the delete before it
                 try:
                     *event, shape = self._event(record, key, body)
                     events.append((*event, at, shapes.setdefault(shape, len(shapes))))
                 except Unusable as cause:
                     unusable[at] = str(cause)
-        table = pa.table([list(c) for c in zip(*events, strict=True)], _EVENTS) if events else _EVENTS.empty_table()
-        for name, value in _SAME.items():
+        columns = [list(column) for column in zip(*events, strict=True)]
+        table = pa.table(columns, _EVENTS) if events else _EVENTS.empty_table()
+        for name, value in _CONSTANT_COLUMNS.items():
             table = table.append_column(name, pa.repeat(value, len(table)))
         return Decoded(table, list(shapes), unusable)
 
     def _event(self, record: Record, key: bytes | None, body: bytes) -> tuple[Any, ...]:
+        """Its values for `_EVENTS` up to `log_order`, and then its shape."""
         try:
             envelope, row_key = _ENVELOPE.decode(body), (key or b"").decode()
             source, is_scylla = envelope.source, envelope.source.connector == "scylla"
@@ -114,13 +119,14 @@ class CellDecoder(EnvelopeDecoder):
         if source.ts_us is None:
             raise Unusable("no write time in source.ts_us; upgrade the connector")
         key_names = tuple(members(key)) if key else ()
-        form = self._scylla if is_scylla else Form.DEBEZIUM
+        form = self._scylla_form if is_scylla else Form.DEBEZIUM
         if not is_scylla and source.snapshot not in (None, False, "false"):
             form, op = Form.DEBEZIUM_SNAPSHOT, "r"
         if is_scylla:
             text = _scylla_row(form, op, text, key)
         names = tuple(name for name in members(text.encode()) if name not in RANGE_ENDS)
         order = Order(envelope.ts_ms, source.ts_us, form, record.offset())
+        origin = Origin(record.topic(), name=None, connector=source.name, dialect="cassandra", flattened=False)
         return (
             row_key,
             op,
@@ -129,7 +135,7 @@ class CellDecoder(EnvelopeDecoder):
             order.source_ms,
             Read.INCREMENTAL if op == "r" else Read.STREAM,
             order.pack(),
-            Shape(Origin(record.topic(), None, source.name, "cassandra", False), Schema(names, key_names)),
+            Shape(origin, Schema(names, key_names)),
         )
 
 
@@ -138,11 +144,14 @@ def _scylla_row(form: Form, op: str, text: str, key: bytes | None) -> str:
     if text == "null" and op != "d":
         raise Unusable(NO_ROW)
     if key is None:
-        raise Unusable("no message key")
-    own, row = members(key), {} if text == "null" else members(text.encode())
+        raise Unusable(NO_KEY)
+    key_columns = members(key)
+    row = {} if text == "null" else members(text.encode())
     if form == Form.SCYLLA_LEGACY and op != "d":
-        cells = (bytes(value) for name, value in row.items() if name not in own)
+        cells = (bytes(value) for name, value in row.items() if name not in key_columns)
         if not all(cell == b"null" or (cell.startswith(b"{") and members(cell).keys() == {"value"}) for cell in cells):
             raise Unusable(NOT_LEGACY)
-    complete = all(name in row and (bytes(row[name]) != b"null" or bytes(own[name]) == b"null") for name in own)
-    return text if complete else msgspec.json.encode(row | own).decode()
+    holds_key = all(
+        name in row and (bytes(row[name]) != b"null" or bytes(value) == b"null") for name, value in key_columns.items()
+    )
+    return text if holds_key else msgspec.json.encode(row | key_columns).decode()

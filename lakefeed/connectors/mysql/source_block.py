@@ -16,6 +16,7 @@ _FILE_NUMBER = re.compile(r"(?:^|\.)(-?[0-9]{1,9})\Z")
 class MySqlSourceBlock(SourceBlock):
     connector_names: ClassVar[tuple[str, ...]] = ("mysql", "mariadb")
     dialect: ClassVar[str | None] = "mysql"
+    position_members: ClassVar[tuple[str, ...]] = ("pos",)
     omits_unchanged_values: ClassVar[bool] = False
 
     server_id: Number = None

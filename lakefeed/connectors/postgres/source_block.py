@@ -13,6 +13,7 @@ from lakefeed.debezium.source_block import Number, Positions, SourceBlock, as_te
 class PostgresSourceBlock(SourceBlock):
     connector_names: ClassVar[tuple[str, ...]] = ("postgresql",)
     dialect: ClassVar[str | None] = "postgres"
+    position_members: ClassVar[tuple[str, ...]] = ("lsn", "sequence")
     omits_unchanged_values: ClassVar[bool] = True
 
     lsn: Number = None

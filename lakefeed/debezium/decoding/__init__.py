@@ -1,1 +1,10 @@
-"""From Kafka records to change events."""
+"""Turns Kafka records into change events. `decoder.EnvelopeDecoder` takes a batch through these steps:
+
+formats/          takes off the converter's framing, which leaves JSON
+rewriting         makes an envelope of each flattened record
+parser            parses each envelope, and has its connector's `SourceBlock` give the position
+events            builds the events' columns; `images` checks their rows and keys
+tombstones        finds the tombstones that stand for a delete; `keys` says which row each one deletes
+shapes            finds the table and the columns of each group of like events
+unchanged_nulls   marks the nulls that may stand for a value that did not change
+"""

@@ -12,6 +12,8 @@ from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema
 
 NO_DELETED_KEY = "a tombstone's key lacks the columns of primary_key"
+# Debezium sends an update of the key as a delete with the header of the new key, and a create with that of the old.
+OLD_KEY_HEADER, NEW_KEY_HEADER = "__debezium.oldkey", "__debezium.newkey"
 
 _STRUCT = re.compile(r"Struct\{(\w+=.*)\}", re.DOTALL)  # as Kafka Connect's StringConverter prints a key
 _STRUCT_COMMA = re.compile(r",(?=\w+=)")

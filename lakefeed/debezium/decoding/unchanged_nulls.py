@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 
 from lakefeed import sql
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.formats.screening import screened
+from lakefeed.debezium.formats.screening import as_strings
 from lakefeed.debezium.placeholders import Placeholder, Unmarked, unmarked_by_declaration
 from lakefeed.debezium.schemas import Schema, unescape
+from lakefeed.debezium.source_block import SourceBlocks
 from lakefeed.kafka.records import Headers
 from lakefeed.model.types import Column, Definition
 
@@ -59,7 +60,7 @@ class _Events:
 
     def with_before(self, rows: Rows) -> Rows:
         rows = rows[~pc.starts_with(self._envelopes(rows), _NO_BEFORE).to_numpy(zero_copy_only=False)]
-        return self._where(rows, screened(self._envelopes(rows))[0], "text", ["before"], "members[1] IS NOT NULL")
+        return self._where(rows, as_strings(self._envelopes(rows))[0], "text", ["before"], "members[1] IS NOT NULL")
 
     def with_whole_before(self, rows: Rows, witnesses: dict[str, bool]) -> Rows:
         """`witnesses` says of some columns whether they are nullable.
@@ -71,7 +72,7 @@ class _Events:
             f"members[{at}] IS NOT NULL" if nullable else f"regexp_matches(members[{at}], '[1-9a-z]')"
             for at, nullable in enumerate(witnesses.values(), 1)
         )
-        envelopes = screened(self._envelopes(rows))[0]
+        envelopes = as_strings(self._envelopes(rows))[0]
         return self._where(rows, envelopes, "json_extract(text, '$.before')", list(witnesses), real)
 
     def with_old_key(self, rows: Rows) -> Rows:
@@ -92,10 +93,10 @@ class _Events:
 class UnchangedNulls:
     """Serves one decoder."""
 
-    def __init__(self, settings: dict[str, str]) -> None:
+    def __init__(self, settings: dict[str, str], source_blocks: SourceBlocks) -> None:
         # The table's `ddl` or `source` and its dialect. It narrows down the columns that messages give no type for.
         self.defined: tuple[Definition, str] | None = None
-        self._settings = settings
+        self._settings, self._source_blocks = settings, source_blocks
         self._placeholders = "|".join(re.escape(trace) for trace in Placeholder(settings).fraction_traces())
         self._is_full: dict[Origin, bool] = {}  # what the last events showed of a table's replica identity
 
@@ -166,7 +167,7 @@ class UnchangedNulls:
 
     def unmarked_fields(self, shape: Shape) -> dict[str, Unmarked]:
         schema, dialect = shape.schema, shape.origin.dialect or (self.defined[1] if self.defined else None)
-        if schema is None or dialect == "mysql":
+        if schema is None or not self._source_blocks.of_dialect(dialect).omits_unchanged_values:
             return {}
         names, declared = (name for name in schema.names if name not in schema.key), self._declared(schema.names)
         return {name: how for name in names if (how := unmarked(schema, name, declared.get(name), self._settings))}

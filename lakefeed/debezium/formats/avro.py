@@ -11,33 +11,37 @@ import msgspec
 
 from lakefeed.debezium.schemas import ConnectSchema
 
-HEADER_BYTES = 5
+HEADER_BYTES = 5  # a zero, then the schema's id in the registry
 _CONNECT_TYPES = {"int": "int32", "long": "int64", "record": "struct", "enum": "string", "fixed": "bytes"}
 
 
 class AvroReader:
+    """Reads the messages of one schema, one at a time."""
+
     def __init__(self, text: str) -> None:
         schema = json.loads(text)
-        self.schema = _connect_schema(schema, {})
+        self.connect_schema = _connect_schema(schema, {})
         self._has_floats = '"float"' in text or '"double"' in text
-        self.bare = _bare(schema)
-        self._parsed = fastavro.parse_schema(self.bare)
+        self.plain_schema = _without_annotations(schema)
+        self._parsed = fastavro.parse_schema(self.plain_schema)
 
     def json(self, message: bytes) -> bytes:
         value = fastavro.schemaless_reader(io.BytesIO(message[HEADER_BYTES:]), self._parsed)
         return msgspec.json.encode(_spell_non_finite(value) if self._has_floats else value)
 
 
-def _bare(schema: Any) -> Any:
+def _without_annotations(schema: Any) -> Any:
     """Without logical types, so that values keep Debezium's encoding, and without defaults, which go unused."""
     if isinstance(schema, list):
-        return [_bare(item) for item in schema]
+        return [_without_annotations(item) for item in schema]
     if isinstance(schema, dict):
-        return {key: _bare(item) for key, item in schema.items() if key not in ("logicalType", "default")}
+        kept = (key for key in schema if key not in ("logicalType", "default"))
+        return {key: _without_annotations(schema[key]) for key in kept}
     return schema
 
 
 def _spell_non_finite(value: Any) -> Any:
+    """NaN and the infinities become strings, as the JSON converter writes them."""
     if isinstance(value, float) and not math.isfinite(value):
         return json.dumps(value)
     if isinstance(value, dict):
@@ -46,6 +50,7 @@ def _spell_non_finite(value: Any) -> Any:
 
 
 def _connect_schema(schema: Any, named: dict[str, ConnectSchema]) -> ConnectSchema:
+    """`named` collects the types that later parts of the schema may refer to by name."""
     if isinstance(schema, list):
         branch = next(item for item in schema if item != "null")
         return _connect_schema(branch, named) | {"optional": "null" in schema}

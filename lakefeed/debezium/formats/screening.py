@@ -1,4 +1,4 @@
-"""What is refused before any parser sees it: bytes that are no text, nesting past the limit, and trailing commas."""
+"""Checks on many records' bytes at once, for what a JSON parser lets through or would choke on."""
 
 import re
 from collections.abc import Iterator
@@ -8,27 +8,32 @@ import pyarrow as pa
 
 MAX_DEPTH = 64
 MALFORMED = "not valid JSON"
+TOO_DEEP = "nested too deeply"
+JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+
 _TRAILING_COMMA = re.compile(rb",\s*[\]}]")
-_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
+_SQUARE_TO_CURLY = 0x20  # With this bit set, [ and ] become { and }, so that one comparison finds both kinds.
 
 
 def edges_of(values: pa.Array) -> np.ndarray:
-    """Where each value starts in the array's bytes, and where the last ends."""
+    """Where each value starts in the array's bytes, and where the last one ends."""
     return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, 4 * values.offset)
 
 
-def blocks(values: pa.ChunkedArray) -> Iterator[bytes]:
-    """The values end to end, to be searched many at a time."""
+def joined_chunks(values: pa.ChunkedArray) -> Iterator[bytes]:
+    """The values of each chunk end to end. One search in that is much quicker than one in each value."""
     for chunk in values.chunks:
-        if len(chunk) and (data := chunk.buffers()[2]):
-            edges = edges_of(chunk)
-            yield data[int(edges[0]) : int(edges[-1])].to_pybytes()
+        yield _bytes_of(chunk)[0].tobytes()
 
 
-def screened(values: pa.Array, depth: int = MAX_DEPTH) -> tuple[pa.Array, dict[int, str]]:
-    """The values as text, and why some cannot be used."""
-    refused = dict.fromkeys(_with_trailing_commas(values), MALFORMED)
-    refused |= dict.fromkeys(too_deep(values, depth), "nested too deeply")
+def unreadable(values: pa.Array) -> dict[int, str]:
+    """The cause for each value that is not UTF-8 or is nested too deeply, by its index."""
+    return as_strings(values)[1]
+
+
+def as_strings(values: pa.Array) -> tuple[pa.Array, dict[int, str]]:
+    """The values as strings, with null for those that are not UTF-8; and what `unreadable` gives."""
+    refused = dict.fromkeys(too_deep(values), TOO_DEEP)
     try:
         return values.cast(pa.string()), refused
     except pa.ArrowInvalid:
@@ -42,34 +47,40 @@ def screened(values: pa.Array, depth: int = MAX_DEPTH) -> tuple[pa.Array, dict[i
         return pa.array(texts, pa.string()), refused
 
 
-def too_deep(bodies: pa.Array, limit: int = MAX_DEPTH) -> list[int]:
-    """The bodies nested past the limit. Few have enough brackets to be looked at."""
-    if not len(bodies) or bodies.buffers()[2] is None:
+def too_deep(values: pa.Array) -> list[int]:
+    """The indexes of the values that are nested past `MAX_DEPTH`. Only those with that many brackets are looked at."""
+    data, edges = _bytes_of(values)
+    if np.diff(edges).max(initial=0) <= MAX_DEPTH:
         return []
-    ends = edges_of(bodies)
-    if np.diff(ends).max() <= limit:
-        return []
-    opens = np.frombuffer(bodies.buffers()[2], np.uint8, ends[-1]) | 0x20 == ord("{")
-    if np.count_nonzero(opens) - np.count_nonzero(opens[ends[:-1][np.diff(ends) > 0]]) < limit:  # flat rows
-        return []
-    suspects = np.flatnonzero(np.diff(np.searchsorted(np.flatnonzero(opens), ends)) > limit)
-    return [int(index) for index in suspects if _depth(bodies[index].as_py()) > limit]
+    folded = data | _SQUARE_TO_CURLY
+    openings = np.flatnonzero(np.equal(folded, ord("{"), out=folded.view(bool)))
+    suspects = np.flatnonzero(np.diff(np.searchsorted(openings, edges)) > MAX_DEPTH).tolist()
+    return [at for at in suspects if _depth(values[at].as_py() or b"") > MAX_DEPTH]
 
 
-def _with_trailing_commas(bodies: pa.Array) -> list[int]:
-    """DuckDB accepts them, and other readers of raw do not."""
-    if not len(bodies) or bodies.buffers()[2] is None:
-        return []
-    ends = edges_of(bodies)
-    text = np.frombuffer(bodies.buffers()[2], np.uint8, ends[-1])[ends[0] :]
-    before_closing = np.flatnonzero(text[1:] | 0x20 == ord("}"))
-    found = text.take(before_closing)
-    places = before_closing[(found == ord(",")) | (found <= ord(" "))] + ends[0]
-    suspects = np.unique(np.searchsorted(ends, places, "right") - 1).tolist()
-    return [at for at in suspects if _TRAILING_COMMA.search(_STRING.sub(b"0", bodies[at].as_py() or b""))]
+def with_trailing_commas(values: pa.Array) -> dict[int, str]:
+    """For keys, which only DuckDB parses. It accepts such a comma, and other readers of the raw table do not."""
+    data, edges = _bytes_of(values)
+    before_closing = np.flatnonzero(data[1:] | _SQUARE_TO_CURLY == ord("}"))
+    found = data.take(before_closing)
+    places = before_closing[(found == ord(",")) | (found <= ord(" "))]
+    suspects = np.unique(np.searchsorted(edges, places, "right") - 1).tolist()
+    return {at: MALFORMED for at in suspects if _TRAILING_COMMA.search(_without_strings(values[at].as_py() or b""))}
 
 
-def _depth(body: bytes) -> int:
-    folded = np.frombuffer(_STRING.sub(b"0", body), np.uint8) | 0x20
+def _bytes_of(values: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    """The values' bytes end to end, and their edges within those."""
+    if not len(values) or values.buffers()[2] is None:
+        return np.zeros(0, np.uint8), np.zeros(len(values) + 1, np.int32)
+    edges = edges_of(values)
+    return np.frombuffer(values.buffers()[2], np.uint8)[edges[0] : edges[-1]], edges - edges[0]
+
+
+def _without_strings(text: bytes) -> bytes:
+    return JSON_STRING.sub(b"0", text)
+
+
+def _depth(text: bytes) -> int:
+    folded = np.frombuffer(_without_strings(text), np.uint8) | _SQUARE_TO_CURLY
     steps = (folded == ord("{")).view(np.int8) - (folded == ord("}")).view(np.int8)
     return int(np.cumsum(steps[steps != 0], dtype=np.int32).max(initial=0))

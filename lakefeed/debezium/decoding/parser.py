@@ -1,0 +1,203 @@
+"""Parses envelopes with msgspec. The row images are checked as JSON but not built, and keep their text."""
+
+import re
+import uuid
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakefeed.debezium.formats.framing import Unusable
+from lakefeed.debezium.formats.screening import JSON_STRING, MALFORMED, TOO_DEEP, unreadable
+from lakefeed.debezium.source_block import Number, SourceBlock, SourceBlocks, Text, as_text, whole_numbers
+
+BAD_ENVELOPE = "malformed envelope or schema"
+
+_SLICE_RECORDS = 2048  # so few that their Python objects stay in the processor's cache
+_NULL = msgspec.Raw(b"null")
+# JSON has no such numbers, but some producers write them, and every reader of the raw table takes them.
+_STRING_OR_NON_FINITE = re.compile(rb"%b|(NaN|-?Infinity)" % JSON_STRING.pattern, re.DOTALL)
+_QUOTE_MARK = uuid.uuid4().hex.encode()  # which no record holds
+_QUOTED_NON_FINITE = re.compile(rb'"%b([-A-Za-z]+)"' % _QUOTE_MARK)
+
+Block = TypeVar("Block")
+
+
+class Envelope(msgspec.Struct, Generic[Block], gc=False):
+    before: msgspec.Raw = _NULL
+    after: msgspec.Raw = _NULL
+    source: Block = None  # type: ignore[assignment]  # The parser fills it in where an envelope has none.
+    op: Text = None
+    ts_ms: Number = None
+
+
+class EventKind(NamedTuple):
+    """The members that thousands of envelopes have in common. Each combination is kept once."""
+
+    op: str | None
+    connector: str | None
+    name: str | None
+    db: str | None
+    schema: str | None
+    table: str | None
+    snapshot: str | None
+    made_from: str | None
+
+
+@dataclass
+class ParsedEnvelopes:
+    """`table` has a row for each envelope that is valid JSON, in the order given, with these columns:
+
+    record            its index among the bodies
+    kind              an index into `kinds`
+    connector_ts_ms   the envelope's own ts_ms
+    source_ts_ms      that of its `source`
+    image             the text of `after`, or of a delete's `before`
+    before            its text, if the parser was asked for it
+    position, within, server, lsn_only   as in `source_block.Positions`
+    """
+
+    table: pa.Table
+    kinds: list[EventKind]
+    unusable: dict[int, str]  # the cause for each of the other bodies
+
+
+@dataclass(frozen=True)
+class EnvelopeParser:
+    """It keeps no state, so it can be sent to another process."""
+
+    source_blocks: SourceBlocks
+    with_before: bool
+
+    def parse(self, topic: str, bodies: pa.ChunkedArray) -> ParsedEnvelopes:
+        """Null bodies are passed over. Raises `TableStopped` at an envelope of an unknown connector."""
+        unusable: dict[int, str] = {}
+        kinds = defaultdict[tuple[Text, ...], int](count().__next__)  # numbers each key when it is first looked up
+        parts = []
+        for start, piece in _slices(bodies):
+            unusable |= {start + at: cause for at, cause in unreadable(piece).items()}
+            for block, (records, envelopes) in self._by_connector(topic, start, piece, unusable).items():
+                if envelopes:
+                    parts.append(self._columns(block, records, envelopes, kinds))
+        table = pa.Table.from_batches(parts or [self._columns(SourceBlock, [], [], kinds)])
+        if (np.diff(table["record"].to_numpy()) < 0).any():  # Several kinds of connector write to the topic.
+            table = table.sort_by("record")
+        return ParsedEnvelopes(table, [EventKind(*map(as_text, kind)) for kind in kinds], unusable)
+
+    def _by_connector(
+        self, topic: str, start: int, bodies: pa.Array, unusable: dict[int, str]
+    ) -> dict[type[SourceBlock], tuple[list[int], list[Envelope[Any]]]]:
+        """The indexes and the envelopes of each kind of connector. Adds to `unusable`.
+
+        An envelope is first read as one of the same connector as the last, which it nearly always is.
+        """
+        found = defaultdict[type[SourceBlock], tuple[list[int], list[Envelope[Any]]]](lambda: ([], []))
+        block = SourceBlock
+        decode, names, (records, envelopes) = _decoder(block), block.connector_names, found[block]
+        for at, body in enumerate(bodies.to_pylist(), start):
+            if body is None or at in unusable:
+                continue
+            try:
+                envelope = decode(body)
+                is_as_expected = envelope.source is not None and envelope.source.connector in names
+            except ValueError:
+                is_as_expected = False
+            if not is_as_expected:
+                try:
+                    envelope = self._of_any_connector(topic, body)
+                except Unusable as cause:
+                    unusable[at] = str(cause)
+                    continue
+                block = envelope.source.__class__
+                decode, names, (records, envelopes) = _decoder(block), block.connector_names, found[block]
+            records.append(at)
+            envelopes.append(envelope)
+        return found
+
+    def _of_any_connector(self, topic: str, body: bytes) -> Envelope[Any]:
+        try:
+            envelope = _with_untyped_source(body)
+            source = envelope.source or {}
+            envelope.source = msgspec.convert(source, self.source_blocks.for_position(topic, source))
+        except msgspec.ValidationError:
+            raise Unusable(BAD_ENVELOPE) from None
+        except RecursionError:
+            raise Unusable(TOO_DEEP) from None
+        except ValueError:
+            raise Unusable(MALFORMED) from None
+        return envelope
+
+    def _columns(
+        self,
+        block: type[SourceBlock],
+        records: list[int],
+        envelopes: list[Envelope[Any]],
+        kinds: defaultdict[tuple[Text, ...], int],
+    ) -> pa.RecordBatch:
+        sources = [envelope.source for envelope in envelopes]
+        kind_numbers = [
+            kinds[envelope.op, own.connector, own.name, own.db, own.schema, own.table, own.snapshot, own.made_from]
+            for envelope, own in zip(envelopes, sources, strict=True)
+        ]
+        columns = {
+            "record": pa.array(records, pa.int64()),
+            "kind": pa.array(kind_numbers, pa.int64()),
+            "connector_ts_ms": whole_numbers([envelope.ts_ms for envelope in envelopes]),
+            "source_ts_ms": whole_numbers([source.ts_ms for source in sources]),
+            "image": _texts([envelope.before if envelope.op == "d" else envelope.after for envelope in envelopes]),
+            **block.positions(sources)._asdict(),
+        }
+        if self.with_before:
+            columns["before"] = _texts([envelope.before for envelope in envelopes])
+        return pa.record_batch(columns)
+
+
+@cache
+def _decoder(source_type: type) -> Callable[[bytes], Envelope[Any]]:
+    return msgspec.json.Decoder(Envelope[source_type | None]).decode  # type: ignore[valid-type]
+
+
+def _with_untyped_source(body: bytes) -> Envelope[Any]:
+    """Its `source` is a dict. A bare NaN or Infinity is put in quotes for msgspec, and restored in the images."""
+    try:
+        return _decoder(dict)(body)
+    except msgspec.DecodeError:
+        if b"NaN" not in body and b"Infinity" not in body:
+            raise
+
+    def quote(found: re.Match[bytes]) -> bytes:
+        return b'"%b%b"' % (_QUOTE_MARK, found[1]) if found[1] else found[0]
+
+    envelope = _decoder(dict)(_STRING_OR_NON_FINITE.sub(quote, body))
+    envelope.before = msgspec.Raw(_QUOTED_NON_FINITE.sub(rb"\1", bytes(envelope.before)))
+    envelope.after = msgspec.Raw(_QUOTED_NON_FINITE.sub(rb"\1", bytes(envelope.after)))
+    return envelope
+
+
+def _slices(bodies: pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
+    """Each with the index of its first body. Small chunks are joined, and large ones are split without a copy."""
+    start = end = 0
+    for chunk in bodies.chunks:
+        end += len(chunk)
+        if end - start >= _SLICE_RECORDS // 4 or start < end == len(bodies):
+            joined = chunk if end - start == len(chunk) else bodies[start:end].combine_chunks()
+            for offset in range(0, len(joined), _SLICE_RECORDS):
+                yield start + offset, joined.slice(offset, _SLICE_RECORDS)
+            start = end
+
+
+def _texts(images: list[msgspec.Raw]) -> pa.Array:
+    """With null for JSON's null. The text was checked as UTF-8 with its envelope."""
+    edges = np.zeros(len(images) + 1, np.int32)
+    np.cumsum(np.fromiter(map(len, images), np.int32, len(images)), out=edges[1:])
+    buffers = [pa.py_buffer(edges), pa.py_buffer(b"".join(images))]
+    texts = pa.Array.from_buffers(pa.string(), len(images), [None, *buffers])
+    present = pc.not_equal(texts, "null").buffers()[1]
+    return pa.Array.from_buffers(pa.string(), len(images), [present, *buffers])
