@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
@@ -21,11 +21,11 @@ _MAX_BYTES = 8 << 20
 _MAX_VALUES = 500_000  # once aliases are expanded
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _SECRET_KEY = re.compile(r"passw|secret|token|jaas|webhook|key\.pem|hmac|user\.info", re.IGNORECASE)
-# Their keys are the names of columns or datacenters, which say nothing of the values: `types: {reset_token: text}`.
+# In these sections a key is the name of a column or a datacenter, so it marks no secret: `types: {reset_token: text}`.
 _KEYED_BY_NAME = ("types", "renames", "backfill", "attributes", "replication")
 _URL_PASSWORD = re.compile(r"\w+://[^/:@]*:(.*)@")
 
-Place = tuple[str | int, ...]
+Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
 
 
 class _Loader(yaml.SafeLoader):
@@ -46,9 +46,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, source_schemes: Collection[str] | None = None) -> Config:
+    """`source_schemes` are those that the connectors can read. Without them, any is accepted until it is used."""
     with _explaining(path):
-        return parse_config(read_document(path), path)
+        return parse_config(read_document(path), path, source_schemes)
 
 
 def read_document(path: Path) -> Any:
@@ -83,7 +84,7 @@ def _explaining(path: Path) -> Iterator[None]:
         raise UsageError(f"{path} is nested too deeply.", "Look for an alias that holds itself.") from None
 
 
-def parse_config(document: Any, path: Path) -> Config:
+def parse_config(document: Any, path: Path, source_schemes: Collection[str] | None = None) -> Config:
     if not isinstance(document, dict):
         raise UsageError(f"{path} holds no settings.", "It needs `lake`, `kafka` and `tables`; try `lakefeed init`.")
     document = _Expansion(path).expand(document, ())
@@ -94,7 +95,9 @@ def parse_config(document: Any, path: Path) -> Config:
     if isinstance(own, dict):
         document["tables"] = {name: _with_defaults(name, table or {}, defaults) for name, table in own.items()}
     try:
-        config = Config.model_validate(document, context={"folder": path.parent})
+        config = Config.model_validate(
+            document, context={"folder": path.parent} | ({"source_schemes": source_schemes} if source_schemes else {})
+        )
     except ValidationError as failure:
         problems = dict.fromkeys(_describe(error, own, defaults) for error in failure.errors())
         raise UsageError("\n".join(f"{path}: {problem}" for problem in list(problems)[:10])) from None
@@ -105,7 +108,7 @@ def parse_config(document: Any, path: Path) -> Config:
 
 
 class _Expansion:
-    """Replaces ${VAR}, leaves out empty sections and notes the secrets."""
+    """Replaces ${VAR}, leaves out empty top-level sections, and registers each secret so that messages mask it."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._values = path, 0
@@ -157,8 +160,8 @@ def _with_defaults(name: str, table: Any, defaults: dict[str, Any]) -> Any:
         if isinstance(defaults[key], dict) and isinstance(table[key], dict):
             merged[key] = defaults[key] | table[key]
     if defaults.get("mask") and "mask" in table:
-        merged["mask"] = _both_masks(_named(defaults["mask"], name), _named(table["mask"], name))
-    return {key: _named(value, name) for key, value in merged.items() if value is not None} | {"name": name}
+        merged["mask"] = _both_masks(_with_table_name(defaults["mask"], name), _with_table_name(table["mask"], name))
+    return {key: _with_table_name(value, name) for key, value in merged.items() if value is not None} | {"name": name}
 
 
 def _both_masks(shared: Any, own: Any) -> Any:
@@ -179,11 +182,11 @@ def _both_masks(shared: Any, own: Any) -> Any:
     )
 
 
-def _named(value: Any, name: str) -> Any:
+def _with_table_name(value: Any, name: str) -> Any:
     if isinstance(value, dict):
-        return {key: _named(item, name) for key, item in value.items()}
+        return {key: _with_table_name(item, name) for key, item in value.items()}
     if isinstance(value, list):
-        return [_named(item, name) for item in value]
+        return [_with_table_name(item, name) for item in value]
     return value.replace("{table}", name) if isinstance(value, str) else value
 
 
@@ -192,6 +195,7 @@ def _dotted(place: Place) -> str:
 
 
 def _describe(error: ErrorDetails, tables: Any, defaults: dict[str, Any]) -> str:
+    """One line for one of pydantic's errors. A value that came from `defaults` is blamed on that section."""
     place = error["loc"]
     shown = place
     if place[0] == "tables" and len(place) > 2 and place[2] in defaults and place[2] not in (tables[place[1]] or {}):
@@ -212,7 +216,8 @@ def _keys_at(place: Place) -> list[str]:
     for part in place:
         if field := model.model_fields.get(str(part)):
             model = _model_in(field.annotation) or model
-    return [field.alias or name for name, field in model.model_fields.items()] + ["defaults"] * (model is Config)
+    keys = [field.alias or name for name, field in model.model_fields.items()]
+    return [*keys, "defaults"] if model is Config else keys
 
 
 def _model_in(annotation: Any) -> type[BaseModel] | None:

@@ -10,14 +10,16 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
-from lakefeed.config.cassandra import CassandraSettings, is_wide_column, refuse_unsupported
+from lakefeed.config.cassandra import CASSANDRA_SCHEME, CassandraSettings, Poll
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
 from lakefeed.config.targets import Masking, TargetSettings, Transform
 from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
 from lakefeed.errors import UsageError
+from lakefeed.storage.schemes import LOCATION_FORMS, is_bucket_url
 
 _MIB = 1 << 20
+# The values that these settings of Debezium's can have.
 _MODES = {
     "decimal.handling.mode": ("precise", "string", "double"),
     "binary.handling.mode": ("bytes", "base64", "base64-url-safe", "hex"),
@@ -30,6 +32,10 @@ _MODES = {
         "microseconds",
         "nanoseconds",
     ),
+}
+_CASSANDRA_MODES = {
+    "cdc.output.format": ("legacy", "advanced"),
+    "varint.handling.mode": ("long", "string", "precise"),
 }
 
 
@@ -116,9 +122,11 @@ class Table(Section):
 
     @field_validator("source")
     @classmethod
-    def _known_databases(cls, urls: list[str]) -> list[str]:
-        if not all(re.match(r"(mysql|mariadb|postgres|postgresql|cassandra)://", url) for url in urls):
-            raise ValueError("start it with mysql://, postgresql:// or cassandra://")
+    def _known_databases(cls, urls: list[str], info: ValidationInfo) -> list[str]:
+        relational = (info.context or {}).get("source_schemes", ("mysql", "mariadb", "postgresql", "postgres"))
+        starts = [f"{scheme}://" for scheme in (*relational, CASSANDRA_SCHEME)]
+        if not all(url.startswith(tuple(starts)) for url in urls):
+            raise ValueError(f"start it with {', '.join(starts[:-1])} or {starts[-1]}")
         return urls
 
     @field_validator("debezium")
@@ -133,19 +141,64 @@ class Table(Section):
 
     @model_validator(mode="after")
     def _fits_its_source(self) -> Self:
-        if self.is_wide_column:
-            refuse_unsupported(self)
+        if self.model == "cells":
+            _refuse_unsupported_for_cells(self)
         if self.transform and self.mode == "history":
             raise ValueError("`mode: history` would publish what `transform` leaves out; use `mask`, or drop one")
         return self
 
     @property
+    def model(self) -> Literal["rows", "cells"]:
+        """The name of its `TableModel`. The changes of Cassandra and ScyllaDB are cells, and all others whole rows."""
+        has_cql_file = self.ddl is not None and self.ddl.suffix == ".cql"
+        return "cells" if has_cql_file or any(map(_is_cassandra_url, self.source)) else "rows"
+
+    @property
+    def poll(self) -> Poll | None:
+        """Its settings if the table is kept up to date by reading its source at intervals."""
+        return self.cassandra.poll
+
+    @property
     def is_wide_column(self) -> bool:
         """Its source is Cassandra or ScyllaDB, whose changes are cells and not rows."""
-        return is_wide_column(self)
+        return self.model == "cells"
 
     def reads(self, topic: str) -> bool:
+        """Whether one of its `topics` is this topic, or a pattern that matches it."""
         return any(re.match(t, topic) if t.startswith("^") else t == topic for t in self.topics)
+
+
+def _is_cassandra_url(url: str) -> bool:
+    return url.startswith(f"{CASSANDRA_SCHEME}://")
+
+
+def _refuse_unsupported_for_cells(table: Table) -> None:
+    """Raises ValueError for a setting that would be ignored, or give wrong rows, on a Cassandra table."""
+    unsupported = {
+        "`engine: spark`": table.engine == "spark",
+        "`mode: history`": table.mode == "history",
+        "`primary_key`": table.primary_key,
+        "`types`": table.types,
+        "`backfill`": table.backfill,
+        "`mask`": table.mask,
+        "a new name in `renames`": any(table.renames.values()),
+        "more than one `source`": len(table.source) > 1,
+        "a `source` in another database": not all(map(_is_cassandra_url, table.source)),
+        "more than one topic": len(table.topics) > 1 or any(topic.startswith("^") for topic in table.topics),
+    }
+    if given := [name for name, value in unsupported.items() if value]:
+        raise ValueError(f"a Cassandra or ScyllaDB table cannot have {' or '.join(given)}")
+    if table.cassandra.poll and not table.source:
+        raise ValueError("`cassandra.poll` needs a `source`")
+    for key, modes in _CASSANDRA_MODES.items():
+        if table.debezium.get(key, modes[0]).lower() not in modes:
+            raise ValueError(f"{key} is one of {', '.join(modes)}")
+    advanced = table.debezium.get("cdc.output.format", "").lower() == "advanced"
+    if advanced and table.debezium.get("cdc.include.after", "").lower() != "full":
+        raise ValueError(
+            "the advanced format tells null from unchanged only with `cdc.include.after: full`; "
+            "set that on the connector and under `debezium`"
+        )
 
 
 class Config(Section):
@@ -167,10 +220,10 @@ class Config(Section):
     @field_validator("lake")
     @classmethod
     def _folder_or_bucket(cls, lake: str, info: ValidationInfo) -> str:
-        if re.match(r"s3://[^/]", lake):
+        if is_bucket_url(lake):
             return lake.rstrip("/")
         if "://" in lake.removeprefix("file://") or not lake:
-            raise ValueError("give a folder or s3://bucket/prefix")
+            raise ValueError(f"give {LOCATION_FORMS}")
         return str(beside_config(Path(lake.removeprefix("file://")), info))
 
     @field_validator("timezone")

@@ -3,12 +3,15 @@
 from datetime import timedelta
 from typing import Annotated, Literal, Self
 
-from pydantic import AwareDatetime, Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import AwareDatetime, BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
-from lakefeed.config.values import Duration, LocalPath, Names, Section, Size
+from lakefeed.config.values import Duration, LocalPath, Names, Section, Size, section_or_switch
 
 Algorithm = Literal["md5", "sha-1", "sha-256", "xxhash64", "murmurhash3", "hmac"]
-Consistency = Literal["ONE", "TWO", "THREE", "QUORUM", "ALL", "LOCAL_ONE", "LOCAL_QUORUM", "EACH_QUORUM"]
+Consistency = Annotated[
+    Literal["ONE", "TWO", "THREE", "QUORUM", "ALL", "LOCAL_ONE", "LOCAL_QUORUM", "EACH_QUORUM"],
+    BeforeValidator(lambda level: level.upper() if isinstance(level, str) else level),
+]
 CqlName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]{1,48}$")]
 
 
@@ -102,11 +105,6 @@ class Cosmos(Section):
     throughput: int | None = Field(None, ge=400)
 
 
-def _switch(value: object) -> object:
-    """Lets `true` stand for a section with its defaults."""
-    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
-
-
 class Cql(Section):
     hosts: Names = Field(min_length=1)
     port: int | None = Field(None, gt=0, lt=65536)
@@ -125,12 +123,7 @@ class Cql(Section):
     ttl: Expiry | None = None
     cosmos: Cosmos | None = None
 
-    _switches = field_validator("tls", "cosmos", mode="before")(_switch)
-
-    @field_validator("consistency", mode="before")
-    @classmethod
-    def _any_case(cls, level: object) -> object:
-        return level.upper() if isinstance(level, str) else level
+    _switches = field_validator("tls", "cosmos", mode="before")(section_or_switch)
 
     @field_validator("types")
     @classmethod

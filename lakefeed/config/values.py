@@ -12,6 +12,8 @@ _PART = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?"
 
 
 class Section(BaseModel):
+    """A part of the config. It refuses unknown keys, and its errors never quote a value, which may be a secret."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True, coerce_numbers_to_str=True)
 
 
@@ -25,8 +27,14 @@ def parse_duration(value: Any) -> timedelta:
 
 
 def beside_config(path: Path, info: ValidationInfo) -> Path:
+    """A relative path counts from the config file's folder."""
     folder: Path = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).resolve()
+
+
+def section_or_switch(value: object) -> object:
+    """Lets `true` stand for a section with its defaults, and `false` for no section."""
+    return {"true": {}, "false": None}.get(str(value).lower(), value) if isinstance(value, str | bool) else value
 
 
 def _as_list(value: Any) -> Any:

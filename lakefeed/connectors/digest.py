@@ -1,4 +1,4 @@
-"""A row's digest: one number that MySQL, PostgreSQL and DuckDB each compute alike from its values."""
+"""A row's digest: one number that each source database and DuckDB compute alike from its values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,45 +13,21 @@ TRAILING_ZEROS = r"\.0+$|(\.\d*[1-9])0+$"
 
 @dataclass(frozen=True)
 class DigestSql:
-    """The SQL that differs. `{0}` is the argument."""
+    """One engine's SQL for the steps of a digest. `{0}` is the argument."""
 
-    join: str
-    nonnull: str
-    sha_text: str
+    join: str  # a list of texts, with | between them
+    nonnull: str  # one of those texts, such that a null ends up as ~
+    sha_text: str  # SHA-256 of a text's UTF-8, in lower-case hex
     sha_bytes: str
-    hex: str
-    characters: str
-    first_60_bits: str
+    hex: str  # bytes in lower-case hex
+    characters: str  # a text's length
+    first_60_bits: str  # the first 15 digits of a hex text, as an integer
     log2: str
-    integer: str
+    integer: str  # a whole double as a 64-bit integer
     concat: str = "({0} || ':' || {1})"
-    not_finite: str = "FALSE"
+    not_finite: str = "FALSE"  # whether a double is NaN or infinite
 
 
-MYSQL = DigestSql(
-    join="CONCAT_WS('|', {0})",
-    nonnull="IFNULL({0}, '~')",
-    sha_text="SHA2({0}, 256)",
-    sha_bytes="SHA2({0}, 256)",
-    hex="LOWER(HEX({0}))",
-    characters="CHAR_LENGTH({0})",
-    first_60_bits="CAST(CONV(LEFT({0}, 15), 16, 10) AS SIGNED)",
-    log2="LOG2({0})",
-    integer="CAST({0} AS SIGNED)",
-    concat="CONCAT({0}, ':', {1})",
-)
-POSTGRES = DigestSql(
-    join="array_to_string(ARRAY[{0}], '|', '~')",
-    nonnull='({0})::text COLLATE "C"',
-    sha_text="encode(sha256(convert_to({0}, 'UTF8')), 'hex')",
-    sha_bytes="encode(sha256({0}), 'hex')",
-    hex="encode({0}, 'hex')",
-    characters="char_length({0})",
-    first_60_bits="('x' || left({0}, 15))::bit(60)::int8",
-    log2="ln({0}) / ln(2::float8)",
-    integer="({0})::int8",
-    not_finite="{0} IN ('NaN', 'Infinity', '-Infinity')",
-)
 DUCKDB = DigestSql(
     join="concat_ws('|', {0})",
     nonnull="coalesce(({0})::VARCHAR, '~')",

@@ -1,37 +1,51 @@
-"""From a table's `source` setting to the tables that it names."""
+"""From a table's `source` setting to the database tables that it names."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from importlib.util import find_spec
 
-from lakefeed.config.model import Table
-from lakefeed.connectors.address import Address, parse_address
+from lakefeed.config import Table
+from lakefeed.connectors.address import Address
+from lakefeed.connectors.base import SourceAccess
+from lakefeed.connectors.registry import CONNECTORS, connector_of_url
 from lakefeed.connectors.source import Source
 from lakefeed.errors import UsageError
 
 
 def is_relational(table: Table) -> bool:
-    return bool(table.source) and not any(url.startswith("cassandra://") for url in table.source)
+    """Whether the table has a `source`, and a `Connector` can read all of it."""
+    return bool(table.source) and all(connector_of_url(url).access for url in table.source)
+
+
+def parse_address(url: str) -> Address:
+    access = connector_of_url(url).access
+    address = access.url.address(url) if access else None
+    if address is None:
+        examples = [connector.access.url.table_example for connector in CONNECTORS if connector.access]
+        raise UsageError("A `source` is not the URL of a table.", f"Write {' or '.join(examples)}.")
+    return address
 
 
 def open_sources(table: Table) -> list[Source]:
     """One source for each shard, sorted by name. None holds a connection until it is used."""
     if not is_relational(table):
+        databases = [connector.ddl.title for connector in CONNECTORS if connector.access]
         raise UsageError(
-            f"{table.name} has no MySQL or PostgreSQL `source`.",
+            f"{table.name} has no {' or '.join(databases)} `source`.",
             "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",
         )
     found: dict[tuple[str, str, str], Source] = {}
-    for index, address in enumerate(map(parse_address, table.source)):
-        with closing(_source(address, table, index)) as pattern:
-            matches = pattern.matches() if "*" in address.database + address.name else [address]
+    for index, url in enumerate(table.source):
+        address, access = parse_address(url), _installed_access(url, table)
+        with closing(access.open(address, table, index)) as pattern:
+            matches = pattern.matches() if address.is_pattern else [address]
         if not matches:
             raise UsageError(
                 f"No table on {address.server} matches {address.name} in {address.database}.",
                 f"Check the `source` of {table.name}, and that its user may SELECT from the tables.",
             )
         for match in matches:
-            found[match.name, match.database, match.server] = _source(match, table, index)
+            found[match.name, match.database, match.server] = access.open(match, table, index)
     return [found[place] for place in sorted(found)]
 
 
@@ -44,16 +58,12 @@ def closing_all(sources: list[Source]) -> Iterator[list[Source]]:
             source.close()
 
 
-def _source(address: Address, table: Table, index: int) -> Source:
-    if not find_spec("pymysql" if address.dialect == "mysql" else "psycopg"):
+def _installed_access(url: str, table: Table) -> SourceAccess:
+    access = connector_of_url(url).access
+    assert access, "`is_relational` has been checked"
+    if not find_spec(access.driver):
         raise UsageError(
             f"Reading the source of {table.name} needs a database driver.",
-            f"Install it: pip install 'lakefeed[{address.dialect}]'",
+            f"Install it: pip install 'lakefeed[{access.extra}]'",
         )
-    if address.dialect == "mysql":
-        from lakefeed.connectors.mysql.source import MySQLSource
-
-        return MySQLSource(address, table, index)
-    from lakefeed.connectors.postgres.source import PostgresSource
-
-    return PostgresSource(address, table, index)
+    return access

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from msgspec import Struct
 
+from lakefeed.connectors.digest import DigestSql
 from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column
 
 # The plain texts of a row's key columns.
@@ -23,15 +24,18 @@ class KeyRange(Struct, frozen=True):
 
 
 class Expressions(ABC):
-    """How one dialect writes a table's values in SQL."""
+    """How one database writes a table's values in SQL. Names and values always reach the SQL quoted."""
 
     compares_rows: ClassVar[bool]  # whether an index serves (a, b) > (1, 2)
+    digest_sql: ClassVar[DigestSql]
 
     @abstractmethod
-    def quote(self, name: str) -> str: ...
+    def quote(self, name: str) -> str:
+        """An identifier."""
 
     @abstractmethod
-    def string(self, text: str) -> str: ...
+    def string(self, text: str) -> str:
+        """A text literal."""
 
     @abstractmethod
     def text(self, column: Column) -> str:
@@ -46,13 +50,35 @@ class Expressions(ABC):
         """Whether the column compares with a `literal` as it sorts, so that its index serves ranges."""
 
     @abstractmethod
-    def bytewise(self, text_sql: str) -> str: ...
+    def bytewise(self, text_sql: str) -> str:
+        """A text that compares byte by byte, whatever its collation."""
+
+    @abstractmethod
+    def piece(self, column: Column) -> str:
+        """The column's part of the text from which a row's digest is made; see `digest.piece`."""
+
+    def may_lack_text(self, column: Column) -> bool:
+        """Whether `text` can be null for a value that is not, as for a zero date."""
+        return False
+
+    def lake_text(self, column: Column, value: str) -> str | None:
+        """DuckDB's SQL for a lake value as `piece` spells it in the database, or None if that is its plain text."""
+        return None
+
+    def lake_comparable(self, column: Column, value: str) -> str | None:
+        """DuckDB's SQL that is equal for two spellings of one value, or None if their digests can be compared."""
+        return None
+
+    def has_months(self, column: Column) -> str:
+        """The condition that an interval has months or years. Needed only if intervals can be sent as microseconds."""
+        raise NotImplementedError
 
     def seekable(self, column: Column) -> bool:
-        # A comparison with NULL would leave the row out of every range.
+        """Whether the column can bound a range. A comparison with NULL would leave the row out of every range."""
         return self.ordered(column) and not column.nullable
 
     def within(self, columns: Sequence[Column], after: Key | None, upto: Key | None) -> str:
+        """The condition for the keys above `after` and not above `upto`."""
         terms = []
         # Columns on which both ends agree become equalities, or the index would be read to the end of that group.
         while after and upto and len(columns) > 1 and after[0] == upto[0]:
@@ -65,6 +91,7 @@ class Expressions(ABC):
         return " AND ".join(terms) or "TRUE"
 
     def compare(self, columns: Sequence[Column], operator: str, key: Key) -> str:
+        """The condition that the columns, taken in order, are `>` or `<=` a key."""
         sides = [self._sides(column, text) for column, text in zip(columns, key, strict=True)]
         if self.compares_rows:
             return f" {operator} ".join(f"({', '.join(side)})" for side in zip(*sides, strict=True))
@@ -74,15 +101,18 @@ class Expressions(ABC):
         return condition
 
     def among(self, columns: Sequence[Column], keys: Sequence[Key]) -> str:
+        """The condition that the columns have one of the keys."""
         groups: dict[tuple[str, ...], list[str]] = {}
         for key in keys:
-            left, right = zip(*(self._sides(c, text, True) for c, text in zip(columns, key, strict=True)), strict=True)
+            sides = (self._sides(column, text, for_equality=True) for column, text in zip(columns, key, strict=True))
+            left, right = zip(*sides, strict=True)
             groups.setdefault(left, []).append(", ".join(right))
         return " OR ".join(f"({', '.join(left)}) IN (({'), ('.join(rows)}))" for left, rows in groups.items())
 
-    def _sides(self, column: Column, text: str | None, nulls_apart: bool = False) -> tuple[str, str]:
-        """What to compare in order to compare a column with a value. Where the column itself will not do, its text."""
-        clamped = text in _ENDS_OF_TIME and column.type.kind in ("date", "datetime", "instant")
-        if text is not None and not clamped and (self.ordered if nulls_apart else self.seekable)(column):
+    def _sides(self, column: Column, text: str | None, for_equality: bool = False) -> tuple[str, str]:
+        """The two sides of a comparison of a column with a value: the column itself if that works, or else its text."""
+        is_end_of_time = text in _ENDS_OF_TIME and column.type.kind in ("date", "datetime", "instant")
+        is_usable = self.ordered(column) if for_equality else self.seekable(column)
+        if text is not None and is_usable and not is_end_of_time:
             return self.quote(column.name), self.literal(column, text)
         return self.bytewise(f"COALESCE({self.text(column)}, '')"), self.bytewise(self.string(text or ""))

@@ -13,7 +13,9 @@ from msgspec import Struct, structs
 
 from lakefeed.config.model import Table
 from lakefeed.connectors.address import Address
+from lakefeed.connectors.digest import row_digest
 from lakefeed.connectors.key_ranges import Expressions, Key, KeyRange
+from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.plain import typed_batch
 from lakefeed.errors import NotReady, TableStopped, Unavailable, UsageError
 from lakefeed.model.position import LogPosition
@@ -32,8 +34,9 @@ Row = tuple[str | None, ...]
 
 
 class SourcePosition(Struct, frozen=True):
-    """Where a server stands. A MySQL replica has a place in its primary's log, and perhaps one in its own."""
+    """A server's place in the log at one moment."""
 
+    # One for each log that the connector may be reading. A replica can have its primary's log and its own.
     candidates: tuple[LogPosition, ...]
     time_ms: int  # by the server's clock
     server: str  # tells the servers behind one address apart
@@ -75,9 +78,19 @@ def not_unique(table: Table, source: str) -> TableStopped:
 
 
 class Source(ABC):
-    """Connects on first use, and again after `close`. It is for one thread; `copy` gives another."""
+    """The part of a `Connector` that reads one table of its database.
 
-    dialect: ClassVar[str]
+    A subclass supplies the abstract methods and an `Expressions`, from which the other methods are built. The
+    contract, which tests/real/connectors/test_sources.py checks against each real server:
+
+    - It connects on first use, and again after `close`. It is for one thread; `copy` gives one for another.
+    - Its session cannot write, and every statement has the address's timeouts.
+    - It reads each value exactly as the stream gives it, and never a column that the connector withholds.
+    - After `position` has returned, every read sees all changes at or before that position, on that same server.
+    - A mistake in the URL or a missing privilege raises UsageError, and an outage Unavailable. No password is shown.
+    """
+
+    dialect: ClassVar[str]  # of its connector
     sql: Expressions
 
     def __init__(self, address: Address, table: Table, index: int | None = None) -> None:
@@ -88,7 +101,7 @@ class Source(ABC):
         self.withheld: tuple[str, ...] = ()  # the columns that `definition` leaves out for the connector's settings
         self._unique_keys: list[tuple[str, ...]] = []  # the unique indexes without nulls, the primary key first
         self._definition: Definition | None = None
-        self._pinned: SourcePosition | None = None
+        self._pinned: SourcePosition | None = None  # the last `position`, which each new connection must have reached
 
     @abstractmethod
     def close(self) -> None: ...
@@ -118,7 +131,8 @@ class Source(ABC):
         """The indexes of `texts` in the order of the column's collation."""
 
     @abstractmethod
-    def _describe(self) -> Definition: ...
+    def _describe(self) -> Definition:
+        """All the table's columns, or none if there is no such table. The key comes from `_key_among`."""
 
     @abstractmethod
     def _await_commits(self, noted: SourcePosition, timeout: float) -> None:
@@ -128,9 +142,6 @@ class Source(ABC):
     def _texts(self, columns: Sequence[Column], extra: Sequence[str], rest: str) -> Iterator[list[pa.Array]]:
         """Batches of the columns as `typed_batch` takes them, followed by the `extra` integers."""
 
-    @abstractmethod
-    def _digest(self, columns: Sequence[Column]) -> str: ...
-
     @property
     def _from(self) -> str:
         return f"{self.sql.quote(self.address.schema)}.{self.sql.quote(self.address.table)}"
@@ -139,8 +150,12 @@ class Source(ABC):
         """The partitions that the connector may report as tables of their own."""
         return []
 
+    def partition_trees(self) -> list[PartitionTree]:
+        """All the tables in this one's database whose partitions the connector may report as tables of their own."""
+        return []
+
     def storage(self) -> list[Row]:
-        """Changes when rows come or go in bulk with no event, as with a partition that is dropped or attached."""
+        """A value that changes when rows come or go without events, as when a partition is dropped or attached."""
         return []
 
     def inheritors(self) -> list[str]:
@@ -148,10 +163,10 @@ class Source(ABC):
         return []
 
     def copy(self) -> Self:
-        twin = type(self)(self.address, self.table, self.index)
-        twin.sql, twin._definition, twin._pinned = self.sql, self._definition, self._pinned
-        twin.withheld, twin._unique_keys = self.withheld, self._unique_keys
-        return twin
+        other = type(self)(self.address, self.table, self.index)
+        other.sql, other._definition, other._pinned = self.sql, self._definition, self._pinned
+        other.withheld, other._unique_keys = self.withheld, self._unique_keys
+        return other
 
     def definition(self, fresh: bool = False) -> Definition:
         """The columns that the connector sends, and the primary key or else a unique index without nulls."""
@@ -211,7 +226,7 @@ class Source(ABC):
             return None
         texts, names = [self.sql.text(c) for c in columns], ", ".join(self.sql.quote(c.name) for c in columns)
         # A zero date has no text, so it cannot mark a place.
-        dated = "".join(f" AND {self.sql.text(c)} IS NOT NULL" for c in columns if self._may_be_zero(c))
+        dated = "".join(f" AND {self.sql.text(c)} IS NOT NULL" for c in columns if self.sql.may_lack_text(c))
         row = f"SELECT {names} {self._where(span)}{dated} ORDER BY {names} LIMIT 1 OFFSET {rows - 1}"
         return next(iter(self.query(f"SELECT {', '.join(texts)} FROM ({row}) AS boundary")), None)
 
@@ -289,8 +304,8 @@ class Source(ABC):
     def _where(self, span: KeyRange) -> str:
         return f"FROM {self._from} WHERE {self.sql.within(self.columns(span.columns), span.after, span.upto)}"
 
-    def _may_be_zero(self, column: Column) -> bool:
-        return self.dialect == "mysql" and column.type.kind in ("date", "datetime", "instant")
+    def _digest(self, columns: Sequence[Column]) -> str:
+        return row_digest(self.sql.digest_sql, [self.sql.piece(column) for column in columns])
 
     def _check_server(self) -> None:
         """After connecting: a failover or a load balancer may have put another server behind the address."""
@@ -302,6 +317,7 @@ class Source(ABC):
             )
 
     def _wait(self, obstacle: Callable[[], str | None], timeout: float) -> None:
+        """Polls until `obstacle`, which describes an open transaction, returns None."""
         start, told = time.monotonic(), False
         while what := obstacle():
             waited = time.monotonic() - start

@@ -12,22 +12,24 @@ from lakefeed.cassandra.events.messages import MessageReader
 from lakefeed.cassandra.source.cluster import CassandraCluster
 from lakefeed.cassandra.table.definition import from_file, require_usable
 from lakefeed.config import Config, Table, parse_config
+from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.errors import LakefeedError, UsageError, explained
 from lakefeed.kafka.cluster import KafkaCluster
-from lakefeed.kafka.connect import RunningConnector, connectors_of
-from lakefeed.setup.discovery import Found
-from lakefeed.setup.findings import CheckFinding, TableFacts, listed
+from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
+from lakefeed.setup.discovery import FoundTable
 from lakefeed.setup.sampling import Sampler
 
 _MEND = "`lakefeed verify --repair` mends it, and so does `cassandra.poll` on a schedule."
 
 
-def tables_of_keyspace(url: str, document: Any, path: Path, topics: str | None, exclude: str | None) -> list[Found]:
-    """Those that the config lacks. One whose topic is on the broker is streamed, and the others are polled."""
+def tables_of_keyspace(
+    url: str, document: Any, path: Path, topics: str | None, exclude: str | None
+) -> list[FoundTable]:
+    """The tables that the config lacks. One whose topic is on the broker is streamed, and the others are polled."""
     url = url.rstrip("/")
     if not re.fullmatch(r"cassandra://(.*@)?[^/@]+/[^/@]+", url):
         raise UsageError("--source does not name a keyspace.", "Write cassandra://user:password@host/keyspace.")
-    # As a table of the config, it gets the variables and the `cassandra` settings of `defaults`.
+    # The URL is read as that of a made-up table, so that its variables are expanded and `defaults` applies to it.
     tables = (document.get("tables") or {}) | {"_keyspace": {"source": f"{url}/_", "topics": None}}
     config = parse_config(document | {"tables": tables}, path)
     probe = config.tables["_keyspace"]
@@ -35,10 +37,8 @@ def tables_of_keyspace(url: str, document: Any, path: Path, topics: str | None, 
         names, keyspace = cluster.tables(), cluster.address.keyspace
     if not names:
         raise LakefeedError(f"The cluster has no tables in {keyspace}.", "Check the keyspace; its name keeps its case.")
-    known, offered = (
-        {source for table in config.tables.values() for source in table.source},
-        _topics(config, topics, exclude),
-    )
+    known = {source for table in config.tables.values() for source in table.source}
+    offered = _topics(config, topics, exclude)
     found = []
     for name in names:
         if probe.source[0].removesuffix("_") + name not in known:
@@ -47,7 +47,9 @@ def tables_of_keyspace(url: str, document: Any, path: Path, topics: str | None, 
                 raise UsageError(f"{name} could have any of the topics {listed(own)}.", "Choose with --topics.")
             settings: dict[str, Any] = {"topics": own} if own else {"cassandra": {"poll": "true"}}
             found.append(
-                Found(f"{keyspace}.{name}", "", own, (keyspace, name), settings={"source": f"{url}/{name}"} | settings)
+                FoundTable(
+                    f"{keyspace}.{name}", "", own, (keyspace, name), settings={"source": f"{url}/{name}"} | settings
+                )
             )
     return found
 
@@ -66,7 +68,17 @@ def _topics(config: Config, wanted: str | None, unwanted: str | None) -> list[st
         broker.close()
 
 
-def check_cells(
+def check_cell_tables(
+    config: Config,
+    tables: list[Table],
+    sampler: Sampler | None,
+    connectors: list[RunningConnector] | None,
+    records: int,
+) -> list[CheckFinding]:
+    return [finding for table in tables for finding in _check_table(table, sampler, connectors, records)]
+
+
+def _check_table(
     table: Table, sampler: Sampler | None, connectors: list[RunningConnector] | None, records: int
 ) -> list[CheckFinding]:
     facts = TableFacts(table, [], connectors_of(connectors or [], set(), table.topics))
@@ -99,13 +111,13 @@ def _findings(facts: TableFacts, sampler: Sampler | None, records: int) -> Itera
         yield facts.found("warning", "no-changes", "It has no `topics` and is not polled.", "Set `cassandra.poll`.")
     if table.topics and sampler:
         forms: set[int] = set()
-        yield from _sampled(facts, definition, sampler, records, forms)
+        yield from _record_findings(facts, definition, sampler, records, forms)
         # A poll of every column makes up for all that the stream leaves out.
-        for code, cause, fix in _blind_spots(facts, definition, forms) if not poll or poll.columns else ():
+        for code, cause, fix in _not_streamed(facts, definition, forms) if not poll or poll.columns else ():
             yield facts.found("warning" if code == "not-in-stream" else "loss", code, cause, fix)
 
 
-def _sampled(
+def _record_findings(
     facts: TableFacts, table: CqlTable, sampler: Sampler, count: int, forms: set[int]
 ) -> Iterator[CheckFinding]:
     """Notes the messages' formats in `forms`."""
@@ -130,14 +142,16 @@ def _sampled(
         )
 
 
-def _blind_spots(facts: TableFacts, table: CqlTable, forms: set[int]) -> Iterator[tuple[str, str, str]]:
+def _not_streamed(facts: TableFacts, table: CqlTable, forms: set[int]) -> Iterator[tuple[str, str, str]]:
+    """The code, the cause and the fix for each kind of change that the table's connector does not send."""
+
     def holding(*types: str) -> str:
         return listed([column.name for column in table.columns if any(map(column.type.holds, types))])
 
     classes = " ".join(connector.settings.get("connector.class", "") for connector in facts.connectors).lower()
-    said = "cdc.output.format" in facts.table.debezium
-    if forms & {Form.SCYLLA_LEGACY, Form.SCYLLA_ADVANCED} or (not forms and (said or "scylla" in classes)):
-        lacking = "TTLs, TRUNCATE" + ", or deletes of a range or a partition" * bool(table.clustering)
+    states_format = "cdc.output.format" in facts.table.debezium
+    if forms & {Form.SCYLLA_LEGACY, Form.SCYLLA_ADVANCED} or (not forms and (states_format or "scylla" in classes)):
+        lacking = "TTLs, TRUNCATE, or deletes of a range or a partition" if table.clustering else "TTLs, TRUNCATE"
         yield "not-in-stream", f"ScyllaDB's connector does not send {lacking}.", _MEND
         if facts.setting("cdc.output.format") != "advanced" and (
             nested := holding("list", "set", "map", "udt", "tuple")
@@ -150,8 +164,8 @@ def _blind_spots(facts: TableFacts, table: CqlTable, forms: set[int]) -> Iterato
         yield "user-types", cause, "Set `cassandra.poll`."
     if table.statics:
         yield "statics", f"Debezium does not send the static {listed(sorted(table.statics))}.", _MEND
-    if loose := [column.name for column in table.cells if column.type.multi_cell]:
-        yield "collections", f"Debezium does not say how an UPDATE changed {listed(loose)}.", _MEND
+    if collections := [column.name for column in table.cells if column.type.multi_cell]:
+        yield "collections", f"Debezium does not say how an UPDATE changed {listed(collections)}.", _MEND
     if durations := holding("duration"):
         yield "durations", f"Debezium turns the months and days of {durations} into nanoseconds.", _MEND
     for type, lossy, harm in (("decimal", "double", "rounds"), ("varint", "long", "cuts to 64 bits")):

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakefeed.config import Table
-from lakefeed.connectors.postgres.partitions import PartitionTree
+from lakefeed.connectors.facts import TopicSample
+from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.debezium.connectors import UnknownConnector
 from lakefeed.debezium.decoding.images import NO_KEY
-from lakefeed.kafka.connect import RunningConnector, connectors_of
-from lakefeed.setup.partitions import Family, families, relatives
-from lakefeed.setup.sampling import Sampler, TopicSample
+from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
+from lakefeed.setup.partitions import PartitionedTable, partitioned_tables, related_topics
+from lakefeed.setup.refusals import unknown_connector
+from lakefeed.setup.sampling import Sampler
+from lakefeed.setup.snapshot_copies import may_have_partitions
 
 _RECORDS = 32
 _HEARTBEATS = "__debezium-heartbeat."
@@ -20,7 +23,9 @@ _NUMBER = re.compile(r"(?<=[^\d.])\d+(?=\.|$)")
 
 
 @dataclass
-class Found:
+class FoundTable:
+    """A table that `init` can add to the config."""
+
     name: str
     topic: str  # or a pattern
     members: list[str]  # the topics that it stands for
@@ -34,7 +39,7 @@ class Found:
 
 @dataclass
 class Discovery:
-    tables: list[Found]
+    tables: list[FoundTable]
     skipped: dict[str, str]  # topic, and why
 
 
@@ -44,7 +49,7 @@ class Search:
 
     wanted: list[str]  # topics
     asked_for: bool  # The user has named them, so even one that shows no sign of Debezium is taken.
-    shards: bool
+    shards: bool  # whether topics that differ only in a number become one table
     tables: list[Table]  # those of the config, whose topics are not new
     trees: list[PartitionTree] | None  # the source's partitioned tables, if it could be asked
 
@@ -53,16 +58,36 @@ class Search:
 
 
 def discover(sampler: Sampler, connectors: Sequence[RunningConnector], search: Search) -> Discovery:
-    asked_for = search.asked_for
     samples = _sampled(sampler, [topic for topic in search.wanted if not search.reader_of(topic)])
+    taken, skipped = _debezium_topics(samples, sampler.topics, connectors, search.asked_for)
+    tables, new = [], {sample.topic for sample in taken}
+    candidates = [sample.topic for sample in taken if may_have_partitions(sample)]
+    # The other topics of a partitioned table may be in the config already, or outside --topics.
+    in_config = filter(search.reader_of, sampler.topics) if candidates and search.trees is None else ()
+    related = _sampled(sampler, sorted({*related_topics(candidates, sampler.topics), *in_config} - new))
+    for parent in partitioned_tables(sampler, taken + related, connectors, search.trees):
+        own = new & {sample.topic for sample in parent.samples.values()}
+        table, reasons = _partitioned(parent, search, sampler.topics, connectors)
+        if table and own:
+            tables.append(table)
+        skipped |= {topic: reason for topic, reason in reasons.items() if topic in own}
+        taken = [sample for sample in taken if sample.topic not in own]
+    groups = _shard_groups(taken, sampler.topics) if search.shards else [[sample] for sample in taken]
+    return Discovery(tables + [_table_of(group, connectors) for group in groups], skipped)
+
+
+def _debezium_topics(
+    samples: list[TopicSample], on_broker: Collection[str], connectors: Sequence[RunningConnector], asked_for: bool
+) -> tuple[list[TopicSample], dict[str, str]]:
+    """The samples of the topics that hold a table's changes, and the reason for leaving out each doubtful one."""
     prefixes = {origin.connector for sample in samples for origin in sample.origins if origin.connector}
-    prefixes |= {topic.removeprefix(_HEARTBEATS) for topic in sampler.topics if topic.startswith(_HEARTBEATS)}
+    prefixes |= {topic.removeprefix(_HEARTBEATS) for topic in on_broker if topic.startswith(_HEARTBEATS)}
     prefixes |= {connector.prefix for connector in connectors}
     taken, skipped = [], {}
     for sample in samples:
         fits_prefix = sample.topic.rsplit(".", 2)[0] in prefixes and sample.topic.count(".") >= 2
         if sample.topic in prefixes or sample.topic.removesuffix(".transaction") in prefixes:
-            continue
+            continue  # a connector's schema changes or transactions
         if refusal := _refusal(sample, connectors):
             skipped[sample.topic] = refusal
         elif sample.error:
@@ -77,19 +102,7 @@ def discover(sampler: Sampler, connectors: Sequence[RunningConnector], search: S
                 skipped[sample.topic] = "It shows no sign of Debezium. If it is a table's, name it with --topics."
         elif fits_prefix or asked_for:
             skipped[sample.topic] = f"Its records are of no use: {sample.unusable.most_common(1)[0][0]}."
-    tables, new = [], {sample.topic for sample in taken}
-    postgres = [sample.topic for sample in taken if any(origin.dialect == "postgres" for origin in sample.origins)]
-    # The other topics of a partitioned table may be in the config already, or outside --topics.
-    in_config = filter(search.reader_of, sampler.topics) if postgres and search.trees is None else ()
-    kin = _sampled(sampler, sorted({*relatives(postgres, sampler.topics), *in_config} - new))
-    for family in families(sampler, taken + kin, connectors, search.trees):
-        own = new & {sample.topic for sample in family.samples.values()}
-        table, reasons = _partitioned(family, search, sampler.topics, connectors)
-        tables += [table] if table and own else []
-        skipped |= {topic: reason for topic, reason in reasons.items() if topic in own}
-        taken = [sample for sample in taken if sample.topic not in own]
-    groups = _shard_groups(taken, sampler.topics) if search.shards else [[sample] for sample in taken]
-    return Discovery(tables + [_found(group, connectors) for group in groups], skipped)
+    return taken, skipped
 
 
 def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[TopicSample]:
@@ -101,37 +114,35 @@ def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[TopicSample]:
 
 
 def _refusal(sample: TopicSample, connectors: Sequence[RunningConnector]) -> str | None:
-    """Flattened records may not say which connector wrote them, but Kafka Connect does."""
     names = {origin.connector for origin in sample.origins if origin.connector}
-    errors = [sample.error, *(owner.refusal("") for owner in connectors_of(connectors, names, [sample.topic]))]
-    unknown = next((error for error in errors if isinstance(error, UnknownConnector)), None)
+    unknown = unknown_connector("It", [sample], connectors_of(connectors, names, [sample.topic]))
     return UnknownConnector("It", unknown.connector).cause if unknown else None
 
 
 def _partitioned(
-    family: Family, search: Search, on_broker: Collection[str], connectors: Sequence[RunningConnector]
-) -> tuple[Found | None, dict[str, str]]:
+    parent: PartitionedTable, search: Search, on_broker: Collection[str], connectors: Sequence[RunningConnector]
+) -> tuple[FoundTable | None, dict[str, str]]:
     """One table of the topics that get the changes, if there can be one, and why each other topic is left out."""
-    root, topics = family.tree.root, [sample.topic for sample in family.samples.values()]
-    if family.whole is None:
+    root, topics = parent.tree.root, [sample.topic for sample in parent.samples.values()]
+    if parent.sent_whole is None:
         doubt = (
             f"{root} looks like a partitioned table, and nothing shows which topics get its changes. "
             "Add --source and --connect, or name the topics in the config."
         )
         return None, dict.fromkeys(topics, doubt)
-    wanted = [name for name in family.moving if family.topic(name) in search.wanted or name not in family.samples]
-    moving = [family.samples[name] for name in wanted if name in family.samples]
-    stands_still = f"It holds only a snapshot of rows of the partitioned table {root}, and gets no changes."
-    reasons = {topic: stands_still for topic in topics if topic not in map(family.topic, family.moving)}
-    if reader := next(filter(None, map(search.reader_of, map(family.topic, family.tree.members))), None):
+    wanted = [name for name in parent.changing if parent.topic(name) in search.wanted or name not in parent.samples]
+    changing = [parent.samples[name] for name in wanted if name in parent.samples]
+    frozen = f"It holds only a snapshot of rows of the partitioned table {root}, and gets no changes."
+    reasons = {topic: frozen for topic in topics if topic not in map(parent.topic, parent.changing)}
+    if reader := next(filter(None, map(search.reader_of, map(parent.topic, parent.tree.members))), None):
         unread = f"It gets changes of the partitioned table {root}. Add it to the `topics` of {reader}."
-        return None, reasons | {sample.topic: unread for sample in moving}
-    if not moving:
-        ways = "the parent" if family.whole else "the partitions"
+        return None, reasons | {sample.topic: unread for sample in changing}
+    if not changing:
+        ways = "the parent" if parent.sent_whole else "the partitions"
         return None, {topic: f"{why} Let the connector and --topics take in {ways}." for topic, why in reasons.items()}
-    found, (schema, table) = _found(moving, connectors), root.split(".", 1)
-    found.name, found.place = family.topic(root), (schema, table)
-    found.topic = family.pattern(wanted, on_broker)
+    found, (schema, table) = _table_of(changing, connectors), root.split(".", 1)
+    found.name, found.place = parent.topic(root), (schema, table)
+    found.topic = parent.pattern(wanted, on_broker)
     return found, reasons
 
 
@@ -154,7 +165,7 @@ def _pattern(topic: str) -> str:
     return _NUMBER.sub("*", topic)
 
 
-def _found(group: list[TopicSample], connectors: Sequence[RunningConnector]) -> Found:
+def _table_of(group: list[TopicSample], connectors: Sequence[RunningConnector]) -> FoundTable:
     topics, origins = [sample.topic for sample in group], [origin for sample in group for origin in sample.origins]
     topic = name = topics[0]
     if len(group) > 1:
@@ -166,7 +177,7 @@ def _found(group: list[TopicSample], connectors: Sequence[RunningConnector]) -> 
     database, table = ["", *(tables.pop() if len(tables) == 1 else name).split(".")][-2:]
     schemaless = any(not sample.schemas[-1].columns for sample in group if sample.schemas)
     owners = connectors_of(connectors, {origin.connector for origin in origins if origin.connector}, topics)
-    return Found(
+    return FoundTable(
         re.sub(r"[_-]?\*", "", name),
         topic,
         topics,
@@ -178,10 +189,10 @@ def _found(group: list[TopicSample], connectors: Sequence[RunningConnector]) -> 
     )
 
 
-def name_tables(tables: list[Found], in_use: Iterable[str]) -> None:
+def name_tables(tables: list[FoundTable], in_use: Iterable[str]) -> None:
     """Shortens each name to as few of its topic's last parts as tell it from the others."""
 
-    def spellings(table: Found) -> list[str]:
+    def spellings(table: FoundTable) -> list[str]:
         parts = table.name.split(".")
         joined = ("_".join(parts[-count:]) for count in range(1, len(parts) + 1))
         return [re.sub(r"^\W", "_", name)[:120] or "_" for name in joined]

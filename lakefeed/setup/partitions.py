@@ -1,7 +1,8 @@
-"""Which topics belong to one partitioned table of PostgreSQL, and which of them get its changes.
+"""Which topics belong to one partitioned table, and which of them get its changes.
 
-Debezium's snapshot sends each row under the table's name and again under its partition's. The changes come under only
-one of the two, as the publication's `publish_via_partition_root` says. The other topics never move again.
+With a connector that `snapshots_partitions_twice`, as PostgreSQL's does, a snapshot sends each row under the table's
+name and again under its partition's. The changes come under only one of the two, as the publication's
+`publish_via_partition_root` says. The other topics get no further record.
 """
 
 import re
@@ -9,26 +10,28 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from lakefeed.connectors.postgres.partitions import PartitionTree
+from lakefeed.connectors import connector_for
+from lakefeed.connectors.facts import TopicSample
+from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.source import VIA_ROOT
-from lakefeed.kafka.connect import RunningConnector, connectors_of
-from lakefeed.setup.sampling import Sampler, TopicSample
+from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
+from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.snapshot_copies import is_named_after, trees_in_snapshots
 
 
 @dataclass
-class Family:
+class PartitionedTable:
     """A partitioned table, as one connector sends it."""
 
     prefix: str  # the connector's
     tree: PartitionTree
     samples: dict[str, TopicSample]  # of the members that have a topic
-    whole: bool | None  # whether the changes come under the root's name; None if nothing shows it
+    sent_whole: bool | None  # whether the changes come under the root's name; None if nothing shows it
 
     @property
-    def moving(self) -> list[str]:
+    def changing(self) -> list[str]:
         """The members whose topics get the changes."""
-        return [] if self.whole is None else [self.tree.root] if self.whole else self.tree.leaves
+        return [] if self.sent_whole is None else [self.tree.root] if self.sent_whole else self.tree.leaves
 
     def topic(self, member: str) -> str:
         """Debezium puts _ for the characters that a topic's name cannot have."""
@@ -38,7 +41,7 @@ class Family:
     def pattern(self, members: Sequence[str], topics: Iterable[str]) -> str:
         """For `topics` in the config. It also takes partitions to come, if their names differ only in numbers."""
         own = [self.topic(member) for member in members]
-        if self.whole:
+        if self.sent_whole:
             return own[0]
         stem = self.tree.root.partition(".")[2]
         others = {*topics, *map(self.topic, self.tree.members)}.difference(own)
@@ -46,18 +49,19 @@ class Family:
         return _any_of(map(re.escape, own)) if any(re.match(wider, topic) for topic in others) else wider
 
 
-def families(
+def partitioned_tables(
     sampler: Sampler,
     samples: Sequence[TopicSample],
     connectors: Sequence[RunningConnector],
     trees: list[PartitionTree] | None,
-) -> list[Family]:
+) -> list[PartitionedTable]:
     """`trees` are those of the source's catalog. Without them, the snapshots in the topics must show the tables."""
     by_connector: dict[str, dict[str, TopicSample]] = defaultdict(dict)
     for sample in samples:
         names = {origin.name or origin.topic for origin in sample.origins} or {sample.topic}
         parts = names.pop().rsplit(".", 2)
-        if len(parts) == 3 and not names and all(origin.dialect != "mysql" for origin in sample.origins):
+        traits = [connector_for(origin.dialect).snapshots_partitions_twice for origin in sample.origins]
+        if len(parts) == 3 and not names and False not in traits:
             by_connector[parts[0]][".".join(parts[1:])] = sample
     found = []
     for prefix, tables in by_connector.items():
@@ -65,30 +69,34 @@ def families(
         known = trees_in_snapshots(sampler, tables) if trees is None else [(tree, True) for tree in trees]
         for tree, is_certain in known:
             if own := {name: tables[name] for name in tree.members if name in tables}:
-                found.append(Family(prefix, tree, own, _is_sent_whole(tree, own, settings) if is_certain else None))
+                sent_whole = _is_sent_whole(tree, own, settings) if is_certain else None
+                found.append(PartitionedTable(prefix, tree, own, sent_whole))
     return found
 
 
-def relatives(topics: Iterable[str], among: Iterable[str]) -> list[str]:
+def related_topics(topics: Iterable[str], among: Iterable[str]) -> list[str]:
     """The topics `among` others whose names suggest a parent, a partition or a sibling of one of `topics`."""
     own = set(topics)
     by_table = defaultdict(set)  # by connector and table, since a partition may be in another schema
     for topic in {*among, *own}:
         if len(parts := topic.rsplit(".", 2)) == 3:
             by_table[parts[0], parts[2]].add(topic)
-    kin = {name: set(named) for name, named in by_table.items()}
+    related = {name: set(named) for name, named in by_table.items()}
     for (prefix, table), named in by_table.items():
         for parent in (table[:length] for length in range(1, len(table))):
             if (prefix, parent) in by_table and is_named_after(table, parent):
-                kin[prefix, parent] |= named
-    groups = (group for name, group in kin.items() if group != by_table[name] and group & own)
+                related[prefix, parent] |= named
+    groups = (group for name, group in related.items() if group != by_table[name] and group & own)
     return sorted({topic for group in groups for topic in group} - own)
 
 
 def _is_sent_whole(
     tree: PartitionTree, samples: dict[str, TopicSample], settings: dict[str, str] | None
 ) -> bool | None:
-    """The connector's setting counts last, since it does nothing to a publication that was there before."""
+    """By the publication, or else by the topics that have changes, or else by the connector's setting.
+
+    The setting comes last, since it has no effect on a publication that was there before the connector.
+    """
     publication = None if settings is None else settings.get("publication.name", "dbz_publication")
     if (whole := tree.is_sent_whole(publication)) is not None:
         return whole
@@ -100,7 +108,7 @@ def _is_sent_whole(
 
 
 def _with_any_numbers(topic: str, stem: str) -> str:
-    """The numbers of the connector, the schema and the parent's own name stay as they are."""
+    """A pattern for the topic with any numbers in the partition's own part of the name, which follows `stem`."""
     head, dot, table = topic.rpartition(".")
     kept = stem if table.startswith(stem) else ""
     rest = table.removeprefix(kept)

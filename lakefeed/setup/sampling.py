@@ -4,56 +4,40 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
+from lakefeed.connectors.facts import TopicSample
 from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
 from lakefeed.debezium.decoding.records import as_envelope
-from lakefeed.debezium.decoding.shapes import Origin
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
-from lakefeed.debezium.schemas import SHARD_FIELD, Schema
+from lakefeed.debezium.schemas import SHARD_FIELD
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable
 from lakefeed.kafka.cluster import KafkaCluster, Partition
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.sql import connect
 
+SNAPSHOT_RECORDS = 20_000  # The most that are read of each Kafka partition, to compare two topics' snapshots.
 _TOPICS_AT_ONCE = 25
-_BYTES_A_TOPIC, _BYTES_A_SNAPSHOT = 8 << 20, 64 << 20
-_PATIENCE = 15
+_BYTES_PER_TOPIC, _BYTES_PER_SNAPSHOT = 8 << 20, 64 << 20
+_POLL_SECONDS = 15
 _CONNECT_TIMES = ("org.apache.kafka.connect.data.Time", "org.apache.kafka.connect.data.Timestamp")
-
-
-@dataclass
-class TopicSample:
-    topic: str
-    records: int = 0
-    avro: bool = False
-    origins: list[Origin] = field(default_factory=list)
-    schemas: list[Schema] = field(default_factory=list)  # of whole rows, the latest last
-    rows: list[dict[str, Any]] = field(default_factory=list)  # as created or updated, under the latest schema
-    message_key: tuple[str, ...] = ()
-    has_positions: bool = False
-    source_fields: frozenset[str] = frozenset()  # the members of `source` that the latest record has or stands for
-    has_changes: bool = False  # and not only rows of a snapshot
-    connect_times: bool = False  # Kafka Connect's own types for times, which end at milliseconds
-    unusable: Counter[str] = field(default_factory=Counter)
-    error: LakefeedError | None = None
 
 
 class SnapshotRows(NamedTuple):
     """The rows of the snapshot that a topic starts with."""
 
     rows: set[int]  # a hash of each
-    complete: bool
+    complete: bool  # whether these are all of its rows
 
 
 class Sampler:
-    def __init__(self, config: Config, cluster: KafkaCluster) -> None:
+    def __init__(self, config: Config, cluster: KafkaCluster, snapshot_records: int = SNAPSHOT_RECORDS) -> None:
+        self.snapshot_records = snapshot_records
         self.cluster, self.registry = cluster, SchemaRegistry(config.schema_registry)
         self.topics = cluster.topics()
         self._max_size = config.ingest.max_record_size
@@ -65,21 +49,21 @@ class Sampler:
             yield from self._decode(self.tails(topics[start : start + _TOPICS_AT_ONCE], count), table)
 
     def tails(self, topics: Sequence[str], count: int) -> dict[str, list[Message]]:
-        """Without tombstones, which show nothing, and whose meaning depends on the records around them."""
+        """Each topic's last records. Tombstones are left out, as their meaning depends on the records around them."""
         partitions = [(topic, number) for topic in topics for number in self.topics[topic]]
         starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
         # A few at least, as a tombstone or a transaction's marker may come last.
         firsts = {p: max(starts[p], ends[p] - max(count // len(self.topics[p[0]]), 8)) for p in partitions}
-        return self._read(firsts, ends, _BYTES_A_TOPIC)
+        return self._read(firsts, ends, _BYTES_PER_TOPIC)
 
     def snapshot_rows(self, topic: str, count: int) -> SnapshotRows:
         """From the first `count` records of each of the topic's partitions."""
         partitions = [(topic, number) for number in self.topics[topic]]
         starts, ends = self.cluster.starts(partitions), self.cluster.ends(partitions)
         stops = {partition: min(ends[partition], starts[partition] + count) for partition in partitions}
-        records = self._read(starts, stops, _BYTES_A_SNAPSHOT)[topic]
+        records = self._read(starts, stops, _BYTES_PER_SNAPSHOT)[topic]
         rows, ended = set(), {partition for partition in partitions if stops[partition] == ends[partition]}
-        if sum(map(len, records)) > _BYTES_A_SNAPSHOT:
+        if sum(map(len, records)) > _BYTES_PER_SNAPSHOT:
             ended = set()
         if records:
             decoder = EnvelopeDecoder([], {}, self.registry.schema, self._max_size)
@@ -102,7 +86,7 @@ class Sampler:
         with closing(self.cluster.consumer(**{"auto.offset.reset": "earliest"})) as consumer:
             consumer.assign([TopicPartition(*partition, firsts[partition]) for partition in unread])
             while unread:
-                message = consumer.poll(_PATIENCE)
+                message = consumer.poll(_POLL_SECONDS)
                 error = KafkaError(KafkaError._TIMED_OUT) if message is None else message.error()
                 if message is None or (error and error.code() != KafkaError._PARTITION_EOF):
                     cause = f"Kafka did not give the records of {min(unread)[0]}: {error and error.str()}."
@@ -134,7 +118,7 @@ class Sampler:
         return list(samples.values())
 
     def _describe(self, sample: TopicSample, latest: Message) -> None:
-        """What the decoder has no use for, and so does not keep."""
+        """Notes what the latest record shows beyond what the decoder keeps."""
         unframer = Unframer(self.registry.schema)
         sample.avro = (latest.value() or b"").startswith(b"\0")
         with suppress(Unusable):
@@ -149,6 +133,7 @@ class Sampler:
 
 
 def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, TopicSample]) -> None:
+    """Adds each decoded event to the sample of its topic."""
     owners = [samples[record.topic() or ""] for record in records]
     for at, reason in decoded.unusable.items():
         owners[at].unusable[reason] += 1

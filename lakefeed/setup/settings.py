@@ -4,29 +4,27 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
+from lakefeed.connectors.registry import CONNECTORS
 from lakefeed.connectors.source import is_sent
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.keys import left_out
 from lakefeed.debezium.schemas import unescape
-from lakefeed.kafka.connect import (
+from lakefeed.kafka.connector_settings import (
+    ENCODING_DEFAULTS,
     HASHED,
-    UNREVEALED,
-    UNREVEALED_WITHOUT_SCHEMA,
+    SCHEMALESS_ENCODING_DEFAULTS,
     WITHHOLDING,
     RunningConnector,
     is_default,
     without_salts,
 )
-from lakefeed.setup.findings import CheckFinding, TableFacts, listed
 
-# Each of these values lets the connector pass over a change.
+# Each of these values lets a connector pass over a change. A connector's `checks` add the settings that only it has.
 _SKIPPING = {
     "errors.tolerance": ("all",),
     "event.processing.failure.handling.mode": ("warn", "skip", "ignore"),
-    "event.deserialization.failure.handling.mode": ("warn", "skip", "ignore"),
-    "inconsistent.schema.handling.mode": ("warn", "skip"),
     "schema.history.internal.skip.unparseable.ddl": ("true",),
-    "slot.drop.on.stop": ("true",),
 }
 _OPERATIONS = {"c": "inserts", "u": "updates", "d": "deletes"}
 
@@ -37,7 +35,8 @@ def connector_findings(connector: RunningConnector) -> Iterator[CheckFinding]:
     if connector.faults:
         cause = f"It is not running: {', '.join(connector.faults)}."
         yield CheckFinding("failed", "connector-state", subject, cause, "Kafka Connect's log has the reason.")
-    for name, unsafe in _SKIPPING.items():
+    particular = {name: unsafe for known in CONNECTORS for name, unsafe in known.checks.skipping_settings.items()}
+    for name, unsafe in (_SKIPPING | particular).items():
         if settings.get(name) in unsafe:
             cause = f"{name}={settings[name]} lets it pass over changes."
             yield CheckFinding("loss", "skipped-changes", subject, cause, "Remove the setting.")
@@ -51,10 +50,11 @@ def connector_findings(connector: RunningConnector) -> Iterator[CheckFinding]:
     for name in re.split(r"\s*,\s*", connector.settings.get("transforms", "").strip()):
         own = {key.removeprefix(f"transforms.{name}."): value for key, value in settings.items()}
         if settings.get(f"transforms.{name}.type", "").endswith(".extractnewrecordstate"):
-            yield from _flattening(subject, name, own, settings.get("tombstones.on.delete") != "false")
+            yield from _flattening_findings(subject, name, own, settings.get("tombstones.on.delete") != "false")
 
 
-def _flattening(subject: str, name: str, own: dict[str, str], has_tombstones: bool) -> Iterator[CheckFinding]:
+def _flattening_findings(subject: str, name: str, own: dict[str, str], has_tombstones: bool) -> Iterator[CheckFinding]:
+    """`own` holds the settings of the ExtractNewRecordState transform that is called `name`."""
     mode, older = own.get("delete.tombstone.handling.mode"), own.get("delete.handling.mode")
     tombstones_pass = has_tombstones and own.get("drop.tombstones") == "false"
     fix = f"Set transforms.{name}.delete.tombstone.handling.mode=rewrite."
@@ -73,9 +73,8 @@ def _flattening(subject: str, name: str, own: dict[str, str], has_tombstones: bo
 def table_findings(facts: TableFacts) -> Iterator[CheckFinding]:
     yield from _messages(facts)
     yield from _narrow_key(facts)
-    yield from _key(facts)
     for connector in facts.connectors:
-        yield from _mirrored(facts, connector)
+        yield from _settings_not_repeated(facts, connector)
         yield from _partial_snapshot(facts, connector)
         yield from _not_hashed(facts, connector)
 
@@ -104,15 +103,14 @@ def _messages(facts: TableFacts) -> Iterator[CheckFinding]:
 
 
 def _positions(facts: TableFacts) -> Iterator[CheckFinding]:
-    fix = (
-        "Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it lsn,sequence for PostgreSQL, "
-        "or server_id,file,pos,row for MySQL."
-    )
+    needed = {known.ddl.title: known.checks.position_fields for known in CONNECTORS if known.checks.position_fields}
+    choices = ", or ".join(f"{','.join(fields.all)} for {database}" for database, fields in needed.items())
+    fix = f"Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it {choices}."
     for sample in (sample for sample in facts.samples if any(origin.flattened for origin in sample.origins)):
         if not sample.has_positions:
             cause = "Its flattened records carry no log position, so a change that is sent again can undo a later one."
             yield facts.found("warning", "no-position", cause, fix)
-        for position, companion in (("lsn", "sequence"), ("pos", "server_id")):
+        for _, position, companion in needed.values():
             if position in sample.source_fields and companion not in sample.source_fields:
                 cause = f"Its flattened records carry {position} without {companion}, so a failover may not show."
                 yield facts.found("warning", "no-position", cause, fix)
@@ -127,34 +125,21 @@ def _narrow_key(facts: TableFacts) -> Iterator[CheckFinding]:
             yield facts.found("failed", "key-not-unique", cause, "Remove `primary_key`, or name all the key's columns.")
 
 
-def _key(facts: TableFacts) -> Iterator[CheckFinding]:
-    key = set(facts.table.primary_key)
-    if not key or facts.dialect != "postgres" or facts.replica_identity_full:
-        return
-    sent = {name for sample in facts.samples for name in sample.message_key} or set(facts.declared_key)
-    if sent and key != sent:
-        yield facts.found(
-            "warning",
-            "replica-identity",
-            f"primary_key is not the message key ({listed(sorted(sent))}), and PostgreSQL sends the old values of "
-            "other columns only with REPLICA IDENTITY FULL.",
-            "Run ALTER TABLE … REPLICA IDENTITY FULL, unless it has that already, or remove `primary_key`.",
-        )
-
-
-def _mirrored(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
+def _settings_not_repeated(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
+    """The table's `debezium` must repeat those of the connector's settings that the messages do not show."""
     schemaless = any(not sample.schemas[-1].columns for sample in facts.samples if sample.schemas)
     actual, own = connector.for_config(schemaless), without_salts(facts.table.debezium)
     stated = {
         name: value
         for name, value in own.items()
-        if name in UNREVEALED | (UNREVEALED_WITHOUT_SCHEMA if schemaless else {}) and not is_default(name, value)
+        if name in ENCODING_DEFAULTS | (SCHEMALESS_ENCODING_DEFAULTS if schemaless else {})
+        and not is_default(name, value)
     }
     for name in sorted(actual.keys() | stated.keys()):
         if own.get(name, "").lower() == actual.get(name, "").lower():
             continue
         if name == "decimal.handling.mode" and name not in stated and not schemaless:
-            continue  # the schema and the declared type show it between them
+            continue  # The message's schema and the declared type together show the mode.
         value = actual.get(name, "its default")
         cause = f"The connector's {name} is {value}, and the table's `debezium` does not say so."
         leaks = bool(WITHHOLDING.fullmatch(name) and facts.table.source)  # verify would read what Kafka never sees
@@ -178,7 +163,7 @@ def _partial_snapshot(facts: TableFacts, connector: RunningConnector) -> Iterato
 
 
 def _not_hashed(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
-    """Debezium applies one rule to a column, and takes the propagation of its type before a hash."""
+    """Debezium applies only one rule to a column. If told to propagate its type and to hash it, it does not hash."""
     hashing = facts.table.model_copy(update={"debezium": {HASHED: without_salts(connector.settings).get(HASHED, "")}})
     typed = {name for sample in facts.samples for schema in sample.schemas[-1:] for name, _ in schema.source_types}
     names = [name for name in sorted(typed) if not all(is_sent(hashing, table, name) for table in facts.captured())]

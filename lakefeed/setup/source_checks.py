@@ -1,31 +1,12 @@
-"""What `check` asks a table's source: its server's settings, its key, and a sample of its values."""
+"""What `check` asks a table's source: whether its key is unique, and what a sample of its rows holds."""
 
 from collections.abc import Iterator
 
-from lakefeed.connectors import Source
-from lakefeed.debezium.placeholders import lacks_placeholder
-from lakefeed.setup.findings import DATES, CheckFinding, TableFacts, listed
+from lakefeed.connectors import Source, connector_for
+from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 
-# Enough to find a habit, and little enough for a production server.
+# Enough rows to find a kind of value that the application often writes, and few enough for a production server.
 PROBED_ROWS = 100_000
-# PostgreSQL moves values out of a row that passes 2 kB, the largest first, so a few of this size are enough.
-_LARGE_BYTES = 500
-# By variable: how its safe value starts, and what any other does. Only one of MySQL and MariaDB has the last two.
-_BINLOG = {
-    "binlog_format": ("ROW", "the binlog lacks rows"),
-    "binlog_row_image": ("FULL", "the binlog lacks columns"),
-    "binlog_row_value_options": ("", "Debezium sends no event for an update of a part of a JSON value"),
-    "log_bin_compress": ("OFF", "Debezium cannot read the rows in the binlog"),
-}
-
-
-def binlog_findings(source: Source) -> Iterator[CheckFinding]:
-    names = ", ".join(f"'{name}'" for name in _BINLOG)
-    for name, value in source.query(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"):
-        safe, effect = _BINLOG[str(name)]
-        if value and not (safe and value.startswith(safe)):
-            fix = f"Set {name}={safe or repr('')} on the server. Then correct the rows with `lakefeed verify --repair`."
-            yield CheckFinding("loss", "binlog", source.address.server, f"{name} is {value}, so {effect}.", fix)
 
 
 def key_findings(facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
@@ -46,21 +27,12 @@ def key_findings(facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
 
 def probe_values(facts: TableFacts, source: Source) -> None:
     """Notes in `facts.held` the values that Debezium cannot carry."""
-    tests = []
-    for column in facts.declared.values():
-        name = source.sql.quote(column.name)
-        if source.dialect == "postgres" and lacks_placeholder(column):
-            tests.append(("toast", column.name, f"pg_column_size({name}) > {_LARGE_BYTES}"))
-        if column.type.item:
-            tests.append(("nested-array", column.name, f"array_ndims({name}) > 1"))
-        elif source.dialect == "postgres" and column.declared == "numeric":
-            tests.append(("nan", column.name, f"{name}::text IN ('NaN', 'Infinity', '-Infinity')"))
-        elif source.dialect == "mysql" and column.declared == "year":
-            tests.append(("zero-year", column.name, f"{name} + 0 = 0"))
-        elif source.dialect == "mysql" and column.type.kind in DATES:
-            tests.append(("early-year", column.name, f"YEAR({name}) BETWEEN 1 AND 99"))
-            if not column.nullable:
-                tests.append(("zero-date", column.name, f"CAST({name} AS CHAR) REGEXP '^0000|^....-00|^....-..-00'"))
+    checks = connector_for(source.dialect).checks
+    tests = [
+        (code, column.name, condition)
+        for column in facts.declared.values()
+        for code, condition in checks.value_probes(column, source.sql.quote(column.name))
+    ]
     if tests:
         columns = ", ".join(source.sql.quote(name) for name in dict.fromkeys(name for _, name, _ in tests))
         table = ".".join(map(source.sql.quote, (source.address.schema, source.address.table)))

@@ -6,7 +6,6 @@ from typing import Literal
 
 from lakefeed.config import Table
 from lakefeed.connectors import Source, SourcePosition, open_sources
-from lakefeed.connectors.postgres.partitions import partition_trees
 from lakefeed.connectors.source import INTERVAL_MODE, VIA_ROOT
 from lakefeed.debezium.order import Log
 from lakefeed.debezium.schemas import MICROSECONDS, Schema, unescape
@@ -17,12 +16,12 @@ from lakefeed.lake.raw_state import RawState, Shard
 
 
 def sources_by_shard(table: Table, raw: RawTable, only: str | None = None, retired: bool = False) -> dict[str, Source]:
-    """Each source has its definition, and no connection.
+    """The source table of each shard, with its definition read and its connection closed.
 
     The tables of retired shards are left out, unless `retired` asks for them or `only` is one's whole name.
     """
     found: dict[str, Source] = {}
-    for source in _captured(table, raw):
+    for source in _captured_tables(table, raw):
         shard = shard_named(raw, table, source.name, source.index)
         if former := _retired_as(raw.state, table, shard):
             if not (retired or only == former):
@@ -43,7 +42,7 @@ def sources_by_shard(table: Table, raw: RawTable, only: str | None = None, retir
         found = {chosen[0]: found[chosen[0]]}
     for source in found.values():
         with closing(source):
-            _settle_intervals(source, raw)
+            _choose_interval_mode(source, raw)
     return found
 
 
@@ -59,6 +58,7 @@ def log_of(state: RawState, shard: str) -> Log:
 
 
 def place_at(raw: RawTable, shard: str, kind: Literal["scan", "repair"], position: SourcePosition) -> LoadPlace:
+    """Where rows that were read at the server's `position` belong among the shard's events."""
     candidates, newest = position.candidates, log_of(raw.state, shard).newest
     # Both of a replica's logs may be called binlog. Its own is not the connector's if it ends below an event.
     if position.own_log and len(candidates) > 1 and newest and candidates[-1].position < newest.position:
@@ -77,7 +77,7 @@ def streamed_schemas(raw: RawTable) -> list[Schema]:
 
 
 def masked_columns(table: Table, raw: RawTable) -> set[str]:
-    """Those whose true values the connector keeps out of its latest messages."""
+    """The columns whose true values the connector keeps out of its latest messages."""
     masked: set[str] = set()
     for shard in raw.state.shards.values():
         latest_first = (raw.schema(id) for id in sorted(shard.schemas, key=lambda id: shard.schemas[id].last)[::-1])
@@ -85,7 +85,7 @@ def masked_columns(table: Table, raw: RawTable) -> set[str]:
     return {unescape(name, table.debezium) for name in masked}
 
 
-def _captured(table: Table, raw: RawTable) -> Iterator[Source]:
+def _captured_tables(table: Table, raw: RawTable) -> Iterator[Source]:
     """The tables under the names that the connector gives them."""
     known = {ending for shard in raw.state.active_shards.values() for ending in _endings(shard.source or "")}
     for source in open_sources(table):
@@ -106,7 +106,7 @@ def _is_sent_whole(source: Source, parts: list[Source], known: set[str]) -> bool
         return knows_root
     if stated == "false":
         return False
-    whole = next((tree.is_sent_whole() for tree in partition_trees(source) if tree.root == source.name), None)
+    whole = next((tree.is_sent_whole() for tree in source.partition_trees() if tree.root == source.name), None)
     if whole is None:
         raise _unknown_setting(source.table, f"{source.name} is partitioned", VIA_ROOT, "false")
     return whole
@@ -117,8 +117,8 @@ def read_intervals_as(source: Source, mode: Literal["string", "numeric"]) -> Non
     source.definition(fresh=True)
 
 
-def _settle_intervals(source: Source, raw: RawTable) -> None:
-    """Microseconds lose an interval's months, so they are read only if nothing speaks for the exact form."""
+def _choose_interval_mode(source: Source, raw: RawTable) -> None:
+    """Reads intervals as the stream has them. Microseconds lose the months, so any sign of the exact form wins."""
     settings = source.table.debezium
     intervals = {column.name for column in source.definition().columns if column.declared in ("interval", MICROSECONDS)}
     if not intervals or settings.get(INTERVAL_MODE, "").lower() == "string":
@@ -138,6 +138,7 @@ def _unknown_setting(table: Table, fact: str, setting: str, default: str) -> Usa
 
 
 def _endings(name: str) -> set[str]:
+    """For a.b.c, these are .a.b.c, .b.c and .c."""
     parts = name.split(".")
     return {"." + ".".join(parts[start:]) for start in range(len(parts))}
 

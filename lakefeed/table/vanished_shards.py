@@ -4,8 +4,7 @@ import re
 from contextlib import closing
 
 from lakefeed.config import Config, Table
-from lakefeed.connectors import Source
-from lakefeed.connectors.address import parse_address
+from lakefeed.connectors import Source, connector_for, parse_address
 from lakefeed.errors import NotReady
 from lakefeed.lake.loads import Load
 from lakefeed.lake.raw import RawTable
@@ -14,9 +13,9 @@ from lakefeed.table.source_shards import place_at, sources_by_shard
 
 
 def witness_of_vanishing(raw: RawTable, name: str, paired: dict[str, Source]) -> Source | None:
-    """A table on the server that shows a shard to be gone. `paired` comes from `sources_by_shard`, and lacks `name`.
+    """Another table of the server on which the shard `name` was, if that server says that the shard's table is gone.
 
-    None if the shard may only be missing from the `source` setting.
+    None if the shard may only be missing from the `source` setting. `paired` is the result of `sources_by_shard`.
     """
     shard = raw.state.shards[name]
     schema, table = ["", *(shard.captured if shard.source or shard.topic else name.split("."))][-2:]
@@ -24,11 +23,11 @@ def witness_of_vanishing(raw: RawTable, name: str, paired: dict[str, Source]) ->
     for own, source in paired.items():
         connector = raw.state.shards.get(own, Shard()).connector
         if connector and shard.connector:
-            is_near = connector == shard.connector
+            may_share_server = connector == shard.connector
         else:
-            is_near = _is_all_partitions(source) or _would_match(source.root or source, schema, table)
-        if is_near:
-            database = source.address.database if source.dialect == "postgres" else ""
+            may_share_server = _is_all_partitions(source) or _would_match(source.root or source, schema, table)
+        if may_share_server:
+            database = source.address.database if connector_for(source.dialect).has_schemas else ""
             witnesses.setdefault(((source.root or source).index, source.address.server, database), source)
     for source in witnesses.values():
         with closing(source):
@@ -51,7 +50,7 @@ def _is_all_partitions(source: Source) -> bool:
     """Whether the `source` setting names nothing but one partitioned table."""
     urls = source.table.source
     address = parse_address(urls[0])
-    if len(urls) > 1 or "*" in address.database + address.name:
+    if len(urls) > 1 or address.is_pattern:
         return False
     with closing(source):
         return bool(source.root or source.partitions())

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors import connector_for
 from lakefeed.connectors.ddl.definitions import read_ddl, read_table
 from lakefeed.connectors.mysql.alterations import renamed_columns
 from lakefeed.errors import LakefeedError, TableStopped, UsageError
@@ -55,19 +55,19 @@ def described(definition):
     ],
 )
 def test_type_names(dialect, name, type, declared, digits):
-    column = declared_column("c", dialect, name)
+    column = connector_for(dialect).ddl.column("c", name)
     assert (str(column.type), column.declared, column.digits) == (type, declared, digits)
 
 
 def test_lengths_as_arguments():
-    assert declared_column("c", "postgres", "NUMERIC", 131089, 0).type == Type("numeric")
-    assert declared_column("c", "mysql", "BIT", 12).type == Type("binary", precision=12)
-    assert declared_column("c", "postgres", "TIMESTAMP", 29, 3).digits == 3
+    assert connector_for("postgres").ddl.column("c", "NUMERIC", 131089, 0).type == Type("numeric")
+    assert connector_for("mysql").ddl.column("c", "BIT", 12).type == Type("binary", precision=12)
+    assert connector_for("postgres").ddl.column("c", "TIMESTAMP", 29, 3).digits == 3
 
 
 def test_an_unknown_type_names_the_column():
     with pytest.raises(TableStopped, match=r"'c'.*hyperloglog"):
-        declared_column("c", "postgres", "hyperloglog")
+        connector_for("postgres").ddl.column("c", "hyperloglog")
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_an_unknown_type_names_the_column():
     ],
 )
 def test_constant_defaults(dialect, type, sql, value):
-    column = declared_column("c", dialect, type, default_sql=sql)
+    column = connector_for(dialect).ddl.column("c", type, default_sql=sql)
     assert not column.computed_default
     assert json.loads(column.default or "null") == value
 
@@ -111,7 +111,7 @@ def test_constant_defaults(dialect, type, sql, value):
     ],
 )
 def test_computed_defaults(type, sql):
-    column = declared_column("c", "postgres", type, default_sql=sql)
+    column = connector_for("postgres").ddl.column("c", type, default_sql=sql)
     assert column.computed_default and column.default is None
 
 

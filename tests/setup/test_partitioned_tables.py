@@ -2,7 +2,7 @@
 
 import pytest
 
-from lakefeed.setup import snapshot_copies
+from lakefeed.setup.init import InitOptions, init_config
 from tests.support.events import Stream
 
 ROWS = {"events_2025": [1, 2], "events_2026": [3]}
@@ -72,11 +72,10 @@ def test_before_the_first_change_only_the_connector_tells(rig, connect, setting,
 
 
 @pytest.mark.parametrize(("changed", "tables"), [("events", {"users", "events"}), ("events_2026", {"users"})])
-def test_a_snapshot_too_large_to_compare_never_makes_a_frozen_table(rig, monkeypatch, changed, tables):
-    monkeypatch.setattr(snapshot_copies, "_MOST_RECORDS", 2)
+def test_a_snapshot_too_large_to_compare_never_makes_a_frozen_table(rig, changed, tables):
     rig.send([partitioned(rig)[changed].update(id=3, name="new")])
     snapshot(rig, "users", [7])
-    init(rig)
+    init_config(rig.path, InitOptions({"kafka": {"bootstrap.servers": rig.broker.address}}, snapshot_records=2))
     assert set(rig.config.tables) == tables
 
 

@@ -1,1 +1,1 @@
-"""Reads table definitions from SQL text."""
+"""Reads table definitions from SQL text. What differs between databases is stated by a `DdlDialect`."""

@@ -5,42 +5,48 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 _ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a", "%": "\\%", "_": "\\_"}
-_ESCAPED = r"'(?:[^'\\]++|\\.|'')*+'"
-_SHARED = r"""|(?P<bits>[bBxX]'[0-9a-fA-F]*'|0x[0-9a-fA-F]+\b|0b[01]+\b)
+_END_OF_COPY = re.compile(r"^\\\.\r?$|\Z", re.MULTILINE)
+# The tokens that all dialects write alike. "open" is a quote or a comment that is never closed.
+_COMMON_TOKENS = r"""(?P<bits>[bBxX]'[0-9a-fA-F]*'|0x[0-9a-fA-F]+\b|0b[01]+\b)
     |(?P<number>(?:\d++(?:\.\d*+)?|\.\d++)(?:[eE][-+]?\d++)?(?!\w))|(?P<word>(?:[\w$]|[^\s\0-\x7f])++)
     |(?P<open>['"`]|/\*)|(?P<sign>::|.)"""
-_TOKENS = {
-    "mysql": re.compile(
-        rf"""(?P<skip>\s+|(?:--|\#)[^\n]*|/\*.*?\*/)|(?P<name>`(?:[^`]++|``)*+`)
-        |(?P<quoted>"(?:[^"\\]++|\\.|"")*+")|(?P<escaped>[nN]?{_ESCAPED}){_SHARED}""",
-        re.VERBOSE | re.DOTALL,
-    ),
-    "postgres": re.compile(
-        rf"""(?P<skip>\s+|(?:--|\\)[^\n]*|/\*.*?\*/)|(?P<name>"(?:[^"]++|"")*+")|(?P<escaped>[eE]{_ESCAPED})
-        |(?P<text>'(?:[^']++|'')*+')|(?P<dollars>(?P<tag>\$\w*\$).*?(?:(?P=tag)|\Z)){_SHARED}""",
-        re.VERBOSE | re.DOTALL,
-    ),
-}
-_END_OF_COPY = re.compile(r"^\\\.\r?$|\Z", re.MULTILINE)
+
+STANDARD_NAME = r'"(?:[^"]++|"")*+"'
+STANDARD_TEXT = r"'(?:[^']++|'')*+'"
+TEXT_WITH_ESCAPES = r"'(?:[^'\\]++|\\.|'')*+'"
+
+
+def token_pattern(skip: str, **quoted: str) -> re.Pattern[str]:
+    """A dialect's tokenizer, from verbose regular expressions for its line comments and for its ways of quoting.
+
+    Those ways are `name` for an identifier, `text` for a string, `escaped` for a string with backslash escapes, and
+    `dollars` for a string between two copies of a group called `tag`.
+    """
+    own = "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in quoted.items())
+    return re.compile(rf"(?P<skip>\s+|{skip}|/\*.*?\*/)|{own}|{_COMMON_TOKENS}", re.VERBOSE | re.DOTALL)
+
+
+STANDARD_TOKENS = token_pattern(skip=r"--[^\n]*", name=STANDARD_NAME, text=STANDARD_TEXT)
 
 
 class Token(NamedTuple):
     kind: Literal["word", "name", "text", "number", "bits", "sign"]
     value: str  # without quotes and escapes
-    sql: str
+    sql: str  # as it was written
 
     @property
     def keyword(self) -> str:
-        """Words in upper case and signs; nothing that was quoted."""
+        """A bare word in upper case, or a sign. It is empty for anything that was quoted."""
         return self.value.upper() if self.kind in ("word", "sign") else ""
 
 
 Tokens = Sequence[Token]
+Name = tuple[str, ...]  # the parts of a dotted name, such as a table with or without its database
 
 
-def statements(sql: str, dialect: str) -> Iterator[list[Token]]:
+def statements(sql: str, pattern: re.Pattern[str]) -> Iterator[list[Token]]:
     """Raises ValueError, naming the line, where a quote or a comment is never closed."""
-    pattern, position = _TOKENS[dialect], 0
+    position = 0
     statement: list[Token] = []
     while match := pattern.match(sql, position):
         position = match.end()
@@ -53,7 +59,7 @@ def statements(sql: str, dialect: str) -> Iterator[list[Token]]:
                 yield statement
             statement = []
         elif match.lastgroup != "skip" and not (len(statement) == 1 and statement[0].keyword == "INSERT"):
-            statement.append(_token(match))  # a dump's rows are not kept
+            statement.append(_token(match))  # Of an INSERT, which holds a dump's rows, only that word is kept.
     if statement:
         yield statement
 
@@ -63,7 +69,7 @@ def _token(match: re.Match[str]) -> Token:
     match match.lastgroup:
         case "name" | "text" as kind:
             return Token(kind, sql[1:-1].replace(sql[0] * 2, sql[0]), sql)
-        case "escaped" | "quoted":
+        case "escaped":
             body = sql.lstrip("nNeE")
             value = re.sub(rf"(?s)\\(.)|{body[0] * 2}", lambda m: _ESCAPES.get(m[1], m[1] or body[0]), body[1:-1])
             return Token("text", value, sql)
@@ -98,6 +104,7 @@ def outermost(tokens: Tokens) -> Iterator[int]:
 
 
 def find(tokens: Tokens, words: str) -> int | None:
+    """Where the phrase first occurs outside all brackets."""
     return next((index for index in outermost(tokens) if starts(tokens[index : index + 6], words)), None)
 
 
@@ -111,15 +118,3 @@ def bracketed(tokens: Tokens) -> tuple[Tokens, Tokens]:
     """What the first pair of round brackets holds, and what follows it."""
     start, end = find(tokens, "("), find(tokens, ")")
     return ([], []) if start is None or end is None else (tokens[start + 1 : end], tokens[end + 1 :])
-
-
-def identifier(token: Token, dialect: str) -> str:
-    return token.value.lower() if dialect == "postgres" and token.kind == "word" else token.value
-
-
-def qualified_name(tokens: Tokens, dialect: str) -> tuple[tuple[str, ...], Tokens]:
-    """The parts of the dotted name at the front, and what follows it."""
-    end = 1
-    while starts(tokens[end : end + 1], "."):
-        end += 2
-    return tuple(identifier(token, dialect) for token in tokens[:end:2]), tokens[end:]

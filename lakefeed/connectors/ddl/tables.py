@@ -5,38 +5,28 @@ from dataclasses import dataclass, field, replace
 
 from msgspec.structs import replace as replace_fields
 
-from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors.ddl.dialect import DdlDialect
 from lakefeed.connectors.ddl.sqltext import (
+    Name,
     Tokens,
     bracketed,
     find,
-    identifier,
     outermost,
-    qualified_name,
     split_commas,
     starts,
-    statements,
     without,
 )
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column, Definition
 
-Name = tuple[str, ...]
-
+# The words with which the options after a column's type, or after its default, can begin.
 _AFTER_TYPE = {
     *("NOT", "NULL", "DEFAULT", "PRIMARY", "KEY", "UNIQUE", "CHECK", "REFERENCES", "CONSTRAINT", "GENERATED", "AS"),
     *("COMMENT", "AUTO_INCREMENT", "ON", "COLLATE", "INVISIBLE", "VISIBLE", "STORAGE", "COMPRESSION", "COMPRESSED"),
     *("SRID", "COLUMN_FORMAT", "FIRST", "AFTER", "USING"),
 }
-_CONSTRAINTS = {
-    "postgres": ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "EXCLUDE USING", "EXCLUDE (", "NOT NULL"),
-    "mysql": (
-        *("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK", "KEY", "INDEX", "FULLTEXT", "SPATIAL", "PARTITION"),
-        *("PERIOD FOR", "VECTOR KEY", "VECTOR INDEX", "SYSTEM VERSIONING"),
-    ),
-}
 _CASCADES = [f"ON {event} {action}" for event in ("DELETE", "UPDATE") for action in ("CASCADE", "SET NULL")]
-_COMPUTED = "computed()"
+_COMPUTED = "computed()"  # stands for any default that is not a constant
 
 
 @dataclass(frozen=True)
@@ -51,27 +41,26 @@ class _Declaration:
 
 @dataclass
 class DeclaredTable:
-    """Types are looked up only on request, so one table's unknown type does not stop the file's others."""
+    """A table as its statements spell it.
+
+    Only `definition` looks the types up, so an unknown type in one table does not stop the file's other tables.
+    """
 
     name: Name
-    dialect: str
-    columns: dict[str, _Declaration] = field(default_factory=dict)
+    dialect: DdlDialect
+    columns: dict[str, _Declaration] = field(default_factory=dict)  # by the dialect's `column_key`
     key: tuple[str, ...] = ()
     cascades: dict[str, list[str]] = field(default_factory=dict)  # by foreign key: "ON DELETE CASCADE"
     replica_identity_full: bool = False
 
-    def slot(self, name: str) -> str:
-        return name.lower() if self.dialect == "mysql" else name
-
     def definition(self) -> Definition:
-        missing = [name for name in self.key if self.slot(name) not in self.columns]
+        missing = [name for name in self.key if self.dialect.column_key(name) not in self.columns]
         if missing or not self.columns:
             lacks = f"the key column {missing[0]!r}" if missing else "its columns"
             raise TableStopped(f"The definition of {self.name[-1]} lacks {lacks}.", "Write out the CREATE TABLE.")
-        key = tuple(self.columns[self.slot(name)].name for name in self.key)
-        # MySQL's binlog has the values of generated columns, so there they are columns like any other.
-        generated = [c.name for c in self.columns.values() if c.generated and self.dialect == "postgres"]
-        left_out = tuple(name for name in generated if name not in key)
+        key = tuple(self.columns[self.dialect.column_key(name)].name for name in self.key)
+        unsent = [] if self.dialect.streams_generated_columns else [c for c in self.columns.values() if c.generated]
+        left_out = tuple(column.name for column in unsent if column.name not in key)
         columns = [self._column(given) for given in self.columns.values() if given.name not in left_out]
         keyed = tuple(replace_fields(c, nullable=False) if c.name in key else c for c in columns)
         added = (self._column(replace(c, default=c.added_default)) for c in self.columns.values() if c.added_default)
@@ -79,20 +68,23 @@ class DeclaredTable:
         return Definition(keyed, key, generated=left_out, added_values=added_values)
 
     def _column(self, given: _Declaration) -> Column:
-        return declared_column(given.name, self.dialect, given.type, nullable=given.nullable, default_sql=given.default)
+        return self.dialect.column(given.name, given.type, nullable=given.nullable, default_sql=given.default)
 
 
 class DdlScript:
-    def __init__(self, sql: str, dialect: str) -> None:
+    """The tables that a series of statements leaves. Statements about anything else are passed over."""
+
+    def __init__(self, sql: str, dialect: DdlDialect) -> None:
         self.dialect = dialect
         self.tables: dict[Name, DeclaredTable] = {}
         self._by_last_name: dict[str, dict[Name, None]] = {}
-        self._types: dict[str, _Declaration] = {}
+        self._types: dict[str, _Declaration] = {}  # the enums, ranges and domains that were created
         self.apply(sql)
 
     def apply(self, sql: str, database: str | None = None) -> None:
+        """Follows more statements. `database` is that of the tables that they name without one."""
         self._database: Name = (database,) if database else ()
-        for statement in statements(sql, self.dialect):
+        for statement in self.dialect.statements(sql):
             # People paste several CREATE TABLE without a semicolon between them.
             cuts = [i for i in outermost(statement) if i and starts(statement[i : i + 2], "CREATE TABLE")]
             for start, end in zip([0, *cuts], [*cuts, len(statement)], strict=True):
@@ -113,10 +105,10 @@ class DdlScript:
 
     def _follow(self, tokens: Tokens) -> None:
         if starts(tokens, "USE"):
-            self._database = qualified_name(tokens[1:], self.dialect)[0]
+            self._database = self.dialect.qualified_name(tokens[1:])[0]
         elif starts(tokens, "CREATE"):
             tokens = without(tokens, "CREATE", "OR REPLACE", "UNLOGGED")
-            name, rest = qualified_name(without(tokens[1:], "IF NOT EXISTS"), self.dialect)
+            name, rest = self.dialect.qualified_name(without(tokens[1:], "IF NOT EXISTS"))
             if name and starts(tokens, "TABLE"):
                 self._create(name if len(name) > 1 else self._database + name, rest)
             elif name and starts(tokens, "TYPE") and (starts(rest, "AS ENUM") or starts(rest, "AS RANGE")):
@@ -150,7 +142,7 @@ class DdlScript:
         self._register(table)
 
     def _inherit(self, table: DeclaredTable, tokens: Tokens, with_key: bool) -> None:
-        for parent in self._matching(qualified_name(tokens, self.dialect)[0])[-1:]:
+        for parent in self._matching(self.dialect.qualified_name(tokens)[0])[-1:]:
             table.columns |= parent.columns
             table.key = parent.key if with_key else table.key
 
@@ -160,18 +152,18 @@ class DdlScript:
             constraint = tokens[1].value if named else f"{table.name[-1]}_ibfk_{len(table.cascades) + 1}"
             table.cascades[constraint] = [action for action in _CASCADES if find(tokens, action) is not None]
         primary = find(tokens, "PRIMARY KEY")
-        if any(starts(tokens, words) for words in _CONSTRAINTS[self.dialect]):
+        if any(starts(tokens, words) for words in self.dialect.constraint_starts):
             if primary is not None:
                 parts = split_commas(bracketed(tokens[primary:])[0])
-                table.key = tuple(identifier(part[0], self.dialect) for part in parts)
+                table.key = tuple(self.dialect.identifier(part[0]) for part in parts)
         elif tokens:
-            name = identifier(tokens[0], self.dialect)
-            table.columns[table.slot(name)] = self._declaration(name, tokens[1:])
+            name = self.dialect.identifier(tokens[0])
+            table.columns[table.dialect.column_key(name)] = self._declaration(name, tokens[1:])
             table.key = table.key if primary is None else (name,)
 
     def _declaration(self, name: str, tokens: Tokens) -> _Declaration:
         end = _clause_end(tokens)
-        type_name, suffix = qualified_name(tokens[:end], self.dialect)
+        type_name, suffix = self.dialect.qualified_name(tokens[:end])
         base = self._types.get(type_name[-1] if type_name else "") or _Declaration("", ".".join(type_name))
         type = " ".join([base.type, *(token.sql for token in suffix)]).replace("- ", "-")
         options, default = tokens[end:], None if suffix else base.default
@@ -185,7 +177,7 @@ class DdlScript:
 
     def _alter(self, table: DeclaredTable, clause: Tokens) -> None:
         verb, rest = clause[0].keyword, without(clause[1:], "COLUMN", "IF EXISTS", "IF NOT EXISTS")
-        slot = table.slot(identifier(rest[0], self.dialect)) if rest else ""
+        column_key = table.dialect.column_key(self.dialect.identifier(rest[0])) if rest else ""
         if verb == "ADD":
             for element in split_commas(bracketed(rest)[0]) if starts(rest, "(") else [rest]:
                 known = set(table.columns)
@@ -200,21 +192,23 @@ class DdlScript:
             table.key = ()
         elif starts(clause, "RENAME TO") and len(clause) > 2:
             renamed = copy(self.tables.pop(table.name, table))
-            renamed.name = table.name[:-1] + qualified_name(clause[2:], self.dialect)[0][-1:]
+            renamed.name = table.name[:-1] + self.dialect.qualified_name(clause[2:])[0][-1:]
             self._register(renamed)
-        elif slot not in table.columns or (verb == "DROP" and clause[1].keyword in _CONSTRAINTS[self.dialect]):
+        elif column_key not in table.columns or (
+            verb == "DROP" and clause[1].keyword in self.dialect.constraint_starts
+        ):
             return
         elif verb == "DROP":
-            del table.columns[slot]
+            del table.columns[column_key]
         elif verb == "MODIFY":
             self._add(table, rest)
         elif verb == "CHANGE" and len(rest) > 2:
-            _rename(table, slot, rest[1].value)
+            _rename(table, column_key, rest[1].value)
             self._add(table, rest[1:])
         elif verb == "RENAME" and len(rest) == 3:
-            _rename(table, slot, identifier(rest[2], self.dialect))
+            _rename(table, column_key, self.dialect.identifier(rest[2]))
         elif verb == "ALTER":
-            table.columns[slot] = self._altered(table.columns[slot], rest[1:])
+            table.columns[column_key] = self._altered(table.columns[column_key], rest[1:])
 
     def _altered(self, column: _Declaration, action: Tokens) -> _Declaration:
         if starts(action, "SET DEFAULT") or starts(action, "DROP DEFAULT"):
@@ -230,21 +224,21 @@ class DdlScript:
         return column
 
 
-def alter_clauses(tokens: Tokens, dialect: str) -> tuple[Name, list[Tokens]]:
+def alter_clauses(tokens: Tokens, dialect: DdlDialect) -> tuple[Name, list[Tokens]]:
     """The table and the clauses of an ALTER TABLE; nothing for another statement."""
     if starts(tokens, "SET STATEMENT"):
         tokens = tokens[find(tokens, "ALTER") or 0 :]
     rest = without(tokens, "ALTER", "ONLINE", "IGNORE")
     if not starts(tokens, "ALTER") or not starts(rest, "TABLE"):
         return (), []
-    name, rest = qualified_name(without(rest, "TABLE", "IF EXISTS", "ONLY"), dialect)
+    name, rest = dialect.qualified_name(without(rest, "TABLE", "IF EXISTS", "ONLY"))
     return name, split_commas(rest[2:] if starts(rest, "WAIT") else without(rest, "NOWAIT"))
 
 
-def _rename(table: DeclaredTable, slot: str, name: str) -> None:
-    columns = [replace(column, name=name) if at == slot else column for at, column in table.columns.items()]
-    table.columns = {table.slot(column.name): column for column in columns}
-    table.key = tuple(name if table.slot(part) == slot else part for part in table.key)
+def _rename(table: DeclaredTable, column_key: str, name: str) -> None:
+    columns = [replace(column, name=name) if at == column_key else column for at, column in table.columns.items()]
+    table.columns = {table.dialect.column_key(column.name): column for column in columns}
+    table.key = tuple(name if table.dialect.column_key(part) == column_key else part for part in table.key)
 
 
 def _clause_end(tokens: Tokens) -> int:

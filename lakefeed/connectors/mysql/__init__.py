@@ -1,1 +1,1 @@
-"""MySQL and MariaDB."""
+"""MySQL and MariaDB. `connector.py` puts the parts together."""

@@ -1,9 +1,8 @@
 """What the text of MySQL's ALTER TABLE says that the list of columns after it does not."""
 
-import re
-
-from lakefeed.connectors.ddl.sqltext import Tokens, find, starts, statements, without
+from lakefeed.connectors.ddl.sqltext import Tokens, find, starts, without
 from lakefeed.connectors.ddl.tables import DdlScript, alter_clauses
+from lakefeed.connectors.mysql.ddl import MYSQL_DDL, without_versioned_comments
 
 _NOT_COLUMNS = (
     "INDEX",
@@ -22,7 +21,7 @@ def added_defaults(statement: str) -> dict[str, str | None]:
     """The SQL of each new column's default, by its name in lower case."""
     added = (clause for clause in _clauses(statement) if starts(clause, "ADD"))
     clauses = ", ".join(" ".join(token.sql for token in clause) for clause in added)
-    table = DdlScript(f"CREATE TABLE t; ALTER TABLE t {clauses}", "mysql").tables["t",]
+    table = DdlScript(f"CREATE TABLE t; ALTER TABLE t {clauses}", MYSQL_DDL).tables["t",]
     return {name: column.default for name, column in table.columns.items()}
 
 
@@ -54,16 +53,16 @@ def _clauses(statement: str) -> list[Tokens]:
 
 
 def _alterations(statement: str) -> list[list[Tokens]]:
-    return [alter_clauses(tokens, "mysql")[1] for tokens in executed(statement)]
+    return [alter_clauses(tokens, MYSQL_DDL)[1] for tokens in executed(statement)]
 
 
 def executed(statement: str) -> list[Tokens]:
     """The words of each statement that the server ran; none if the text cannot be read."""
     try:
-        # The server runs what a versioned comment holds.
-        parsed = list(statements(re.sub(r"/\*M?!\d*([^*]*+)\*/", r" \1 ", statement), "mysql"))
+        parsed = list(MYSQL_DDL.statements(without_versioned_comments(statement)))
     except ValueError:
         return []
+    # MariaDB's SET STATEMENT … FOR puts settings in front of a statement.
     return [
         tokens[(find(tokens, "FOR") or 0) + 1 :] if starts(tokens, "SET STATEMENT") else tokens for tokens in parsed
     ]

@@ -1,17 +1,16 @@
 """Keeps the defaults of masked columns out of MySQL's stored schema changes. A default is a value of its column."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.connectors.ddl.declared import declared_column, with_default
-from lakefeed.connectors.ddl.sqltext import Tokens, bracketed, find, split_commas, starts, statements, without
+from lakefeed.connectors.ddl.sqltext import Tokens, bracketed, find, split_commas, starts, without
 from lakefeed.connectors.ddl.tables import alter_clauses
 from lakefeed.connectors.mysql.alterations import added_defaults
+from lakefeed.connectors.mysql.ddl import MYSQL_DDL, without_versioned_comments
 from lakefeed.debezium.schema_changes import DeclaredField, SchemaChange
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column
@@ -20,7 +19,6 @@ from lakefeed.transforms.mask import HASHED_DEFAULT, Mask
 
 # Starts a stored default that is a hash. With nothing after it, the default is not known.
 _HASH_MARK = "\0masked:"
-_VERSIONED_COMMENT = re.compile(r"/\*M?!\d*([^*]*+)\*/")  # The server runs what it holds.
 
 
 def masked_change(change: SchemaChange, connector: str, tables: Iterable[Table]) -> SchemaChange:
@@ -39,7 +37,7 @@ def masked_change(change: SchemaChange, connector: str, tables: Iterable[Table])
     added = added_defaults(change.statement)
     fields = [_masked_field(item, masks_of(item.name), added.get(item.name.lower())) for item in change.fields]
     try:
-        parsed = list(statements(_VERSIONED_COMMENT.sub(r" \1 ", change.statement), "mysql"))
+        parsed = list(MYSQL_DDL.statements(without_versioned_comments(change.statement)))
     except ValueError:
         return replace(change, fields=fields, statement="")
     secret = {
@@ -58,7 +56,7 @@ def column_with_hashed_default(item: DeclaredField) -> Column | None:
     """The column of a stored field whose default `masked_change` has hashed, or None for any other."""
     if item.default is None or not item.default.startswith(_HASH_MARK):
         return None
-    column = declared_column(item.name, "mysql", item.type, item.length, item.scale, nullable=item.nullable)
+    column = MYSQL_DDL.column(item.name, item.type, item.length, item.scale, nullable=item.nullable)
     if digest := item.default.removeprefix(_HASH_MARK):
         return replace(column, default=json.dumps(digest), declared=HASHED_DEFAULT)
     return replace(column, computed_default=True)
@@ -74,8 +72,8 @@ def _masked_field(item: DeclaredField, masks: list[Mask], default_sql: str | Non
         return item
     digests = set()
     with suppress(TableStopped):  # A type that is not known cannot be hashed either.
-        column = declared_column(item.name, "mysql", item.type, item.length, item.scale, default_text=item.default)
-        column = column if default_sql is None else with_default(column, "mysql", default_sql, item.length)
+        column = MYSQL_DDL.column(item.name, item.type, item.length, item.scale, default_text=item.default)
+        column = column if default_sql is None else MYSQL_DDL.with_default(column, default_sql, item.length)
         if column.default is not None:
             digests = {hasher(rule)(str(json.loads(column.default))) for rule in rules}
         elif not column.computed_default:
@@ -85,7 +83,7 @@ def _masked_field(item: DeclaredField, masks: list[Mask], default_sql: str | Non
 
 def _column_clauses(tokens: Tokens) -> Iterator[tuple[list[str], Tokens]]:
     """For each part of an ALTER TABLE that can give a column a default: the column's names, and what follows them."""
-    for clause in alter_clauses(tokens, "mysql")[1]:
+    for clause in alter_clauses(tokens, MYSQL_DDL)[1]:
         if clause[0].keyword in ("ADD", "MODIFY", "CHANGE", "ALTER"):
             rest = without(clause[1:], "COLUMN", "IF EXISTS", "IF NOT EXISTS")
             count = 2 if starts(clause, "CHANGE") else 1

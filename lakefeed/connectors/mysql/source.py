@@ -12,24 +12,24 @@ from pymysql import MySQLError
 from pymysql.connections import Connection
 from pymysql.cursors import SSCursor
 
-from lakefeed.connectors import digest
 from lakefeed.connectors.address import Address, like
-from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors.mysql.binlog import binlog_position
+from lakefeed.connectors.mysql.ddl import MYSQL_DDL
 from lakefeed.connectors.mysql.session import connect, explaining, is_mariadb
-from lakefeed.connectors.mysql.values import MySQLExpressions
+from lakefeed.connectors.mysql.values import MySQLExpressions, compact_json
 from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, Row, Source, SourcePosition
 from lakefeed.errors import NotReady, TableStopped, UsageError
-from lakefeed.model.position import LogPosition, binlog_position
+from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Column, Definition
 
 # Longer than MySQL waits by default for a semisynchronous replica.
-_LONGEST_COMMIT = 15
+_LONGEST_COMMIT_SECONDS = 15
 _PACKET_OVERFLOW = "1301"
 _NO_SUCH_TABLE, _DENIED = (1049, 1146), (1044, 1142, 1143)
 
 
 class MySQLSource(Source):
-    dialect = "mysql"
+    dialect = MYSQL_DDL.name
     sql: MySQLExpressions = MySQLExpressions()
     _connection: "Connection[SSCursor] | None" = None
 
@@ -76,15 +76,16 @@ class MySQLSource(Source):
         return [int(row[0] or 0) for row in self.query(f"SELECT n FROM ({' UNION ALL '.join(rows)}) t ORDER BY v, n")]
 
     def now(self) -> SourcePosition:
-        return self._stand(self._log_end)
+        return self._position_with(self._log_end)
 
     def position(self, timeout: float = 300) -> SourcePosition:
         if not self._mariadb:
             return super().position(timeout)
-        self._pinned = self._stand(self._log_committed)
+        self._pinned = self._position_with(self._log_committed)
         return self._pinned
 
-    def _stand(self, own_log: Callable[[], LogPosition]) -> SourcePosition:
+    def _position_with(self, own_log: Callable[[], LogPosition]) -> SourcePosition:
+        """The server's place in each primary's binlog, and then in its own, which `own_log` looks up."""
         newer = not self._mariadb and self._version >= (8, 0, 26)
         [server] = self._records(
             "SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000) AS ms, CONCAT(@@server_id, '@', @@hostname) AS id, "
@@ -105,28 +106,38 @@ class MySQLSource(Source):
             places.append(binlog_position(file, int(channel[f"Exec_{word}_Log_Pos"])))
         lags = [channel[f"Seconds_Behind_{word}"] for channel in upstream]
         lag_ms = 1000 * max(map(int, lags), default=0) if all(lags) else None
-        if logs := server["logs"] == "1" and (server["relogs"] == "1" or not upstream):
+        if has_own_log := server["logs"] == "1" and (server["relogs"] == "1" or not upstream):
             places.append(own_log())
         if not places:
             raise UsageError(
                 f"{self.address.server} writes no binlog.", "Point `source` at the captured server or at its replica."
             )
-        return SourcePosition(tuple(places), int(server["ms"]), server["id"], bool(upstream), lag_ms, logs)
+        return SourcePosition(
+            candidates=tuple(places),
+            time_ms=int(server["ms"]),
+            server=server["id"],
+            replica=bool(upstream),
+            lag_ms=lag_ms,
+            own_log=has_own_log,
+        )
 
     def _log_end(self) -> LogPosition:
         newer = not self._mariadb and self._version >= (8, 2)
         [end] = self._records("SHOW BINARY LOG STATUS" if newer else "SHOW MASTER STATUS")
-        return binlog_position(end["File"], int(end["SourcePosition"]))
+        return binlog_position(end["File"], int(end["Position"]))
 
     def _log_committed(self) -> LogPosition:
-        """MariaDB tells up to where in the binlog a snapshot sees."""
+        """MariaDB reports the binlog position of a consistent snapshot, so no commit has to be waited for."""
         self.query("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         status = self._status("binlog_snapshot_%")
         self.query("COMMIT")
         return binlog_position(status["binlog_snapshot_file"], int(status["binlog_snapshot_position"]))
 
     def _await_commits(self, noted: SourcePosition, timeout: float) -> None:
-        """MySQL writes the binlog before it commits. In between a transaction owns its GTID, or counts as anonymous."""
+        """MySQL writes a transaction to the binlog before it commits it.
+
+        In between, the transaction shows in `gtid_owned`, or without GTIDs in a count of anonymous transactions.
+        """
         owned, start, last_end = self._owned_gtids(), time.monotonic(), noted.candidates
         anonymous = True
 
@@ -139,7 +150,7 @@ class MySQLSource(Source):
                 # A busy server's count may never touch zero. It commits in the binlog's order, so a log that
                 # still grows long after has left the noted transactions behind.
                 end, last_end = last_end, self.now().candidates
-                anonymous = end == last_end or time.monotonic() - start < _LONGEST_COMMIT
+                anonymous = end == last_end or time.monotonic() - start < _LONGEST_COMMIT_SECONDS
             return "a commit in progress" if owned or anonymous else None
 
         self._wait(committing, timeout)
@@ -174,21 +185,17 @@ class MySQLSource(Source):
         is_sql = self._mariadb or re.match(r"bit|(var)?binary", row["type"])
         if "generated" in extra or "auto_increment" in extra:
             default, is_sql = "computed()", True
-        return declared_column(
+        return MYSQL_DDL.column(
             row["name"],
-            self.dialect,
             re.sub(r"\s*/\*[^']*\*/$", "", row["type"]),  # MariaDB's remarks on how a column is stored
             nullable=row["nullable"] == "YES",
             default_sql=default if is_sql else None,
             default_text=None if is_sql else default,
         )
 
-    def _digest(self, columns: Sequence[Column]) -> str:
-        return digest.row_digest(digest.MYSQL, [self.sql.piece(column) for column in columns])
-
     def _texts(self, columns: Sequence[Column], extra: Sequence[str], rest: str) -> Iterator[list[pa.Array]]:
-        # The driver's cost is per field, so all short values travel in one, which Arrow splits. Not doubles:
-        # MySQL rounds those to 22 characters when it makes them a string.
+        # The driver's cost is per field, so all short values are joined into one field, which Arrow splits again.
+        # Doubles are not among them, since MySQL rounds a double to 22 characters when it makes it a string.
         raw = {c.name for c in columns if c.type.kind == "binary" and not c.type.precision}
         long = [column for column in columns if column.name in raw or column.type.kind in ("text", "float", "double")]
         short = [self.sql.text(column) for column in columns if column not in long] + list(extra)
@@ -266,7 +273,4 @@ def _empty_as_null(texts: pa.Array) -> pa.Array:
 
 
 def _as_streamed(column: Column, values: pa.Array) -> pa.Array:
-    """Debezium writes JSON from the binlog without the spaces that a SELECT puts in."""
-    if column.declared != "json":
-        return values
-    return pc.replace_substring_regex(values.cast(pa.string()), r'("(?:[^"\\]|\\.)*")| ', r"\1")
+    return compact_json(values.cast(pa.string())) if column.declared == "json" else values

@@ -7,11 +7,11 @@ and the table that a partition is exchanged with, so the statement's text is rea
 import re
 from dataclasses import dataclass, field
 
-from lakefeed.connectors.ddl.sqltext import Tokens, find, qualified_name, split_commas, starts, without
+from lakefeed.connectors.ddl.sqltext import Name, Tokens, find, split_commas, starts, without
 from lakefeed.connectors.ddl.tables import alter_clauses
 from lakefeed.connectors.mysql.alterations import executed
-
-Name = tuple[str, ...]  # a table, with or without its database
+from lakefeed.connectors.mysql.ddl import MYSQL_DDL
+from lakefeed.connectors.schema_changes import UnloggedChange as UnloggedChange  # MOVED
 
 # Clauses of ALTER TABLE after which some rows are gone, and those after which other rows may be there too.
 _REMOVING = (
@@ -38,14 +38,6 @@ class TableEffects:
     creates_new_table: bool = False  # It would have failed if the table had existed.
 
 
-@dataclass(frozen=True)
-class UnloggedChange:
-    """A change of rows that does not say which."""
-
-    statement: str  # its kind, such as DROP PARTITION
-    only_removes: bool
-
-
 def table_effects(statement: str) -> TableEffects:
     effects = TableEffects()
     for tokens in executed(statement):
@@ -63,7 +55,7 @@ def table_effects(statement: str) -> TableEffects:
             if starts(rest, "DATABASE") or starts(rest, "SCHEMA"):
                 effects.dropped_databases += _name(without(rest[1:], "IF EXISTS"))
         else:
-            _add_alteration(effects, *alter_clauses(tokens, "mysql"))
+            _add_alteration(effects, *alter_clauses(tokens, MYSQL_DDL))
     return effects
 
 
@@ -81,7 +73,7 @@ def _add_alteration(effects: TableEffects, table: Name, clauses: list[Tokens]) -
 def unlogged_change(statement: str) -> UnloggedChange | None:
     """How an ALTER TABLE changed rows, if it did."""
     for tokens in executed(statement):
-        for clause in alter_clauses(tokens, "mysql")[1]:
+        for clause in alter_clauses(tokens, MYSQL_DDL)[1]:
             # Table options and algorithms need no comma before the next clause, so all its words are searched.
             if found := next((words for words in (*_REMOVING, *_REPLACING) if find(clause, words) is not None), None):
                 return UnloggedChange(found, found in _REMOVING)
@@ -105,4 +97,4 @@ def is_online_copy(name: str, table: str) -> bool:
 
 
 def _name(tokens: Tokens) -> Name:
-    return qualified_name(tokens, "mysql")[0]
+    return MYSQL_DDL.qualified_name(tokens)[0]

@@ -2,17 +2,40 @@
 
 import re
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from lakefeed.connectors import digest
+from lakefeed.connectors.export_text import GEOMETRY_TYPES
 from lakefeed.connectors.key_ranges import Expressions
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
-_SHAPES = re.compile(r"geometry.*|(multi)?(point|linestring|polygon)")
+_LONGER_THAN_A_DOUBLE = r"[1-9](?:\.?[0-9]){17,}"
+_JSON_UP_TO_A_SEPARATOR = r'((?:"(?:[^"\\]|\\.)*"|[^",:])*)(?:([,:]) ?|$)'
+_DIGEST_SQL = digest.DigestSql(
+    join="CONCAT_WS('|', {0})",
+    nonnull="IFNULL({0}, '~')",
+    sha_text="SHA2({0}, 256)",
+    sha_bytes="SHA2({0}, 256)",
+    hex="LOWER(HEX({0}))",
+    characters="CHAR_LENGTH({0})",
+    first_60_bits="CAST(CONV(LEFT({0}, 15), 16, 10) AS SIGNED)",
+    log2="LOG2({0})",
+    integer="CAST({0} AS SIGNED)",
+    concat="CONCAT({0}, ':', {1})",
+)
+
+
+def compact_json(texts: pa.Array) -> pa.Array:
+    """Debezium writes JSON from the binlog without the spaces that a SELECT puts in."""
+    return pc.replace_substring_regex(texts, r'("(?:[^"\\]|\\.)*")| ', r"\1")
 
 
 class MySQLExpressions(Expressions):
     compares_rows = False
+    digest_sql = _DIGEST_SQL
 
     def __init__(self, collations: dict[str, tuple[str, str]] | None = None) -> None:
         self.collations = collations or {}  # character set and collation, by column
@@ -45,7 +68,7 @@ class MySQLExpressions(Expressions):
     def text(self, column: Column) -> str:
         name, type = self.quote(column.name), column.type
         if type.kind == "text":
-            if _SHAPES.fullmatch(column.declared):
+            if column.declared in GEOMETRY_TYPES:
                 srid = f"IF(ST_SRID({name}) = 0, '', CONCAT('SRID=', ST_SRID({name}), ';'))"
                 return f"CONCAT({srid}, LOWER(HEX(SUBSTRING({name}, 5))))"
             if column.declared == "vector":
@@ -71,4 +94,21 @@ class MySQLExpressions(Expressions):
     def piece(self, column: Column) -> str:
         text = self.text(column)
         value = self.quote(column.name) if column.type.kind == "binary" else text
-        return digest.piece(digest.MYSQL, column, value, text)
+        return digest.piece(self.digest_sql, column, value, text)
+
+    def may_lack_text(self, column: Column) -> bool:
+        return column.type.kind in ("date", "datetime", "instant")
+
+    def lake_text(self, column: Column, value: str) -> str | None:
+        if column.declared != "json":
+            return None
+        # MySQL prints a space after each comma and colon.
+        return rf"rtrim(regexp_replace({value}, '{_JSON_UP_TO_A_SEPARATOR}', '\1\2 ', 'g'))"
+
+    def lake_comparable(self, column: Column, value: str) -> str | None:
+        if column.declared != "json":
+            return None
+        # Debezium writes 1.0E10 where MySQL writes 10000000000.0, so the JSON is parsed. That rounds numbers to
+        # doubles, so those with more digits are also compared as they are written.
+        parsed = f"json({value})::VARCHAR || regexp_extract_all({value}, '{_LONGER_THAN_A_DOUBLE}')::VARCHAR"
+        return f"CASE WHEN json_valid({value}) THEN {parsed} ELSE {value} END"

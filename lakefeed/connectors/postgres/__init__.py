@@ -1,1 +1,1 @@
-"""PostgreSQL."""
+"""PostgreSQL. `connector.py` puts the parts together."""

@@ -12,10 +12,11 @@ import pyarrow as pa
 from msgspec import structs
 from pyarrow import csv
 
-from lakefeed.connectors import digest
 from lakefeed.connectors.address import Address, like
-from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.postgres.columns import added_values, generated_columns, with_numbers
+from lakefeed.connectors.postgres.ddl import POSTGRES_DDL
+from lakefeed.connectors.postgres.partitions import read_partition_trees
 from lakefeed.connectors.postgres.values import PostgresExpressions
 from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, INTERVAL_MODE, Row, Source, SourcePosition
 from lakefeed.debezium.schemas import MICROSECONDS
@@ -51,7 +52,7 @@ WHERE indrelid = {table} AND indisunique AND indisvalid AND indpred IS NULL AND 
   AND place <= indnkeyatts AND attrelid = indrelid AND attnum = number
 ORDER BY indisprimary DESC, indisreplident DESC, indexrelid, place
 """
-_PARTS = "(SELECT {table} UNION SELECT relid FROM pg_partition_tree({table}))"
+_TABLE_AND_PARTITIONS = "(SELECT {table} UNION SELECT relid FROM pg_partition_tree({table}))"
 _INHERITORS = """
 WITH RECURSIVE family(member) AS (
     SELECT inhrelid FROM pg_inherits WHERE inhparent = {table}
@@ -72,7 +73,7 @@ WHERE own.locktype = 'transactionid' AND own.mode = 'ExclusiveLock' AND written.
 _NEXT_TRANSACTION = """
 SELECT xmax + age((xmax % 4294967296)::text::xid) FROM txid_snapshot_xmax(txid_current_snapshot()) AS xmax
 """
-_STANDING = """
+_POSITION = """
 SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END - '0/0',
        floor(extract(epoch from clock_timestamp()) * 1000), pg_is_in_recovery(),
        concat(inet_server_addr(), ':', inet_server_port(), '/', current_database()),
@@ -80,11 +81,13 @@ SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_curre
                  AND pg_last_wal_replay_lsn() >= pg_last_wal_receive_lsn() THEN 0
             ELSE floor(extract(epoch from clock_timestamp() - pg_last_xact_replay_timestamp()) * 1000) END
 """
-_MISTAKES = re.compile(r"authentication failed|does not exist|permission denied|row-level|invalid .*(option|value)")
+_CONFIG_ERRORS = re.compile(
+    r"authentication failed|does not exist|permission denied|row-level|invalid .*(option|value)"
+)
 
 
 class PostgresSource(Source):
-    dialect = "postgres"
+    dialect = POSTGRES_DDL.name
     sql: PostgresExpressions = PostgresExpressions()
     _connection: psycopg.Connection[Any] | None = None
     _partitioned: bool | None = None
@@ -136,7 +139,7 @@ class PostgresSource(Source):
     def size(self) -> tuple[int, int]:
         [(rows, size)] = self.query(
             "SELECT sum(greatest(reltuples, 0))::int8, sum(pg_table_size(oid)) FROM pg_class "
-            f"WHERE relkind = 'r' AND oid IN {_PARTS.format(table=self._oid)}"
+            f"WHERE relkind = 'r' AND oid IN {_TABLE_AND_PARTITIONS.format(table=self._oid)}"
         )
         return int(rows or 0), int(size or 0)
 
@@ -148,10 +151,15 @@ class PostgresSource(Source):
         return [int(row[0] or 0) for row in rows]
 
     def now(self) -> SourcePosition:
-        [(lsn, ms, standby, server, lag)] = self.query(_STANDING)
+        [(lsn, ms, standby, server, lag)] = self.query(_POSITION)
         place = LogPosition(int(lsn or 0) - 1)  # the next record will start at the LSN itself
         return SourcePosition(
-            (place,), int(ms or 0), str(server), standby == "t", int(lag) if lag else None, standby == "f"
+            candidates=(place,),
+            time_ms=int(ms or 0),
+            server=str(server),
+            replica=standby == "t",
+            lag_ms=int(lag) if lag else None,
+            own_log=standby == "f",
         )
 
     def partitions(self) -> list[Self]:
@@ -165,8 +173,13 @@ class PostgresSource(Source):
             part.root = self
         return parts
 
+    def partition_trees(self) -> list[PartitionTree]:
+        return read_partition_trees(self.query)
+
     def storage(self) -> list[Row]:
-        return self.query(f"SELECT relfilenode FROM pg_class WHERE oid IN {_PARTS.format(table=self._oid)} ORDER BY 1")
+        return self.query(
+            f"SELECT relfilenode FROM pg_class WHERE oid IN {_TABLE_AND_PARTITIONS.format(table=self._oid)} ORDER BY 1"
+        )
 
     def inheritors(self) -> list[str]:
         found = []
@@ -181,7 +194,7 @@ class PostgresSource(Source):
             [(horizon,)] = self.query(_NEXT_TRANSACTION)
             oldest = f"SELECT xmin FROM txid_snapshot_xmin(txid_current_snapshot()) AS xmin WHERE xmin < {horizon}"
             still_open = f"SELECT 'transaction ' || xmin || ' of the primary' FROM ({oldest}) AS oldest"
-        elif writers := self.query(_WRITERS.format(parts=_PARTS.format(table=self._oid))):
+        elif writers := self.query(_WRITERS.format(parts=_TABLE_AND_PARTITIONS.format(table=self._oid))):
             still_open = (
                 "SELECT 'transaction ' || transactionid || coalesce(' of process ' || pid, ' (prepared)') "
                 "FROM pg_locks WHERE mode = 'ExclusiveLock' AND granted "
@@ -203,9 +216,9 @@ class PostgresSource(Source):
 
     def _column(self, row: Row) -> Column:
         name, type_name, nullable = str(row[0]), str(row[1]), row[3] == "f"
-        brackets = "[]" * (row[2] == "t")
+        brackets = "[]" if row[2] == "t" else ""
         try:
-            column = declared_column(name, self.dialect, type_name + brackets, nullable=nullable, default_sql=row[4])
+            column = POSTGRES_DDL.column(name, type_name + brackets, nullable=nullable, default_sql=row[4])
         except TableStopped:  # a composite type or an extension's: every type has a text
             type = Type("array", item=Type("text")) if brackets else Type("text")
             return Column(name, type, nullable=nullable, computed_default=row[4] is not None, declared=type_name)
@@ -214,9 +227,6 @@ class PostgresSource(Source):
         if column.type.kind == "decimal" and name in self.table.types:  # perhaps because it holds NaN
             return structs.replace(column, type=structs.replace(column.type, kind="numeric"))
         return column
-
-    def _digest(self, columns: Sequence[Column]) -> str:
-        return digest.row_digest(digest.POSTGRES, [self.sql.piece(column) for column in columns])
 
     def _texts(self, columns: Sequence[Column], extra: Sequence[str], rest: str) -> Iterator[list[pa.Array]]:
         fields = [*map(self.sql.text, columns), *extra]
@@ -249,7 +259,7 @@ class PostgresSource(Source):
         except psycopg.Error as error:
             self.close()
             detail = (str(error).splitlines() or [type(error).__name__])[0]
-            kind: type[LakefeedError] = UsageError if _MISTAKES.search(detail) else Unavailable
+            kind: type[LakefeedError] = UsageError if _CONFIG_ERRORS.search(detail) else Unavailable
             fix = "Check `source`, and that its user may SELECT every row of the table."
             if kind is Unavailable:
                 fix = "Check that the server is up and that `source` leads to it, then run the command again."

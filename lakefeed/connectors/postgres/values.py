@@ -8,10 +8,23 @@ from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column, Type
 
 _STRINGS = ("char", "varchar", "text", "citext", "name")
 _REVERSE_8_BYTES = f"'{'(..)' * 8}', '" + "".join(f"\\{n}" for n in range(8, 0, -1)) + "'"
+_DIGEST_SQL = digest.DigestSql(
+    join="array_to_string(ARRAY[{0}], '|', '~')",
+    nonnull='({0})::text COLLATE "C"',
+    sha_text="encode(sha256(convert_to({0}, 'UTF8')), 'hex')",
+    sha_bytes="encode(sha256({0}), 'hex')",
+    hex="encode({0}, 'hex')",
+    characters="char_length({0})",
+    first_60_bits="('x' || left({0}, 15))::bit(60)::int8",
+    log2="ln({0}) / ln(2::float8)",
+    integer="({0})::int8",
+    not_finite="{0} IN ('NaN', 'Infinity', '-Infinity')",
+)
 
 
 class PostgresExpressions(Expressions):
     compares_rows = True
+    digest_sql = _DIGEST_SQL
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -44,8 +57,22 @@ class PostgresExpressions(Expressions):
             item = _piece("item", Column("item", column.type.item, declared=column.declared))
             items = f"SELECT {item} FROM unnest({name}) WITH ORDINALITY AS items(item, place) ORDER BY place"
             text = _of_array(name, f"array_to_string(ARRAY({items}), ',', '~')")
-            return digest.piece(digest.POSTGRES, column, name, text)
+            return digest.piece(_DIGEST_SQL, column, name, text)
         return _piece(name, column)
+
+    def has_months(self, column: Column) -> str:
+        name = self.quote(column.name)
+        items = name if column.type.item else f"ARRAY[{name}]"
+        return f"EXISTS (SELECT FROM unnest({items}) AS item WHERE date_trunc('month', item) <> '0')"
+
+    def lake_text(self, column: Column, value: str) -> str | None:
+        if column.type.kind == "numeric":
+            return rf"regexp_replace({value}, '{digest.TRAILING_ZEROS}', '\1')"
+        if column.declared == "hstore":
+            pairs = f"list_sort(map_entries(TRY_CAST(TRY_CAST({value} AS JSON) AS MAP(VARCHAR, VARCHAR))))"
+            pair = "to_json(pair.key)::VARCHAR || coalesce(to_json(pair.value)::VARCHAR, 'null')"
+            return f"coalesce(array_to_string(list_transform({pairs}, lambda pair: {pair}), ','), {value})"
+        return None
 
 
 def _of_array(name: str, text: str) -> str:
@@ -66,13 +93,14 @@ def _piece(value: str, column: Column) -> str:
         value += "::float8"
     elif column.type.kind == "binary" and column.declared != "bytea":
         value = f"decode({text}, 'hex')"
-    return digest.piece(digest.POSTGRES, column, value, text)
+    return digest.piece(_DIGEST_SQL, column, value, text)
 
 
 def _text(value: str, type: Type, declared: str) -> str:
+    """SQL for the plain text of a value that is not an array."""
     kind = type.kind
     if kind == "text":
-        return _other(value, declared)
+        return _as_debezium_text(value, declared)
     if kind == "boolean":
         return f"{value}::int::text" if declared == "boolean" else f"{value}::text"
     if kind == "binary" and declared != "bytea":
@@ -95,8 +123,8 @@ def _text(value: str, type: Type, declared: str) -> str:
     return f"{value}::float8::text" if kind == "float" else f"{value}::text"
 
 
-def _other(value: str, declared: str) -> str:
-    """The text that Debezium makes of a type."""
+def _as_debezium_text(value: str, declared: str) -> str:
+    """SQL for the text that Debezium sends for a value of a type that the lake keeps as text."""
     if declared in _STRINGS and declared != "char":
         return f"{value}::text"
     if declared == "interval":
