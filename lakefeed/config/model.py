@@ -18,6 +18,8 @@ from lakefeed.config.values import Duration, LocalPath, Names, Properties, Secti
 from lakefeed.errors import UsageError
 from lakefeed.storage.schemes import LOCATION_FORMS, is_bucket_url
 
+ModelName = Literal["rows", "cells"]
+
 _MIB = 1 << 20
 # The values that these settings of Debezium's can have.
 _MODES = {
@@ -148,7 +150,7 @@ class Table(Section):
         return self
 
     @property
-    def model(self) -> Literal["rows", "cells"]:
+    def model(self) -> ModelName:
         """The name of its `TableModel`. The changes of Cassandra and ScyllaDB are cells, and all others whole rows."""
         has_cql_file = self.ddl is not None and self.ddl.suffix == ".cql"
         return "cells" if has_cql_file or any(map(_is_cassandra_url, self.source)) else "rows"
@@ -166,6 +168,11 @@ class Table(Section):
     def reads(self, topic: str) -> bool:
         """Whether one of its `topics` is this topic, or a pattern that matches it."""
         return any(re.match(t, topic) if t.startswith("^") else t == topic for t in self.topics)
+
+
+def model_of_dialect(dialect: str) -> ModelName:
+    """The `Table.model` that fits a shard which the lake has stored with this dialect."""
+    return "cells" if dialect == "cassandra" else "rows"
 
 
 def _is_cassandra_url(url: str) -> bool:
