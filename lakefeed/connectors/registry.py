@@ -22,6 +22,9 @@ UNIDENTIFIED = Connector(
     export_respellings=POSTGRES.export_respellings,
 )
 
+# The `types` setting takes PostgreSQL's names for types, whichever database a table comes from.
+CONFIG_TYPES = POSTGRES.ddl
+
 
 def connector_for(dialect: str | None) -> Connector:
     """By the dialect that a shard, a definition or a `Source` has. `UNIDENTIFIED` if no connector has it."""
