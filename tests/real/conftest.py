@@ -8,6 +8,9 @@ from tests.servers.cassandra import Cassandra
 from tests.servers.connect import Connect
 from tests.servers.databases import MariaDB, MySQL, Postgres
 from tests.servers.kafka import Kafka
+from tests.servers.metastore import Metastore
+from tests.servers.spark import reader_session
+from tests.servers.trino import Trino
 from tests.support.rig import Rig
 
 DATABASES = {"mariadb": MariaDB, "mysql": MySQL, "postgres": Postgres}
@@ -45,6 +48,25 @@ def cassandra(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(scope="session")
+def metastore(tmp_path_factory):
+    with Metastore(tmp_path_factory.mktemp("metastore")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def trino(tmp_path_factory, metastore):
+    with Trino(tmp_path_factory.mktemp("trino"), metastore) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, metastore):
+    session = reader_session(tmp_path_factory.mktemp("spark"), metastore)
+    yield session
+    session.stop()
+
+
 @pytest.fixture
 def real_rig(tmp_path, kafka):
     with closing(Rig(tmp_path, kafka)) as made:
@@ -55,6 +77,6 @@ def real_rig(tmp_path, kafka):
 def pytest_collection_modifyitems(items):
     """Two workers, split so that few servers start in both."""
     for item in items:
-        apart = item.path.parent.name in ("engines", "cassandra", "replicate")
+        apart = item.path.parent.name in ("engines", "catalogs", "cassandra", "replicate")
         if "real" in item.path.parts[-3:]:
             item.add_marker(pytest.mark.xdist_group("engines" if apart else "databases"))

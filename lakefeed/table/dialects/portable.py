@@ -88,7 +88,8 @@ class PortableDialect(WireDialect):
         # The first three digits of `done` are the carry.
         step = f"{self._padded(f'{chunk} * 256 + CAST(substr(done, 1, 3) AS BIGINT)', _CHUNK + 3)} || substr(done, 4)"
         chunks = f"sequence(1, {self.quotient.format('length(total)', _CHUNK)} + 1)"
-        product = f"reduce({chunks}, {self._padded(addend, 3)}, (done, i) -> {step}, done -> {_without_leading_zeros('done')})"
+        finish = _without_leading_zeros("done")
+        product = f"reduce({chunks}, {self._padded(addend, 3)}, (done, i) -> {step}, done -> {finish})"
         each_byte = f"sequence(1, {self.quotient.format('length(bytes)', 2)})"
         zero = f"CAST('0' AS {self.names['text']})"
         text = (

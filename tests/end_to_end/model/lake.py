@@ -19,7 +19,6 @@ from lakefeed.merge.job import Merger
 from lakefeed.model.position import LogPosition, binlog_position
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.snapshot.export import load_export
-from lakefeed.table.completeness.readiness import Readiness
 from lakefeed.table.source_shards import place_at
 from tests.end_to_end.model.database import DEFAULT
 from tests.end_to_end.model.pipeline import TOPIC
@@ -58,7 +57,7 @@ class Lake(Direct):
 
     def merge_day(self, day):
         """The days that were published, which include missed ones, and the error if there was one."""
-        merger = Merger(self.config, self.store, Readiness(self.config, self.store))
+        merger = Merger(self.config, self.store)
         outcome = merger.merge(self.table, _DAY_ZERO + timedelta(day))
         done = [run for run in outcome.runs if run.state in ("succeeded", "unchanged")]
         return [(run.day - _DAY_ZERO).days for run in done], outcome.error

@@ -6,8 +6,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from lakefeed.catalogs import catalogs_of
 from lakefeed.catalogs.hive.metastore import open_metastore
-from lakefeed.catalogs.hive.sync import sync_catalog
+from lakefeed.table_models import model_of
 from tests.merge.test_timestamps import as_format_1, assert_readers_have, in_both_columns
 from tests.real.engines.readers import LIVE, STORED
 from tests.servers.spark import query_old_spark
@@ -107,7 +108,8 @@ def test_twins_follow_the_setting_and_the_retained_days(rig, readers, hive, item
 
     # Ingest writes no twins, and leaves the entries that need them as they are.
     rig.configure(hive_timestamps="int96")
-    sync_catalog(rig.config, rig.store, rig.config.table("items"), may_write_files=False)
+    table = rig.config.table("items")
+    catalogs_of(rig.config, rig.store).sync(table, model_of(table), may_write_files=False)
     assert not list((rig.folder / "lake").rglob("_hive")) and not stores_int96(hive.get("items"))
     rig.run("merge")
     rig.run("compact")

@@ -1,31 +1,17 @@
-"""What lakefeed does to a real metastore."""
+"""What is particular to the Hive metastore. test_contract.py has the rules of every catalog."""
 
 import pytest
 
-from lakefeed.catalogs.hive.metastore import open_metastore, ttypes
+from lakefeed.catalogs.hive.metastore import open_metastore
+from tests.real.catalogs.inspectors import inspecting_hive
 from tests.servers.base import HOST, free_port
-from tests.support.events import Stream, ms
+from tests.support.events import ms
 
 
 @pytest.fixture
 def hive(metastore, database):
     with open_metastore(metastore.uri, database, "the tests") as opened:
         yield opened
-
-
-@pytest.fixture
-def items(rig, database):
-    stream = Stream()
-    rig.table("items", topics=[stream.topic], snapshot="none")
-    return stream
-
-
-def folders(rig):
-    return {path.name for path in (rig.folder / "lake/merged/items").glob("v-*")}
-
-
-def folder_of(entry):
-    return entry.sd.location.rpartition("/")[2]
 
 
 def test_retained_days_are_partitions_and_follow_a_rollback(rig, readers, hive, items):
@@ -57,36 +43,15 @@ def test_retained_days_are_partitions_and_follow_a_rollback(rig, readers, hive, 
     assert readers.by_key("trino-live", "items") == rig.live("items") == {2: {"id": 2, "size": 6}}
 
 
-def test_a_table_that_lakefeed_did_not_create_is_left_alone(rig, hive, database, items):
-    client = hive._client
-    client.create_database(ttypes.Database(name=database, parameters={}))
-    storage = ttypes.StorageDescriptor([ttypes.FieldSchema("mine", "int")], serdeInfo=ttypes.SerDeInfo())
-    client.create_table(ttypes.Table("items", database, sd=storage, parameters={}, partitionKeys=[]))
-    theirs = hive.get("items")
-    rig.send([items.insert(id=1, name="a")])
-    rig.run("ingest", "--drain")
-
-    assert "did not create" in rig.run("merge", status=1).err
-    assert rig.merged("items").keys() == {1}
-    rig.run("drop", "items", "--yes")
-    assert hive.names("items") == ["items"]
-    assert hive.get("items") == theirs
-
-
-def test_comments_and_properties_of_others_outlast_a_merge(rig, hive, database, items):
-    rig.send([items.insert(id=1, name="a")])
-    rig.sync()
-    table = hive.get("items")
-    table.sd.cols[1].comment, table.parameters["team"] = "as on the label", "sales"
-    table.parameters["spark.sql.statistics.numRows"] = "1"
-    hive._client.alter_table(database, "items", table)
-    rig.send([items.insert(id=2, name="b")])
-    rig.sync()
-
-    table = hive.get("items")
-    assert (table.sd.cols[1].comment, table.parameters["team"]) == ("as on the label", "sales")
-    assert table.parameters["numRows"] == "2"
-    assert "spark.sql.statistics.numRows" not in table.parameters
+def test_a_merge_renews_the_statistics_and_removes_those_of_spark(request, rig, items):
+    with inspecting_hive(request) as server:
+        rig.send([items.insert(id=1, name="a")])
+        rig.sync()
+        server.annotate("items", "a comment", {"spark.sql.statistics.numRows": "1"})
+        rig.send([items.insert(id=2, name="b")])
+        rig.sync()
+        assert server.properties("items")["numRows"] == "2"
+        assert "spark.sql.statistics.numRows" not in server.properties("items")
 
 
 @pytest.mark.parametrize(("column", "entry"), [("a,b", "items"), ("dt", "items_days")])
@@ -104,55 +69,25 @@ def test_a_name_that_hive_cannot_hold_points_to_renames(rig, hive, items, column
     assert [column.name for column in hive.get(entry).sd.cols][:2] == ["id", "fine"]
 
 
-def test_an_outage_costs_no_folder_and_heals(rig, metastore, hive, items):
+def test_the_first_server_that_answers_is_used_and_old_bases_of_the_view_go(rig, metastore, hive, items):
     rig.configure(compact={"keep_versions": "0s"})
     rig.send([items.insert(id=1, name="a")])
     rig.sync()
-    named = folder_of(hive.get("items"))
-    away = f"thrift://{HOST}:{free_port()}"
-
-    rig.configure(metastore=away)
+    first = hive.get("items").sd.location
+    rig.configure(metastore=f"thrift://{HOST}:{free_port()},{metastore.uri}")
     rig.send([items.insert(id=2, name="b")])
-    rig.run("ingest", "--drain")
-    assert "cannot be reached" in rig.run("merge", status=1).err
+    rig.sync()
     rig.run("compact")
-    assert named in folders(rig)
-
-    rig.configure(metastore=f"{away},{metastore.uri}")
-    assert [run["state"] for run in rig.run("merge", "--json").json] == ["unchanged"]
-    rig.run("compact")
-    assert folders(rig) == {folder_of(hive.get("items"))} != {named}
+    assert hive.get("items").sd.location != first
     assert len(hive.names("items_live_v")) == 1
 
 
-def test_compaction_spares_a_folder_that_the_metastore_still_names(rig, metastore, hive, items):
-    rig.configure(compact={"keep_versions": "0s"})
-    rig.send([items.insert(id=1, name="a")])
-    rig.sync()
-    named = folder_of(hive.get("items"))
-    rig.configure(metastore=None)
-    rig.send([items.insert(id=2, name="b")])
-    rig.sync()
-
-    rig.configure(metastore=metastore.uri)
-    rig.run("compact")
-    assert named in folders(rig)
-    rig.run("compact")
-    assert folders(rig) == {folder_of(hive.get("items"))} != {named}
-
-
-def test_history_is_registered_and_drop_removes_every_entry(rig, readers, hive, items):
+def test_history_is_registered(rig, readers, items):
     rig.table("items", mode="history")
     rig.send([items.insert(id=1, name="a"), items.update(id=1, name="b")])
     rig.sync()
     rows = readers.rows("trino-hive", "items_history", "SELECT name FROM {} ORDER BY _valid_from")
     assert rows == [{"name": "a"}, {"name": "b"}]
-    rig.table("items", mode="upsert")
-    rig.run("drop", "items", "--history", "--yes")
-    assert "items" in hive.names("items") and "items_history" not in hive.names("items")
-    rig.configure(tables={"other": {"topics": ["other"]}})  # the config no longer knows its database
-    rig.run("drop", "items", "--yes")
-    assert hive.names("items") == []
 
 
 @pytest.mark.parametrize(("old_type", "value"), [("decimal(10,4)", "0.0049"), ("text", "unknown")])
