@@ -9,4 +9,4 @@ MODELS: dict[str, TableModel] = {model.name: model for model in (WholeRows(), Ca
 
 
 def model_of(table: Table) -> TableModel:
-    return MODELS["cells" if table.is_wide_column else "rows"]
+    return MODELS[table.model]

@@ -8,8 +8,9 @@ import duckdb
 from lakefeed.cassandra.events.decoder import NOT_LEGACY, CellDecoder
 from lakefeed.cassandra.events.images import NULL_KEY
 from lakefeed.cassandra.table.current import current_cells
+from lakefeed.cassandra.table.definition import copy_if_behind
 from lakefeed.cassandra.table.engine import merge_cells
-from lakefeed.cassandra.table.plan import CellPlan, plan_cells
+from lakefeed.cassandra.table.plan import CellPlan, columns_in_use, plan_cells
 from lakefeed.config import Config, Table
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
@@ -76,6 +77,9 @@ class CassandraCells(TableModel):
 
     def check_rows(self, config: Config, table: Table, raw: RawTable, plan: Plan, *, remember: bool = False) -> None:
         """There is nothing to check; see `require_right_rows`."""
+
+    def copy_definition(self, table: Table, raw: RawTable) -> None:
+        copy_if_behind(table, raw.store, columns_in_use(raw, None))
 
     def expirable(self, raw: RawTable, merged_files: list[RawFile], other_files: list[RawFile]) -> list[RawFile]:
         """A scan or a repair is merged by applying again every change that was sent after it began, so those stay."""

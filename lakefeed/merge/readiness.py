@@ -74,7 +74,7 @@ class Readiness:
         shards = left_out(table, state)
         if self._config.kafka and (shards or former_topics(table, state)):
             with self.ingest.kafka(table) as cluster:
-                require_nothing_unread(table, state, shards, cluster)
+                require_nothing_unread(table, state, shards, cluster, can_remove_rows=model_of(table).has_shards)
 
     def resnapshots(
         self, table: Table, raw: RawTable, merged: Manifest | None, cutoff_ms: int | None

@@ -86,7 +86,7 @@ class TableModel(ABC):
 
     - `current` and `write_version` give the same rows, and a merge does not change what `current` gives.
     - An event that arrives twice changes nothing, and a deleted row does not come back, also across merges.
-    - Planning and reading write nothing to raw or merged.
+    - Planning and reading write nothing to the lake, and never call the source database.
     - Where the rows are in doubt it raises `TableStopped`, and what it cannot do at all it refuses with `UsageError`.
       Both name the cause and the fix.
 
@@ -158,6 +158,12 @@ class TableModel(ABC):
     @abstractmethod
     def check_rows(self, config: Config, table: Table, raw: RawTable, plan: Plan, *, remember: bool = False) -> None:
         """The same on a connection of its own. With `remember`, raw's state notes what needs no checking again."""
+
+    def copy_definition(self, table: Table, raw: RawTable) -> None:  # noqa: B027 (most models need no copy of their own)
+        """Asks the source for the table's definition, if raw has rows that the lake's copy does not describe.
+
+        Ingest calls it for a model without `has_declarations`. It is the only method that may call the database.
+        """
 
     def merge_note(self, table: Table, raw: RawTable) -> str:
         """What the report of a merge should tell the operator, such as a column that is left out."""

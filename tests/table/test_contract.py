@@ -1,5 +1,6 @@
 """The promises of `TableModel`, for every model."""
 
+import json
 import subprocess
 import sys
 from contextlib import closing
@@ -13,7 +14,9 @@ from lakefeed.table.current_table import open_duckdb
 from lakefeed.table_models import MODELS, model_of
 from tests.cassandra.messages import Connector
 from tests.support.direct import Direct
-from tests.support.events import Stream
+from tests.support.events import Stream, ms
+
+DAY_MS = 86_400_000
 
 
 class RowEvents:
@@ -29,22 +32,30 @@ class RowEvents:
     def delete(self, id):
         return self._stream.delete(id=id)
 
+    def skip_a_day(self):
+        self._stream.now += DAY_MS
+
 
 class CellEvents:
     def __init__(self, folder):
         ddl = folder / "items.cql"
         ddl.write_text("CREATE TABLE ks.items (id int PRIMARY KEY, name text)")
         self._connector = Connector("debezium", "app.ks.items", ["id"], ["name"])
-        self._write_time = 0
+        self._now = ms("2026-03-01T12:00Z")
         self.settings = {"ddl": str(ddl)}
 
     def put(self, id, name):
-        self._write_time += 1
-        return self._connector.insert([id], self._write_time, {"name": name})
+        return self._sent_now(self._connector.insert([id], self._now * 1000, {"name": name}))
 
     def delete(self, id):
-        self._write_time += 1
-        return self._connector.delete([id], self._write_time)
+        return self._sent_now(self._connector.delete([id], self._now * 1000))
+
+    def skip_a_day(self):
+        self._now += DAY_MS
+
+    def _sent_now(self, record):
+        self._now += 10
+        return record._replace(value=json.dumps(json.loads(record.value) | {"ts_ms": self._now}).encode())
 
 
 EVENTS = {"rows": RowEvents, "cells": CellEvents}
@@ -115,12 +126,16 @@ def test_repeated_events_undo_no_update_and_no_delete(model, lake, events, db):
     assert current_names(model, lake, db) == merged_names(lake) == {1: "A"}
 
 
-def test_a_cutoff_leaves_out_later_files(model, lake, events):
-    lake.ingest([events.put(1, "a")])
-    lake.raw.refresh()
-    [file] = lake.raw.files()
-    assert plan_of(model, lake, file.last_ms + 1).pending == [file]
-    assert plan_of(model, lake, file.first_ms).pending == []
+def test_a_version_with_a_cutoff_has_only_the_changes_before_it(model, lake, events, db):
+    lake.ingest([events.put(1, "a"), events.put(2, "b")])
+    events.skip_a_day()
+    lake.ingest([events.put(1, "later"), events.delete(2)])
+    plan, merged = plan_of(model, lake, ms("2026-03-02T00:00Z")), MergedTable(lake.store, "items")
+    folder = merged.new_folder()
+    written = model.write_version(lake.config, plan, lake.raw, merged, folder, "duckdb")
+    files = lake.store.scan(merged.path(folder, file.name) for file in written.files)
+    assert db.sql(f"SELECT id, name FROM {files} ORDER BY id").fetchall() == [(1, "a"), (2, "b")]
+    assert (written.inserted, written.updated) == (2, 0)
 
 
 def test_changed_since_lists_the_touched_keys_with_their_present_state(model, lake, events, db):

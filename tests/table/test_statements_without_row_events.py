@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 
 from lakefeed import clock
-from lakefeed.debezium.schema_changes import schema_changes
+from lakefeed.connectors.mysql.binlog import binlog_position
+from lakefeed.connectors.mysql.schema_records import schema_changes
 from lakefeed.errors import TableStopped
 from lakefeed.lake.loads import Load, place_export, place_read
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.schema_history import SchemaHistory
-from lakefeed.model.position import binlog_position
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.table.current_table import open_duckdb
 from lakefeed.table.history.build import unpublished_versions

@@ -6,11 +6,12 @@ from msgspec import Struct
 
 from lakefeed import clock
 from lakefeed.cassandra.cql.types import CqlTable
-from lakefeed.cassandra.table.definition import definition_of
+from lakefeed.cassandra.table.definition import stored_cql_definition
 from lakefeed.config import Table
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.lake.merged import DataFile, MergeCursor, MergedTable, Version
 from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import Floor, Shard
 from lakefeed.model.types import Type
 from lakefeed.table.plan import MergedBase, Plan, files_to_read, require_unexpired, version_to_build_on
 from lakefeed.table.schema.evolution import Field
@@ -79,10 +80,8 @@ def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int 
             f"Read it anew with `lakefeed reset --table {table.name}`.",
         )
     [(name, shard)] = state.shards.items()
-    floors = [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms]
-    floor = max(floors, key=lambda floor: floor.order, default=None)
-    in_use = [id for id, span in shard.schemas.items() if not floor or span.last >= floor.order]
-    definition = definition_of(table, raw.store, {column for id in in_use for column in raw.schema(id).names})
+    floor = _last_floor(shard, cutoff_ms)
+    definition = stored_cql_definition(table, raw.store, columns_in_use(raw, cutoff_ms))
 
     previous = merged.manifest(merged.state.current) if merged.state else None
     base = stored = None
@@ -113,6 +112,22 @@ def plan_cells(table: Table, raw: RawTable, merged: MergedTable, cutoff_ms: int 
         stored=stored,
         stored_paths=[merged.path(base.version.folder, part.name) for part in stored.parts] if base and stored else [],
     )
+
+
+def columns_in_use(raw: RawTable, cutoff_ms: int | None) -> set[str]:
+    """The columns that changes have named since the last snapshot."""
+    names: set[str] = set()
+    for shard in raw.state.shards.values():
+        floor = _last_floor(shard, cutoff_ms)
+        for schema_id, span in shard.schemas.items():
+            if floor is None or span.last >= floor.order:
+                names.update(raw.schema(schema_id).names)
+    return names
+
+
+def _last_floor(shard: Shard, cutoff_ms: int | None) -> Floor | None:
+    floors = [floor for floor in shard.floors if cutoff_ms is None or floor.source_ms < cutoff_ms]
+    return max(floors, key=lambda floor: floor.order, default=None)
 
 
 def _fields(table: Table, definition: CqlTable) -> list[Field]:

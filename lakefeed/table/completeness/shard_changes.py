@@ -37,7 +37,7 @@ def successors(table: Table, state: RawState, shard: Shard) -> list[str]:
 
 def left_out(table: Table, state: RawState) -> dict[str, Shard]:
     """The shards that were taken out of `topics` and not retired. A polled table needs no topic, so it has none."""
-    shards = {} if table.cassandra.poll else state.active_shards
+    shards = {} if table.poll else state.active_shards
     return {name: shard for name, shard in shards.items() if state.is_left_out(table, shard)}
 
 
@@ -48,7 +48,9 @@ def former_topics(table: Table, state: RawState) -> list[str]:
     return [topic for topic in had_rows if topic not in current and not table.reads(topic)]
 
 
-def require_nothing_unread(table: Table, state: RawState, shards: dict[str, Shard], cluster: KafkaCluster) -> None:
+def require_nothing_unread(
+    table: Table, state: RawState, shards: dict[str, Shard], cluster: KafkaCluster, *, can_remove_rows: bool
+) -> None:
     """A shard that is left out keeps its rows, which are right only while its topic has nothing new."""
     topics = cluster.topics()
 
@@ -66,7 +68,7 @@ def require_nothing_unread(table: Table, state: RawState, shards: dict[str, Shar
             raise TableStopped(
                 f"{shard.topic} has changes that {table.name} has not read, and `topics` no longer names it.",
                 f"Name it again, or run `lakefeed retire {table.name} --shard {name}` with `--keep-rows`"
-                + ("." if table.is_wide_column else " or `--remove-rows`."),
+                + (" or `--remove-rows`." if can_remove_rows else "."),
             )
 
 

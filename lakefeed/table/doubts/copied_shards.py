@@ -15,6 +15,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
@@ -147,7 +148,9 @@ def _has_whole_snapshot(shard: Shard) -> bool:
 def _may_be_parent(shard: Shard) -> bool:
     """The parent of a partitioned table gets snapshot rows, but never a change."""
     ends_in_snapshot = any(item.order[:16] == shard.last_order[:16] for item in shard.snapshots)
-    return shard.dialect != "mysql" and bool(ends_in_snapshot or shard.incremental_ms)
+    if connector_for(shard.dialect).snapshots_partitions_twice is False:
+        return False
+    return bool(ends_in_snapshot or shard.incremental_ms)
 
 
 def _shared_keys(

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.errors import TableStopped
@@ -31,7 +32,7 @@ ADDED_COLUMNS = [StoredColumn(name, type, name) for name, type in _ADDED.items()
 class HistoryPlan:
     plan: Plan  # has no floors and no base, and all of raw is pending
     floors: dict[str, list[Floor]]
-    postgres_shards: list[str]
+    shards_with_own_positions: list[str]  # where each change has a log position of its own
     unreadable: dict[int, list[Layout]] = field(default_factory=dict)  # by field, the old layouts that lack it
     since_ms: int = 0  # older rows had another key, and are left out
 
@@ -48,9 +49,9 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
     }
     files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
     whole = replace(plan, floors={}, base=None, merged=None, pending=files, remembered=[], layouts=list(plan.layouts))
-    history = HistoryPlan(
-        whole, floors, [name for name, shard in raw.state.shards.items() if shard.dialect == "postgres"]
-    )
+    shards = raw.state.shards.items()
+    own_positions = [name for name, shard in shards if connector_for(shard.dialect).has_position_per_change]
+    history = HistoryPlan(whole, floors, own_positions)
 
     def layouts(above: dict[str, Floor]) -> list[Layout]:
         """Makes new objects on each call, because `Evolution` changes those that it is given."""

@@ -105,7 +105,7 @@ class HistoryQuery(CurrentRowsQuery):
         """
         has_position = f"_order[9:16] <> {self.sql.binary(bytes(8))}"
         same_place = "_order[1:16] = _repeat_order[1:16]"
-        if shards := ", ".join(map(self.sql.text, self._history.postgres_shards)):
+        if shards := ", ".join(map(self.sql.text, self._history.shards_with_own_positions)):
             same_place += f" AND (_shard NOT IN ({shards}) OR _order[17:24] = _repeat_order[17:24])"
         return f"{has_position} AND ({same_place} OR _order[1:8] <> _repeat_order[1:8])"
 
