@@ -1,9 +1,10 @@
-"""When a table was last polled to the end. Reading it needs no driver."""
+"""When a table was last polled to the end."""
 
 from msgspec import Struct
 
 from lakefeed import clock
 from lakefeed.config import Table
+from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 
 
@@ -13,12 +14,8 @@ class LastPoll(Struct):
 
 
 def last_poll(store: Store, table: Table) -> LastPoll | None:
-    return store.read_document(_path(table), LastPoll)
+    return store.read_document(paths.last_poll(table.name), LastPoll)
 
 
 def note_poll(store: Store, table: Table, started_ms: int) -> None:
-    store.write_document(_path(table), LastPoll(started_ms, clock.now_ms()))
-
-
-def _path(table: Table) -> str:
-    return f"state/{table.name}/polled.json"
+    store.write_document(paths.last_poll(table.name), LastPoll(started_ms, clock.now_ms()))

@@ -1,14 +1,21 @@
 """What a user can say about an export, and how its faults are reported."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from lakefeed.errors import LakefeedError, UsageError
+import pyarrow as pa
 
-NO_NULL = "none"
+from lakefeed.errors import LakefeedError, UsageError
+from lakefeed.model.types import Column
+
+NO_NULL = "none"  # as `null`: no text stands for NULL
+
+
+def _as_written(cells: pa.Array, column: Column) -> pa.Array:
+    return cells
 
 
 @dataclass(frozen=True)
@@ -27,8 +34,9 @@ class ExportOptions:
     date_order: Literal["dmy", "mdy"] | None = None
     decimal_comma: bool = False
     binary: Literal["raw", "hex", "base64", "number"] | None = None
-    # From the table's config and definition, not from the command line.
-    dialect: str | None = None
+    # The loader sets these two, from the table's connector and its history. The first spells a column's cells as
+    # events spell them. The second has the present name of each renamed column, or None for a dropped one.
+    as_streamed: Callable[[pa.Array, Column], pa.Array] = field(default=_as_written, repr=False)
     renames: Mapping[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:

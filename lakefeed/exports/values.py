@@ -9,7 +9,6 @@ from lakefeed.exports.binary import BinaryReader
 from lakefeed.exports.files import ExportBatch
 from lakefeed.exports.moments import moments_from_text, moments_from_timestamps
 from lakefeed.exports.options import BadValue, ExportError, ExportOptions, shown
-from lakefeed.exports.spelling import as_streamed
 from lakefeed.model.literals import FALSE, TRUE, array_items, clock_micros, exact_number
 from lakefeed.model.types import Column, Type
 
@@ -59,7 +58,7 @@ class ColumnReader:
             values = values.cast(pa.binary()) if _is_bytes(values.type) else values.cast(pa.string()).cast(pa.binary())
         if type.kind == "binary":
             return self._binary.read(values)
-        values = as_streamed(values, self._column, self._options.dialect)
+        values = self._options.as_streamed(values, self._column)
         try:
             text = values.cast(pa.string())
         except pa.ArrowInvalid:

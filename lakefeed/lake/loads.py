@@ -1,11 +1,12 @@
 """Puts rows that were read from an export or from the source into raw, at one place in the database's order.
 
-From there on they are changes like any other: the live table shows them, and a rollback can rebuild from them.
+Such a *load* has three steps: its place is noted, its rows are staged as files, and one commit adds them all. From
+then on they are changes like any other: the current rows show them, and a rollback can rebuild from them.
 """
 
 import uuid
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from lakefeed.debezium.order import Log, words
 from lakefeed.debezium.order.marks import Mark
 from lakefeed.debezium.schemas import Schema
 from lakefeed.errors import LakefeedError, UsageError
+from lakefeed.lake import paths
 from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import Floor, RawState, Shard, Span
 from lakefeed.model.position import LogPosition
@@ -27,23 +29,36 @@ _SQL_MEMORY = 256 << 20
 _CLOCK_SKEW_MS = 1000
 _KEPT_SCANS = 100
 
+LoadKind = Literal["export", "scan", "repair"]
+T = TypeVar("T")
+
 
 class LoadPlace(Struct, frozen=True):
-    """Can be stored, to resume the load later."""
+    """Where a load's rows go in a shard's order. It can be stored, to resume the load later."""
 
-    kind: Literal["export", "scan", "repair"]  # a repair replaces only the rows that it holds
+    kind: LoadKind  # an export or a scan replaces all earlier rows; a repair only those that it holds
     shard: str
-    order: bytes
-    taken_ms: int
-    generation: str
+    order: bytes  # a change above this beats the loaded row
+    taken_ms: int  # the rows are the source's as of this time, or later
+    generation: str  # of the raw table, which a reset changes; empty if there was none yet
     id: str
-    guessed: bool = False
+    guessed: bool = False  # no shard was named, and no event has shown the table's own yet
+
+    def belongs_to(self, state: RawState) -> bool:
+        """False if the table was reset after the place was noted."""
+        return self.generation in ("", state.generation)
+
+
+def new_place(raw: RawTable, kind: LoadKind, *, shard: str, order: bytes, taken_ms: int, guessed: bool) -> LoadPlace:
+    generation = raw.state.generation if raw.exists else ""
+    return LoadPlace(kind, shard, order, taken_ms, generation, f"load{uuid.uuid4().hex[:12]}", guessed)
 
 
 def shard_named(raw: RawTable, table: Table, name: str | None, index: int | None = None) -> str:
-    """The lake's name for a shard: `name` is that or its end, such as database.table.
+    """The lake's name for a shard. `name` is that name or its end, such as database.table, or None for the only shard.
 
-    Servers may hold tables of one name. Then `index` is the source's place in `source`, which must match `topics`.
+    Several servers may hold tables of one name. `index` then tells them apart: it is the place of the source's URL in
+    `source`, and `topics` must be in the same order.
     """
     # A retired shard is loaded again only under its whole name.
     shards = {own: shard for own, shard in raw.state.shards.items() if own == name or not shard.is_retired}
@@ -74,7 +89,7 @@ def shard_named(raw: RawTable, table: Table, name: str | None, index: int | None
 
 
 def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | None, taken_ms: int) -> LoadPlace:
-    """After the last event that both the source and the connector stamped by then."""
+    """Just after the last event whose source time and connector time are both at or before `taken_ms`."""
     name = shard_named(raw, table, shard_name)
     shard = raw.state.shards.get(name, Shard())
     if taken_ms > clock.now_ms() + 60_000:
@@ -85,9 +100,10 @@ def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | 
         raise UsageError(
             f"The lake holds history of {table.name} from after {clock.iso(taken_ms)}.", "Load a newer export."
         )
-    last = max([shard.expired, _around(config, raw, name, taken_ms)[0]])
+    last = max([shard.expired, _events_around(config, raw, name, taken_ms)[0]])
+    order = words.load_after(last, clock.now_ms())
     guessed = shard_name is None and shard.topic is None
-    return _place("export", raw, name, words.load_after(last, clock.now_ms()), taken_ms, guessed)
+    return new_place(raw, "export", shard=name, order=order, taken_ms=taken_ms, guessed=guessed)
 
 
 def place_read(
@@ -98,8 +114,9 @@ def place_read(
     time_ms: int,
     replica: bool = False,
 ) -> LoadPlace:
-    """At the server's position, noted before the rows are read. `shard_name` comes from `shard_named`.
+    """At the server's position in its log, which must be noted before the rows are read.
 
+    A replica has `candidates` in several logs. `shard_name` comes from `shard_named`.
     `raw` must have been read before the position was noted.
     """
     shard = raw.state.shards.get(shard_name, Shard())
@@ -119,7 +136,7 @@ def place_read(
             f"The server is behind what the lake already holds of {raw.name}, or its log is not the connector's.",
             "Point `source` at the server that the connector reads, or wait for the replica.",
         )
-    return _place(kind, raw, shard_name, found, time_ms, False)
+    return new_place(raw, kind, shard=shard_name, order=found, taken_ms=time_ms, guessed=False)
 
 
 def _with_new_epoch(raw: RawTable, log_name: str, above: Mark, position: int, time_ms: int) -> Log:
@@ -137,29 +154,42 @@ def _with_new_epoch(raw: RawTable, log_name: str, above: Mark, position: int, ti
     return raw.state.logs.get(log_name, Log())
 
 
-def _place(
-    kind: Literal["export", "scan", "repair"], raw: RawTable, shard: str, at: bytes, taken_ms: int, guessed: bool
-) -> LoadPlace:
-    generation = raw.state.generation if raw.exists else ""
-    return LoadPlace(kind, shard, at, taken_ms, generation, f"load{uuid.uuid4().hex[:12]}", guessed)
-
-
-def _around(config: Config, raw: RawTable, shard: str, taken_ms: int) -> tuple[bytes, bytes | None]:
-    """The order of the last event that was stamped by then, and the next one."""
+def _events_around(config: Config, raw: RawTable, shard: str, taken_ms: int) -> tuple[bytes, bytes | None]:
+    """The order of the shard's last event from up to `taken_ms`, and that of the next event."""
     with sql.connect(_SQL_MEMORY, temp_dir=config.merge.temp_dir) as connection:
         rows = f"FROM {raw.scan(connection, raw.files())} WHERE shard = ?"
-        # A connector whose clock is behind stamps later changes too early, which the source's own time shows.
+        # A connector whose clock is behind gives later changes too early a time, which the source's own time shows.
         by_then = f"SELECT max(log_order) {rows} AND greatest(ts_ms, source_ts_ms) <= ?"
         ((last,),) = connection.execute(by_then, [shard, taken_ms]).fetchall()
         later = connection.execute(f"SELECT min(log_order) {rows} AND log_order > ?", [shard, last or b""]).fetchall()
         return last or b"", later[0][0]
 
 
+def gathered(
+    items: Iterable[T], size_of: Callable[[T], int], file_bytes: int, most_items: int | None = None
+) -> Iterator[list[T]]:
+    """Groups rows, or batches of them, so that each group makes one staged file of about `file_bytes`."""
+    group: list[T] = []
+    size = 0
+    for item in items:
+        group.append(item)
+        size += size_of(item)
+        if size >= file_bytes or len(group) == most_items:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
 class Load:
     """Nothing shows until `commit`. `write` may be called from several threads.
 
-    `folder` is the load's own, for notes on its progress. While it exists, compaction spares the staged files.
+    `folder` is the load's own, for savepoints. While it exists, compaction spares the staged files. A `with` block
+    abandons the load unless it was committed; one that a later run is to resume is ended by `close` instead.
     """
+
+    # The rows count as changed at the time of the load. If not, their values bring their own write times.
+    rows_take_load_time: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -171,9 +201,8 @@ class Load:
         present: Sequence[str] = (),
     ) -> None:
         """`present` names the columns that the rows have, if not all. The others take their default."""
-        self.place, self.folder = place, f"state/{table.name}/loads/{place.id}"
+        self.place, self.folder = place, paths.load(table.name, place.id)
         self._config, self._raw = config, raw
-        self._stamps_rows_alike = not table.is_wide_column  # Cassandra's cells keep their own write times
         self._day = clock.day_of(place.taken_ms, config.timezone)
         key = tuple(table.primary_key) or definition.key
         if not key:
@@ -182,11 +211,17 @@ class Load:
         self._schema = Schema(names, key, definition.columns, loaded=True)
         self._mask = Mask(table) if table.mask else None
         if self._mask:
-            if place.kind != "repair":  # which has only the columns that the lake has
+            if place.kind != "repair":  # A repair has only the columns that the lake has.
                 self._mask.require_present(column.name for column in definition.columns)
             self._schema = self._mask.schema(self._schema)
         self._connection = sql.connect(_SQL_MEMORY, 1, config.merge.temp_dir)
-        raw.store.write_document(f"{self.folder}/place.json", place)
+        raw.store.write_document(paths.load_place(self.folder), place)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.abandon()
 
     def write(self, rows: pa.Table, deleted: bool = False) -> list[RawFile]:
         """Stages typed rows. Those of a repair that are `deleted` need only their key."""
@@ -210,13 +245,13 @@ class Load:
     def commit(self, files: Sequence[RawFile], complete: bool = True) -> None:
         """`complete` says that the shard now equals its source, which makes up for records lost before the load."""
         raw, place, files = self._raw, self.place, list(files)
-        if place.kind != "repair":  # for readers of raw, the history that is replaced ends in a truncate
+        if place.kind != "repair":  # For readers of raw, the history that is replaced ends in a truncate.
             nothing = pa.nulls(1, pa.string())
             files.append(self._stage(pa.table({"row_key": nothing, "json_record": nothing}), "t", None))
         raw.store_schema(self._schema)
 
         def add(state: RawState) -> FileChanges | None:
-            if place.generation not in ("", state.generation) or raw.store.read(f"{self.folder}/place.json") is None:
+            if not place.belongs_to(state) or raw.store.read(paths.load_place(self.folder)) is None:
                 raise LakefeedError(f"{raw.name} was reset, or the load was left too long.", "Start it again.")
             if files and files[0].path in {file.path for file in raw.files()}:
                 return None  # committed just before a kill
@@ -226,8 +261,8 @@ class Load:
             shard = state.shards.setdefault(place.shard, Shard())
             if files and place.order < shard.forgotten:  # its rows could bring back one that was deleted since
                 raise LakefeedError(f"Changes of {raw.name} that follow the load have expired.", "Start it again.")
-            self._note(shard, bool(files), complete)
-            if place.kind != "export" and self._stamps_rows_alike:
+            self._record_in(shard, bool(files), complete)
+            if place.kind != "export" and self.rows_take_load_time:
                 state.scans = [*state.scans, (place.taken_ms, clock.now_ms())][-_KEPT_SCANS:]
             return FileChanges(files)
 
@@ -235,11 +270,15 @@ class Load:
         self.abandon()
 
     def abandon(self) -> None:
-        """Leaves the staged files that no commit names to the next compaction."""
+        """Ends the load for good. The next compaction removes the staged files that no commit names."""
         self._raw.store.delete_folder(self.folder)
+        self.close()
+
+    def close(self) -> None:
+        """Frees the memory, and keeps what is staged."""
         self._connection.close()
 
-    def _note(self, shard: Shard, has_rows: bool, complete: bool) -> None:
+    def _record_in(self, shard: Shard, has_rows: bool, complete: bool) -> None:
         place = self.place
         if has_rows:
             span = shard.schemas.setdefault(self._schema.id, Span(place.order, place.order, place.taken_ms))
@@ -248,7 +287,7 @@ class Load:
             floor = Floor(place.order, place.taken_ms, loaded=True)
             if place.kind == "export":
                 floor.taken_ms = place.taken_ms
-                floor.covers, floor.later = _around(self._config, self._raw, place.shard, place.taken_ms)
+                floor.covers, floor.later = _events_around(self._config, self._raw, place.shard, place.taken_ms)
             shard.floors.append(floor)
             shard.guessed = place.guessed
         elif has_rows:
@@ -259,21 +298,22 @@ class Load:
             shard.first_loaded_ms = min(shard.first_loaded_ms or place.taken_ms, place.taken_ms)
 
     def _stage(self, texts: pa.Table, op: str, schema_id: str | None) -> RawFile:
+        """`texts` has the columns of a raw file that differ from row to row."""
         place = self.place
-        same = {"op": op, "ts_ms": place.taken_ms, "source_ts_ms": place.taken_ms, "shard": place.shard}
-        same |= {"log_order": place.order, "schema_id": schema_id, "partial": False}
-        first = np.zeros(len(texts), np.int32)
+        constants = {"op": op, "ts_ms": place.taken_ms, "source_ts_ms": place.taken_ms, "shard": place.shard}
+        constants |= {"log_order": place.order, "schema_id": schema_id, "partial": False}
+        repeat_first = np.zeros(len(texts), np.int32)
         columns = [
             texts[item.name]
             if item.name in texts.column_names
-            else pa.array([same.get(item.name)], item.type).take(first)
+            else pa.array([constants.get(item.name)], item.type).take(repeat_first)
             for item in FILE_SCHEMA
         ]
         return self._raw.write(self._day, [pa.table(columns, FILE_SCHEMA)], place.id)
 
 
 def _plain(value: str, type: Type) -> str:
-    """A value in the "plain" wire form."""
+    """SQL for a value in the "plain" wire form."""
     if type.item:
         return f"list_transform({value}, lambda item: {_plain('item', type.item)})"
     if type.kind == "binary":

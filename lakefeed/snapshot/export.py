@@ -10,6 +10,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
+from lakefeed.connectors import connector_for
 from lakefeed.connectors.source import is_sent
 from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.errors import UsageError
@@ -58,7 +59,7 @@ def load_export(
     options = options or ExportOptions()
     options = dataclasses.replace(
         options,
-        dialect=dialect,
+        as_streamed=connector_for(dialect).as_streamed,
         ignore_columns=(*options.ignore_columns, *withheld, *declarations.left_out()),
         renames=_renames(raw, declarations, place.shard, taken_ms) | table.renames,
     )

@@ -46,7 +46,7 @@ class _Check:
     def run(self) -> None:
         report, comparison, raw = self._report, self._comparison, self._raw
         began = place_images(raw, self._table, "repair")
-        untimed = [column.name for column in self._reader.columns if column.name not in self._reader.timed]
+        untimed = [column.name for column in self._reader.columns if column.name not in self._reader.with_write_time]
         if untimed and self._context.options.write_times:
             report.note(f"The server gives no write time for {', '.join(untimed)}.")
         comparison.read_source(lambda rows: self._context.progress(self._table.name, rows, 0))

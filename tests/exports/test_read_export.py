@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors import connector_for
 from lakefeed.exports import ExportError, ExportOptions, files, read_export
 from lakefeed.model.types import Definition
 
 
 def table(**types):
-    columns = [declared_column(name, "postgres", type) for name, type in ({"id": "bigint"} | types).items()]
+    columns = [connector_for("postgres").ddl.column(name, type) for name, type in ({"id": "bigint"} | types).items()]
     return Definition(tuple(columns), ("id",))
 
 
@@ -29,8 +29,9 @@ ROWS = [
 CSV = 'id,note,qty\n1,"a,""b""\t\\\né",5\n2,"",\n3,,7\n'
 
 
-def rows_of(path, definition=NOTES, **options):
-    return pa.concat_tables(read_export(path, definition, ExportOptions(**options))).to_pylist()
+def rows_of(path, definition=NOTES, dialect="postgres", **options):
+    options = ExportOptions(as_streamed=connector_for(dialect).as_streamed, **options)
+    return pa.concat_tables(read_export(path, definition, options)).to_pylist()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """The cluster that a `source` names, and what it says of its tables."""
 
 import re
+import threading
 from typing import Self
 from urllib.parse import unquote
 
@@ -41,26 +42,30 @@ def parse_source(url: str, settings: CassandraSettings) -> Cql:
 
 
 class CassandraCluster:
-    def __init__(self, url: str, settings: CassandraSettings) -> None:
+    def __init__(self, url: str, settings: CassandraSettings, stop: threading.Event | None = None) -> None:
+        """Connects. `stop` ends the pauses of the reads that are being tried again."""
         self.address = parse_source(url, settings)
         self.name = f"{self.address.keyspace}.{self.address.table}"
         try:
             from lakefeed.cassandra.source.session import Session
         except ModuleNotFoundError:
             raise UsageError("A cassandra:// source needs its driver.", "Install lakefeed[cassandra].") from None
-        self.session = Session(self.address, settings.page_rows, settings.retry_for)
+        self.session = Session(self.address, settings.page_rows, settings.retry_for, stop or threading.Event())
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.session.close()
 
     def tables(self) -> list[str]:
         found = self._texts(
             "SELECT table_name FROM system_schema.tables WHERE keyspace_name = ?", self.address.keyspace
         )
-        # Those are ScyllaDB's own.
+        # ScyllaDB keeps tables of its own under these endings.
         return sorted(name for (name,) in found if not name.endswith(("_scylla_cdc_log", "$paxos")))
 
     def require_token_ring(self) -> None:
@@ -84,7 +89,9 @@ class CassandraCluster:
         }
         columns = []
         query = f"SELECT kind, position, column_name, type, clustering_order FROM system_schema.columns {_OF_TABLE}"
-        for role, _, name, text, order in sorted(self._texts(query, *names), key=lambda c: (c[0][0] != "p", c[1])):
+        # The partition key comes first, and each part of the key is in the order of its positions.
+        rows = sorted(self._texts(query, *names), key=lambda row: (row[0] != "partition_key", row[1]))
+        for role, _, name, text, order in rows:
             try:
                 columns.append(CqlColumn(name, parse_type(text, user_types), role, order == "desc"))  # type: ignore[arg-type]
             except ValueError:

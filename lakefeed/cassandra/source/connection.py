@@ -1,6 +1,5 @@
 """Connects to Cassandra, ScyllaDB or Cosmos DB, as a source or as a target."""
 
-import logging
 import re
 import ssl
 from collections.abc import Sequence
@@ -35,9 +34,6 @@ _TIMEOUT, _COSMOS_TIMEOUT = 30, 90
 
 def connect(settings: Cql, fix: str) -> Any:
     """The driver's session. `fix` tells the operator which settings to check."""
-    # The driver logs a traceback for every failed connection, which its callers report in their own words.
-    debugging = logging.getLogger("lakefeed").isEnabledFor(logging.DEBUG)
-    logging.getLogger("cassandra").setLevel(logging.WARNING if debugging else logging.CRITICAL)
     where = ", ".join(settings.hosts)
     profile = ExecutionProfile(
         TokenAwarePolicy(DCAwareRoundRobinPolicy(settings.datacenter or "")),
@@ -52,7 +48,7 @@ def connect(settings: Cql, fix: str) -> Any:
         cluster = Cluster(
             settings.hosts,
             settings.port or (10350 if settings.cosmos else 9042),
-            protocol_version=4,  # the one that all three speak
+            protocol_version=4,  # Cassandra, ScyllaDB and Cosmos DB all speak it
             execution_profiles={EXEC_PROFILE_DEFAULT: profile},
             auth_provider=settings.username and PlainTextAuthProvider(settings.username, settings.password or ""),
             ssl_context=tls and _tls_context(tls),

@@ -16,14 +16,14 @@ from lakefeed.errors import UsageError
 from lakefeed.exports.files import MAX_ROW_BYTES, File, list_files
 from lakefeed.exports.options import NO_NULL, ExportError, ExportOptions, shown
 
-_FOREIGN = ("quotes", "escapes", "timezone", "date_order", "binary")
+_OPTIONS_OF_OTHER_FORMATS = ("quotes", "escapes", "timezone", "date_order", "binary")
 _AS_WRITTEN = "Give the file as COPY TO wrote it, with its default formats."
 
 
 def read_copy(path: Path, table: CqlTable, options: ExportOptions, note: Callable[[str], None]) -> Iterator[Image]:
-    given = [name for name in _FOREIGN if getattr(options, name) is not None] + [
-        "decimal_comma"
-    ] * options.decimal_comma
+    given = [name for name in _OPTIONS_OF_OTHER_FORMATS if getattr(options, name) is not None]
+    if options.decimal_comma:
+        given.append("decimal_comma")
     if given:
         raise UsageError(f"--{given[0].replace('_', '-')} does not apply to a file of COPY TO.", "Leave it out.")
     files = list_files(path)
@@ -31,14 +31,27 @@ def read_copy(path: Path, table: CqlTable, options: ExportOptions, note: Callabl
         raise ExportError(f"{path} is empty, as a failed export is.", "Export an empty table WITH HEADER = true.")
     if rounded := [c.name for c in table.columns if c.type.holds("float") or c.type.holds("double")]:
         note(f"COPY TO rounds {', '.join(rounded)}, unless FLOATPRECISION and DOUBLEPRECISION were raised.")
-    # Of the files that MAXOUTPUTSIZE makes, each has the header.
+    # Where MAXOUTPUTSIZE has cut an export into several files, each has the header.
     for file in files:
         if file.format(options) in ("parquet", "json"):
             raise ExportError(f"{file.path} is not CSV.", _AS_WRITTEN)
-        yield from _File(file, table, options, note).images()
+        yield from _CopyFile(file, table, options, note).images()
 
 
-class _File:
+def _with_long_values(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    """The limit on a value's length belongs to the whole process, so it is raised only while a row is being read."""
+    while True:
+        usual_limit = csv.field_size_limit(MAX_ROW_BYTES)
+        try:
+            row = next(reader, None)
+        finally:
+            csv.field_size_limit(usual_limit)
+        if row is None:
+            return
+        yield row
+
+
+class _CopyFile:
     def __init__(self, file: File, table: CqlTable, options: ExportOptions, note: Callable[[str], None]) -> None:
         self._file, self._table, self._options, self._note = file, table, options, note
         self._line = 0
@@ -61,14 +74,13 @@ class _File:
 
     def _rows(self) -> Iterator[list[str]]:
         options = self._options
-        csv.field_size_limit(MAX_ROW_BYTES)
         with self._file.open() as stream:
             text = io.TextIOWrapper(stream, options.encoding if options.recoded else "utf-8-sig", newline="")  # type: ignore[type-var]
             reader = csv.reader(text, delimiter=options.delimiter or ",", escapechar="\\", strict=True)
             try:
                 for _ in range(options.skip_lines):
                     text.readline()
-                for row in filter(None, reader):
+                for row in filter(None, _with_long_values(reader)):
                     self._line = options.skip_lines + reader.line_num
                     yield row
             except csv.Error as error:
@@ -103,8 +115,10 @@ class _File:
                 "Export WITH NULL = '<null>' and give --null '<null>'; "
                 "or say which it is, with --null '' for null or --null none for ''.",
             )
-        is_zero = column.type.name == "duration" and null not in (None, "", NO_NULL)
-        if (text == null != NO_NULL) or not (text or is_text or is_zero):
+        # A duration of zero is written as an empty value, which can be told from null only if that has a marker.
+        empty_is_a_value = is_text or (column.type.name == "duration" and null not in (None, "", NO_NULL))
+        is_null_marker = text == null and null != NO_NULL
+        if is_null_marker or (not text and not empty_is_a_value):
             if column.role == "partition_key":
                 raise self._error(f"the key {column.name} is null", _AS_WRITTEN)
             return None

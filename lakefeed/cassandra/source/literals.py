@@ -17,7 +17,7 @@ def parse(type: CqlType, text: str, null: str) -> Any:
     """`null` stands for the fields that a tuple or a user type lacks. Raises ValueError or ArithmeticError."""
     if not type.items:
         return _scalar(type, text)
-    reader = _Nested(text.strip(), null)
+    reader = _NestedParser(text.strip(), null)
     value = reader.value(type)
     if reader.at < len(text.strip()):
         raise ValueError(text)
@@ -41,7 +41,9 @@ def _unescaped(match: re.Match[str]) -> str:
     return _ESCAPED[match[1]]
 
 
-class _Nested:
+class _NestedParser:
+    """Reads a collection, a tuple or a user type from left to right. `at` is how far it has come."""
+
     def __init__(self, text: str, null: str) -> None:
         self._text, self._null, self.at = text, null, 0
 
@@ -64,8 +66,9 @@ class _Nested:
     def _fields(self, type: CqlType) -> dict[str, Any]:
         fields = {}
         for at, (name, item) in enumerate(zip(type.fields, type.items, strict=True)):
-            self._expect(", " * bool(at))
-            if type.name == "udt":  # The driver changes a name that Python cannot take, so the place counts.
+            if at:
+                self._expect(", ")
+            if type.name == "udt":  # The driver may alter a field's name, so fields are matched by position.
                 self.at = self._text.index(": ", self.at) + 2
             fields[name] = self.value(item)
         return fields
@@ -73,7 +76,8 @@ class _Nested:
     def _elements(self, type: CqlType) -> list[Any]:
         elements: list[Any] = []
         while not self._text.startswith(_BRACKETS[type.name][1], self.at):
-            self._expect(", " * bool(elements))
+            if elements:
+                self._expect(", ")
             element = self.value(type.items[0])
             if type.name == "map":
                 self._expect(": ")
@@ -83,7 +87,8 @@ class _Nested:
 
     def _take(self, text: str) -> bool:
         found = self._text.startswith(text, self.at)
-        self.at += len(text) * found
+        if found:
+            self.at += len(text)
         return found
 
     def _expect(self, text: str) -> None:

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any
@@ -12,13 +11,13 @@ from cassandra.concurrent import execute_concurrent_with_args
 from cassandra.cqltypes import BytesType
 from cassandra.protocol import ErrorMessage, ResultMessage, _ProtocolHandler, read_int
 
+from lakefeed import retry
 from lakefeed.cassandra.source.connection import PASSING, connect, reason
 from lakefeed.config.targets import Cql
 from lakefeed.errors import TableStopped, Unavailable
 
 _log = logging.getLogger(__name__)
 _FIX = "Check the table's `source`, and `datacenter` and `tls` under `cassandra`."
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _LOOKUPS_AT_ONCE = 32
 
 RawRow = list[bytes | None]
@@ -38,16 +37,16 @@ class _Handler(_ProtocolHandler):  # type: ignore[misc]
     message_types_by_opcode = _ProtocolHandler.message_types_by_opcode | {ResultMessage.opcode: _UndecodedResult}
 
 
-class Refused(TableStopped):
+class _InvalidStatement(TableStopped):
     """The server does not take the statement."""
 
 
 class Session:
     """May be used by several threads. `stop` ends their waits."""
 
-    def __init__(self, settings: Cql, page_rows: int, patience: timedelta) -> None:
-        self.stop = threading.Event()
-        self._where, self._page_rows, self._patience = ", ".join(settings.hosts), page_rows, patience.total_seconds()
+    def __init__(self, settings: Cql, page_rows: int, retry_for: timedelta, stop: threading.Event) -> None:
+        self.stop = stop
+        self._hosts, self._page_rows, self._retry_for = ", ".join(settings.hosts), page_rows, retry_for
         self._session = connect(settings, _FIX)
         self._session.client_protocol_handler = _Handler
 
@@ -55,9 +54,17 @@ class Session:
         self._session.cluster.shutdown()
 
     def prepare(self, text: str) -> Any:
-        statement = self._patiently(lambda _: self._session.prepare(text))
+        statement = self._retrying(lambda _: self._session.prepare(text))
         statement.column_metadata = [column._replace(type=BytesType) for column in statement.column_metadata or ()]
         return statement
+
+    def accepts(self, text: str) -> bool:
+        """True if the server can prepare the statement."""
+        try:
+            self.prepare(text)
+        except _InvalidStatement:
+            return False
+        return True
 
     def rows(self, text: str, *names: str) -> list[RawRow]:
         pages = self.pages(self.prepare(text), [name.encode() for name in names])
@@ -68,12 +75,12 @@ class Session:
 
         def read(failures: int) -> Any:
             bound = statement.bind(values)
-            # A page that timed out may be too much for its partition.
-            bound.fetch_size = max(1, min(self._page_rows, most_rows or self._page_rows) >> 2 * failures)
+            # A page that timed out may be too large, so each new attempt asks for a quarter as many rows.
+            bound.fetch_size = max(1, min(self._page_rows, most_rows or self._page_rows) // 4**failures)
             return self._session.execute(bound, paging_state=state)
 
         while True:
-            page = self._patiently(read)
+            page = self._retrying(read)
             yield page.current_rows
             if not (state := page.paging_state):
                 return
@@ -84,7 +91,7 @@ class Session:
         rows: dict[int, RawRow | None] = {}
 
         def read_the_rest(failures: int) -> None:
-            left, at_once = [at for at in range(len(keys)) if at not in rows], max(1, _LOOKUPS_AT_ONCE >> failures)
+            left, at_once = [at for at in range(len(keys)) if at not in rows], max(1, _LOOKUPS_AT_ONCE // 2**failures)
             answers = execute_concurrent_with_args(
                 self._session, statement, [keys[at] for at in left], at_once, raise_on_first_error=False
             )
@@ -92,25 +99,23 @@ class Session:
             if errors := [error for ok, error in answers if not ok]:
                 raise errors[0]
 
-        self._patiently(read_the_rest)
+        self._retrying(read_the_rest)
         return [rows[at] for at in range(len(keys))]
 
-    def _patiently(self, request: Callable[[int], Any]) -> Any:
-        failures, deadline = 0, None
+    def _retrying(self, request: Callable[[int], Any]) -> Any:
+        """`request` is told how many times it has failed so far, so that it can ask for less."""
+        backoff = retry.Backoff(retry.CASSANDRA_READ, self.stop, self._retry_for.total_seconds())
         while True:
             try:
-                return request(failures)
+                return request(backoff.failures)
             except PASSING as error:
-                deadline = deadline or time.monotonic() + self._patience
-                _log.warning("%s: %s", self._where, reason(error))
-                pause = min(_FIRST_PAUSE * 2 ** min(failures, 10), _LONGEST_PAUSE)
-                if time.monotonic() >= deadline or self.stop.wait(pause):
+                _log.warning("%s: %s", self._hosts, reason(error))
+                if not backoff.wait():
                     raise Unavailable(
-                        f"{self._where} kept failing: {reason(error)}",
+                        f"{self._hosts} kept failing: {reason(error)}",
                         "Check the cluster, or lower `consistency` or `page_rows` under `cassandra`, and run it again.",
                     ) from None
-                failures += 1
             except cassandra.InvalidRequest as error:
-                raise Refused(f"{self._where}: {reason(error)}", _FIX) from None
+                raise _InvalidStatement(f"{self._hosts}: {reason(error)}", _FIX) from None
             except (cassandra.DriverException, ErrorMessage) as error:
-                raise TableStopped(f"{self._where}: {reason(error)}", "Check the user's permissions.") from None
+                raise TableStopped(f"{self._hosts}: {reason(error)}", "Check the user's permissions.") from None

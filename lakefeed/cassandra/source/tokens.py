@@ -17,6 +17,7 @@ class TokenRange(NamedTuple):
 
     @property
     def share(self) -> float:
+        """Its part of the whole ring, from 0 to 1."""
         return (self.upto - self.after) / (RING.upto - RING.after)
 
 
@@ -42,13 +43,19 @@ def in_parallel(
     """What the reads yield, as it comes. A failure, or closing the iterator early, sets `stop` and ends them all."""
     results: queue.Queue[T] = queue.Queue(threads)
 
+    def hand_over(result: T) -> bool:
+        """Waits for room in the queue. Returns False if `stop` is set first."""
+        while not stop.is_set():
+            with suppress(queue.Full):
+                results.put(result, timeout=0.1)
+                return True
+        return False
+
     def work(tokens: TokenRange) -> None:
-        for result in () if stop.is_set() else read(tokens):
-            while not stop.is_set():
-                with suppress(queue.Full):
-                    results.put(result, timeout=0.1)
-                    break
-            else:
+        if stop.is_set():
+            return
+        for result in read(tokens):
+            if not hand_over(result):
                 return
 
     with ThreadPoolExecutor(threads) as pool:

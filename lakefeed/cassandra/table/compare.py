@@ -107,7 +107,7 @@ class CellComparison:
         reader, columns = self._reader, []
         for column in reader.columns:
             name, cell = column.name, read.cells.get(column.name)
-            if name in reader.valued:
+            if name in reader.with_value:
                 try:
                     same = repr(cell and binary.decode(column.type, cell.data)) == repr(held.values[name])
                 except ValueError:
@@ -116,7 +116,7 @@ class CellComparison:
                 same = (cell is None) == (held.values[name] is None)
             if not same:
                 columns.append(name)
-            elif self._times and cell and held.values[name] is not None and name in reader.timed:
+            elif self._times and cell and held.values[name] is not None and name in reader.with_write_time:
                 columns += [f"writetime({name})"] * (held.write_times.get(name) != cell.written)
                 columns += [f"ttl({name})"] * (abs(held.expiries.get(name, 0) - (cell.expires or 0)) > EXPIRY_SLACK)
         return CellMismatch("changed", columns) if columns else None

@@ -54,6 +54,8 @@ def problem_of(image: Image, table: CqlTable) -> str | None:
 
 
 class ImageLoad(Load):
+    rows_take_load_time = False
+
     def __init__(self, config: Config, table: Table, raw: RawTable, place: LoadPlace, definition: CqlTable) -> None:
         columns = tuple(column.declared() for column in definition.columns)
         super().__init__(config, table, raw, place, Definition(columns, tuple(c.name for c in definition.key)))

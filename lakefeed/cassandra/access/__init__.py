@@ -1,0 +1,1 @@
+"""Scans, exports, comparisons and polls of a Cassandra table. Start at `access`."""
