@@ -12,7 +12,7 @@ from lakefeed.cassandra.table.definition import copy_if_behind
 from lakefeed.cassandra.table.engine import merge_cells
 from lakefeed.cassandra.table.plan import CellPlan, columns_in_use, plan_cells
 from lakefeed.config import Config, Table
-from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
+from lakefeed.debezium.decoding.base import RecordDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable
@@ -40,7 +40,7 @@ class CassandraCells(TableModel):
         NOT_LEGACY: "Name the connector's format under `debezium`, then `lakefeed dlq replay`.",
     }
 
-    def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> EnvelopeDecoder:
+    def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
         return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
 
     def plan(

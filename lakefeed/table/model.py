@@ -7,13 +7,14 @@ from typing import ClassVar
 import duckdb
 
 from lakefeed.config import Config, Table
-from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
+from lakefeed.debezium.decoding.base import RecordDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.lake.store import Store
 from lakefeed.model.types import Column
+from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.engines.base import WrittenVersion
 from lakefeed.table.plan import Plan
 
@@ -110,8 +111,12 @@ class TableModel(ABC):
     # Advice for the causes of dead letters that only this model gives.
     dead_letter_fixes: ClassVar[Mapping[str, str]] = {}
 
+    def __init__(self, source_access: type[TableSourceAccess]) -> None:
+        """`source_access` is how `snapshot`, `verify` and `poll` read the source and the exports of such a table."""
+        self.source_access = source_access
+
     @abstractmethod
-    def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> EnvelopeDecoder:
+    def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
         """A decoder for one consumer of the table, which goes on from what `raw` has recorded."""
 
     @abstractmethod

@@ -6,6 +6,8 @@ from contextlib import suppress
 import duckdb
 
 from lakefeed.config import Config, Table
+from lakefeed.connectors import source_blocks
+from lakefeed.debezium.decoding.base import RecordDecoder
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.errors import LakefeedError
@@ -37,14 +39,14 @@ class WholeRows(TableModel):
     has_declarations = True
     has_portable_sql = True
 
-    def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> EnvelopeDecoder:
+    def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
         require_same_mask(table, raw)
-        shards = raw.state.shards.values()
-        decoder = EnvelopeDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+        shards, max_size = raw.state.shards.values(), config.ingest.max_record_size
+        decoder = EnvelopeDecoder(table.primary_key, table.debezium, lookup, max_size, source_blocks=source_blocks())
         if table.mask:
             stored = [raw.schema(id) for shard in shards for id in shard.schemas]
             keys = {name for schema in stored for name in schema.key}
-            decoder = MaskDecoder(table, lookup, config.ingest.max_record_size, keys, stored)
+            decoder = MaskDecoder(table, lookup, max_size, keys, stored, source_blocks=source_blocks())
         decoder.memory = copy.deepcopy(raw.state.topic_memory)
         with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
             decoder.unchanged_nulls.defined = stored_definition(table, raw)
