@@ -1,0 +1,61 @@
+"""`snapshot --from`: loads a table's history from an export."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from lakefeed.config import Config, Table
+from lakefeed.exports import ExportOptions
+from lakefeed.lake.raw import RawFile
+from lakefeed.lake.store import Store
+from lakefeed.snapshot.reports import SnapshotReport
+from lakefeed.table.access.export import ExportRequest
+from lakefeed.table.access.progress import OnProgress, ignore_progress, require_not_stopped
+from lakefeed.table_models import model_of
+
+
+def load_export(
+    config: Config,
+    table: Table,
+    path: Path,
+    taken_ms: int,
+    shard: str | None = None,
+    options: ExportOptions | None = None,
+    *,
+    note: Callable[[str], None] = lambda _: None,
+    progress: OnProgress = ignore_progress,
+    stop: threading.Event | None = None,
+    file_bytes: int = 16 << 20,
+) -> SnapshotReport:
+    """Replaces the history of the table, or of one shard, by the rows of an export that began at `taken_ms`.
+
+    A failure is raised, and changes nothing. `note` gets each of the report's notes at once, since one may explain a
+    failure that follows. About `file_bytes` of rows are held in memory at a time.
+    """
+    store, report = Store(config.lake), SnapshotReport(table.name, shards=1)
+
+    def add_note(text: str) -> None:
+        report.notes.append(text)
+        note(text)
+
+    request = ExportRequest(
+        path=path, taken_ms=taken_ms, shard=shard, options=options or ExportOptions(), note=add_note
+    )
+    access = model_of(table).source_access(config, store, table)
+    with closing(access.export_reader(request)) as reader, reader.open_load() as load:
+        files: list[RawFile] = []
+        try:
+            for staged in reader.stage(file_bytes):
+                files += staged.files
+                report.rows += staged.rows
+                progress(table.name, report.rows, 0)
+                require_not_stopped(stop, table.name)
+        except BaseException:
+            store.delete(file.path for file in files)
+            raise
+        load.commit(files)  # If this fails the files stay, since a commit that seems to fail may have landed.
+        for text in reader.final_notes():
+            add_note(text)
+    report.loaded_shards = 1
+    return report

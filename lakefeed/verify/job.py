@@ -1,0 +1,98 @@
+"""`verify`: compares tables with their sources."""
+
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cache
+
+from lakefeed.config import Config, Table
+from lakefeed.errors import explained
+from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import gap_error
+from lakefeed.lake.store import Store
+from lakefeed.model.verify_report import VerifyReport
+from lakefeed.rate_limit import RateLimiter
+from lakefeed.table.access.base import TableSourceAccess
+from lakefeed.table.access.comparison import VerifyContext, VerifyOptions
+from lakefeed.table.access.progress import OnProgress, ignore_progress, require_not_stopped
+from lakefeed.table.current_table import explaining, open_duckdb
+from lakefeed.table_models import model_of
+from lakefeed.verify.shard_check import ShardCheck, VerifyRun
+
+_log = logging.getLogger(__name__)
+
+
+def verify_tables(
+    config: Config,
+    tables: Sequence[Table],
+    options: VerifyOptions | None = None,
+    *,
+    progress: OnProgress = ignore_progress,
+    stop: threading.Event | None = None,
+) -> list[VerifyReport]:
+    """Returns a report for each table, and prints nothing. A failure ends only its own shard's comparison.
+
+    The columns that the connector withholds are taken from each table's `debezium` settings. So for a repair, pass a
+    config that `with_withheld_columns` has completed.
+    """
+    options, stop, store = options or VerifyOptions(), stop or threading.Event(), Store(config.lake)
+    reports = [VerifyReport(table.name) for table in tables]
+    accesses = [model_of(table).source_access(config, store, table) for table in tables]
+
+    def show_progress_or_stop(label: str, rows: int, expected_rows: int) -> None:
+        progress(label, rows, expected_rows)
+        require_not_stopped(stop, label)
+
+    with open_duckdb(config, store) as db, ExitStack() as stack:
+        kafka = cache(lambda: stack.enter_context(closing(KafkaCluster(config.kafka))))
+        run = VerifyRun(config=config, store=store, options=options, kafka=kafka, stop=stop)
+        limiter = RateLimiter(options.rate)
+        context = VerifyContext(db=db, options=options, limiter=limiter, progress=show_progress_or_stop)
+        # All shards are scanned before any is waited for, so that one batch of ingest serves them all.
+        waiting: deque[ShardCheck] = deque()
+        for access, report in zip(accesses, reports, strict=True):
+            with _reporting_failure(report):
+                require_not_stopped(stop, report.table)
+                comparisons, raw = access.comparisons(context, report), RawTable(store, report.table)
+                checks = [ShardCheck(run, access.table, raw, comparison, report) for comparison in comparisons]
+                for check in checks:
+                    _advance(check, check.scan, waiting)
+        while waiting:
+            check = waiting.popleft()
+            _advance(check, check.wait_and_recheck, waiting)
+        for access, report in zip(accesses, reports, strict=True):
+            with _reporting_failure(report):
+                _require_no_repair_due(access, context, report)
+    return reports
+
+
+def _advance(check: ShardCheck, step: Callable[[], None], waiting: deque[ShardCheck]) -> None:
+    with _reporting_failure(check.report):
+        try:
+            step()
+        finally:
+            if check.is_waiting:
+                waiting.append(check)
+            else:
+                check.comparison.close()
+
+
+def _require_no_repair_due(access: TableSourceAccess, context: VerifyContext, report: VerifyReport) -> None:
+    """A table that is stopped until it is repaired does not count as equal, even if no row differs."""
+    if gaps := RawTable(access.store, report.table).state.open_gaps():
+        raise gap_error(report.table, gaps)
+    if report.state in ("equal", "repaired", "partial"):
+        access.require_known_rows(context)
+
+
+@contextmanager
+def _reporting_failure(report: VerifyReport) -> Iterator[None]:
+    try:
+        with explaining(report.table):
+            yield
+    except Exception as error:
+        _log.debug("verify failed", exc_info=True)
+        report.fail(explained(error))
