@@ -10,6 +10,7 @@ import pyarrow as pa
 from lakefeed import sql
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, NotReady, UsageError, explained, is_out_of_memory
+from lakefeed.lake import paths
 from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -163,7 +164,7 @@ def _as_of(store: Store, table: Table, connection: duckdb.DuckDBPyConnection, mo
 def _history(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:
     if table.mode != "history":
         raise UsageError(f"{table.name} keeps no history.", "Set `mode: history`.")
-    return _stored(MergedTable(store, table.name, layer="history"), connection)
+    return _stored(MergedTable(store, table.name, layer=paths.HISTORY), connection)
 
 
 def _merged(store: Store, table: Table, connection: duckdb.DuckDBPyConnection) -> str:

@@ -16,7 +16,7 @@ from lakefeed.lake.raw import FileChanges
 from lakefeed.maintain.reset import reset
 from lakefeed.merge.job import MergeOutcome, Merger
 from lakefeed.service.run import Service
-from lakefeed.snapshot.export import load_export
+from lakefeed.snapshot import load_export
 from lakefeed.table.engines.spark.starvation import unless_starved
 from tests.merge.support import at, ingest, items
 from tests.support.direct import Direct

@@ -10,6 +10,7 @@ from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.config.model import MergeSettings
 from lakefeed.errors import LakefeedError, NotReady, UsageError
+from lakefeed.lake import paths
 from lakefeed.lake.merged import ROW_GROUP_ROWS, DataFile, Manifest, MergedTable, Version, merged_schema
 from lakefeed.lake.publish import publish
 from lakefeed.lake.raw import RawTable
@@ -39,7 +40,7 @@ class HistoryInputs(Struct):
 
 def publish_history(config: Config, table: Table, raw: RawTable, merged: MergedTable, plan: Plan, folder: str) -> None:
     """Brings the history table up to the merged version in `folder`, which `plan` gave. Repeating it is harmless."""
-    history = MergedTable(merged.store, table.name, layer="history")
+    history = MergedTable(merged.store, table.name, layer=paths.HISTORY)
     merged.refresh()
     if merged.state is None or merged.state.current.folder != folder:
         return  # another merge or a rollback has published since, and brings the history up to its own version
@@ -79,7 +80,7 @@ def unpublished_versions(
     """
     if table.mode != "history":
         raise UsageError(f"{table.name} keeps no history.", "--as-of needs a table with `mode: history`.")
-    history, merged = MergedTable(store, table.name, layer="history"), MergedTable(store, table.name)
+    history, merged = MergedTable(store, table.name, layer=paths.HISTORY), MergedTable(store, table.name)
     raw = RawTable(store, table.name)
     inputs, history_plan = _stored_inputs(history, raw), None
     current = history.state.current if history.state and inputs.merged_folder else None

@@ -18,7 +18,7 @@ from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.merge.job import Merger
 from lakefeed.model.position import LogPosition, binlog_position
 from lakefeed.model.types import Column, Definition, Type
-from lakefeed.snapshot.export import load_export
+from lakefeed.snapshot import load_export
 from lakefeed.table.source_shards import place_at
 from tests.end_to_end.model.database import DEFAULT
 from tests.end_to_end.model.pipeline import TOPIC
