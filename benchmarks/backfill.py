@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 from boto3.dynamodb.types import TypeSerializer
 from cassandra.concurrent import execute_concurrent_with_args
 
+import lakefeed
 from tests.servers.base import HOST, OFFLINE
 from tests.servers.cassandra import Cassandra
 from tests.servers.s3 import Moto
@@ -113,8 +114,9 @@ def fill_lake(rig, count):
     columns = ", ".join(f"`{name}` {type}" for name, (type, _, _) in COLUMNS.items())
     (rig.folder / "schema.sql").write_text(f"CREATE TABLE orders ({columns}, PRIMARY KEY (id));")
     rig.table("orders", topics=["prod.shop.orders"], ddl="schema.sql")
-    rig.run("snapshot", "orders", "--from", rig.folder / "orders.parquet", "--taken-at", datetime.now(UTC).isoformat())
-    rig.run("merge")
+    pipeline = lakefeed.open(rig.path)
+    pipeline.snapshot("orders", from_=rig.folder / "orders.parquet", taken_at=datetime.now(UTC))
+    pipeline.merge()
     return rows.to_pylist()
 
 
@@ -128,14 +130,17 @@ def compare(kind, folder, count, repeat):
         prepared = store.prepare(rows)
         store.write("warm_up", prepared[: len(prepared) // 3 + 1])
         rig.table("orders", targets=[store.target("warm_up") | {"transform": {"where": "id < 100"}}])
-        rig.run("replicate", "--drain")  # Imports are not part of the measurement.
+        lakefeed.open(rig.path).replicate(drain=True)  # Imports are not part of the measurement.
         store.count_and_drop("warm_up")
         for run in range(repeat):
             for contender in sorted(seconds, reverse=run % 2):  # Each goes first in turn.
                 name = f"{contender}{run}"
                 rig.table("orders", targets=[store.target(name) | {"workers": kind.workers}])
                 began = time.perf_counter()
-                store.write(name, prepared) if contender == "bare" else rig.run("replicate", "--drain")
+                if contender == "bare":
+                    store.write(name, prepared)
+                else:
+                    lakefeed.open(rig.path).replicate(drain=True)
                 seconds[contender].append(time.perf_counter() - began)
                 if (found := store.count_and_drop(name)) != count:
                     raise SystemExit(f"{kind.title}: {contender} left {found:,} of {count:,} rows.")

@@ -1,4 +1,7 @@
-"""The `lakefeed` command. Only the module of the command that runs is imported, which keeps start-up short."""
+"""The `lakefeed` command: arguments, questions and printing over the Python API, which does all the work.
+
+Only the module of the command that runs is imported, which keeps start-up short.
+"""
 
 import importlib
 import inspect
@@ -14,31 +17,24 @@ import typer
 
 from lakefeed import logs
 from lakefeed.cli.common import config_path, note
-from lakefeed.errors import LakefeedError, explained
+from lakefeed.errors import LakefeedError, Unexpected, explained
 
-# command: module. The function is named like the command, with _ for a space.
-_COMMANDS = {
-    "demo": "demo",
-    "init": "setup",
-    "check": "setup",
-    "ingest": "ingest",
-    "snapshot": "snapshot",
-    "poll": "cells",
-    "compact": "ingest",
-    "merge": "merge",
-    "query": "query",
-    "status": "status",
-    "monitor": "monitor",
-    "verify": "verify",
-    "dlq list": "dlq",
-    "dlq replay": "dlq",
-    "dlq dismiss": "dlq",
-    "replicate": "replicate",
-    "rollback": "merge",
-    "retire": "retire",
-    "reset": "reset",
-    "drop": "reset",
-    "run": "run",
+# By stage, as --help groups them: each command and its module. Its function has its name, with _ for a space.
+_STAGES = {
+    "Set up": {"demo": "demo", "init": "setup", "check": "setup"},
+    "Load": {"ingest": "ingest", "snapshot": "snapshot", "poll": "snapshot"},
+    "Publish and read": {"merge": "merge", "query": "query", "replicate": "replicate"},
+    "Run and watch": {"run": "run", "status": "status", "monitor": "monitor", "verify": "verify"},
+    "Maintain and repair": {
+        "compact": "compact",
+        "rollback": "merge",
+        "retire": "removal",
+        "reset": "removal",
+        "drop": "removal",
+        "dlq list": "dlq",
+        "dlq replay": "dlq",
+        "dlq dismiss": "dlq",
+    },
 }
 
 
@@ -74,7 +70,7 @@ def _common(
 
 
 def _with_common_options(command: Callable[..., None], before: dict[str, Any]) -> Callable[..., None]:
-    """They are accepted before the command's name and after it."""
+    """Adds the common options to a command. `before` holds those that were given before the command's name."""
     shared = inspect.signature(_common).parameters
 
     def run(**arguments: Any) -> None:
@@ -98,13 +94,15 @@ def _app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
     app.callback(help=_common.__doc__)(remember)
     groups: dict[str, typer.Typer] = {"": app}
-    for name in [name for name in _COMMANDS if name.split()[0] in arguments] or _COMMANDS:
+    commands = [(stage, name, module) for stage, modules in _STAGES.items() for name, module in modules.items()]
+    named = [(stage, name, module) for stage, name, module in commands if name.split()[0] in arguments]
+    for stage, name, module in named or commands:
         group, _, word = name.rpartition(" ")
         if group not in groups:
             groups[group] = typer.Typer(help="Records that could not be used.", no_args_is_help=True)
-            app.add_typer(groups[group], name=group)
-        function = getattr(importlib.import_module(f"lakefeed.cli.{_COMMANDS[name]}"), name.replace(" ", "_"))
-        groups[group].command(word)(_with_common_options(function, before))
+            app.add_typer(groups[group], name=group, rich_help_panel=stage)
+        function = getattr(importlib.import_module(f"lakefeed.cli.{module}"), name.replace(" ", "_"))
+        groups[group].command(word, rich_help_panel=None if group else stage)(_with_common_options(function, before))
     return app
 
 
@@ -117,7 +115,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except Exception as error:
         logging.getLogger(__name__).debug("failed", exc_info=True)
         failure = explained(error)
-        hint = "" if isinstance(error, LakefeedError | OSError) else " (--log-level debug shows where)"
+        original = (error.__context__ or error) if isinstance(error, Unexpected) else error
+        hint = "" if isinstance(original, LakefeedError | OSError) else " (--log-level debug shows where)"
         note(f"error: {failure}{hint}")
         sys.exit(failure.exit_status)
     return None

@@ -1,19 +1,20 @@
 """What the commands share: options, output, and how they end."""
 
+import gc
 import signal
 import sys
 import threading
 from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
-from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import typer
 
-from lakefeed.config import Config, load_config
-from lakefeed.errors import LakefeedError, NotReady, UsageError, redact
+import lakefeed
+from lakefeed import Pipeline, Report
+from lakefeed.errors import UsageError, redact
 
 config_path: ContextVar[Path] = ContextVar("config_path", default=Path("lakefeed.yaml"))
 
@@ -27,19 +28,8 @@ Listen = Annotated[
 ]
 
 
-def read_config() -> Config:
-    return load_config(config_path.get())
-
-
-def parse_day(text: str, zone: str) -> date:
-    from datetime import timedelta
-
-    from lakefeed import clock
-
-    try:
-        return clock.day_of(clock.now_ms(), zone) - timedelta(1) if text == "yesterday" else date.fromisoformat(text)
-    except ValueError:
-        raise UsageError(f"{text!r} is not a day.", "Write it as 2026-01-31, or `yesterday`.") from None
+def open_pipeline() -> Pipeline:
+    return lakefeed.open(config_path.get())
 
 
 def print_json(document: object) -> None:
@@ -47,17 +37,15 @@ def print_json(document: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
+    # Imported here to keep start-up short: `--json` and the services print no table.
+    from rich import box, console, table, text  # noqa: PLC0415
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:
-        table.add_column(Text(name), overflow="fold")
+        grid.add_column(text.Text(name), overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
-    Console(width=None if sys.stdout.isatty() else 1000).print(table)
+        grid.add_row(*(text.Text(_printable(cell)) for cell in row))
+    console.Console(width=None if sys.stdout.isatty() else 1000).print(grid)
 
 
 def _printable(cell: object) -> str:
@@ -66,28 +54,35 @@ def _printable(cell: object) -> str:
 
 
 def note(text: str) -> None:
+    """Prints to standard error, with secrets masked."""
     print(redact(text), file=sys.stderr)
 
 
-def exit_for(errors: Sequence[LakefeedError]) -> None:
-    """After all tables have had their turn. A failure outweighs a wait, which a scheduler would retry."""
-    failures = [error for error in errors if not isinstance(error, NotReady)] or errors
-    if failures:
-        raise typer.Exit(max(error.exit_status for error in failures))
+def print_failures(report: Report[Any]) -> None:
+    for failure in report.failures:
+        note(f"error: {failure}")
 
 
-def confirm(question: str, yes: bool) -> None:
-    if yes:
-        return
+def exit_for(report: Report[Any]) -> None:
+    """Ends the command with the exit status of the report's worst failure, if it has one."""
+    if failure := report.worst_failure:
+        raise typer.Exit(failure.error.exit_status)
+
+
+def ask(question: str) -> bool:
     try:
-        agreed = typer.confirm(question, err=True)
+        return typer.confirm(question, err=True)
     except typer.Abort:
         raise UsageError("Nothing was changed, since there was no answer.", "Confirm with --yes.") from None
-    if not agreed:
-        raise LakefeedError("Nothing was changed.")
+
+
+def collect_garbage_rarely() -> None:
+    """By default Python's collector runs for every few hundred Kafka records, and walks all those in memory."""
+    gc.set_threshold(100_000)
 
 
 def stop_on_signals() -> threading.Event:
+    """An event that SIGTERM and Ctrl-C set, in place of ending the process."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -1,5 +1,6 @@
-"""`ingest` and `compact`."""
+"""`ingest`."""
 
+from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -8,14 +9,14 @@ from lakefeed.cli.common import (
     AsJson,
     Listen,
     Tables,
+    collect_garbage_rarely,
     exit_for,
-    note,
+    open_pipeline,
+    print_failures,
     print_json,
     print_table,
-    read_config,
     stop_on_signals,
 )
-from lakefeed.errors import explained
 
 
 def ingest(
@@ -25,49 +26,15 @@ def ingest(
     as_json: AsJson = False,
 ) -> None:
     """Consume the tables' topics into their raw tables."""
-    stop, config = stop_on_signals(), read_config()
-    from lakefeed.ingest.consumer import Ingest
-    from lakefeed.service.view_keeper import keeping_views
-
-    consumer = Ingest(config, config.select(table), stop)
-    if listen:
-        from lakefeed.monitor.web.server import serve
-
-        serve(listen, config, config.select(table), consumer)
-    with keeping_views(config, config.select(table), consumer.progress):
-        if not drain:
-            return consumer.follow()
-        consumer.drain()
-    header = ("table", "events", "dead_letters", "error")
-    rows = [
-        (slot.table.name, slot.events, slot.dead_letters, slot.error and str(slot.error)) for slot in consumer.slots
-    ]
+    stop = stop_on_signals()
+    collect_garbage_rarely()
+    report = open_pipeline().ingest(table, drain=drain, listen=listen, stop=stop, strict=False)
+    if not drain:  # The log has said it all.
+        return
     if as_json:
-        print_json([dict(zip(header, row, strict=True)) for row in rows])
+        errors = {failure.table: str(failure.error) for failure in report.failures}
+        print_json([asdict(result) | {"error": errors.get(result.table)} for result in report.results])
     else:
-        print_table(("table", "events", "dead letters"), (row[:3] for row in rows))
-    for slot in consumer.slots:
-        if slot.error:
-            note(f"error: {slot.table.name}: {slot.error}")
-    return exit_for([slot.error for slot in consumer.slots if slot.error])
-
-
-def compact(table: Tables = None, as_json: AsJson = False) -> None:
-    """Fold and join raw files, expire merged days, and delete unused files."""
-    from lakefeed.lake.store import Store
-    from lakefeed.maintain.upkeep import compact_table
-
-    config = read_config()
-    store, results, errors = Store(config.lake), [], []
-    for chosen in config.select(table):
-        try:
-            results.append(compact_table(config, store, chosen))
-        except Exception as error:
-            errors.append(explained(error))
-            note(f"error: {chosen.name}: {errors[-1]}")
-    if as_json:
-        print_json(results)
-    else:
-        rows = ((r.table, r.folded_rows, r.expired_rows, r.deleted_files, r.files) for r in results)
-        print_table(("table", "rows folded", "rows expired", "files deleted", "raw files"), rows)
-    exit_for(errors)
+        print_table(("table", "events", "dead letters"), ((r.table, r.events, r.dead_letters) for r in report.results))
+    print_failures(report)
+    exit_for(report)

@@ -1,11 +1,19 @@
 """`monitor`."""
 
-from contextlib import closing
 from typing import Annotated
 
 import typer
 
-from lakefeed.cli.common import AsJson, Listen, Tables, print_json, print_table, read_config, stop_on_signals
+from lakefeed.cli.common import (
+    AsJson,
+    Listen,
+    Tables,
+    exit_for,
+    open_pipeline,
+    print_json,
+    print_table,
+    stop_on_signals,
+)
 from lakefeed.errors import UsageError
 
 
@@ -18,17 +26,11 @@ def monitor(
     """Probe source, Kafka and lake on their schedules, and report late and lost rows."""
     if as_json and not once:
         raise UsageError("--json reports on one round.", "Add --once, or use --log-format json.")
-    stop, config = stop_on_signals(), read_config()
-    from lakefeed.monitor.runner import Monitor
-
-    with closing(Monitor(config, config.select(table), stop)) as watcher:
-        if listen:
-            from lakefeed.monitor.web.server import serve
-
-            serve(listen, config, config.select(table), watcher)
-        if not once:
-            return watcher.follow()
-        findings = watcher.run_round()
+    stop = stop_on_signals()
+    report = open_pipeline().monitor(table, once=once, listen=listen, stop=stop, strict=False)
+    if not once:
+        return
+    findings = report.results
     if as_json:
         print_json(findings)
     elif findings:
@@ -36,4 +38,4 @@ def monitor(
         print_table(("table", "kind", "probe", "cause", "fix"), rows)
     else:
         print("There are no findings.")
-    raise typer.Exit(1 if findings else 0)
+    exit_for(report)

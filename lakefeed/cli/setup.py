@@ -1,15 +1,16 @@
 """`init` and `check`."""
 
 from collections import Counter, defaultdict
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from lakefeed.cli.common import AsJson, Tables, config_path, note, print_json, read_config
-from lakefeed.errors import UsageError, redact
-from lakefeed.setup.findings import CheckFinding, listed
+import lakefeed
+from lakefeed import CheckFinding, InitResult
+from lakefeed.cli.common import AsJson, Tables, config_path, exit_for, note, open_pipeline, print_json
+from lakefeed.connectors.facts import listed
+from lakefeed.errors import UsageError
 
 _LEVELS = ("ok", "warning", "loss", "failed")
 
@@ -34,28 +35,33 @@ def init(
     as_json: AsJson = False,
 ) -> None:
     """Write a config for the Debezium topics on a broker, or add the new ones to it."""
-    from lakefeed.setup.init import InitOptions, init_config
-
     path = config_path.get()
     if any("=" not in pair for pair in kafka or ()):
         raise UsageError("--kafka takes NAME=VALUE.", "For example: --kafka security.protocol=SSL")
-    properties = {"bootstrap.servers": bootstrap_servers} if bootstrap_servers else {}
-    sections = {
-        "lake": lake and (lake if "://" in lake or "${" in lake else _from_config(Path(lake), path)),
-        "timezone": timezone,
-        "kafka": properties | dict(pair.split("=", 1) for pair in kafka or ()),
-        "schema_registry": schema_registry and {"url": schema_registry},
-        "connect": connect and {"url": connect},
-        "metastore": metastore,
-    }
-    given = {key: value for key, value in sections.items() if value}
-    result = init_config(
-        path, InitOptions(given, topics, exclude, source, _from_config(ddl, path) if ddl else None, shards)
+    result = lakefeed.init(
+        path,
+        bootstrap_servers=bootstrap_servers,
+        lake=lake,
+        kafka=dict(pair.split("=", 1) for pair in kafka or ()),
+        schema_registry=schema_registry,
+        connect=connect,
+        metastore=metastore,
+        timezone=timezone,
+        source=source,
+        ddl=ddl,
+        topics=topics,
+        exclude=exclude,
+        shards=shards,
     )
     if as_json:
-        return print_json(result)
+        print_json(result)
+    else:
+        _print_added(result, path)
+
+
+def _print_added(result: InitResult, path: Path) -> None:
     names = list(result.added)
-    count = f"{len(names)} table{'s' * (len(names) != 1)}"
+    count = "1 table" if len(names) == 1 else f"{len(names)} tables"
     if result.created:
         print(f"Wrote {path} with {count}: {listed(names)}. Next: lakefeed check")
     else:
@@ -74,14 +80,6 @@ def init(
         reasons[reason].append(topic)
     for reason, skipped in reasons.items():
         note(f"Left out {listed(skipped)}. {reason}")
-    return None
-
-
-def _from_config(typed: Path, config: Path) -> str:
-    """A path on the command line starts at the working folder, and one in the config at the config's."""
-    if typed.is_absolute() or config.parent.resolve() == Path.cwd():
-        return str(typed) if typed.is_absolute() or typed.parts[:1] == ("~",) else f"./{typed}"
-    return str(typed.expanduser().resolve())
 
 
 def check(
@@ -91,29 +89,26 @@ def check(
     as_json: AsJson = False,
 ) -> None:
     """Test the config and its connections, and report what would lose data before it reaches Kafka."""
-    from lakefeed.setup.check import check as run_checks
-
-    config, ignored = read_config(), set(ignore or ())
-    found = run_checks(config, config.select(table), records)
-    findings = [f for f in found if f.level == "ok" or not ignored & {f.code, f"{f.subject}:{f.code}"}]
-    counts = Counter(finding.level for finding in findings)
-    passed = not (counts["failed"] or counts["loss"])
+    report = open_pipeline().check(table, ignore=ignore, records=records, strict=False)
     if as_json:
-        entries = [{key: redact(text) for key, text in asdict(finding).items()} for finding in findings]
-        print_json({"ok": passed, "findings": entries})
+        print_json({"ok": report.ok, "findings": report.results})
     else:
-        _print(findings)
-        print(f"\n{counts['failed']} failed, {counts['loss']} losing data, {counts['warning']} to look at.")
-    if not passed:
-        raise typer.Exit(1)
+        _print_findings(report.results)
+    exit_for(report)
 
 
-def _print(findings: list[CheckFinding]) -> None:
-    """What is true of many tables is said once, and the worst comes last, where the eye is."""
+def _print_findings(findings: list[CheckFinding]) -> None:
+    """A finding that many tables share is printed once. The worst come last, so that they stay on the screen."""
     subjects = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: _LEVELS.index(finding.level)):
         subjects[finding.level, finding.code, finding.cause, finding.fix].append(finding.subject)
     for (level, code, cause, fix), names in subjects.items():
-        lines = [f"{level:8}{listed(names)}: {cause}" + f" [{code}]" * (level != "ok"), *[" " * 8 + fix] * bool(fix)]
-        for line in lines:
-            print("".join(character if character.isprintable() else " " for character in redact(line)))
+        _print_line(level, f"{listed(names)}: {cause}" if level == "ok" else f"{listed(names)}: {cause} [{code}]")
+        if fix:
+            _print_line("", fix)
+    counts = Counter(finding.level for finding in findings)
+    print(f"\n{counts['failed']} failed, {counts['loss']} losing data, {counts['warning']} to look at.")
+
+
+def _print_line(label: str, text: str) -> None:
+    print(f"{label:8}" + "".join(character if character.isprintable() else " " for character in text))

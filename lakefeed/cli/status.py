@@ -1,17 +1,13 @@
 """`status`."""
 
-from contextlib import closing
-
-from lakefeed.cli.common import AsJson, Tables, note, print_json, print_table, read_config
+from lakefeed import Status, TableStatus
+from lakefeed.cli.common import AsJson, Tables, note, open_pipeline, print_json, print_table
 from lakefeed.monitor.findings import span
-from lakefeed.monitor.status import Status, StatusReader, TableStatus
 
 
 def status(table: Tables = None, as_json: AsJson = False) -> None:
     """Show where each table stands, and what to do about those that are not well."""
-    config = read_config()
-    with closing(StatusReader(config, config.select(table))) as reader:
-        report = reader.read()
+    report = open_pipeline().status(table)
     if as_json:
         print_json(report)
     else:
@@ -28,8 +24,11 @@ def _print(report: Status) -> None:
         return "-" if count is None else f"{count:,}"
 
     def last_merge(table: TableStatus) -> str:
-        run = table.merges[-1] if table.merges else None
-        return f"{f'{run.day} ' if run.day else ''}{run.state} {ago(run.finished_ms)}" if run else "-"
+        if not table.merges:
+            return "-"
+        run = table.merges[-1]
+        outcome = f"{run.state} {ago(run.finished_ms)}"
+        return f"{run.day} {outcome}" if run.day else outcome
 
     print_table(
         ("table", "state", "lag", "newest change", "dead letters", "merged rows", "last merge"),
@@ -54,10 +53,12 @@ def _print(report: Status) -> None:
             ),
         )
     for table in report.tables:
-        causes = {table.fix: [table.cause]} if table.cause and not table.findings else {}
+        causes_by_fix = {table.fix: [table.cause]} if table.cause and not table.findings else {}
         for finding in table.findings:
-            causes.setdefault(finding.fix, []).append(finding.cause)
-        for fix, own in causes.items():
-            print(f"\n{table.table}: {' '.join(own)}" + f"\n  {fix}" * bool(fix))
+            causes_by_fix.setdefault(finding.fix, []).append(finding.cause)
+        for fix, causes in causes_by_fix.items():
+            print(f"\n{table.table}: {' '.join(causes)}")
+            if fix:
+                print(f"  {fix}")
     if report.monitored_ms:
         print(f"\nThe monitor last ran {ago(report.monitored_ms)}.")

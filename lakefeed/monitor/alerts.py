@@ -38,7 +38,10 @@ def announce(
     findings: Iterable[Finding],
     unknown: Collection[str],
 ) -> None:
-    """Notes in `announced` what each webhook took. An incident of an `unknown` table, not seen now, stays open."""
+    """Sends what has changed, and records in `announced` what each webhook accepted.
+
+    The `unknown` tables were not read in this round, so their incidents are not cleared.
+    """
     current: dict[str, Announced] = {}
     for finding in findings:
         current.setdefault(finding.incident, Announced(finding.title, [])).findings.append(finding)
@@ -47,7 +50,7 @@ def announce(
         del announced[removed]
     for number, (digest, hook) in enumerate(hooks.items(), 1):
         told = announced.setdefault(digest, {})
-        for name in told.keys() & current.keys():  # so that it is cleared in the name of every table that it reached
+        for name in told.keys() & current.keys():  # The message that clears it will name every table it affected.
             known = {finding.table for finding in told[name].findings}
             told[name].findings += [finding for finding in current[name].findings if finding.table not in known]
         raised = {name: incident for name, incident in current.items() if name not in told}
@@ -64,7 +67,7 @@ def announce(
                 _post(hook, _message("cleared", batch.values()))
                 for name in batch:
                     del told[name]
-        except (httpx.HTTPError, httpx.InvalidURL) as error:  # whose text may hold the URL
+        except (httpx.HTTPError, httpx.InvalidURL) as error:  # Its text may hold the URL, which is a secret.
             status = isinstance(error, httpx.HTTPStatusError) and f"HTTP {error.response.status_code}"
             _log.warning("webhook %d failed, and is tried again next round: %s", number, status or type(error).__name__)
 
@@ -98,7 +101,8 @@ def _for_slack(message: Message) -> dict[str, object]:
         shown = message.findings[:_SLACK_LINES]
         lines = [f"{':warning:' if message.kind == 'late' else ':red_circle:'} *lakefeed: {message.title}* ({tables})"]
         lines += (f"• {finding.table}: {finding.cause}" for finding in shown)
-        lines += ["• and more: see `lakefeed status`"] * (len(shown) < len(message.findings))
+        if len(shown) < len(message.findings):
+            lines.append("• and more: see `lakefeed status`")
         lines += dict.fromkeys(finding.fix for finding in shown)
     # Slack reads <...> as a link or a mention.
     return {"text": html.escape("\n".join(lines), quote=False), "unfurl_links": False}

@@ -8,10 +8,11 @@ from msgspec import Struct
 from lakefeed.config import Table
 from lakefeed.connectors import is_relational
 
-# late: it will mend itself once something moves again. lost: rows are wrong until they are repaired.
+# Worst first. lost: rows are wrong until they are repaired. failed: some work needs a person.
+# late: it mends itself once the connector, ingest or the schedule runs again.
 Kind = Literal["lost", "failed", "late"]
 KINDS: tuple[Kind, ...] = ("lost", "failed", "late")
-INGEST = "ingest"  # the outage
+INGEST = "ingest"  # the `outage` of all findings that mean "ingest is behind"
 
 _ENGINE_DETAIL = re.compile(r"(does not fit its column): .*?\.(?= Check |$)", re.DOTALL)
 _FOREIGN_DETAIL = re.compile(
@@ -33,6 +34,7 @@ class Finding(Struct):
 
     @property
     def incident(self) -> str:
+        """Findings of the same incident are raised and cleared together."""
         return self.outage or f"{self.table}: {self.title}"
 
 
@@ -49,13 +51,14 @@ def ingest_outage(table: str, probe: str, cause: str, shard: str | None = None) 
 
 
 def rows_lost(table: Table, probe: str, cause: str, shard: str | None = None) -> Finding:
-    return Finding(table.name, probe, "lost", "Rows are lost", cause, f"Run {mending(table)}.", shard=shard)
+    return Finding(table.name, probe, "lost", "Rows are lost", cause, f"Run {repair_command(table)}.", shard=shard)
 
 
-def mending(table: Table) -> str:
+def repair_command(table: Table) -> str:
     if is_relational(table):
         return f"`lakefeed verify --repair --table {table.name}`"
-    return f"`lakefeed snapshot {table.name}`" + " with `--from` and a new export" * (not table.source)
+    snapshot = f"`lakefeed snapshot {table.name}`"
+    return snapshot if table.source else f"{snapshot} with `--from` and a new export"
 
 
 def without_values(message: str) -> str:

@@ -5,6 +5,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 from lakefeed.monitor.findings import Finding
 
@@ -17,7 +18,7 @@ class ChartSample(Struct, array_like=True):
     lag: int | None
 
 
-class Ends(Struct):
+class EndOffsets(Struct):
     """Where a table's partitions ended at one moment."""
 
     offsets: Offsets
@@ -37,19 +38,19 @@ class RecordMark(Struct):
 
 
 class SuspectIds(Struct):
-    """Ids whose count in one shard differed from the source's at one moment."""
+    """Ids whose count in one shard differed from the source's, and which may be late or lost."""
 
     counts: dict[int, tuple[int, int]]  # in the source and in the lake
     noted_ms: int
     source_ms: int  # by the database's clock
     stamp: int  # of raw, read before the source
-    basis: str  # the shard's last truncate, load or repair
-    ends: Ends | None = None  # sampled once the connector had passed `source_ms`
+    basis: str  # identifies the shard's last truncate, load or repair
+    ends: EndOffsets | None = None  # sampled once the connector had passed `source_ms`
     lost: bool = False
 
 
 class ShardMemory(Struct, omit_defaults=True):
-    column: str | None = None  # that the ids are values of; None if the table is counted as a whole
+    column: str | None = None  # the id column; None if the table is counted as a whole
     suspects: dict[str, list[SuspectIds]] = {}  # by probe
     ran_ms: dict[str, int] = {}
     counted_to: int | None = None  # ids above it are new, and are counted first
@@ -59,11 +60,11 @@ class ShardMemory(Struct, omit_defaults=True):
 class TableMemory(Struct, omit_defaults=True):
     first_seen_ms: int = 0
     filled_ms: int = 0  # when it was first seen to have rows
-    generation: str = ""  # of the raw table that the marks are for
+    generation: str = ""  # of raw; a reset changes it, and voids these notes
     ran_ms: dict[str, int] = {}  # by probe
     findings: dict[str, list[Finding]] = {}  # by the check that keeps them up to date
     samples: list[ChartSample] = []
-    unread: list[Ends] = []  # that ingest has not reached, oldest first
+    unread: list[EndOffsets] = []  # end offsets that ingest has not reached, oldest first
     marks: list[RecordMark] = []
     marked: Offsets = {}  # the ends at which marks were last taken
     shards: dict[str, ShardMemory] = {}
@@ -85,29 +86,27 @@ class MonitorMemory(Struct, omit_defaults=True):
     announced: dict[str, dict[str, Announced]] = {}  # by a digest of the webhook's URL, then by incident
 
 
-_MONITOR = "monitor.json"
-
 Memory = TypeVar("Memory", TableMemory, MonitorMemory)
 
 
 def read_table_memory(store: Store, table: str) -> TableMemory:
-    return _read(store, f"state/{table}/{_MONITOR}", TableMemory)
+    return _read(store, paths.monitor_memory(table), TableMemory)
 
 
 def write_table_memory(store: Store, table: str, memory: TableMemory) -> None:
-    store.write_document(f"state/{table}/{_MONITOR}", memory)
+    store.write_document(paths.monitor_memory(table), memory)
 
 
 def read_monitor_memory(store: Store) -> MonitorMemory:
-    return _read(store, _MONITOR, MonitorMemory)
+    return _read(store, paths.LAKE_MONITOR_MEMORY, MonitorMemory)
 
 
 def write_monitor_memory(store: Store, memory: MonitorMemory) -> None:
-    store.write_document(_MONITOR, memory)
+    store.write_document(paths.LAKE_MONITOR_MEMORY, memory)
 
 
 def _read(store: Store, path: str, type: type[Memory]) -> Memory:
-    """A damaged note is started anew: all that it held can be found again."""
+    """A damaged file is replaced by an empty one, since the probes will find everything again."""
     try:
         return msgspec.json.decode(store.read(path) or b"{}", type=type)
     except msgspec.DecodeError:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from lakefeed.config import Table
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.kafka.cluster import KafkaCluster, Partition
+from lakefeed.lake import paths
 from lakefeed.lake.merged import MergedState, MergedTable
 from lakefeed.lake.notes import MergeRun, Notes, StopNote
 from lakefeed.lake.raw import RawTable
@@ -16,14 +17,12 @@ from lakefeed.lake.store import Store
 from lakefeed.monitor.memory import Offsets, TableMemory, read_table_memory
 from lakefeed.replicate.progress import TargetStatus, target_statuses
 
-_REMOTE_READERS = 8
-
 T = TypeVar("T")
 
 
 @dataclass
 class TableReading:
-    """`raw` and `merged` are shared with later readings, so nobody changes them."""
+    """What the lake holds of one table. Do not change `raw` or `merged`: later readings share them."""
 
     table: Table
     raw: RawState
@@ -63,8 +62,8 @@ class LakeReader:
             except Exception as error:
                 return explained(error)
 
-        with ThreadPoolExecutor(1 if self.store.is_local else _REMOTE_READERS) as readers:
-            return {table.name: facts for table, facts in zip(tables, readers.map(attempt, tables), strict=True)}
+        with ThreadPoolExecutor(self.store.parallel_reads) as readers:
+            return {table.name: reading for table, reading in zip(tables, readers.map(attempt, tables), strict=True)}
 
     def read(self, table: Table) -> TableReading:
         def merged() -> tuple[MergedState | None, int | None]:
@@ -72,20 +71,20 @@ class LakeReader:
             return opened.state, opened.manifest(opened.state.current).rows if opened.state else None
 
         notes, memory = Notes(self.store, table.name), read_table_memory(self.store, table.name)
-        state, rows = self._cached(f"merged/{table.name}", merged) or (None, None)
+        state, rows = self._cached(paths.merged(table.name), merged) or (None, None)
         raw = self.raw_state(table.name)
         targets = target_statuses(self.store, table, raw.stamp)
         return TableReading(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory, notes.outage())
 
     def raw_state(self, table: str) -> RawState:
-        return self._cached(f"raw/{table}", lambda: RawTable(self.store, table).state) or RawState(generation="")
+        return self._cached(paths.raw(table), lambda: RawTable(self.store, table).state) or RawState(generation="")
 
     def known_raw_states(self) -> list[RawState]:
-        """Of all tables, as last read."""
+        """The raw state of every table that was read so far."""
         return [state for _, state in self._known.values() if isinstance(state, RawState)]
 
     def _cached(self, folder: str, read: Callable[[], T]) -> T | None:
-        log = self.store.list(f"{folder}/_delta_log", recursive=False)
+        log = self.store.list(paths.delta_log(folder), recursive=False)
         last = max((entry for entry in log if entry.path.endswith(".json")), default=None)
         if last is None:
             return None
@@ -95,15 +94,15 @@ class LakeReader:
         return found
 
 
-def nested(offsets: dict[Partition, int]) -> Offsets:
-    by_topic: Offsets = {}
+def by_topic(offsets: dict[Partition, int]) -> Offsets:
+    grouped: Offsets = {}
     for (topic, number), offset in offsets.items():
-        by_topic.setdefault(topic, {})[number] = offset
-    return by_topic
+        grouped.setdefault(topic, {})[number] = offset
+    return grouped
 
 
 @dataclass
-class Extent:
+class OffsetRanges:
     """The offsets that Kafka holds of one table. Read it before the lake, or ingest may seem to be past its end."""
 
     starts: dict[Partition, int]
@@ -113,14 +112,18 @@ class Extent:
         return sum(max(end - max(raw.offset(*at) or 0, self.starts[at]), 0) for at, end in self.ends.items())
 
 
-def read_extents(cluster: KafkaCluster, tables: Sequence[Table], topics: dict[str, list[int]]) -> dict[str, Extent]:
+def read_offset_ranges(
+    cluster: KafkaCluster, tables: Sequence[Table], topics: dict[str, list[int]]
+) -> dict[str, OffsetRanges]:
     partitions = {table.name: cluster.partitions(table, topics) for table in tables if table.topics}
     every = {partition for own in partitions.values() for partition in own}
     starts, ends = cluster.starts(every), cluster.ends(every)
     return {
-        name: Extent({at: starts[at] for at in own}, {at: ends[at] for at in own}) for name, own in partitions.items()
+        name: OffsetRanges({at: starts[at] for at in own}, {at: ends[at] for at in own})
+        for name, own in partitions.items()
     }
 
 
 def reached(raw: RawState, ends: Offsets) -> bool:
+    """Whether ingest has committed every record before these offsets."""
     return all((raw.offset(topic, at) or 0) >= end for topic, own in ends.items() for at, end in own.items())

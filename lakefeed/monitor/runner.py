@@ -4,13 +4,13 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import timedelta
 from typing import NamedTuple, TypeVar
 
 import msgspec
 
-from lakefeed import clock
+from lakefeed import clock, retry
 from lakefeed.config import Config, Table
 from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, Unavailable, explained
@@ -30,13 +30,12 @@ from lakefeed.monitor.probes.connectors import ConnectorCheck
 from lakefeed.monitor.probes.kafka_to_lake import probe_kafka
 from lakefeed.monitor.probes.round import Interrupted, Round
 from lakefeed.monitor.probes.source_to_lake import probe_counts, probe_greatest_id
-from lakefeed.monitor.readings import LakeReader, TableReading, read_extents
-from lakefeed.monitor.stored_findings import STANDING, standing_findings
+from lakefeed.monitor.readings import LakeReader, TableReading, read_offset_ranges
+from lakefeed.monitor.stored_findings import STORED, stored_findings
 from lakefeed.rate_limit import RateLimiter
 
 _log = logging.getLogger(__name__)
-_RETRY_SECONDS = 1
-_KAFKA_SECONDS = 5
+_HEARTBEAT_SECONDS = 10  # between rounds, for the health check
 _RECHECK = timedelta(minutes=5)
 
 T = TypeVar("T")
@@ -50,55 +49,59 @@ class Check(NamedTuple):
 
 
 class Monitor:
-    """Has `progress_at` and `ready`, for the health endpoints."""
+    """Watches some tables, a round at a time. `progress_at` and `ready` are for the health endpoints."""
 
-    def __init__(self, config: Config, tables: Sequence[Table], stop: threading.Event) -> None:
+    def __init__(
+        self, config: Config, tables: Sequence[Table], stop: threading.Event, kafka_timeout: float = 5
+    ) -> None:
         for name in config.monitor.tables:
             config.table(name)
         self.progress_at, self.ready = time.monotonic(), False
+        self.findings: list[Finding] = []  # those that were open after the last round
+        self._next_round_at = time.monotonic()
         self._config, self._tables, self._stop = config, tables, stop
-        self._throttle = RateLimiter(config.monitor.rows_per_second)
-        self._cluster = KafkaCluster(config.kafka, _KAFKA_SECONDS) if any(table.topics for table in tables) else None
+        self._rate_limiter = RateLimiter(config.monitor.rows_per_second)
+        self._cluster = KafkaCluster(config.kafka, kafka_timeout) if any(table.topics for table in tables) else None
         self._lake: LakeReader | None = None
-        # What could not be saved. Starting from the lake's copy would announce an incident again.
+        # Notes that could not be written. The next round uses them, as the lake's older copy would repeat an alert.
         self._unsaved: dict[str, TableMemory] = {}
         self._memory, self._memory_saved = MonitorMemory(), True
 
-    def follow(self) -> None:
-        interval = self._config.monitor.interval.total_seconds()
-        while not self._stop.is_set():
-            next_at = time.monotonic() + interval
+    def run_if_due(self) -> float:
+        """The monitor as a job of the scheduler. Returns the seconds until it should be called again."""
+        self._progress()
+        if time.monotonic() >= self._next_round_at:
+            self._next_round_at = time.monotonic() + self._config.monitor.interval.total_seconds()
             try:
-                self.run_round(deadline=next_at)
+                self.run_round(deadline=self._next_round_at)
             except Exception as error:
                 _log.debug("the round failed", exc_info=True)
                 _log.warning("the monitor's round failed: %s", explained(error))
-            while time.monotonic() < next_at and not self._stop.wait(min(next_at - time.monotonic(), 10)):
-                self._progress()
+        return min(max(self._next_round_at - time.monotonic(), 0), _HEARTBEAT_SECONDS)
 
     def run_round(self, deadline: float | None = None) -> list[Finding]:
-        """Runs every probe; or with a `deadline` those that are due, as many as start before it."""
+        """Runs every probe. With a `deadline`, it runs only those that are due and can start before it."""
         try:
             self._lake = self._lake or LakeReader(Store(self._config.lake))
         except OSError as error:
             return self._conclude({}, {table.name: explained(error) for table in self._tables})
-        round = Round(self._config, self._lake, self._throttle, self._stop, self._progress, deadline)
+        round = Round(self._config, self._lake, self._rate_limiter, self._stop, self._progress, deadline)
         kafka_error = self._ask_kafka(round)
         read = self._lake.read_all(self._tables)
         failures = {name: error for name, error in read.items() if isinstance(error, LakefeedError)}
-        tables = {name: facts for name, facts in read.items() if isinstance(facts, TableReading)}
-        stored = {name: msgspec.json.encode(facts.memory) for name, facts in tables.items()}
-        for name in self._config.tables.keys() - read.keys():  # they show how far a connector has come
+        tables = {name: reading for name, reading in read.items() if isinstance(reading, TableReading)}
+        stored = {name: msgspec.json.encode(reading.memory) for name, reading in tables.items()}
+        for name in self._config.tables.keys() - read.keys():  # Other tables show how far a connector has come.
             with suppress(LakefeedError, OSError):
                 self._lake.raw_state(name)
         with suppress(Interrupted):
             self._check_all(round, list(tables.values()), kafka_error)
-        for name, facts in tables.items():
+        for name, reading in tables.items():
             try:
-                if msgspec.json.encode(facts.memory) != stored[name]:
-                    write_table_memory(self._lake.store, name, facts.memory)
+                if msgspec.json.encode(reading.memory) != stored[name]:
+                    write_table_memory(self._lake.store, name, reading.memory)
             except OSError as error:
-                self._unsaved[name], failures[name] = facts.memory, explained(error)
+                self._unsaved[name], failures[name] = reading.memory, explained(error)
         self.ready = True
         return self._conclude(tables, failures)
 
@@ -112,7 +115,11 @@ class Monitor:
     def _ask_kafka(self, round: Round) -> LakefeedError | None:
         def ask(cluster: KafkaCluster) -> None:
             topics = cluster.topics()
-            round.extents, round.topics, round.cluster = read_extents(cluster, self._tables, topics), topics, cluster
+            round.offset_ranges, round.topics, round.cluster = (
+                read_offset_ranges(cluster, self._tables, topics),
+                topics,
+                cluster,
+            )
 
         try:
             if cluster := self._cluster:
@@ -125,26 +132,23 @@ class Monitor:
 
     def _twice(self, attempt: Callable[[], T]) -> T:
         """A leader's election or a dropped connection is no outage."""
-        try:
-            return attempt()
-        except (Unavailable, OSError):
-            if self._stop.wait(_RETRY_SECONDS):
-                raise
-            return attempt()
+        return retry.retried(attempt, self._stop, policy=retry.MONITOR_PROBE)
 
     def _check_all(self, round: Round, tables: list[TableReading], kafka_error: LakefeedError | None) -> None:
         connectors, due = ConnectorCheck(round), []
-        for facts in tables:
-            memory = facts.memory = _carried_over(self._unsaved.pop(facts.table.name, facts.memory), facts, round)
-            wanted = list(self._checks(facts, connectors))
+        for reading in tables:
+            memory = reading.memory = _carried_over(
+                self._unsaved.pop(reading.table.name, reading.memory), reading, round
+            )
+            wanted = list(self._checks(reading, connectors))
             names = {"kafka", *(name for check in wanted for name in (check.name, _failure_of(check)))}
             memory.findings = {name: found for name, found in memory.findings.items() if name in names}
-            silent = [_kafka_down(facts.table, kafka_error)] if kafka_error and facts.table.topics else []
+            silent = [_kafka_down(reading.table, kafka_error)] if kafka_error and reading.table.topics else []
             _remember(memory, "kafka", silent)
-            checks.take_sample(round, facts)
+            checks.take_sample(round, reading)
             for check in (check for check in wanted if round.cluster or not check.needs_kafka):
                 if check.every is None:
-                    self._run(round, facts, check)
+                    self._run(round, reading, check)
                     continue
                 due_ms = memory.ran_ms.get(check.name, 0) + clock.millis(_pause(check, check.every, memory))
                 # Without the slack, a probe would miss its round by a moment and wait for the next.
@@ -152,30 +156,30 @@ class Monitor:
                     round.deadline is None
                     or due_ms <= round.started_ms + clock.millis(self._config.monitor.interval) / 2
                 ):
-                    due.append((due_ms, facts, check))
-        for number, (_, facts, check) in enumerate(sorted(due, key=lambda entry: entry[0])):
+                    due.append((due_ms, reading, check))
+        for number, (_, reading, check) in enumerate(sorted(due, key=lambda entry: entry[0])):
             if number and round.is_over:
                 break
-            self._run(round, facts, check)
-            if (facts.table.name, check.name) not in round.unfinished:
-                facts.memory.ran_ms[check.name] = round.started_ms
+            self._run(round, reading, check)
+            if (reading.table.name, check.name) not in round.unfinished:
+                reading.memory.ran_ms[check.name] = round.started_ms
 
-    def _checks(self, facts: TableReading, connectors: ConnectorCheck) -> Iterator[Check]:
-        table, settings = facts.table, self._config.monitor
-        every = [Check(STANDING, lambda _, facts: standing_findings(facts))]
+    def _checks(self, reading: TableReading, connectors: ConnectorCheck) -> Iterator[Check]:
+        table, settings = reading.table, self._config.monitor
+        every = [Check(STORED, lambda _, reading: stored_findings(reading))]
         if table.topics:
             every += [
                 Check("freshness", checks.check_freshness, needs_kafka=True),
                 Check("connector", connectors, needs_kafka=True),
             ]
-        if table.cassandra.poll:
+        if table.poll:
             every.append(Check("poll", checks.check_polls))
-        if table.topics or table.cassandra.poll:
+        if table.topics or table.poll:
             every += [Check("merge", checks.check_merge), Check("compaction", checks.check_compaction)]
         if table.topics:
             probes = [Check("kafka_to_lake", probe_kafka, True, settings.kafka_to_lake)]
             if is_relational(table):
-                counts = settings.shard_counts if len(facts.raw.shards) > 1 else settings.counts
+                counts = settings.shard_counts if len(reading.raw.shards) > 1 else settings.counts
                 probes += [
                     Check("source_to_lake", probe_greatest_id, True, settings.source_to_lake),
                     Check("counts", probe_counts, True, counts),
@@ -184,25 +188,26 @@ class Monitor:
         every.append(Check("max_age", checks.check_age))
         return (check for check in every if check.name not in settings.watch(table.name).skip)
 
-    def _run(self, round: Round, facts: TableReading, check: Check) -> None:
+    def _run(self, round: Round, reading: TableReading, check: Check) -> None:
         """A check that fails leaves its earlier findings open."""
-        round.pay(0)
+        round.continue_unless_stopped()
         try:
-            _remember(facts.memory, check.name, self._twice(lambda: check.run(round, facts)))
-            _remember(facts.memory, _failure_of(check), [])
+            _remember(reading.memory, check.name, self._twice(lambda: check.run(round, reading)))
+            _remember(reading.memory, _failure_of(check), [])
         except Exception as error:
-            round.pay(0)
+            round.continue_unless_stopped()
             _log.debug("%s failed", check.name, exc_info=True)
             failure = explained(error)
-            if _failure_of(check) not in facts.memory.findings:
-                _log.warning("%s cannot run: %s", check.name, failure, extra={"table": facts.table.name})
+            if _failure_of(check) not in reading.memory.findings:
+                _log.warning("%s cannot run: %s", check.name, failure, extra={"table": reading.table.name})
             fix = failure.fix or "See the monitor's log."
             cause = without_values(failure.cause)
-            finding = Finding(facts.table.name, check.name, "failed", "A probe cannot run", cause, fix, "probes")
-            _remember(facts.memory, _failure_of(check), [finding])
+            finding = Finding(reading.table.name, check.name, "failed", "A probe cannot run", cause, fix, "probes")
+            _remember(reading.memory, _failure_of(check), [finding])
 
     def _conclude(self, tables: dict[str, TableReading], failures: dict[str, LakefeedError]) -> list[Finding]:
-        findings = [finding for facts in tables.values() for finding in facts.memory.open_findings]
+        """EndOffsets a round: announces its findings and saves what was announced."""
+        findings = [finding for reading in tables.values() for finding in reading.memory.open_findings]
         findings += (_lake_down(name, error) for name, error in failures.items())
         if self._lake and self._memory_saved:
             with suppress(LakefeedError, OSError):
@@ -214,35 +219,32 @@ class Monitor:
             with suppress(OSError):
                 write_monitor_memory(self._lake.store, self._memory)
                 self._memory_saved = True
+        self.findings = findings
         return findings
 
 
-def run_monitor(config: Config, tables: Sequence[Table], stop: threading.Event) -> None:
-    """Until `stop` is set."""
-    with closing(Monitor(config, tables, stop)) as monitor:
-        monitor.follow()
-
-
-def _carried_over(memory: TableMemory, facts: TableReading, round: Round) -> TableMemory:
+def _carried_over(memory: TableMemory, reading: TableReading, round: Round) -> TableMemory:
     """After a reset, what was noted of the rows no longer holds."""
-    if memory.generation not in ("", facts.raw.generation):
+    if memory.generation not in ("", reading.raw.generation):
         memory = TableMemory(memory.first_seen_ms, samples=memory.samples)
-    memory.first_seen_ms, memory.generation = memory.first_seen_ms or round.started_ms, facts.raw.generation
-    memory.filled_ms = memory.filled_ms or (round.started_ms if facts.raw.shards else 0)
+    memory.first_seen_ms, memory.generation = memory.first_seen_ms or round.started_ms, reading.raw.generation
+    memory.filled_ms = memory.filled_ms or (round.started_ms if reading.raw.shards else 0)
     return memory
 
 
 def _pause(check: Check, every: timedelta, memory: TableMemory) -> timedelta:
-    """What mends itself is looked at again sooner, so that its alert does not outlast it by much."""
+    """A probe that failed or found late rows runs again sooner, so that its alert clears promptly."""
     late = any(finding.kind == "late" for finding in memory.findings.get(check.name, ()))
     return min(every, _RECHECK) if late or _failure_of(check) in memory.findings else every
 
 
 def _failure_of(check: Check) -> str:
+    """The name under which the finding that a check cannot run is kept."""
     return f"{check.name} failed"
 
 
 def _remember(memory: TableMemory, check: str, findings: list[Finding]) -> None:
+    """Replaces a check's findings, and logs those that are new or have cleared."""
     before = {(old.incident, old.shard): old for old in memory.findings.get(check, ())}
     for finding in findings:
         if old := before.pop((finding.incident, finding.shard), None):

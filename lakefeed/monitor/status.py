@@ -16,8 +16,8 @@ from lakefeed.lake.notes import MergeRun
 from lakefeed.lake.store import Store
 from lakefeed.monitor.findings import INGEST, KINDS, Finding, without_values
 from lakefeed.monitor.memory import read_monitor_memory
-from lakefeed.monitor.readings import Extent, LakeReader, TableReading, read_extents
-from lakefeed.monitor.stored_findings import STANDING, dead_letter_causes, is_whole, standing_findings
+from lakefeed.monitor.readings import LakeReader, OffsetRanges, TableReading, read_offset_ranges
+from lakefeed.monitor.stored_findings import STORED, dead_letter_causes, has_older_rows, stored_findings
 from lakefeed.replicate.progress import TargetStatus
 
 State = Literal["unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok"]
@@ -76,16 +76,18 @@ class StatusReader:
         self._cluster: KafkaCluster | None = None
 
     def read(self) -> Status:
-        extents, kafka_error = {}, None
+        offset_ranges, kafka_error = {}, None
         try:
             if any(table.topics for table in self._tables):
                 self._cluster = self._cluster or KafkaCluster(self._config.kafka, _KAFKA_SECONDS)
-                extents = read_extents(self._cluster, self._tables, self._cluster.topics())
+                offset_ranges = read_offset_ranges(self._cluster, self._tables, self._cluster.topics())
         except LakefeedError as error:
             kafka_error = str(error)
         tables = [
-            self._table(facts, extents.get(name)) if isinstance(facts, TableReading) else _unreadable(name, facts)
-            for name, facts in self._lake.read_all(self._tables).items()
+            self._table(reading, offset_ranges.get(name))
+            if isinstance(reading, TableReading)
+            else _unreadable(name, reading)
+            for name, reading in self._lake.read_all(self._tables).items()
         ]
         try:
             monitored_ms = read_monitor_memory(self._lake.store).checked_ms
@@ -97,41 +99,43 @@ class StatusReader:
         if self._cluster:
             self._cluster.close()
 
-    def _table(self, facts: TableReading, extent: Extent | None) -> TableStatus:
+    def _table(self, reading: TableReading, offset_range: OffsetRanges | None) -> TableStatus:
         try:
-            return _table_status(facts, extent)
+            return _table_status(reading, offset_range)
         except Exception as error:
-            return _unreadable(facts.table.name, explained(error))
+            return _unreadable(reading.table.name, explained(error))
 
 
 def _unreadable(table: str, error: LakefeedError) -> TableStatus:
     return TableStatus(table, "unreadable", error.cause, error.fix or "Check the lake's storage and credentials.")
 
 
-def _table_status(facts: TableReading, extent: Extent | None) -> TableStatus:
-    raw, memory, now = facts.raw, facts.memory, clock.now_ms()
-    lag = extent.lag(raw) if extent else None
-    findings = [finding for finding in _findings(facts) if lag != 0 or finding.outage != INGEST]
-    last_day = facts.merged.last_day if facts.merged else None
+def _table_status(reading: TableReading, offset_range: OffsetRanges | None) -> TableStatus:
+    raw, memory, now = reading.raw, reading.memory, clock.now_ms()
+    lag = offset_range.lag(raw) if offset_range else None
+    findings = [finding for finding in _findings(reading) if lag != 0 or finding.outage != INGEST]
+    last_day = reading.merged.last_day if reading.merged else None
     behind = (now - memory.unread[0].at_ms) / 1000 if memory.unread and lag != 0 else 0
     return TableStatus(
-        facts.table.name,
-        *_state(facts, findings, extent),
+        reading.table.name,
+        *_state(reading, findings, offset_range),
         lag=lag,
         behind_seconds=behind if memory.first_seen_ms else None,
-        freshness_seconds=max(now - facts.newest_ms, 0) / 1000 if facts.newest_ms else None,
+        freshness_seconds=max(now - reading.newest_ms, 0) / 1000 if reading.newest_ms else None,
         events=raw.events,
-        rows=facts.rows,
-        newest_change_ms=facts.newest_ms or None,
+        rows=reading.rows,
+        newest_change_ms=reading.newest_ms or None,
         ingested_ms=raw.ingested_ms or None,
         compacted_ms=raw.compacted_ms or None,
-        merged_ms=facts.merged_ms or None,
+        merged_ms=reading.merged_ms or None,
         merged_day=str(last_day) if last_day else None,
         dead_letters=raw.dead_letters,
-        dead_letter_causes=[DeadLetters(c, count, fix_for(c)) for c, count in dead_letter_causes(facts).most_common()],
+        dead_letter_causes=[
+            DeadLetters(c, count, fix_for(c)) for c, count in dead_letter_causes(reading).most_common()
+        ],
         findings=findings,
-        merges=[replace(run, message=without_values(run.message)) for run in facts.runs],
-        targets=[replace(target, error=target.error and without_values(target.error)) for target in facts.targets],
+        merges=[replace(run, message=without_values(run.message)) for run in reading.runs],
+        targets=[replace(target, error=target.error and without_values(target.error)) for target in reading.targets],
         history=[
             Point(new.at_ms, max(new.events - old.events, 0) * 1000 / max(new.at_ms - old.at_ms, 1), new.lag)
             for old, new in pairwise(memory.samples)
@@ -139,35 +143,35 @@ def _table_status(facts: TableReading, extent: Extent | None) -> TableStatus:
     )
 
 
-def _findings(facts: TableReading) -> list[Finding]:
-    """The worst first. What the lake shows by itself is current, and the rest is as the monitor last saw it."""
-    remembered = facts.memory.findings
-    since = {finding.incident: finding.since_ms for finding in remembered.get(STANDING, ())}
-    found = [replace(new, since_ms=new.since_ms or since.get(new.incident, 0)) for new in standing_findings(facts)]
-    if facts.memory.generation == facts.raw.generation:
-        found += (finding for check, findings in remembered.items() if check != STANDING for finding in findings)
+def _findings(reading: TableReading) -> list[Finding]:
+    """The worst first. Those that the lake's state shows are current, and the probes' are from their last round."""
+    remembered = reading.memory.findings
+    since = {finding.incident: finding.since_ms for finding in remembered.get(STORED, ())}
+    found = [replace(new, since_ms=new.since_ms or since.get(new.incident, 0)) for new in stored_findings(reading)]
+    if reading.memory.generation == reading.raw.generation:
+        found += (finding for check, findings in remembered.items() if check != STORED for finding in findings)
     return sorted(found, key=lambda finding: KINDS.index(finding.kind))
 
 
-def _state(facts: TableReading, findings: list[Finding], extent: Extent | None) -> tuple[State, str, str]:
-    name, raw = facts.table.name, facts.raw
+def _state(reading: TableReading, findings: list[Finding], offset_range: OffsetRanges | None) -> tuple[State, str, str]:
+    name, raw = reading.table.name, reading.raw
     if stopped := next((finding for finding in findings if finding.probe == "ingest"), None):
         return "stopped", stopped.cause, stopped.fix
     if findings:
         return findings[0].kind, findings[0].cause, findings[0].fix
-    if facts.outage:
-        cause = f"Ingest keeps trying: {without_values(facts.outage.cause)}"
-        return "waiting", cause, facts.outage.fix or "See the log of `lakefeed ingest`."
+    if reading.outage:
+        cause = f"Ingest keeps trying: {without_values(reading.outage.cause)}"
+        return "waiting", cause, reading.outage.fix or "See the log of `lakefeed ingest`."
     if not raw.shards:
-        if not facts.table.topics:
+        if not reading.table.topics:
             return "new", "It has no snapshot yet.", f"Run `lakefeed snapshot {name}`."
-        if extent and not extent.ends:
-            topics = ", ".join(facts.table.topics)
+        if offset_range and not offset_range.ends:
+            topics = ", ".join(reading.table.topics)
             return "new", f"No topic matches {topics} yet.", "Check `topics`; Debezium makes one at the first change."
         return "new", "Nothing is ingested yet.", "" if raw.offsets else "Run `lakefeed ingest`."
-    if not is_whole(facts):
+    if not has_older_rows(reading):
         fix = f"Run `lakefeed snapshot {name}`, or set `snapshot: none` if the topic holds the table's whole life."
         return "waiting", "It has no snapshot of its older rows, so the nightly merge waits.", fix
-    if facts.runs and facts.runs[-1].state == "waiting":
-        return "waiting", facts.runs[-1].message, ""
+    if reading.runs and reading.runs[-1].state == "waiting":
+        return "waiting", reading.runs[-1].message, ""
     return "ok", "", ""

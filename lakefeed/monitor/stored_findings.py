@@ -10,29 +10,29 @@ from lakefeed.monitor.readings import TableReading
 from lakefeed.table.completeness.readiness import has_history
 from lakefeed.table.completeness.shard_changes import require_settled_shards
 
-STANDING = "standing"
+STORED = "standing"  # the name under which the monitor's notes keep these findings
 OFFSETS_LOST = "Records left Kafka unread"
 _END_OF_TIME = 1 << 62
 
 
-def standing_findings(facts: TableReading) -> list[Finding]:
-    name, raw, found = facts.table.name, facts.raw, []
+def stored_findings(reading: TableReading) -> list[Finding]:
+    name, raw, found = reading.table.name, reading.raw, []
     if gaps := raw.open_gaps():
         error = gap_error(name, gaps)
         found.append(Finding(name, "ingest", "lost", OFFSETS_LOST, error.cause, error.fix, since_ms=gaps[0].noticed_ms))
-    elif stop := facts.stop:
+    elif stop := reading.stop:
         cause = without_values(stop.cause)
         found.append(Finding(name, "ingest", "failed", "Ingest stopped", cause, stop.fix, since_ms=stop.since_ms))
-    if causes := dead_letter_causes(facts):
+    if causes := dead_letter_causes(reading):
         cause = f"{counted(raw.dead_letters, 'record')} could not be used; most often: {causes.most_common(1)[0][0]}."
         fix = "See `lakefeed dlq list`, then replay or dismiss them. The nightly merge waits for that."
         found.append(Finding(name, "dead_letters", "failed", "Dead letters", cause, fix))
-    if edit := _conflicting_edit(facts):
+    if edit := _conflicting_edit(reading):
         found.append(Finding(name, "merge", "failed", "The config does not fit the lake", edit.cause, edit.fix))
-    elif facts.runs and (run := facts.runs[-1]).state == "failed" and not gaps:
+    elif reading.runs and (run := reading.runs[-1]).state == "failed" and not gaps:
         cause, fix = without_values(run.message), f"Mend that, then run `lakefeed merge --table {name}`."
         found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
-    for target in facts.targets:
+    for target in reading.targets:
         if target.error:
             cause, fix = f"{target.name}: {without_values(target.error)}", "See the log of `lakefeed replicate`."
             found.append(Finding(name, "replicate", "failed", "A target failed", cause, fix, shard=target.name))
@@ -42,20 +42,20 @@ def standing_findings(facts: TableReading) -> list[Finding]:
     return found
 
 
-def _conflicting_edit(facts: TableReading) -> TableStopped | None:
+def _conflicting_edit(reading: TableReading) -> TableStopped | None:
     """What the next merge will stop on, so that `status` does not say `ok` until then."""
     try:
         for require in (require_same_mode, require_same_kind, require_settled_shards):
-            require(facts.table, facts.raw)
+            require(reading.table, reading.raw)
     except TableStopped as error:
         return error
     return None
 
 
-def dead_letter_causes(facts: TableReading) -> Counter[str]:
-    return sum((Counter(file.causes) for file in facts.raw.dead), Counter())
+def dead_letter_causes(reading: TableReading) -> Counter[str]:
+    return sum((Counter(file.causes) for file in reading.raw.dead), Counter())
 
 
-def is_whole(facts: TableReading) -> bool:
+def has_older_rows(reading: TableReading) -> bool:
     """Whether the lake should hold all of the source's rows, and not only its recent changes."""
-    return has_history(facts.table, facts.raw, _END_OF_TIME)
+    return has_history(reading.table, reading.raw, _END_OF_TIME)

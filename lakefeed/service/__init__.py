@@ -1,1 +1,1 @@
-"""What runs for good, and on which schedule."""
+"""The background work of the long-running commands: what runs beside ingest, and when it is due."""

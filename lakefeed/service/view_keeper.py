@@ -1,59 +1,69 @@
-"""Renews the live views beside a consumer: a new schema or a truncate changes their text."""
+"""Renews the catalog's live views while ingest runs, since a new schema or a truncate changes their SQL."""
 
 import logging
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
+from lakefeed.catalogs import catalogs_of
+from lakefeed.catalogs.base import Catalogs
 from lakefeed.config import Config, Table
 from lakefeed.errors import explained
 from lakefeed.lake.store import Store
+from lakefeed.scheduler import Scheduler
+from lakefeed.table_models import model_of
 
 _log = logging.getLogger(__name__)
-_LOOK_SECONDS = 1.0
-_LEAST_ROUND_SECONDS = 10.0
+_SECONDS_BETWEEN_TURNS = 1.0
+_LEAST_SECONDS_BETWEEN_FULL_SYNCS = 10.0
 
-Progress = Callable[[], Mapping[str, int]]
+# Gives, for each table, a number that changes with each commit to raw.
+CommitCounts = Callable[[], Mapping[str, int]]
 
 
 @contextmanager
-def keeping_views(config: Config, tables: list[Table], progress: Progress) -> Iterator[None]:
-    """`progress` gives, by table, a number that changes after each commit. A failure never stops ingestion."""
-    if not config.metastore:
-        yield
-        return
-    stop = threading.Event()
-    thread = threading.Thread(target=_keep, args=(config, tables, progress, stop), name="views", daemon=True)
-    thread.start()
+def keeping_views(config: Config, tables: list[Table], commit_counts: CommitCounts) -> Iterator[None]:
+    """Renews the views during the block and once more at its end. A failure never stops ingestion."""
+    keeper, scheduler = _ViewKeeper(config, tables, commit_counts), Scheduler()
+    scheduler.add("views", keeper.sync_due, first_after=_SECONDS_BETWEEN_TURNS, on_close=keeper.sync_all)
     try:
         yield
-    finally:
-        stop.set()
-    thread.join(max(60, len(tables)))
+    except BaseException:
+        scheduler.close(timeout=0)
+        raise
+    scheduler.close(timeout=max(60, len(tables)))
 
 
-def _keep(config: Config, tables: list[Table], progress: Progress, stop: threading.Event) -> None:
-    from lakefeed.catalogs.hive.sync import sync_catalog
+class _ViewKeeper:
+    def __init__(self, config: Config, tables: list[Table], commit_counts: CommitCounts) -> None:
+        self._config, self._tables, self._commit_counts = config, tables, commit_counts
+        self._last_counts = dict(commit_counts())
+        self._full_sync_at = time.monotonic() + _LEAST_SECONDS_BETWEEN_FULL_SYNCS
+        self._logged_failures: dict[str, str] = {}
+        self._catalogs: Catalogs | None = None
 
-    # Each round covers every table, for the changes that other processes and the schema-change topic bring.
-    period = max(config.ingest.interval.total_seconds(), _LEAST_ROUND_SECONDS)
-    next_round, seen = time.monotonic() + _LEAST_ROUND_SECONDS, dict(progress())
-    failures: dict[str, str] = {}
-    store, last = None, False
-    while not last:
-        last = stop.wait(_LOOK_SECONDS)
-        before, seen = seen, dict(progress())
-        if whole := last or time.monotonic() >= next_round:
-            next_round = time.monotonic() + period
+    def sync_due(self) -> float:
+        """Syncs the tables with a new commit, and now and then all, since other processes change them too."""
+        before, self._last_counts = self._last_counts, dict(self._commit_counts())
+        if time.monotonic() >= self._full_sync_at:
+            self.sync_all()
+        else:
+            self._sync(table for table in self._tables if self._last_counts.get(table.name) != before.get(table.name))
+        return _SECONDS_BETWEEN_TURNS
+
+    def sync_all(self) -> None:
+        pause = max(self._config.ingest.interval.total_seconds(), _LEAST_SECONDS_BETWEEN_FULL_SYNCS)
+        self._full_sync_at = time.monotonic() + pause
+        self._sync(self._tables)
+
+    def _sync(self, tables: Iterable[Table]) -> None:
         for table in tables:
-            if whole or seen.get(table.name) != before.get(table.name):
-                try:
-                    store = store or Store(config.lake)
-                    sync_catalog(config, store, table, may_write_files=False)  # that would slow ingestion
-                    failures.pop(table.name, None)
-                except Exception as error:
-                    why = str(explained(error))
-                    if failures.get(table.name) != why:
-                        _log.warning("the metastore is not up to date: %s", why, extra={"table": table.name})
-                    failures[table.name] = why
+            try:
+                self._catalogs = self._catalogs or catalogs_of(self._config, Store(self._config.lake))
+                self._catalogs.sync(table, model_of(table), may_write_files=False)  # that would slow ingestion
+                self._logged_failures.pop(table.name, None)
+            except Exception as error:
+                failure = str(explained(error))
+                if self._logged_failures.get(table.name) != failure:
+                    _log.warning("the metastore is not up to date: %s", failure, extra={"table": table.name})
+                self._logged_failures[table.name] = failure

@@ -1,8 +1,9 @@
+import threading
 from contextlib import closing
 
 import pytest
 
-from lakefeed.monitor import runner
+from lakefeed.monitor.runner import Monitor
 from tests.monitor.watching import HOUR, MINUTE, Receiver, found, watched
 from tests.support.rig import Record, eventually
 
@@ -63,18 +64,17 @@ def test_each_webhook_hears_once_even_if_it_was_down(rig, time, hook):
     assert b"s3cr3t" not in rig.store.read("monitor.json")
 
 
-def test_an_outage_of_kafka_is_one_message_and_clears_nothing(rig, time, hook, monkeypatch):
-    monkeypatch.setattr(runner, "_KAFKA_SECONDS", 0.2)
+def test_an_outage_of_kafka_is_one_message_and_clears_nothing(rig, time, hook):
     watched(rig, "one"), watched(rig, "two")
     rig.configure(monitor={"webhooks": [hook.url]})
-    with monkeypatch.context() as patient:
-        patient.setattr(runner, "_KAFKA_SECONDS", 30)
-        found(rig)
-        time.advance(HOUR)
-        late = found(rig)
+    found(rig)
+    time.advance(HOUR)
+    late = found(rig)
     assert hook.events() == [("raised", "Ingest is behind", ["one", "two"])]
     rig.broker.set_reachable(False)
-    assert found(rig) == late | {("one", "kafka", "failed"), ("two", "kafka", "failed")}
+    with closing(Monitor(rig.config, rig.config.select(None), threading.Event(), kafka_timeout=0.2)) as monitor:
+        during_outage = {(finding.table, finding.probe, finding.kind) for finding in monitor.run_round()}
+    assert during_outage == late | {("one", "kafka", "failed"), ("two", "kafka", "failed")}
     assert hook.events() == [("raised", "Kafka does not answer", ["one", "two"])]
 
 

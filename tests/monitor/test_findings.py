@@ -11,7 +11,8 @@ from lakefeed.model.types import Column, Definition, Type
 from lakefeed.monitor.findings import without_values
 from lakefeed.monitor.probes.ids import IdRange
 from lakefeed.monitor.probes.suspects import IdComparison
-from lakefeed.table.current_table import CurrentTable, open_duckdb
+from lakefeed.table.current_table import open_duckdb
+from lakefeed.table_models import model_of
 from tests.monitor.watching import DAY, MINUTE, found, watched
 
 
@@ -41,10 +42,10 @@ def test_a_repair_clears_a_loss_whose_counts_still_differ_under_writes(rig, time
     [shard] = raw.state.shards
 
     def compared():
-        ours, theirs = (Mock(**{"each.return_value": {0: count}}) for count in (3, 4))
+        ours, theirs = (Mock(**{"counts_by_id.return_value": {0: count}}) for count in (3, 4))
         with open_duckdb(rig.config, rig.store) as db:
             return IdComparison(
-                Mock(), Mock(table=table), CurrentTable(rig.store, table, db), shard, Mock(), theirs, ours
+                Mock(), Mock(table=table), model_of(table).current(rig.store, table, db), shard, Mock(), theirs, ours
             )
 
     [suspects] = compared().suspect(IdRange(-1, 0), [])

@@ -13,14 +13,13 @@ from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake.raw import RawTable
 from lakefeed.monitor.readings import LakeReader
 from lakefeed.monitor.status import StatusReader
-from lakefeed.monitor.web import server as server_module
 from lakefeed.monitor.web.server import serve
 from tests.monitor.watching import found, watched
 from tests.support.rig import Record, eventually
 
 
-def serving(rig, loop=None, listen="0"):
-    return closing(serve(listen, rig.config, rig.config.select(None), loop))
+def serving(rig, loop=None, listen="0", **options):
+    return closing(serve(listen, rig.config, rig.config.select(None), loop, **options))
 
 
 def get(server, path):
@@ -75,9 +74,8 @@ def test_health_is_the_loops_progress(rig):
 def test_a_lake_that_hangs_holds_up_no_scrape(rig, monkeypatch):
     rig.table("items", topics=["items"])
     released = threading.Event()
-    monkeypatch.setattr(server_module, "_PATIENCE_SECONDS", 0.05)
     monkeypatch.setattr(StatusReader, "read", lambda _: released.wait() and None)
-    with serving(rig) as server:
+    with serving(rig, patience=0.05) as server:
         assert [get(server, path).status_code for path in ("/metrics", "/healthz", "/")] == [200, 200, 503]
         released.set()
 

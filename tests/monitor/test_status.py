@@ -1,4 +1,3 @@
-from lakefeed.monitor import status as status_module
 from tests.monitor.watching import HOUR, status, watched
 from tests.support.rig import Record
 
@@ -54,8 +53,7 @@ def test_a_failed_merge_shows_no_value(rig):
     assert "does not fit its column" in report.out and "private-value" not in report.out
 
 
-def test_without_kafka_only_the_lag_is_missing(rig, monkeypatch):
-    monkeypatch.setattr(status_module, "_KAFKA_SECONDS", 0.2)
+def test_without_kafka_only_the_lag_is_missing(rig):
     watched(rig)
     rig.run("ingest", "--drain")
     rig.broker.set_reachable(False)

@@ -11,7 +11,8 @@ import duckdb
 from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.connectors import KeyRange, Source
-from lakefeed.table.current_table import CurrentTable, lazily_first
+from lakefeed.table.current_table import lazily_first
+from lakefeed.table.model import CurrentRows
 
 RANGE_ROWS = 10_000
 _INTEGERS = ("int8", "int16", "int32", "int64", "uint64")
@@ -29,43 +30,43 @@ class IdRange(NamedTuple):
         return " AND ".join(above + below) or "true"
 
 
-def id_columns(table: Table, source: Source, live: CurrentTable) -> tuple[str, str] | None:
-    """The column's name in the source and in the lake, if it has an index there and the same values here."""
+def id_columns(table: Table, source: Source, live: CurrentRows | None) -> tuple[str, str] | None:
+    """The id column's name in the source and in the lake. None unless it leads an index and is stored unmasked."""
     leading = source.columns(source.seek_key()[:1])
     if not leading or leading[0].type.kind not in _INTEGERS:
         return None
     name = leading[0].name
     if table.mask and name.lower() in (rule.column.lower() for rule in table.mask.hash):
         return None
-    if live.plan is None:
+    if live is None:
         return name, name
     key = [live.plan.fields[at] for at in live.plan.key]
     return next(((name, own.name) for own in key if own.source_name == name and own.type.kind in _INTEGERS), None)
 
 
 class SourceIds:
-    """No query reads much more than `step` rows, all from the key's index, and `pay` is told of them."""
+    """Counts ids in the source. A query reads about `step` rows of the key's index, and reports them to `throttle`."""
 
-    def __init__(self, source: Source, column: str, step: int, pay: Callable[[int], None]) -> None:
-        self._source, self._column, self._step, self._pay = source, column, step, pay
+    def __init__(self, source: Source, column: str, step: int, throttle: Callable[[int], None]) -> None:
+        self._source, self._column, self._step, self._throttle = source, column, step, throttle
         self._unique = len(source.definition().key) == 1
         self._bounds = source.key_bounds(column)
         self.greatest = self._bounds[1] if self._bounds else None
 
     def walk(self, after: int | None, rows: int) -> dict[IdRange, int | None]:
-        """The counts of the ranges that follow an id, for about `rows` rows. None for one too large to count."""
+        """Counts consecutive ranges above an id, for about `rows` rows. A range that is too large counts as None."""
         counted: dict[IdRange, int | None] = {}
         for _ in range(max(rows // self._step, 1)):
             last = self._source.boundary(self._keys(IdRange(after, None)), self._step)
             span = IdRange(after, int(last[0]) if last and last[0] else None)
             counts = self._count(span, by_id=False)
             counted[span] = None if counts is None else sum(counts.values())
-            self._pay(self._step if last else counted[span] or 0)
+            self._throttle(self._step if last else counted[span] or 0)
             if (after := span.upto) is None:
                 break
         return counted
 
-    def each(self, span: IdRange) -> dict[int, int] | None:
+    def counts_by_id(self, span: IdRange) -> dict[int, int] | None:
         """The count of each id in a range. None if there are too many rows."""
         return self._count(span, by_id=True)
 
@@ -77,10 +78,10 @@ class SourceIds:
         if first > last:
             return {}
         if not self._unique and self._source.holds_more(self._keys(span), 2 * self._step):
-            self._pay(2 * self._step)
+            self._throttle(2 * self._step)
             return None
         counts = self._source.counts(self._column, first, last + 1, 1 if by_id else last + 1 - first)
-        self._pay(sum(counts.values()) * (1 if self._unique else 2))
+        self._throttle(sum(counts.values()) * (1 if self._unique else 2))
         return counts
 
     def _keys(self, span: IdRange) -> KeyRange:
@@ -89,18 +90,18 @@ class SourceIds:
 
 
 class WholeTable:
-    """Stands in for `SourceIds` where the key has no integer to cut it by."""
+    """Stands in for `SourceIds` if the key has no integer column to split it into ranges."""
 
     greatest = None
 
-    def __init__(self, source: Source, most_rows: int, pay: Callable[[int], None]) -> None:
-        self._source, self._most_rows, self._pay = source, most_rows, pay
+    def __init__(self, source: Source, most_rows: int, throttle: Callable[[int], None]) -> None:
+        self._source, self._most_rows, self._throttle = source, most_rows, throttle
 
     def walk(self, after: int | None, rows: int) -> dict[IdRange, int | None]:
-        counts = self.each(IdRange(None, None))
+        counts = self.counts_by_id(IdRange(None, None))
         return {IdRange(None, None): counts[0] if counts else None}
 
-    def each(self, span: IdRange) -> dict[int, int] | None:
+    def counts_by_id(self, span: IdRange) -> dict[int, int] | None:
         source = self._source
         if source.size()[0] > self._most_rows:
             return None
@@ -108,27 +109,28 @@ class WholeTable:
         [(text,)] = source.query(
             f"SELECT COUNT(*) FROM (SELECT 1 FROM {table} LIMIT {self._most_rows + 1}) AS some_rows"
         )
-        self._pay(count := int(text or 0))
+        self._throttle(count := int(text or 0))
         return {0: count} if count <= self._most_rows else None
 
 
 class LakeIds:
-    """The shard in the live table. `load` reads it once, for all the ranges that will be asked about."""
+    """Counts a shard's ids in the lake. Call `load` first, with all the ranges that will be asked about."""
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, live: CurrentTable, shard: str, column: str | None
+        self, connection: duckdb.DuckDBPyConnection, live: CurrentRows | None, shard: str, column: str | None
     ) -> None:
+        """`live` is None while the table has neither events nor a snapshot."""
         self._connection, self._live = connection, live
         self._id = sql.identifier(column) if column else "0"
-        self._own = f"_shard = {sql.literal(shard)}"
+        self._in_shard = f"_shard = {sql.literal(shard)}"
 
     def load(self, spans: Sequence[IdRange]) -> None:
         ranges = " OR ".join(f"({span.condition(self._id)})" for span in spans) or "false"
-        wanted = f"{self._own} AND ({ranges})"
+        wanted = f"{self._in_shard} AND ({ranges})"
 
         def read(lazily: bool) -> None:
             rows = "SELECT 0 AS id WHERE false"
-            if self._live.plan:
+            if self._live:
                 rows = f"SELECT {self._id} AS id FROM ({self._live.rows(lazily)}) WHERE {wanted}"
             self._connection.execute(f"CREATE OR REPLACE TEMP TABLE probed_ids AS {rows}")
 
@@ -142,20 +144,21 @@ class LakeIds:
         [(id,)] = self._connection.sql(f"SELECT max(id) FROM probed_ids WHERE {span.condition('id')}").fetchall()
         return None if id is None else int(id)
 
-    def each(self, span: IdRange, most: int) -> dict[int, int]:
-        """The counts of the least `most` ids."""
+    def counts_by_id(self, span: IdRange, most: int) -> dict[int, int]:
+        """The count of each id in a range, for at most `most` ids from its start."""
         query = f"SELECT id, count(*) FROM probed_ids WHERE {span.condition('id')} GROUP BY 1 ORDER BY 1 LIMIT {most}"
         return {int(id): count for id, count in self._connection.sql(query).fetchall()}
 
     def changed(self, stamp: int, ids: Sequence[int]) -> set[int]:
-        """Those of the ids that raw has an event of from after `stamp`."""
-        if not self._live.plan or self._live.raw.state.stamp <= stamp or not ids:
+        """Those of the ids that have an event in a commit to raw after `stamp`."""
+        live = self._live
+        if not live or live.raw.state.stamp <= stamp or not ids:
             return set()
         among = f"{self._id} BETWEEN {min(ids):d} AND {max(ids):d} AND {self._id} IN ({', '.join(map(str, ids))})"
 
         def read(lazily: bool) -> set[int]:
-            changed = self._live.changed_since(stamp, lazily)
-            query = f"SELECT DISTINCT {self._id} FROM ({changed}) WHERE {self._own} AND {among}"
+            changed = live.changed_since(stamp, lazily)
+            query = f"SELECT DISTINCT {self._id} FROM ({changed}) WHERE {self._in_shard} AND {among}"
             return {int(id) for (id,) in self._connection.sql(query).fetchall()}
 
         return lazily_first(read)

@@ -15,51 +15,56 @@ from lakefeed.monitor.findings import Finding, counted, ingest_outage, rows_lost
 from lakefeed.monitor.memory import RecordMark
 from lakefeed.monitor.probes.newest_records import newest_records
 from lakefeed.monitor.probes.round import Round
-from lakefeed.monitor.readings import Extent, TableReading
+from lakefeed.monitor.readings import OffsetRanges, TableReading
 
 _PROBE = "kafka_to_lake"
 _SQL_MEMORY = 256 << 20
 _KEPT_LOST = 100
-_POSITION = slice(8, 24)  # of an order; the epoch before it is not known until ingest has seen the record
+_POSITION = slice(8, 24)  # of `log_order`; the epoch before it is not known until ingest has seen the record
 
 
-def probe_kafka(round: Round, facts: TableReading) -> list[Finding]:
-    table, memory, extent = facts.table, facts.memory, round.extents[facts.table.name]
+def probe_kafka(round: Round, reading: TableReading) -> list[Finding]:
+    table, memory, offset_range = reading.table, reading.memory, round.offset_ranges[reading.table.name]
     raw = RawTable(round.lake.store, table.name)
     with sql.connect(_SQL_MEMORY, 1, round.config.merge.temp_dir) as connection:
-        marks = [mark for mark in memory.marks if _still_tells(mark, raw.state, extent)]
+        marks = [mark for mark in memory.marks if _can_be_checked(mark, raw.state, offset_range)]
         unread = [mark for mark in marks if (raw.state.offset(mark.topic, mark.partition) or 0) <= mark.offset]
         passed = [mark for mark in marks if mark not in unread]
         lost = _absent(connection, raw, passed, round.config.timezone)[:_KEPT_LOST]
         # An unread mark keeps its age, and a partition that has not moved has nothing new to show.
         seen = {(mark.topic, mark.partition) for mark in unread}
-        seen |= {(topic, n) for (topic, n), end in extent.ends.items() if memory.marked.get(topic, {}).get(n) == end}
-        moved = Extent(extent.starts, {at: end for at, end in extent.ends.items() if at not in seen})
+        seen |= {
+            (topic, n) for (topic, n), end in offset_range.ends.items() if memory.marked.get(topic, {}).get(n) == end
+        }
+        moved = OffsetRanges(offset_range.starts, {at: end for at, end in offset_range.ends.items() if at not in seen})
         memory.marks = lost + unread + _new_marks(round, table, raw, connection, moved)
         for (topic, number), end in moved.ends.items():
             memory.marked.setdefault(topic, {})[number] = end
     found = []
     if lost:
-        cause = f"Raw lacks {counted(len(lost), 'sampled record')} that ingest has passed, such as {_place(lost[0])}."
+        example = _kafka_position(lost[0])
+        cause = f"Raw lacks {counted(len(lost), 'sampled record')} that ingest has passed, such as {example}."
         found.append(rows_lost(table, _PROBE, cause))
     late = [mark for mark in unread if round.started_ms - mark.noted_ms > round.late_ms]
-    if late and not (facts.stop or raw.state.open_gaps()):
+    if late and not (reading.stop or raw.state.open_gaps()):
         waited = span(round.started_ms - late[0].noted_ms)
-        found.append(ingest_outage(table.name, _PROBE, f"{_place(late[0])} is not in the lake after {waited}."))
+        found.append(
+            ingest_outage(table.name, _PROBE, f"{_kafka_position(late[0])} is not in the lake after {waited}.")
+        )
     return found
 
 
-def _place(mark: RecordMark) -> str:
+def _kafka_position(mark: RecordMark) -> str:
     return f"{mark.topic}[{mark.partition}]@{mark.offset}"
 
 
-def _still_tells(mark: RecordMark, state: RawState, extent: Extent) -> bool:
-    """Not once its row may have expired, been loaded over or gone to dead letters, or its topic was made again."""
+def _can_be_checked(mark: RecordMark, state: RawState, offset_range: OffsetRanges) -> bool:
+    """False if its row may have expired, been replaced by a load or become a dead letter, or its topic is new."""
     shards = [shard for shard in state.shards.values() if shard.topic == mark.topic]
     horizons = [*(shard.expired_ms for shard in shards), *(f.source_ms for shard in shards for f in shard.floors)]
     dead = (file.offsets.get(mark.topic, {}).get(mark.partition) for file in state.dead)
     return (
-        mark.offset < extent.ends.get((mark.topic, mark.partition), 0)
+        mark.offset < offset_range.ends.get((mark.topic, mark.partition), 0)
         and mark.source_ms > max([state.loaded_ms(mark.topic), *horizons])
         and mark.offset not in dead
     )
@@ -68,7 +73,7 @@ def _still_tells(mark: RecordMark, state: RawState, extent: Extent) -> bool:
 def _absent(
     connection: duckdb.DuckDBPyConnection, raw: RawTable, marks: list[RecordMark], zone: str
 ) -> list[RecordMark]:
-    """Those with neither their own row nor a later one of their key, into which a fold may have turned it."""
+    """The records that raw lacks. A later change of the same key will do, since a fold keeps only that one."""
     if not marks:
         return []
     days = {clock.day_of(mark.source_ms, zone) for mark in marks}
@@ -93,9 +98,9 @@ def _absent(
 
 
 def _new_marks(
-    round: Round, table: Table, raw: RawTable, connection: duckdb.DuckDBPyConnection, extent: Extent
+    round: Round, table: Table, raw: RawTable, connection: duckdb.DuckDBPyConnection, offset_range: OffsetRanges
 ) -> list[RecordMark]:
-    """Each record goes the way that ingest takes it, short of the commit, so that its key is spelled as in raw."""
+    """Marks each partition's newest record. It is decoded as by ingest, so that its key is spelled as in raw."""
     assert round.cluster
     state = raw.delta.state() or RawState()
     decoder = new_decoder(round.config, table, raw, SchemaRegistry(round.config.schema_registry).schema)
@@ -116,4 +121,4 @@ def _new_marks(
             if row["op"] != "t" and row["row_key"] is not None
         ]
 
-    return [mark for _, record in newest_records(round.cluster, extent) for mark in rows_of(record)]
+    return [mark for _, record in newest_records(round.cluster, offset_range) for mark in rows_of(record)]

@@ -8,15 +8,19 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from lakefeed.errors import Unavailable
 from lakefeed.kafka.cluster import KafkaCluster, Partition
-from lakefeed.monitor.readings import Extent
+from lakefeed.monitor.readings import OffsetRanges
 
-_OFFSETS = 8  # the last few may be tombstones and transaction markers
+_LAST_OFFSETS = 8  # the last few may be tombstones and transaction markers
 _PATIENCE_SECONDS = 30
 
 
-def newest_records(cluster: KafkaCluster, extent: Extent) -> Iterator[tuple[Partition, Message]]:
-    """Of each partition that has one near its end, the last record that is no tombstone."""
-    starts = {at: max(extent.starts[at], end - _OFFSETS) for at, end in extent.ends.items() if end > extent.starts[at]}
+def newest_records(cluster: KafkaCluster, offset_range: OffsetRanges) -> Iterator[tuple[Partition, Message]]:
+    """Each partition's last record that is not a tombstone, if there is one among its last few offsets."""
+    starts = {
+        at: max(offset_range.starts[at], end - _LAST_OFFSETS)
+        for at, end in offset_range.ends.items()
+        if end > offset_range.starts[at]
+    }
     if not starts:
         return
     newest: dict[Partition, Message] = {}
@@ -36,7 +40,7 @@ def newest_records(cluster: KafkaCluster, extent: Extent) -> Iterator[tuple[Part
                 continue
             if not error and message.value() is not None:
                 newest[at] = message
-            if error or (message.offset() or 0) + 1 >= extent.ends[at]:
+            if error or (message.offset() or 0) + 1 >= offset_range.ends[at]:
                 del starts[at]
                 consumer.pause([TopicPartition(*at)])
                 deadline = time.monotonic() + _PATIENCE_SECONDS

@@ -9,34 +9,34 @@ from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.raw_state import RawState, Shard
-from lakefeed.monitor.readings import Extent, LakeReader
+from lakefeed.monitor.readings import LakeReader, OffsetRanges
 from lakefeed.rate_limit import RateLimiter
 
 _MINUTE_MS = 60_000
 
 
 class Interrupted(Exception):
-    """The process is asked to end."""
+    """The monitor is asked to stop."""
 
 
 @dataclass
 class Round:
     config: Config
     lake: LakeReader
-    throttle: RateLimiter
+    rate_limiter: RateLimiter
     stop: threading.Event
-    progress: Callable[[], None]
+    progress: Callable[[], None]  # tells the health check that the monitor is alive
     deadline: float | None  # of time.monotonic; None if the round runs every probe to its end
     cluster: KafkaCluster | None = None  # None if Kafka did not answer, and then the next two are empty
     topics: dict[str, list[int]] = field(default_factory=dict)
-    extents: dict[str, Extent] = field(default_factory=dict)
+    offset_ranges: dict[str, OffsetRanges] = field(default_factory=dict)
     started_ms: int = field(default_factory=clock.now_ms)
-    unfinished: set[tuple[str, str]] = field(default_factory=set)  # tables and probes with shards left
+    unfinished: set[tuple[str, str]] = field(default_factory=set)  # the table and probe of each that has shards left
     _by_connector: dict[str, tuple[int, int]] | None = None
 
     @property
     def late_ms(self) -> int:
-        """How long a row may be on its way."""
+        """How long a row may take to reach the lake before it counts as late."""
         given = self.config.monitor.late_after
         return 2 * clock.millis(self.config.ingest.interval) + _MINUTE_MS if given is None else clock.millis(given)
 
@@ -44,9 +44,12 @@ class Round:
     def is_over(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
 
-    def pay(self, rows: int) -> None:
-        """Called after each read of a source."""
-        self.throttle.pay(rows, self.stop)
+    def throttle(self, rows: int) -> None:
+        """Call it after each read of a source. It waits as long as the rate limit asks."""
+        self.rate_limiter.pay(rows, self.stop)
+        self.continue_unless_stopped()
+
+    def continue_unless_stopped(self) -> None:
         self.progress()
         if self.stop.is_set():
             raise Interrupted
@@ -65,7 +68,7 @@ class Round:
 
 
 def connectors_of(table: Table, raw: RawState, shard: Shard | None = None) -> list[str]:
-    """As the events name them, or before any event as the topics do."""
+    """The connectors that feed a table or a shard. Before its first event, the topics' prefixes stand for them."""
     named = {own.captured[0] for own in ([shard] if shard else raw.shards.values()) if own.topic}
     topics = raw.offsets or [topic for topic in table.topics if not topic.startswith("^")]
     return sorted(named or {topic.rsplit(".", 2)[0] for topic in topics})

@@ -6,26 +6,29 @@ from contextlib import closing
 import duckdb
 
 from lakefeed.connectors import Source
+from lakefeed.lake.raw import RawTable
 from lakefeed.monitor.findings import Finding
 from lakefeed.monitor.memory import ShardMemory, SuspectIds
 from lakefeed.monitor.probes.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable, id_columns
 from lakefeed.monitor.probes.round import Round
 from lakefeed.monitor.probes.suspects import IdComparison, range_of
 from lakefeed.monitor.readings import TableReading
-from lakefeed.monitor.stored_findings import is_whole
-from lakefeed.table.current_table import CurrentTable, open_duckdb
+from lakefeed.monitor.stored_findings import has_older_rows
+from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import sources_by_shard
+from lakefeed.table_models import model_of
 
 _SQL_MEMORY = 512 << 20  # under `run`, a merge may be using its own at the same time
-_NEW_RANGES = 4  # that one walk narrows down in a round; it goes on from there in the next
-_KEPT_RANGES = 16
+_NEW_RANGES = 4  # the most differing ranges that one walk looks into in a round; the next round goes on from there
+_KEPT_RANGES = 16  # the most ranges of suspects that are kept for one shard
 
 
 class GreatestId:
-    """A survey reads the source when it is made, names the ranges that it needs of the lake, and finds suspects."""
+    """Looks for the source's greatest id in the lake."""
 
     def __init__(self, round: Round, comparison: IdComparison, memory: ShardMemory) -> None:
-        self._comparison, greatest = comparison, comparison.theirs.greatest
+        self._comparison, greatest = comparison, comparison.in_source.greatest
         self.ranges = [] if greatest is None else [IdRange(greatest - 1, greatest)]
 
     def add_suspects(self, known: list[SuspectIds]) -> None:
@@ -34,12 +37,12 @@ class GreatestId:
 
 
 class Counts:
-    """A table too large for one round has two walks: over the ids that are new, and round and round over all."""
+    """Compares counts by id range. A large table gets two walks: one over its new ids, one cycling over all ids."""
 
     def __init__(self, round: Round, comparison: IdComparison, memory: ShardMemory) -> None:
         self._comparison, self._memory, rows = comparison, memory, round.config.monitor.count_rows
-        self._new = {} if memory.counted_to is None else comparison.theirs.walk(memory.counted_to, rows // 2)
-        self._all = comparison.theirs.walk(memory.cursor, rows - sum(filter(None, self._new.values())))
+        self._new = {} if memory.counted_to is None else comparison.in_source.walk(memory.counted_to, rows // 2)
+        self._all = comparison.in_source.walk(memory.cursor, rows - sum(filter(None, self._new.values())))
         self.ranges = [IdRange(walk[0].after, walk[-1].upto) for walk in (list(self._new), list(self._all)) if walk]
 
     def add_suspects(self, known: list[SuspectIds]) -> None:
@@ -47,8 +50,8 @@ class Counts:
         if self.ranges[-1] == (None, None):
             memory.counted_to = None
         elif memory.counted_to is None:
-            memory.counted_to = self._comparison.theirs.greatest
-        elif (arrived := self._comparison.ours.greatest(self.ranges[0])) is not None:
+            memory.counted_to = self._comparison.in_source.greatest
+        elif (arrived := self._comparison.in_lake.greatest(self.ranges[0])) is not None:
             self._follow_new(arrived, known)
         memory.cursor = self._follow(self._all, memory.cursor, known)
 
@@ -63,10 +66,10 @@ class Counts:
         self._memory.counted_to = reached
 
     def _follow(self, walk: dict[IdRange, int | None], reached: int | None, known: list[SuspectIds]) -> int | None:
-        """Narrows down the ranges whose counts differ, and returns how far that went."""
+        """Looks for suspects in the ranges whose counts differ, and returns the id up to which it has looked."""
         narrowed = 0
         for span, count in walk.items():
-            if count is not None and count != self._comparison.ours.count(span):
+            if count is not None and count != self._comparison.in_lake.count(span):
                 if narrowed == _NEW_RANGES or len(known) >= _KEPT_RANGES:
                     break
                 narrowed += 1
@@ -75,31 +78,32 @@ class Counts:
         return reached
 
 
-Survey = Callable[[Round, IdComparison, ShardMemory], GreatestId | Counts]
+# Reads the source when it is made. It then has the `ranges` that it needs of the lake, and can `add_suspects`.
+Strategy = Callable[[Round, IdComparison, ShardMemory], GreatestId | Counts]
 
 
-def probe_greatest_id(round: Round, facts: TableReading) -> list[Finding]:
-    return _probe(round, facts, "source_to_lake", GreatestId)
+def probe_greatest_id(round: Round, reading: TableReading) -> list[Finding]:
+    return _probe(round, reading, "source_to_lake", GreatestId)
 
 
-def probe_counts(round: Round, facts: TableReading) -> list[Finding]:
-    return _probe(round, facts, "counts", Counts)
+def probe_counts(round: Round, reading: TableReading) -> list[Finding]:
+    return _probe(round, reading, "counts", Counts)
 
 
-def _probe(round: Round, facts: TableReading, probe: str, survey: Survey) -> list[Finding]:
-    table, raw, memory = facts.table, facts.raw, facts.memory
+def _probe(round: Round, reading: TableReading, probe: str, strategy: Strategy) -> list[Finding]:
+    table, raw, memory = reading.table, reading.raw, reading.memory
     found = memory.findings.get(probe, [])
-    # A snapshot in chunks marks no end, so its rows must have stopped coming.
+    # An incremental snapshot does not mark its end, so it counts as under way until its rows stop coming.
     loading = any(round.started_ms - shard.incremental_ms < round.late_ms for shard in raw.shards.values())
-    if loading or not is_whole(facts) or facts.stop or raw.open_gaps():
+    if loading or not has_older_rows(reading) or reading.stop or raw.open_gaps():
         return found
     with open_duckdb(round.config, round.lake.store) as connection:
         connection.execute(f"SET memory_limit = '{min(_SQL_MEMORY, round.config.merge.memory)}B'")
-        live = CurrentTable(round.lake.store, table, connection)
-        sources = sources_by_shard(table, live.raw)
+        live = model_of(table).current(round.lake.store, table, connection)
+        sources = sources_by_shard(table, live.raw if live else RawTable(round.lake.store, table.name))
         memory.shards = {shard: memory.shards.get(shard, ShardMemory()) for shard in sources}
         found = [finding for finding in found if finding.shard in sources]
-        # Many shards take many rounds, so that the other checks are not held up.
+        # The shards are spread over several rounds if need be, so that they do not hold up the other checks.
         finished_ms = memory.ran_ms.get(probe, 0)
         due = [s for s in sources if round.deadline is None or memory.shards[s].ran_ms.get(probe, 0) <= finished_ms]
         for number, shard in enumerate(due):
@@ -107,36 +111,36 @@ def _probe(round: Round, facts: TableReading, probe: str, survey: Survey) -> lis
                 round.unfinished.add((table.name, probe))
                 break
             with closing(sources[shard]) as source:
-                comparison = _comparison(round, facts, connection, live, shard, source)
-                own = _probe_shard(round, comparison, memory.shards[shard], probe, survey)
+                comparison = _comparison(round, reading, connection, live, shard, source)
+                own = _probe_shard(round, comparison, memory.shards[shard], probe, strategy)
             found = [finding for finding in found if finding.shard != shard] + own
     return found
 
 
 def _comparison(
     round: Round,
-    facts: TableReading,
+    reading: TableReading,
     connection: duckdb.DuckDBPyConnection,
-    live: CurrentTable,
+    live: CurrentRows | None,
     shard: str,
     source: Source,
 ) -> IdComparison:
-    column, published = id_columns(facts.table, source, live) or (None, None)
-    if facts.memory.shards[shard].column != column:
-        facts.memory.shards[shard] = ShardMemory(column)
+    column, published = id_columns(reading.table, source, live) or (None, None)
+    if reading.memory.shards[shard].column != column:
+        reading.memory.shards[shard] = ShardMemory(column)
     rows = round.config.monitor.count_rows
-    step = round.throttle.chunk_rows(min(RANGE_ROWS, max(rows // 2, 1)))
-    theirs = SourceIds(source, column, step, round.pay) if column else WholeTable(source, rows, round.pay)
-    return IdComparison(round, facts, live, shard, source, theirs, LakeIds(connection, live, shard, published))
+    step = round.rate_limiter.chunk_rows(min(RANGE_ROWS, max(rows // 2, 1)))
+    in_source = SourceIds(source, column, step, round.throttle) if column else WholeTable(source, rows, round.throttle)
+    return IdComparison(round, reading, live, shard, source, in_source, LakeIds(connection, live, shard, published))
 
 
 def _probe_shard(
-    round: Round, comparison: IdComparison, memory: ShardMemory, probe: str, survey: Survey
+    round: Round, comparison: IdComparison, memory: ShardMemory, probe: str, strategy: Strategy
 ) -> list[Finding]:
-    known, surveyed = memory.suspects.get(probe, []), survey(round, comparison, memory)
-    comparison.ours.load([*map(range_of, known), *surveyed.ranges])
+    known, counted = memory.suspects.get(probe, []), strategy(round, comparison, memory)
+    comparison.in_lake.load([*map(range_of, known), *counted.ranges])
     known = memory.suspects[probe] = comparison.review(known)
     found = comparison.findings(probe, known)
-    surveyed.add_suspects(known)
+    counted.add_suspects(known)
     memory.ran_ms[probe] = round.started_ms
     return found

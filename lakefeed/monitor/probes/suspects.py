@@ -10,11 +10,11 @@ from lakefeed import clock
 from lakefeed.connectors import Source
 from lakefeed.lake.raw_state import Shard
 from lakefeed.monitor.findings import Finding, connector_outage, counted, ingest_outage, rows_lost, span
-from lakefeed.monitor.memory import Ends, SuspectIds
+from lakefeed.monitor.memory import EndOffsets, SuspectIds
 from lakefeed.monitor.probes.ids import RANGE_ROWS, IdRange, LakeIds, SourceIds, WholeTable
 from lakefeed.monitor.probes.round import Round, connectors_of
-from lakefeed.monitor.readings import TableReading, nested, reached
-from lakefeed.table.current_table import CurrentTable
+from lakefeed.monitor.readings import TableReading, by_topic, reached
+from lakefeed.table.model import CurrentRows
 
 _IDS_PER_RANGE = 200
 
@@ -24,46 +24,48 @@ def range_of(suspects: SuspectIds) -> IdRange:
 
 
 class IdComparison:
-    """`live` must have been opened before anything was read from the source."""
+    """Compares one shard's counts. `live` must have been opened before anything was read from the source."""
 
     def __init__(
         self,
         round: Round,
-        facts: TableReading,
-        live: CurrentTable,
+        reading: TableReading,
+        live: CurrentRows | None,
         shard: str,
         source: Source,
-        theirs: SourceIds | WholeTable,
-        ours: LakeIds,
+        in_source: SourceIds | WholeTable,
+        in_lake: LakeIds,
     ) -> None:
-        self.theirs, self.ours = theirs, ours
-        self._round, self._facts, self._source, self._state = round, facts, source, live.raw.state
+        self.in_source, self.in_lake = in_source, in_lake
+        self._round, self._facts, self._source = round, reading, source
+        self._state = live.raw.state if live else reading.raw
         self._shard = shard
         known = self._state.shards.get(shard, Shard())
-        self._connector = next(iter(connectors_of(facts.table, self._state, known)), facts.table.name)
-        floor = live.plan.floors.get(shard) if live.plan else None
-        # A repair leaves no floor, but its rows widen the span of a loaded schema.
-        repaired = max((used.last for id, used in known.schemas.items() if live.raw.schema(id).loaded), default=b"")
-        self._basis = f"{floor.order.hex() if floor else ''} {known.loaded_ms} {repaired.hex()}"
+        self._connector = next(iter(connectors_of(reading.table, self._state, known)), reading.table.name)
+        floor = live.plan.floors.get(shard) if live else None
+        # A repair records no truncation, so it is recognised by the last row that was loaded rather than streamed.
+        loaded = (used.last for id, used in known.schemas.items() if live and live.raw.schema(id).loaded)
+        repaired = max(loaded, default=b"")
+        self._last_reload = f"{floor.order.hex() if floor else ''} {known.loaded_ms} {repaired.hex()}"
         self._position = source.now()
 
     def suspect(self, ids: IdRange, known: list[SuspectIds]) -> list[SuspectIds]:
-        """The ids of a range that differ and are not known to."""
+        """The ids in a range whose counts differ, and that are not among the `known` suspects."""
         taken = {id for suspects in known for id in suspects.counts}
         fresh = [(id, pair) for id, pair in (self._differences(ids) or {}).items() if id not in taken]
         if not fresh:
             return []
         counts, source_ms = dict(fresh[:_IDS_PER_RANGE]), self._source.now().time_ms
-        return [SuspectIds(counts, clock.now_ms(), source_ms, self._state.stamp, self._basis)]
+        return [SuspectIds(counts, clock.now_ms(), source_ms, self._state.stamp, self._last_reload)]
 
     def review(self, known: list[SuspectIds]) -> list[SuspectIds]:
-        """Those that still differ, and are lost by now if they can no longer arrive."""
-        # A truncate, a load or a repair changes rows with no event of theirs.
-        reviewed = (self._reviewed(suspects) for suspects in known if suspects.basis == self._basis)
+        """Keeps the suspects that still differ, and marks as lost those whose events can no longer arrive."""
+        # A truncate, a load or a repair changes rows without an event, so suspects from before one are dropped.
+        reviewed = (self._reviewed(suspects) for suspects in known if suspects.basis == self._last_reload)
         return [suspects for suspects in reviewed if suspects.counts]
 
     def findings(self, probe: str, known: list[SuspectIds]) -> list[Finding]:
-        """Of suspects that were just reviewed."""
+        """The findings for suspects that were just reviewed."""
         table, found = self._facts.table.name, []
         if lost := [suspects for suspects in known if suspects.lost]:
             cause = f"{self._described(lost)}, and ingestion has passed the change."
@@ -86,16 +88,16 @@ class IdComparison:
         if suspects.lost:
             return replace(suspects, counts={id: now[id] for id in suspects.counts if id in now})
         same = [id for id, pair in suspects.counts.items() if now.get(id) == pair]
-        left = replace(suspects, counts={id: now[id] for id in set(same) - self.ours.changed(suspects.stamp, same)})
+        left = replace(suspects, counts={id: now[id] for id in set(same) - self.in_lake.changed(suspects.stamp, same)})
         left.lost = bool(left.counts) and self._ingestion_passed(left) and self._overdue(left)
         return left
 
     def _differences(self, ids: IdRange) -> dict[int, tuple[int, int]] | None:
-        if (theirs := self.theirs.each(ids)) is None:
+        if (in_source := self.in_source.counts_by_id(ids)) is None:
             return None
-        ours = self.ours.each(ids, most := 4 * RANGE_ROWS)
-        last = max(ours) if len(ours) == most else None
-        pairs = ((id, (theirs.get(id, 0), ours.get(id, 0))) for id in sorted(theirs.keys() | ours.keys()))
+        in_lake = self.in_lake.counts_by_id(ids, most := 4 * RANGE_ROWS)
+        last = max(in_lake) if len(in_lake) == most else None
+        pairs = ((id, (in_source.get(id, 0), in_lake.get(id, 0))) for id in sorted(in_source.keys() | in_lake.keys()))
         return {id: pair for id, pair in pairs if pair[0] != pair[1] and (last is None or id <= last)}
 
     def _overdue(self, suspects: SuspectIds) -> bool:
@@ -105,15 +107,19 @@ class IdComparison:
         return caught_up and clock.now_ms() - suspects.noted_ms > self._round.late_ms
 
     def _ingestion_passed(self, suspects: SuspectIds) -> bool:
-        """A later change of the same connector is in the lake, and so is all that Kafka held after that."""
+        """True once the lake has a later change from the same connector, and all that Kafka held at that time."""
         cluster = self._round.cluster
         if cluster and not suspects.ends and self._round.newest_of(self._connector)[0] > suspects.source_ms:
-            suspects.ends = Ends(nested(cluster.ends(cluster.partitions(self._facts.table))), clock.now_ms())
+            suspects.ends = EndOffsets(by_topic(cluster.ends(cluster.partitions(self._facts.table))), clock.now_ms())
         return suspects.ends is not None and reached(self._state, suspects.ends.offsets)
 
     def _described(self, known: list[SuspectIds]) -> str:
-        differences = [theirs - ours for suspects in known for theirs, ours in suspects.counts.values()]
+        differences = [in_source - in_lake for suspects in known for in_source, in_lake in suspects.counts.values()]
         missing, extra = sum(max(d, 0) for d in differences), sum(max(-d, 0) for d in differences)
-        parts = [f"lacks {counted(missing, 'row')} of the source"] * bool(missing)
-        parts += [f"has {counted(extra, 'row')} that the source does not"] * bool(extra)
-        return f"{f'Shard {self._shard}' if len(self._facts.memory.shards) > 1 else 'The lake'} {' and '.join(parts)}"
+        parts = []
+        if missing:
+            parts.append(f"lacks {counted(missing, 'row')} of the source")
+        if extra:
+            parts.append(f"has {counted(extra, 'row')} that the source does not")
+        subject = f"Shard {self._shard}" if len(self._facts.memory.shards) > 1 else "The lake"
+        return f"{subject} {' and '.join(parts)}"

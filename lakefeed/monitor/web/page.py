@@ -62,7 +62,7 @@ def _chart(times: Sequence[int], values: Sequence[float | None]) -> Chart | None
     if len(known) < 2:
         return None
     step = -(-len(known) // _POINTS)
-    # The greatest of each stretch, so that no spike is lost.
+    # Each point is the greatest of the samples that it stands for, so that no spike is lost.
     points = [max(known[at : at + step], key=lambda point: point[1]) for at in range(0, len(known), step)]
     first, length, peak = points[0][0], max(points[-1][0] - points[0][0], 1), max(value for _, value in points)
     places = ((_WIDTH * (at - first) / length, (_HEIGHT - 3) * value / (peak or 1)) for at, value in points)

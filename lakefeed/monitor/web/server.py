@@ -24,9 +24,9 @@ from lakefeed.monitor.web.page import render_page
 _log = logging.getLogger(__name__)
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[0-9a-fA-F:.]+)\]|(?P<host>[^:\[\]\s]*)):)?(?P<port>[0-9]{1,5})")
 _STALLED_SECONDS = 300
-_LEAST_REST_SECONDS, _MOST_REST_SECONDS = 1, 30
-_PATIENCE_SECONDS = 5  # Prometheus gives a scrape 10
-_REST_FACTOR = 10  # times as long as a reading took, which caps the share of the process that requests can take
+# A status is reused for ten times as long as it took to read, so that requests cannot take over the process.
+_REUSE_FACTOR = 10
+_LEAST_REUSE_SECONDS, _MOST_REUSE_SECONDS = 1, 30
 _TEXT = "text/plain; charset=utf-8"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
@@ -36,17 +36,17 @@ _HEADERS = {
 
 
 class Loop(Protocol):
-    """The work whose health is served."""
+    """The work that /healthz and /readyz report on: the consumer or the monitor."""
 
-    progress_at: float  # of time.monotonic
+    progress_at: float  # when it last made progress, by time.monotonic
     ready: bool
 
 
 class _LatestStatus:
-    """One reading serves all requests for a while, and a slow lake makes answers old rather than late."""
+    """Caches the status. If the lake is slow, a request gets the previous status and does not wait."""
 
-    def __init__(self, config: Config, tables: Sequence[Table]) -> None:
-        self._config, self._tables = config, tables
+    def __init__(self, config: Config, tables: Sequence[Table], patience: float) -> None:
+        self._config, self._tables, self._patience = config, tables, patience
         self._reader: StatusReader | None = None
         self._status: Status | None = None
         self._lock = threading.Lock()
@@ -60,12 +60,14 @@ class _LatestStatus:
                 self._reading = threading.Thread(target=self._read, name="lakefeed-status", daemon=True)
                 self._reading.start()
         if self._reading:
-            self._reading.join(_PATIENCE_SECONDS)
+            self._reading.join(self._patience)
         return self._status
 
     def close(self) -> None:
         if self._reading:
-            self._reading.join()
+            self._reading.join(self._patience)
+            if self._reading.is_alive():  # The lake hangs, and the reader is still in use.
+                return
         if self._reader:
             self._reader.close()
 
@@ -76,26 +78,26 @@ class _LatestStatus:
             self._status = self._reader.read()
         except Exception as error:
             _log.warning("the status was not read: %s", explained(error))
-        rest = _REST_FACTOR * (time.monotonic() - began)
-        self._fresh_until = time.monotonic() + min(max(rest, _LEAST_REST_SECONDS), _MOST_REST_SECONDS)
+        reuse = _REUSE_FACTOR * (time.monotonic() - began)
+        self._fresh_until = time.monotonic() + min(max(reuse, _LEAST_REUSE_SECONDS), _MOST_REUSE_SECONDS)
 
 
 class Server(socketserver.ThreadingTCPServer):
     daemon_threads = allow_reuse_address = True
     request_queue_size = 64
 
-    def __init__(self, host: str, port: int, config: Config, tables: Sequence[Table], loop: Loop | None) -> None:
+    def __init__(self, host: str, port: int, config: Config, latest: _LatestStatus, loop: Loop | None) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._config, self._loop, self._latest = config, loop, _LatestStatus(config, tables)
+        self._config, self._loop, self._latest = config, loop, latest
         super().__init__((host, port), _Handler)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_address[1]}"
 
     def answer(self, path: str) -> tuple[int, str, bytes]:
         if path == "/healthz":
             idle = time.monotonic() - self._loop.progress_at if self._loop else 0
-            return _verdict(idle < _STALLED_SECONDS, f"no progress for {idle:.0f} s")
+            return _health_answer(idle < _STALLED_SECONDS, f"no progress for {idle:.0f} s")
         if path == "/readyz":
-            return _verdict(not self._loop or self._loop.ready, "not ready")
+            return _health_answer(not self._loop or self._loop.ready, "not ready")
         if path not in ("/", "/status.json", "/metrics"):
             return 404, _TEXT, b"Try /, /status.json, /metrics, /healthz or /readyz.\n"
         status = self._latest.get()
@@ -117,8 +119,8 @@ class Server(socketserver.ThreadingTCPServer):
         self._latest.close()
 
 
-def _verdict(well: bool, otherwise: str) -> tuple[int, str, bytes]:
-    return (200, _TEXT, b"ok\n") if well else (503, _TEXT, f"{otherwise}\n".encode())
+def _health_answer(healthy: bool, otherwise: str) -> tuple[int, str, bytes]:
+    return (200, _TEXT, b"ok\n") if healthy else (503, _TEXT, f"{otherwise}\n".encode())
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -146,8 +148,13 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def serve(listen: str, config: Config, tables: Sequence[Table], consumer: Loop | None = None) -> Server:
-    """Answers on a background thread until the process ends, or until `close`."""
+def serve(
+    listen: str, config: Config, tables: Sequence[Table], loop: Loop | None = None, patience: float = 5
+) -> Server:
+    """Answers on a background thread until `close`.
+
+    A request waits at most `patience` seconds for a reading of the lake. Prometheus gives a scrape 10.
+    """
     address = _ADDRESS.fullmatch(listen)
     if not address or int(address["port"]) > 65535:
         raise UsageError(
@@ -156,7 +163,7 @@ def serve(listen: str, config: Config, tables: Sequence[Table], consumer: Loop |
         )
     host, port = address["ipv6"] or address["host"] or "127.0.0.1", int(address["port"])
     try:
-        server = Server(host, port, config, tables, consumer)
+        server = Server(host, port, config, _LatestStatus(config, tables, patience), loop)
     except (OSError, TypeError) as error:  # the latter for a host that cannot be encoded
         raise LakefeedError(
             f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}.",

@@ -1,0 +1,35 @@
+# What type checkers see of the names that __init__.py imports on first use.
+
+from lakefeed.api.dead_letters import Dismissed as Dismissed
+from lakefeed.api.dead_letters import Replayed as Replayed
+from lakefeed.api.ingest import Ingested as Ingested
+from lakefeed.api.merge import RolledBack as RolledBack
+from lakefeed.api.pipeline import Pipeline as Pipeline
+from lakefeed.api.pipeline import init as init
+from lakefeed.api.pipeline import open as open
+from lakefeed.api.report import Failure as Failure
+from lakefeed.api.report import Report as Report
+from lakefeed.api.reset import DropReport as DropReport
+from lakefeed.api.reset import ResetReport as ResetReport
+from lakefeed.api.retire import RetireReport as RetireReport
+from lakefeed.api.run import RunReport as RunReport
+from lakefeed.connectors.facts import CheckFinding as CheckFinding
+from lakefeed.errors import Conflict as Conflict
+from lakefeed.errors import LakefeedError as LakefeedError
+from lakefeed.errors import NotReady as NotReady
+from lakefeed.errors import TableStopped as TableStopped
+from lakefeed.errors import Unavailable as Unavailable
+from lakefeed.errors import UsageError as UsageError
+from lakefeed.ingest.dlq import Cause as Cause
+from lakefeed.lake.notes import MergeRun as MergeRun
+from lakefeed.maintain.compact import Compaction as Compaction
+from lakefeed.model.verify_report import Difference as Difference
+from lakefeed.model.verify_report import VerifyReport as VerifyReport
+from lakefeed.monitor.findings import Finding as Finding
+from lakefeed.monitor.status import Status as Status
+from lakefeed.monitor.status import TableStatus as TableStatus
+from lakefeed.replicate.progress import TargetStatus as TargetStatus
+from lakefeed.replicate.replicator import ReplicationOutcome as ReplicationOutcome
+from lakefeed.setup.init import InitResult as InitResult
+from lakefeed.snapshot import PollReport as PollReport
+from lakefeed.snapshot import SnapshotReport as SnapshotReport

@@ -1,0 +1,113 @@
+"""Reads the API's arguments. Each takes the command line's text as well as Python's own type."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from pathlib import Path
+from typing import TypedDict, TypeVar
+from zoneinfo import ZoneInfo
+
+from lakefeed import clock
+from lakefeed.config import Config, Table
+from lakefeed.config.values import parse_duration
+from lakefeed.errors import LakefeedError, UsageError
+
+Names = str | Iterable[str] | None
+TimeSpan = str | float | timedelta  # such as "5m", or seconds
+
+Change = TypeVar("Change")
+
+
+class InitKeywords(TypedDict, total=False):
+    """The options of `lakefeed init`."""
+
+    bootstrap_servers: str | None
+    lake: str | Path | None
+    kafka: Mapping[str, str] | None  # librdkafka's properties
+    schema_registry: str | None
+    connect: str | None
+    metastore: str | None
+    timezone: str | None
+    source: str | None
+    ddl: str | Path | None
+    topics: str | None
+    exclude: str | None
+    shards: bool
+
+
+def names_of(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+def tables_of(config: Config, table: Names) -> list[Table]:
+    """None stands for all tables. An empty list does not, since it is more likely a caller's mistake."""
+    names = names_of(table)
+    if table is not None and not names:
+        raise UsageError("`table` is an empty list.", "Name a table, or leave it out for all.")
+    return config.select(names)
+
+
+def day_of(day: date | str, zone: str) -> date:
+    if day == "yesterday":
+        return clock.day_of(clock.now_ms(), zone) - timedelta(1)
+    try:
+        return date.fromisoformat(str(day))  # This refuses a datetime, whose day depends on the zone.
+    except ValueError:
+        raise UsageError(f"{str(day)!r} is not a day.", "Write it as 2026-01-31, or `yesterday`.") from None
+
+
+def seconds_of(option: str, span: TimeSpan) -> float:
+    if isinstance(span, int | float) and span >= 0:
+        return span
+    try:
+        return parse_duration(f"{span}s" if isinstance(span, str) and span.isdigit() else span).total_seconds()
+    except ValueError as error:
+        raise UsageError(f"{option}: {error}.") from None
+
+
+def as_of_ms(moment: datetime | date | str, zone: str) -> int:
+    """A day means its last millisecond, and a time without an offset is in the config's zone."""
+    text = str(moment)
+    with suppress(ValueError, OverflowError):
+        return clock.end_of(date.fromisoformat(text), zone) - 1
+    try:
+        parsed = datetime.fromisoformat(text)
+        return _milliseconds(parsed.replace(tzinfo=parsed.tzinfo or ZoneInfo(zone)))
+    except (ValueError, OverflowError):
+        raise UsageError(f"--as-of: {text!r} is not a time.", "Write it as 2026-01-31T09:00Z.") from None
+
+
+def taken_at_ms(moment: datetime | str | None) -> int:
+    example = "such as --taken-at 2025-03-01T02:00:00Z or 2025-03-01T11:00+09:00."
+    if moment is None:
+        raise UsageError("An export needs its place among the changes.", f"Say when it began, {example}")
+    with suppress(ValueError):
+        parsed = datetime.fromisoformat(str(moment).strip().replace(" UTC", "Z"))
+        if parsed.tzinfo is not None and parsed.year >= 1971:
+            return _milliseconds(parsed)
+    raise UsageError(f"{str(moment)!r} is not a time with an offset.", f"Give one, {example}")
+
+
+def _milliseconds(moment: datetime) -> int:
+    return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(milliseconds=1)
+
+
+def require_range(name: str, value: float | None, least: float, most: float | None = None) -> None:
+    if value is not None and not least <= value <= (value if most is None else most):
+        allowed = f"at least {least:,}" if most is None else f"from {least:,} to {most:,}"
+        raise UsageError(f"`{name}` cannot be {value}.", f"Give a number that is {allowed}.")
+
+
+def require_choice(name: str, value: str | None, *choices: str) -> None:
+    if value is not None and value not in choices:
+        raise UsageError(f"`{name}` cannot be {value!r}.", f"Give one of {', '.join(choices)}.")
+
+
+def require_consent(change: Change, yes: bool, confirm: Callable[[Change], bool] | None) -> None:
+    """Stands before a change that cannot be undone."""
+    if yes:
+        return
+    if confirm is None:
+        raise UsageError("Nothing was changed, since this cannot be undone.", "Confirm with yes=True.")
+    if not confirm(change):
+        raise LakefeedError("Nothing was changed.")

@@ -1,0 +1,30 @@
+"""What may run beside a long call. Each is imported only when it is used, which keeps start-up short."""
+
+from contextlib import AbstractContextManager, closing, nullcontext
+from typing import TYPE_CHECKING
+
+from lakefeed.config import Config, Table
+
+if TYPE_CHECKING:
+    from lakefeed.monitor.web.server import Loop
+    from lakefeed.service.view_keeper import CommitCounts
+
+
+def listening(
+    address: str | None, config: Config, tables: list[Table], loop: "Loop | None" = None
+) -> AbstractContextManager[object]:
+    """Serves metrics, health checks and the status page during the block, if there is an address."""
+    if not address:
+        return nullcontext()
+    from lakefeed.monitor.web.server import serve  # noqa: PLC0415 (start-up)
+
+    return closing(serve(address, config, tables, loop))
+
+
+def renewing_views(config: Config, tables: list[Table], commit_counts: "CommitCounts") -> AbstractContextManager[None]:
+    """Keeps the catalog's live views current during the block, if there is a catalog."""
+    if not config.metastore:
+        return nullcontext()
+    from lakefeed.service.view_keeper import keeping_views  # noqa: PLC0415 (start-up)
+
+    return keeping_views(config, tables, commit_counts)

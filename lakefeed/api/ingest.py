@@ -1,0 +1,36 @@
+"""`ingest`."""
+
+from dataclasses import dataclass
+from threading import Event
+
+from lakefeed.api.background import listening, renewing_views
+from lakefeed.api.report import Failure, Report
+from lakefeed.config import Config, Table
+from lakefeed.ingest.consumer import Ingest
+
+
+@dataclass(frozen=True)
+class Ingested:
+    """What one call committed to one table."""
+
+    table: str
+    events: int
+    dead_letters: int
+
+
+def ingest(config: Config, tables: list[Table], *, drain: bool, listen: str | None, stop: Event) -> Report[Ingested]:
+    consumer = Ingest(config, tables, stop)
+    with listening(listen, config, tables, consumer), renewing_views(config, tables, consumer.progress):
+        if drain:
+            consumer.drain()
+        else:
+            consumer.follow()
+    return report_of(consumer)
+
+
+def report_of(consumer: Ingest) -> Report[Ingested]:
+    """Of a consumer that has ended."""
+    return Report(
+        [Ingested(runner.table.name, runner.events, runner.dead_letters) for runner in consumer.slots],
+        [Failure(runner.table.name, runner.error) for runner in consumer.slots if runner.error],
+    )

@@ -1,0 +1,27 @@
+"""`monitor`."""
+
+from contextlib import closing
+from threading import Event
+
+from lakefeed.api.background import listening
+from lakefeed.api.report import Failure, Report
+from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError
+from lakefeed.monitor.findings import Finding
+from lakefeed.monitor.runner import Monitor
+from lakefeed.scheduler import Scheduler
+
+
+def monitor(config: Config, tables: list[Table], *, once: bool, listen: str | None, stop: Event) -> Report[Finding]:
+    scheduler = Scheduler()
+    watcher = Monitor(config, tables, stop if once else scheduler.closing)
+    with closing(watcher), listening(listen, config, tables, watcher), closing(scheduler):
+        if once:
+            watcher.run_round()
+            if stop.is_set():
+                raise LakefeedError("Stopped before every probe had run.", "Run it again.")
+        else:
+            scheduler.add("monitor", watcher.run_if_due)
+            stop.wait()
+    findings = watcher.findings
+    return Report(findings, [Failure(found.table, LakefeedError(found.cause, found.fix)) for found in findings])
