@@ -35,8 +35,20 @@ class SurvivingRow:
     staying: RowChange | None  # None if the stream does not show which row that is
     still_shared: bool = False
 
+    def restate_delete(self) -> None:
+        """Turns the delete into a read of the row that stays, if that is known."""
+        if self.staying is None:
+            return
+        delete = self.delete
+        delete.op, delete.json_record, delete.schema_id = "r", self.staying.json_record, self.staying.schema_id
+        if self.staying.partial:
+            delete.partial = True
+        else:
+            delete.partial = None if self.still_shared else False  # with None, no fold removes the other row
+
 
 def is_arrival(change: RowChange) -> bool:
+    """Whether a row comes to the key, by an insert or from another key."""
     return change.op == "c" or (isinstance(change, NewChange) and change.moved and change.op == "u")
 
 
@@ -45,7 +57,10 @@ def is_move(changes: list[RowChange]) -> bool:
 
 
 def has_whole_row(delete: NewChange) -> bool:
-    """Without REPLICA IDENTITY FULL it has not, but then PostgreSQL allows no delete under a DEFERRABLE key."""
+    """Whether a delete carries more than its key.
+
+    It does not without REPLICA IDENTITY FULL, but then PostgreSQL allows no delete under a DEFERRABLE key.
+    """
     return bool(real_columns(_values(delete), delete.schema, delete.schema.key))
 
 
@@ -55,15 +70,15 @@ def is_same_row(one: RowChange, other: RowChange) -> bool:
 
 
 class KeyHolders:
-    def __init__(self, earlier: RowChange | None, is_known: bool, position: slice, traces: list[str] | None) -> None:
-        """`earlier` is the key's row from before the transaction. Unless `is_known`, it may have had one all the same.
+    def __init__(self, earlier: RowChange | None, *, is_known: bool, position: slice, traces: list[str] | None) -> None:
+        """`earlier` is the key's row from before the transaction. None proves that it had none only if `is_known`.
 
-        `position` is the part of an order that a repeat shares with its original. `traces` are those of the TOAST
-        placeholder; None says that some changes may be missing, so that a row which differs proves nothing.
+        `position` is the part of an order that a repeat shares with its original. `traces` are the texts that show a
+        TOAST placeholder. They are None if some changes may be missing, so that a row which differs proves nothing.
         """
         self._holders = [earlier] if earlier else []
         self._earlier, self._is_known, self._position, self._traces = earlier, is_known, position, traces
-        self._arrived: set[tuple[bytes, str]] = set()
+        self._arrived: set[tuple[bytes, str]] = set()  # the identities of the arrivals, so that a repeat adds no row
         self._left: dict[tuple[bytes, str], list[RowChange]] = {}  # the holders after each delete
 
     def follow(self, changes: list[RowChange]) -> list[SurvivingRow]:
@@ -87,7 +102,7 @@ class KeyHolders:
             if self._identity(change) not in self._arrived:
                 self._arrived.add(self._identity(change))
                 self._holders.append(change)
-        elif change.op == "r":  # as which an earlier batch stored a delete that left a row
+        elif change.op == "r":  # a delete that an earlier batch restated, since it left a row
             self._holders = [_UNKNOWN, change] if change.partial is None else [change]
             self._arrived.add(self._identity(change))
             if any(change.log_order[self._position]):
@@ -111,7 +126,8 @@ class KeyHolders:
         if self._is_another_row(delete, holders[0]):
             self._is_known = True
             return holders
-        return [_UNKNOWN] if not self._is_known and moved and self._arrived and has_whole_row(delete) else []
+        may_be_of_unseen_row = not self._is_known and moved and bool(self._arrived) and has_whole_row(delete)
+        return [_UNKNOWN] if may_be_of_unseen_row else []
 
     def _is_another_row(self, delete: NewChange, holder: RowChange) -> bool:
         """True only for a difference that neither an invented value nor an unchanged TOAST value can explain."""
@@ -127,6 +143,7 @@ class KeyHolders:
         return False
 
     def _identity(self, change: RowChange) -> tuple[bytes, str]:
+        """What a repeat shares with its original: the position, or the row where there is no position."""
         position = change.log_order[self._position]
         return position, "" if any(position) else change.json_record
 

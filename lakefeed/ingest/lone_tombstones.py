@@ -13,11 +13,12 @@ from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.order import Read
 from lakefeed.lake.raw_state import RawState
 
+# What a tombstone keeps of its own.
 _OWN_COLUMNS = ("row_key", "op", "ts_ms", "json_record", "partial", "partition", "offset")
 
 
 def with_positions(state: RawState, events: pa.Table, shapes: list[Shape]) -> tuple[pa.Table, list[Shape]]:
-    """The events that got a position are marked as `orphan`."""
+    """Each such tombstone borrows the position of the next event, and from then on counts as a delete event."""
     numbers = events["shape"].to_numpy()
     is_tombstone = np.array([shape.origin.tombstone for shape in shapes])[numbers]
     if not is_tombstone.any():
@@ -28,7 +29,7 @@ def with_positions(state: RawState, events: pa.Table, shapes: list[Shape]) -> tu
     is_envelope = np.array([not shape.origin.flattened for shape in shapes])[numbers]
     lends = is_envelope & events["position"].is_valid().to_numpy()
 
-    lender = np.arange(len(events))
+    lender = np.arange(len(events))  # for each event, the one whose position it is to have
     topics = np.unique([shape.origin.topic for shape in shapes], return_inverse=True)[1][numbers]
     partitions = events["partition"].to_numpy()
     for topic, partition in set(zip(topics[is_tombstone], partitions[is_tombstone], strict=True)):
@@ -48,7 +49,7 @@ def with_positions(state: RawState, events: pa.Table, shapes: list[Shape]) -> tu
         "read": np.where(orphan, Read.STREAM, events["read"].to_numpy()),
         # The delete came before Kafka's time too, which matters where the next event is of a later day.
         "source_ts_ms": pc.min_element_wise(events["source_ts_ms"], lent["source_ts_ms"]),
-        "shape": numbers + orphan * len(shapes),
+        "shape": np.where(orphan, numbers + len(shapes), numbers),
     }
     as_orphans = [replace(own, origin=replace(own.origin, tombstone=False, flattened=False)) for own in shapes]
     return pa.table(columns, events.schema), shapes + as_orphans

@@ -16,6 +16,7 @@ from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.ingest.stored_changes import RowChange, StoredChanges, untagged
 from lakefeed.model.arrays import Ints
+from lakefeed.table.schema.orders import PLACE
 
 # The fields of a shape's rows that have no placeholder.
 FieldsInDoubt = Callable[[Shape], Collection[str]]
@@ -24,7 +25,10 @@ FieldsInDoubt = Callable[[Shape], Collection[str]]
 def with_real_nulls(
     rows: pa.Table, events: pa.Table, shapes: list[Shape], stored: StoredChanges, in_doubt: FieldsInDoubt
 ) -> pa.Table:
-    """Takes the mark off such inserts. `rows` are as raw stores them, and `events` the same as they were decoded."""
+    """Takes the mark off the inserts whose nulls are real.
+
+    `rows` are as raw stores them, and `events` are the same as they were decoded.
+    """
     halves = np.flatnonzero(events["moved"].to_numpy() & events["position"].is_valid().to_numpy())
     if not len(halves) or not pc.any(pc.starts_with(rows["json_record"].take(halves), MARKED_ROW)).as_py():
         return rows
@@ -46,12 +50,12 @@ def with_real_nulls(
     last_stored: dict[tuple[str, str], bytes] = {}
     for (shard, columns), keys in old_keys.items():
         for key, history in stored.histories(shard, keys, columns).items():
-            last_stored[shard, key] = max((own.log_order[:24] for own in history.changes), default=b"")
+            last_stored[shard, key] = max((own.log_order[PLACE] for own in history.changes), default=b"")
             by_key[shard, key] = stored.above_floors(shard, [*history.changes, *by_key[shard, key]])
 
     for delete, insert in moves:
         old_key = key_of(delete)
-        if last_stored[old_key] >= changes[delete].log_order[:24]:
+        if last_stored[old_key] >= changes[delete].log_order[PLACE]:
             continue  # It is a repeat, and a fold may have removed the rows before it.
         earlier = [own for own in by_key[old_key] if own.log_order < changes[delete].log_order]
         fields = in_doubt(shapes[events["shape"][insert].as_py()])
@@ -83,7 +87,10 @@ def _moves(rows: pa.Table, events: pa.Table, halves: Ints, changes: dict[int, Ro
 
 
 def _were_null(fields: set[str], earlier: list[RowChange]) -> bool:
-    """A marked row's null is in doubt itself, so the rows before it must have it too."""
+    """Whether the old key's last row had null in all these fields.
+
+    A marked row's null is in doubt itself, so then the rows before it must have it too.
+    """
     for change in reversed(earlier):
         if not fields or change.op == "d" or not fields <= _nulls(change):
             return False

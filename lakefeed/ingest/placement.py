@@ -6,27 +6,30 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.connectors import connector_for
+from lakefeed.debezium.decoding.shapes import Origin, Shape
 from lakefeed.debezium.order import Log, Read, statements, words
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
 from lakefeed.lake.raw import FILE_SCHEMA
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, Span
+from lakefeed.model.arrays import Flags, Ints
+from lakefeed.table.schema.orders import PLACE, POSITION
 
 # Given the name of a log, the statements of the schema-change topic that it has yet to take in.
 UnreadStatements = Callable[[str], Sequence[SchemaChange]]
 
 _KEPT_SNAPSHOTS = 4
 _PARTITION_BITS = 32
+_SCALED_WIRES = ("unscaled", "millis", "micros", "nanos")
 
 
 @dataclass
 class Placed:
     rows: pa.Table  # as raw stores them
-    too_old: NDArray[np.bool_]
+    too_old: Flags  # the rows that could undo a change which has expired from raw
     new_schemas: list[Schema]
 
 
@@ -37,37 +40,19 @@ def place(
     shape = events["shape"].to_numpy()
     used: list[int] = np.flatnonzero(np.bincount(shape)).tolist()
     shard_names = {number: state.shard_of(shapes[number].origin) for number in used}
-    logs: dict[str, list[int]] = {}
-    for number in used:
-        name = state.shards[shard_names[number]].log
-        logs.setdefault(name, []).append(number)
-        log = state.logs.setdefault(name, Log())
-        log.name = shapes[number].origin.binlog or log.name
-
-    partitions, all_given = as_given(events, shapes, in_stream)
-    places, rank = np.empty((len(events), 3), np.int64), np.empty(len(events), np.int64)
-    for name, numbers in logs.items():
-        rows = np.flatnonzero(np.isin(shape, numbers)) if len(logs) > 1 else slice(None)
-        given = all_given.take(rows)
-        with_statements = Events.joined(given, statements.as_events(state.logs[name], unread(name)))
-        ordered = state.logs[name].follow(partitions, with_statements, state.last_load(name))
-        places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
-    orders = words.pack(places, rank, events["offset"].to_numpy())
-    if "log_order" in events.column_names:  # Cassandra's cells have write times in place of a log
-        orders = events["log_order"].combine_chunks()
+    orders = _orders(state, events, shapes, shard_names, in_stream, unread)
 
     facts = events.select(["op", "ts_ms", "source_ts_ms", "read"]).append_column("log_order", orders)
     too_old = np.zeros(len(events), bool)
     new_schemas = []
-    by_shape = np.argsort(shape.astype(np.min_scalar_type(len(shapes))), kind="stable")  # short ones sort by radix
-    for number, rows in zip(used, np.split(by_shape, np.flatnonzero(np.diff(shape[by_shape])) + 1), strict=True):
+    for number, rows in zip(used, _rows_by_shape(shape, len(shapes)), strict=True):
         shard, schema = state.shards[shard_names[number]], shapes[number].schema
         own = facts if len(used) == 1 else facts.take(rows)
         if schema and shard.forgotten:
             too_old[rows] = pc.less(own["log_order"], pa.scalar(shard.forgotten)).to_numpy()
         if schema and schema.id not in shard.schemas:
             new_schemas.append(schema)
-        _note(shard, schema, own)
+        _note_in_shard(shard, schema, own)
     state.partial = state.partial or bool(pc.any(events["partial"]).as_py())
 
     def per_shape(values: list[str | None]) -> pa.Array:
@@ -84,6 +69,41 @@ def place(
     return Placed(pa.table(columns, FILE_SCHEMA), too_old, new_schemas)
 
 
+def _orders(
+    state: RawState,
+    events: pa.Table,
+    shapes: list[Shape],
+    shard_names: dict[int, str],
+    in_stream: bool,
+    unread: UnreadStatements,
+) -> pa.Array:
+    """Has each connector's log order its own events. `shard_names` are by the numbers of the shapes in use."""
+    shapes_by_log: dict[str, list[int]] = {}
+    for number, shard_name in shard_names.items():
+        name = state.shards[shard_name].log
+        shapes_by_log.setdefault(name, []).append(number)
+        log = state.logs.setdefault(name, Log())
+        log.name = shapes[number].origin.binlog or log.name
+
+    partitions, all_given = as_given(events, shapes, in_stream)
+    places, rank = np.empty((len(events), 3), np.int64), np.empty(len(events), np.int64)
+    for name, numbers in shapes_by_log.items():
+        rows = np.flatnonzero(np.isin(events["shape"].to_numpy(), numbers)) if len(shapes_by_log) > 1 else slice(None)
+        given = all_given.take(rows)
+        with_statements = Events.joined(given, statements.as_events(state.logs[name], unread(name)))
+        ordered = state.logs[name].follow(partitions, with_statements, state.last_load(name))
+        places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
+    if "log_order" in events.column_names:  # the table model's decoder has ordered them, as by write times
+        return events["log_order"].combine_chunks()
+    return words.pack(places, rank, events["offset"].to_numpy())
+
+
+def _rows_by_shape(shape: Ints, shape_count: int) -> list[Ints]:
+    """The indexes of the events of each shape that is in use, by rising shape number."""
+    rows = np.argsort(shape.astype(np.min_scalar_type(shape_count)), kind="stable")  # NumPy sorts short ones by radix
+    return np.split(rows, np.flatnonzero(np.diff(shape[rows])) + 1)
+
+
 def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[list[str], Events]:
     """The names of the events' partitions, and what the order needs to know of each event."""
     shape, origins = events["shape"].to_numpy(), [item.origin for item in shapes]
@@ -92,31 +112,37 @@ def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[li
     codes, partition = np.unique(topic << _PARTITION_BITS | events["partition"].to_numpy(), return_inverse=True)
     names = [f"{topics[code >> _PARTITION_BITS]}/{code % (1 << _PARTITION_BITS)}" for code in codes.tolist()]
 
-    def column(name: str, null: int = 0) -> NDArray[np.int64]:
+    def column(name: str, null: int = 0) -> Ints:
         return np.asarray(events[name].fill_null(null) if events[name].null_count else events[name], np.int64)
 
     sent_ms = column("ts_ms")
     marks = Marks(
         column("position", NO_POSITION), column("source_ts_ms"), column("server"), sent_ms, sent_ms, column("read")
     )
-    in_binlog = np.array([origin.dialect == "mysql" or bool(origin.binlog) for origin in origins])[shape]
-    return names * in_stream, Events(
+    shares_position = np.array([_may_share_position(origin) for origin in origins])[shape]
+    return names if in_stream else [], Events(
         marks,
         partition if in_stream else np.full(len(events), NO_PARTITION),
-        np.where(in_binlog, NO_LSN, column("within")),
+        np.where(shares_position, NO_LSN, column("within")),
         # A TRUNCATE locks its table, so no transaction overlaps it.
         events["lsn_only"].to_numpy() & np.array([item.schema is not None for item in shapes])[shape],
         np.array([origin.tombstone for origin in origins])[shape],
     )
 
 
-def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
+def _may_share_position(origin: Origin) -> bool:
+    """Whether two changes may have the same position in every part, so that only their offsets order them."""
+    return bool(origin.binlog) or connector_for(origin.dialect).has_position_per_change is False
+
+
+def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
+    """Notes what the events of one schema show. Truncates have no schema."""
     for floor in shard.floors:
         if floor.taken_ms is not None:
-            _cover(floor, events)
+            _extend_export(floor, events)
     if schema is None:
         for truncate in (Floor(row["log_order"], row["source_ts_ms"]) for row in events.to_pylist()):
-            if not any(_repeats(truncate, floor) for floor in shard.floors):
+            if not any(_is_repeat(truncate, floor) for floor in shard.floors):
                 shard.floors.append(truncate)
         return
     orders, earliest = pc.min_max(events["log_order"]).as_py(), pc.min(events["source_ts_ms"]).as_py()
@@ -125,14 +151,15 @@ def _note(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
     span.first, span.last = min(span.first, orders["min"]), max(span.last, orders["max"])
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
-        _note_reads(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)))
+        _note_snapshots(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)))
 
 
-def _repeats(truncate: Floor, known: Floor) -> bool:
-    return truncate.source_ms == known.source_ms and truncate.order[:24] <= known.order[:24]
+def _is_repeat(truncate: Floor, known: Floor) -> bool:
+    return truncate.source_ms == known.source_ms and words.place_of(truncate.order) <= words.place_of(known.order)
 
 
-def _cover(export: Floor, events: pa.Table) -> None:
+def _extend_export(export: Floor, events: pa.Table) -> None:
+    """An export holds the result of every event from before it was taken, also of those that are read only now."""
     orders = events["log_order"]
     stamped_ms = pc.max_element_wise(events["ts_ms"], events["source_ts_ms"])
     covered = orders.filter(pc.less_equal(stamped_ms, export.taken_ms))
@@ -142,11 +169,15 @@ def _cover(export: Floor, events: pa.Table) -> None:
     export.later = min(filter(None, (export.later, first)), default=None)
 
 
-def _note_reads(shard: Shard, events: pa.Table) -> None:
-    groups = events.append_column("start", pc.binary_slice(events["log_order"], 0, 24)).group_by(["start", "read"])
+def _note_snapshots(shard: Shard, events: pa.Table) -> None:
+    """Notes the connector's snapshots. All the rows of one have the same place, which is its start."""
+    groups = events.append_column("start", pc.binary_slice(events["log_order"], 0, PLACE.stop)).group_by(
+        ["start", "read"]
+    )
     for group in groups.aggregate([("source_ts_ms", "max"), ([], "count_all")]).to_pylist():
         read, source_ms, start = group["read"], group["source_ts_ms_max"], group["start"] + bytes(8)
-        if read == Read.INCREMENTAL or not any(start[8:]):  # neither shows where it ends
+        has_position = any(start[POSITION])
+        if read == Read.INCREMENTAL or not has_position:  # neither shows where it ends
             shard.incremental_ms = max(shard.incremental_ms, source_ms)
             continue
         snapshot = next((known for known in shard.snapshots if _is_part(known, start, source_ms)), None)
@@ -161,16 +192,19 @@ def _note_reads(shard: Shard, events: pa.Table) -> None:
 
 
 def _is_part(snapshot: ConnectorSnapshot, start: bytes, source_ms: int) -> bool:
-    """Rows of one snapshot may differ in their first word. Taken for two snapshots, one would remove the other."""
-    return start == snapshot.order or (start[8:] == snapshot.order[8:] and source_ms == snapshot.source_ms)
+    """Rows of one snapshot may differ in their epoch. Taken for two snapshots, one would remove the other."""
+    return start == snapshot.order or (start[POSITION] == snapshot.order[POSITION] and source_ms == snapshot.source_ms)
 
 
 def _tagged_keys(events: pa.Table, shapes: list[Shape]) -> pa.ChunkedArray:
-    """Equal text is not an equal key once a decimal key's scale or a time key's unit has changed."""
+    """Appends to each key the scale of its decimals and the unit of its times.
+
+    Once one of those has changed, equal text is no longer an equal key, and a fold must not take it for one.
+    """
     tags = []
     for shape in shapes:
         key = [column for column in shape.schema.columns if column.name in shape.schema.key] if shape.schema else []
-        scaled = [column for column in key if column.wire in ("unscaled", "millis", "micros", "nanos")]
+        scaled = [column for column in key if column.wire in _SCALED_WIRES]
         tags.append("".join(f" {column.wire}{column.wire_scale or ''}" for column in scaled))
     if not any(tags):
         return events["row_key"]

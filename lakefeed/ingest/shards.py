@@ -13,6 +13,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import ROUTED, Origin, Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.ingest.stored_changes import StoredChanges
@@ -31,27 +32,32 @@ class Sharded:
 
     events: pa.Table
     shapes: list[Shape]
-    unclear: list[Unclear] = field(default_factory=list)
+    unclear: list[Unclear] = field(default_factory=list)  # the events that were left out or are in doubt
 
 
 def assign_shards(
     table: Table, state: RawState, events: pa.Table, shapes: list[Shape], stored: StoredChanges
 ) -> Sharded:
-    """Founds shards in `state`. Leaves out the events whose shard is unclear, and tombstones that delete nothing."""
+    """Adds new shards to `state`. Leaves out the events whose shard is unclear, and tombstones that delete nothing."""
     result, numbers = Sharded(events, list(shapes)), events["shape"].to_numpy()
     last = np.full(len(shapes), -1)  # each shape's last event
     last[numbers] = np.arange(len(numbers))
     used: list[int] = np.flatnonzero(last >= 0).tolist()
     undecided: dict[int, list[str]] = {}
-    # Those that say most come first, so that the others find every shard that they may be of.
+    # The shapes with the most labels come first, so that the others find every shard that they may belong to.
     for number in sorted(used, key=lambda number: (-len(shapes[number].origin.labels), last[number])):
         origin = shapes[number].origin
         if len(names := _possible_shards(table, state, origin)) > 1:
             undecided[number] = names
             continue
-        if why := _has_two_tables(state, names[0], origin) if names else _was_mixed(state, origin):
-            result.unclear.append(Unclear.of_event(origin.topic, events, int(last[number]), *why))
-        origin = _renamed(state, origin, names[0]) if names else _as_new_shard(state, origin, shapes)
+        if names:
+            doubt = _has_two_tables(state, names[0], origin)
+            origin = _as_known_shard(state, origin, names[0])
+        else:
+            doubt = _was_mixed(state, origin)
+            origin = _as_new_shard(state, origin, shapes)
+        if doubt:
+            result.unclear.append(Unclear.of_event(origin.topic, events, int(last[number]), *doubt))
         shard = state.shards[state.shard_of(origin)]
         shard.labels = shard.labels | dict(origin.labels)
         result.shapes[number] = replace(shapes[number], origin=origin)
@@ -68,20 +74,23 @@ def _possible_shards(table: Table, state: RawState, origin: Origin) -> list[str]
     if table.topics == [origin.topic] and not dict(origin.labels).keys() - {"name"}:
         # The shards that were loaded before their first event can have no other topic.
         loaded = [name for name, shard in state.shards.items() if shard.topic is None]
-        fitting += loaded if len(fitting + loaded) > 1 else []
+        if len(fitting) + len(loaded) > 1:
+            fitting += loaded
     return [name for name in fitting if name in state.active_shards] or fitting
 
 
 def _labels(shard: Shard) -> dict[str, str]:
-    """Format 1 kept only the name."""
+    """Format 1 kept only the shard's name, from which they are then made."""
     if shard.labels or not shard.source:
         return shard.labels
     if not shard.connector or len(shard.captured) < 3:
         return {ROUTED: shard.source}
-    return dict(zip(("name", "schema" if shard.dialect == "postgres" else "db", "table"), shard.captured, strict=True))
+    container = "schema" if connector_for(shard.dialect).has_schemas else "db"
+    return dict(zip(("name", container, "table"), shard.captured, strict=True))
 
 
 def _contradictions(labels: dict[str, str], origin: Origin) -> list[str]:
+    """The labels to which the origin gives another value."""
     return [label for label, value in origin.labels if labels.get(label, value) != value]
 
 
@@ -113,7 +122,7 @@ def _was_mixed(state: RawState, origin: Origin) -> tuple[str, str] | None:
     return None
 
 
-def _renamed(state: RawState, origin: Origin, name: str) -> Origin:
+def _as_known_shard(state: RawState, origin: Origin, name: str) -> Origin:
     """Gives a shard the full name that it lacked, or else gives the origin the shard's."""
     shard = state.shards[name]
     shard.labels = _labels(shard)
@@ -126,7 +135,7 @@ def _renamed(state: RawState, origin: Origin, name: str) -> Origin:
 
 
 def _found_as(state: RawState, origin: Origin, name: str) -> Origin:
-    """An origin without a name finds the only shard of its topic."""
+    """The origin under which `RawState.shard_of` finds that shard. Without a name it finds its topic's only one."""
     is_alone = [own for own, shard in state.shards.items() if shard.topic == origin.topic] == [name]
     return replace(origin, name=state.shards[name].source or (None if is_alone else name))
 
@@ -135,7 +144,8 @@ def _as_new_shard(state: RawState, origin: Origin, shapes: list[Shape]) -> Origi
     others = {name: shard for name, shard in state.shards.items() if shard.topic == origin.topic}
     for name, shard in others.items():
         if shard.source is None:  # It went by its topic, which now proves to hold several tables.
-            shard.source = _new_name(state, replace(origin, labels=tuple(shard.labels.items())), True) or name
+            former = replace(origin, labels=tuple(shard.labels.items()))
+            shard.source = _new_name(state, former, is_routed=True) or name
     if origin.name:
         return origin
     databases = {dict(own.origin.labels).get("db") for own in shapes if own.origin.topic == origin.topic} - {None}
@@ -156,7 +166,8 @@ def _names_for(origin: Origin, is_routed: bool) -> Iterator[str]:
     labels, parts = dict(origin.labels), origin.topic.rsplit(".", 2)
     if len(parts) == 3:
         connector, table = labels.get("name", parts[0]), labels.get("table", parts[2])
-        if origin.dialect != "mysql" and not is_routed:  # PostgreSQL's topics name the schema, and not the database.
+        # Where a database has schemas, its topics name the schema and not the database.
+        if connector_for(origin.dialect).has_schemas is not False and not is_routed:
             yield f"{connector}.{labels.get('schema', parts[1])}.{table}"
         yield f"{connector}.{labels.get('schema') or labels.get('db', parts[1])}.{table}"
     elif "table" in labels and (database := labels.get("schema") or labels.get("db")):

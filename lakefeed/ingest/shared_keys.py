@@ -1,7 +1,8 @@
 """Keeps the right row where two rows share a key for a moment, as under PostgreSQL's DEFERRABLE keys.
 
 Readers take each key's last change, so the delete of the row that left would take the row that stays along. Such a
-delete is stored as a read (`op` r) of the row that stays. Nearly all batches show at a glance that they have none.
+delete is stored as a read (`op` r) of the row that stays. Cheap tests on whole columns rule that out for
+nearly all batches, and only the keys that they leave are followed change by change, by `key_holders`.
 """
 
 from collections import defaultdict
@@ -15,6 +16,7 @@ import pyarrow.compute as pc
 
 from lakefeed import sql
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.invented import EMPTY
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.placeholders import Placeholder
@@ -32,6 +34,7 @@ from lakefeed.ingest.stored_changes import KeyHistory, RowChange, StoredChanges,
 from lakefeed.ingest.unclear import Unclear
 from lakefeed.lake.raw_state import RawState
 from lakefeed.model.arrays import Flags, Ints
+from lakefeed.table.schema.orders import LOG_POSITION, PLACE, POSITION
 
 _UNCLEAR = (
     "deletes one of two rows that shared a key within a transaction, and does not show which row stayed",
@@ -43,6 +46,7 @@ _CHANGE_COLUMNS = ["op", "log_order", "source_ts_ms", "json_record", "schema_id"
 
 
 def _real_values(row: str) -> str:
+    """The SQL that counts the values in a row's JSON which the connector cannot have made up."""
     return f"len(list_filter(json_extract({row}, '$.*'), lambda v: NOT regexp_full_match(v, {sql.literal(EMPTY)})))"
 
 
@@ -51,7 +55,7 @@ def _suspect_keys(any_insert: bool) -> str:
 
     An outbox inserts and deletes each row in one transaction, so such a delete needs one only with `any_insert`.
     """
-    routers = f"contains(row_key, '{SHARD_FIELD}')::INTEGER"
+    routers = f"contains(row_key, '{SHARD_FIELD}')::INTEGER"  # a router's member of the key is no column
     whole_row = f"{_real_values('json_record')} > {_real_values('row_key')} - {routers}"
     return f"""
         WITH changes AS (
@@ -81,7 +85,10 @@ class SharedKeys:
     def resolve(
         self, rows: pa.Table, events: pa.Table, shapes: list[Shape], has_dead_letters: bool
     ) -> tuple[pa.Table, list[Unclear]]:
-        """`rows` are as raw stores them, and `events` are the same as they were decoded."""
+        """Returns the rows with such deletes restated, and the deletes that do not show which row stayed.
+
+        `rows` are as raw stores them, and `events` are the same as they were decoded.
+        """
         numbers = events["shape"].to_numpy()
         may_share = self._may_share(rows, numbers, shapes)
         if not may_share.any():
@@ -96,9 +103,8 @@ class SharedKeys:
             given = rows.select(["shard", "row_key", *_CHANGE_COLUMNS]).take(related)
             given = pa.table({name: given[name] for name in given.column_names} | facts)
             for shard in pc.unique(rows["shard"].filter(deletes)).to_pylist():
-                outcomes += self._outcomes(
-                    shard, given.filter(pc.equal(given["shard"], shard)), shapes, has_dead_letters
-                )
+                of_shard = given.filter(pc.equal(given["shard"], shard))
+                outcomes += self._surviving_rows(shard, of_shard, shapes, has_dead_letters)
         unclear = [
             Unclear.of_event(rows["topic"][own.delete.at].as_py(), rows, own.delete.at, *_UNCLEAR)
             for own in outcomes
@@ -108,17 +114,15 @@ class SharedKeys:
         return _keeping_earlier_rows(rows, may_share, moved), unclear
 
     def _may_share(self, rows: pa.Table, numbers: Ints, shapes: list[Shape]) -> Flags:
-        """MySQL checks its own keys row by row, but nothing checks another `primary_key`."""
-
-        def are_of(dialect: str) -> Flags:  # by the shard, since a tombstone names no database
-            shards = [name for name, shard in self._state.shards.items() if shard.dialect == dialect]
-            return np.asarray(pc.is_in(rows["shard"], pa.array(shards, pa.string())).to_numpy())
-
+        """Marks the rows whose key the database does not check row by row. It never checks another `primary_key`."""
+        # By the shard, since a tombstone names no database.
+        shards = [name for name, own in self._state.shards.items() if connector_for(own.dialect).checks_keys_row_by_row]
+        checks_row_by_row = pc.is_in(rows["shard"], pa.array(shards, pa.string())).to_numpy()
         primary_key = set(self._table.primary_key)
         is_own_key = np.array([not primary_key or primary_key == set(shape.message_key) for shape in shapes])[numbers]
-        return np.asarray(~(are_of("cassandra") | (are_of("mysql") & is_own_key)))
+        return np.asarray(~(checks_row_by_row & is_own_key))
 
-    def _outcomes(
+    def _surviving_rows(
         self, shard: str, given: pa.Table, shapes: list[Shape], has_dead_letters: bool
     ) -> Iterator[SurvivingRow]:
         new = self._suspects(shard, given, shapes)
@@ -128,26 +132,25 @@ class SharedKeys:
         for columns in {changes[0].schema.key for changes in new.values()}:
             keys = [key for key, changes in new.items() if changes[0].schema.key == columns]
             histories |= self._stored.histories(shard, keys, columns)
-        is_mysql = self._state.shards[shard].dialect == "mysql"
+        connector = connector_for(self._state.shards[shard].dialect)
         # The earlier row may be gone by a truncate that another partition or the schema-change topic has yet to bring.
-        knows_truncates = not is_mysql and len(self._state.offsets.get(self._state.shards[shard].topic or "", ())) <= 1
-        may_lack_changes = has_dead_letters or is_mysql  # MySQL sends nothing for a cascade
+        partitions = self._state.offsets.get(self._state.shards[shard].topic or "", {})
+        knows_truncates = not connector.truncates_by_schema_change and len(partitions) <= 1
+        may_lack_changes = has_dead_letters or connector.omits_cascaded_changes
+        position = LOG_POSITION if connector.has_position_per_change is False else POSITION
         traces = None if may_lack_changes else Placeholder(self._table.debezium).traces()
         for key, changes in new.items():
             history = histories[key]
             history.changes = self._stored.above_floors(shard, [*history.changes, *changes])
             for transaction in _transactions(history.changes):
                 earlier = _earlier_row(history, transaction)
-                if not _may_be_shared(transaction, earlier is not None and knows_truncates):
+                if not _may_be_shared(transaction, had_row=earlier is not None and knows_truncates):
                     continue
                 is_known = history.is_known_before(min(change.log_order for change in transaction))
-                holders = KeyHolders(earlier, is_known, slice(8, 16 if is_mysql else 24), traces)
+                holders = KeyHolders(earlier, is_known=is_known, position=position, traces=traces)
                 for outcome in holders.follow(transaction):
                     yield outcome
-                    if outcome.staying:  # for the key's next transaction
-                        outcome.delete.op, outcome.delete.json_record = "r", outcome.staying.json_record
-                        outcome.delete.schema_id = outcome.staying.schema_id
-                        outcome.delete.partial = outcome.staying.partial or (None if outcome.still_shared else False)
+                    outcome.restate_delete()  # at once, so that the key's next transaction finds the row
 
     def _suspects(self, shard: str, given: pa.Table, shapes: list[Shape]) -> dict[str, list[NewChange]]:
         """The batch's changes of the keys that may have been shared."""
@@ -168,11 +171,12 @@ class SharedKeys:
             own = sorted([*continued.get(key, ()), *changes[key]], key=lambda change: change.log_order)
             if any(change.tombstone and change.moved for change in changes[key]):
                 return True
-            return any(_may_be_shared(transaction, True) for transaction in _transactions(own))
+            return any(_may_be_shared(transaction, had_row=True) for transaction in _transactions(own))
 
         return {untagged(key): own for key, own in changes.items() if is_suspect(key)}
 
     def _restated(self, rows: pa.Table, outcomes: list[SurvivingRow]) -> pa.Table:
+        """Writes the restated deletes into the rows, and lets their schemas' spans reach them."""
         if not outcomes:
             return rows
         outcomes.sort(key=lambda outcome: outcome.delete.at)
@@ -203,10 +207,14 @@ def _transactions(changes: list[RowChange]) -> list[list[RowChange]]:
             time = time if isinstance(change, NewChange) and change.tombstone else change.source_ts_ms
             found[time].append(change)
     # A repeat sorts just below its original, but what was made of the original must come first here.
-    return [sorted(own, key=lambda c: (c.log_order[:24], isinstance(c, NewChange))) for own in found.values()]
+    return [
+        sorted(transaction, key=lambda change: (change.log_order[PLACE], isinstance(change, NewChange)))
+        for transaction in found.values()
+    ]
 
 
 def _may_be_shared(transaction: list[RowChange], had_row: bool) -> bool:
+    """Whether a new delete in one key's changes may be of another row than the one that was written last."""
     for previous, change in pairwise(transaction):
         if isinstance(change, NewChange) and change.op == "d":
             if previous.op == "r" or (is_move(transaction) and any(map(is_arrival, transaction))):
@@ -217,6 +225,7 @@ def _may_be_shared(transaction: list[RowChange], had_row: bool) -> bool:
 
 
 def _earlier_row(history: KeyHistory, transaction: list[RowChange]) -> RowChange | None:
+    """The row that held the key when the transaction began, if one is known."""
     first = transaction[0]
     if not isinstance(first, NewChange) and first.partial is False and first.op != "d":
         return None  # A fold may have removed the delete before it.
@@ -226,10 +235,14 @@ def _earlier_row(history: KeyHistory, transaction: list[RowChange]) -> RowChange
 
 
 def _in_one_update(rows: pa.Table, events: pa.Table, deletes: Flags) -> Flags:
-    """An update of a key becomes a delete and an insert at one position, or in one record for a `primary_key`."""
+    """Marks both halves of each update of a key.
+
+    That becomes a delete and an insert at one position, or in one record if the key is a `primary_key`.
+    """
     offsets = events["offset"].to_numpy()
     in_one_record = (np.diff(offsets) == 0) & (np.diff(events["partition"].to_numpy()) == 0) & deletes[:-1]
     placed, creates = events["position"].is_valid().to_numpy(), _has_op(rows, "c")
+    # One number for each position and place within it.
     places = events["position"].fill_null(0).to_numpy() * 1_000_003 + events["within"].to_numpy()
     halves = np.intersect1d(places[deletes & placed], places[creates & placed])
     at_one_position = np.isin(places, halves) & placed if len(halves) else False

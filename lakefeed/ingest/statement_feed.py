@@ -12,7 +12,10 @@ from lakefeed.lake.store import Store
 def statement_feed(
     store: Store, state: RawState, catch_up: Callable[[RawState], None]
 ) -> Callable[[str], list[SchemaChange]]:
-    """`catch_up` copies the schema-change topics. It is called once, when the state has the batch's shards."""
+    """Returns a function from a log's name to its unread statements.
+
+    `catch_up` copies the schema-change topics. It is called only once, when `state` has the batch's shards.
+    """
     caught_up = cache(lambda: catch_up(state))
 
     def unread(log_name: str) -> list[SchemaChange]:
@@ -27,8 +30,10 @@ def _unread(store: Store, state: RawState, log_name: str) -> list[SchemaChange]:
     shards = [(shard.schema_topic, shard) for shard in state.shards.values() if shard.log == log_name]
     histories = {topic: SchemaHistory(store, topic) for topic, _ in shards if topic}
     reached = [sum(history.progress().offsets.values()) for history in histories.values()]
-    log, now = state.logs[log_name], f"{len(shards)} {reached}" if histories else ""
-    if now == log.statements_read:
+    # This text changes with each new shard and each new record of a schema-change topic.
+    progress = f"{len(shards)} {reached}" if histories else ""
+    log = state.logs[log_name]
+    if progress == log.statements_read:
         return []
-    log.statements_read = now
+    log.statements_read = progress
     return [change for topic, shard in shards if topic for change in histories[topic].of(".".join(shard.captured[1:]))]

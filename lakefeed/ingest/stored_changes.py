@@ -23,6 +23,8 @@ _TAG_LETTERS = " abcdefghijklmnopqrstuvwxyz0123456789-"  # of what raw appends t
 
 @dataclass
 class RowChange:
+    """A row of raw, or a merged row in the same form."""
+
     op: str
     log_order: bytes
     source_ts_ms: int
@@ -43,12 +45,13 @@ class KeyHistory:
         return next((change for change in reversed(self.changes) if change.log_order < order), None)
 
     def is_known_before(self, order: bytes) -> bool:
-        """A later merged row has replaced the one that was there, if any was."""
+        """Whether `before` can be trusted. It cannot if a later merged row has replaced the one that was there."""
         replaced = any(change.schema_id is None and change.log_order >= order for change in self.changes)
         return self.before(order) is not None or (self.searched_all and not replaced)
 
 
 def untagged(row_key: str) -> str:
+    """The key's JSON, without the scale or unit that `placement` may have appended."""
     return row_key.rstrip(_TAG_LETTERS)
 
 
@@ -73,7 +76,10 @@ class StoredChanges:
         return self._in_raw(shard, wanted.group_by(wanted.column_names).aggregate([]), files, same)
 
     def histories(self, shard_name: str, keys: Collection[str], columns: Sequence[str]) -> dict[str, KeyHistory]:
-        """`keys` are untagged, and have these `columns`. It reads the keys of all of raw, and perhaps merged rows."""
+        """By key. `keys` are untagged, and have these `columns`.
+
+        This is slow: it reads the keys of all of raw, and the merged rows too once some have expired from raw.
+        """
         shard = self._state.shards[shard_name]
         as_loaded = {key: _as_loaded(key, columns) for key in keys}
         loads = [schema for schema in map(self._raw.schema, shard.schemas) if schema.loaded]
@@ -151,4 +157,5 @@ def _as_loaded(key: str, columns: Sequence[str]) -> str:
 
 
 def _are_plain(columns: Sequence[str], stored_key: Sequence[str], types: dict[str, Type]) -> bool:
+    """Whether stored rows have the events' key, and spell it as the events do."""
     return list(columns) == list(stored_key) and all(types[name].kind in _PLAIN_KINDS for name in columns)

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.images import NO_OLD_KEY
 from lakefeed.debezium.decoding.invented import real_columns
 from lakefeed.debezium.decoding.keys import NO_DELETED_KEY, left_out
-from lakefeed.debezium.decoding.records import Record
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.errors import TableStopped
+from lakefeed.kafka.records import Record
 from lakefeed.lake.raw_state import RawState
 
 _CLOCK_SKEW_MS = 1000  # Events with no position that come this close to a snapshot are applied on top of it.
@@ -39,17 +40,16 @@ class Unclear(Struct, frozen=True):
     offset: int
     sent_ms: int
     cause: str  # continues "The record at ..."
-    remedy: str  # what keeps more of them from coming; ", and then" follows it
+    remedy: str  # what keeps more of them from coming; ", run `lakefeed snapshot`" follows it
 
     @classmethod
     def of_event(cls, topic: str, events: pa.Table, at: int, cause: str, remedy: str) -> "Unclear":
-        place = (events[name][at].as_py() for name in ("partition", "offset", "ts_ms"))
-        partition, offset, sent_ms = place
+        partition, offset, sent_ms = (events[name][at].as_py() for name in ("partition", "offset", "ts_ms"))
         return cls(topic, partition, offset, sent_ms, cause, remedy)
 
 
 def without_key(record: Record, cause: str) -> Unclear | None:
-    """If that is why the decoder could not use a record."""
+    """For a record that the decoder could not use: None unless its `cause` is that the row's key is missing."""
     if found := {NO_OLD_KEY: _NO_OLD_KEY, NO_DELETED_KEY: _NO_DELETED_KEY}.get(cause):
         return Unclear(record.topic(), record.partition(), record.offset(), record.timestamp()[1], *found)
     return None
@@ -68,7 +68,7 @@ def under_wrong_key(primary_key: Sequence[str], events: pa.Table, shapes: list[S
             )
             remedy = "Remove `primary_key`, or name all of the key's columns in it. If the table's key has changed"
             yield Unclear.of_event(shape.origin.topic, own, int(np.argmax(own["ts_ms"].to_numpy())), cause, remedy)
-        elif shape.origin.dialect == "postgres" and not set(primary_key) <= set(shape.message_key):
+        elif connector_for(shape.origin.dialect).may_send_only_old_key and set(primary_key) - set(shape.message_key):
             deletes = own.filter(pc.equal(own["op"], "d"))
             for at, before in enumerate(deletes["json_record"].to_pylist()):
                 if _is_invented(before, shape):
@@ -88,6 +88,7 @@ def require_settled(table: str, state: RawState, records: Iterable[Unclear]) -> 
 
 
 def _is_invented(before: str, shape: Shape) -> bool:
+    """Whether the connector made up every value of a deleted row but its message key."""
     assert shape.schema
     try:
         return not real_columns(members(before.encode()), shape.schema, shape.message_key)

@@ -1,6 +1,8 @@
 """Commits a batch to its raw table: rows, dead letters and whatever else the caller changes, all or nothing."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import date
 
 import duckdb
@@ -10,6 +12,7 @@ import pyarrow.compute as pc
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError
 from lakefeed.ingest.batch import Batch
 from lakefeed.ingest.lone_tombstones import with_positions
 from lakefeed.ingest.moved_rows import with_real_nulls
@@ -20,14 +23,28 @@ from lakefeed.ingest.statement_feed import statement_feed
 from lakefeed.ingest.stored_changes import StoredChanges
 from lakefeed.ingest.unclear import require_settled, under_wrong_key
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
-from lakefeed.lake.declaration_log import noting_declaration
+from lakefeed.lake.definitions import StreamPlace
 from lakefeed.lake.fold import fold, superseded
 from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.written_under import record_config, record_snapshots
+from lakefeed.table.schema.declarations import Declarations
+from lakefeed.table_models import model_of
 
 TOO_OLD = "older than the deletes that are remembered"
 _QUARTER_HOUR_MS = 900_000  # every zone's midnight is a multiple of it
+# Another replica's commit changes a batch's rows only if it showed a new epoch, shard or row, and then in these.
+_OUTCOME = ["shard", "log_order", "op", "source_ts_ms"]
+
+
+@dataclass
+class _Written:
+    """The files of one attempt to commit. The next attempt uses them again, unless its rows turn out otherwise."""
+
+    dead_letters: list[DeadLetter]
+    rows: pa.Table | None = None  # only the columns in _OUTCOME
+    files: list[RawFile] = field(default_factory=list)
+    dead_files: list[DeadFile] = field(default_factory=list)
 
 
 class BatchWriter:
@@ -42,18 +59,16 @@ class BatchWriter:
         in_stream: bool = True,
         backlog: bool = False,
     ) -> tuple[list[RawFile], list[DeadLetter]]:
-        """`amend` sees the latest state before every attempt, and raises if the batch no longer follows it.
+        """Returns the new raw files and the dead letters. It tries again if another writer was faster.
 
-        Under a `backlog`, the batch's own superseded rows wait for a fold too.
+        `amend` is given the latest state before every attempt, and raises if the batch no longer follows it.
+        `before_rows` copies the schema-change topics, so that a statement is in the lake before the rows after it.
+        Replayed dead letters are not `in_stream`. Under a `backlog`, the batch's own superseded rows wait for a fold.
         """
-        events = batch.events()
-        written: pa.Table | None = None
-        files: list[RawFile] = []
-        dead_files: list[DeadFile] = []
-        dead = batch.dead
+        events, written = batch.events(), _Written(batch.dead)
 
         def build(state: RawState) -> FileChanges:
-            nonlocal written, files, dead, dead_files
+            nonlocal written
             amend(state)
             if in_stream:
                 batch.store_memory(state)
@@ -64,25 +79,25 @@ class BatchWriter:
                 unread = statement_feed(self._raw.store, state, before_rows)
                 rows, too_old = self._rows(state, batch, events, in_stream, unread)
                 record_snapshots(self._table, state)
-                # Another replica's commit changes the outcome only if it showed a new epoch, shard or row.
-                outcome = rows.select(["shard", "log_order", "op"])
-                if written is None or not written.equals(outcome):
-                    days = self._by_day(rows)
-                    fold_now = folds and not backlog
-                    files = [self._raw.write(day, [self._latest(part) if fold_now else part]) for day, part in days]
-                    dead = batch.dead + _too_old(batch, too_old)
-                    written, dead_files = outcome, []
+                outcome = rows.select(_OUTCOME)
+                if written.rows is None or not written.rows.equals(outcome):
+                    files = self._write(rows, fold_now=folds and not backlog)
+                    written = _Written(batch.dead + _too_old(batch, too_old), outcome, files)
                 state.events += len(rows)
-            if dead and not dead_files:
-                dead_files = [write_letters(self._raw, dead)]
-            state.dead += dead_files
-            return FileChanges(files, new_paths=[path_of(self._raw, file) for file in dead_files])
+            if written.dead_letters and not written.dead_files:
+                written.dead_files = [write_letters(self._raw, written.dead_letters)]
+            state.dead += written.dead_files
+            return FileChanges(written.files, new_paths=[path_of(self._raw, file) for file in written.dead_files])
 
-        with noting_declaration(self._table, self._raw):
-            self._raw.update(build)
-        return files, dead
+        before = StreamPlace.of(self._raw.state)
+        self._raw.update(build)
+        if model_of(self._table).has_declarations:
+            with suppress(LakefeedError, OSError):  # A definition that cannot be read is for the merge to report.
+                Declarations(self._table, self._raw).record_batch(before, written.rows)
+        return written.files, written.dead_letters
 
     def fold_if_cheap(self, days: set[date]) -> None:
+        """Removes the superseded rows of those days that have few rows. `compact` does the others."""
         if not ((written := self._raw.state.written_under) and written.folds):
             return
         files = self._raw.files()
@@ -109,12 +124,20 @@ class BatchWriter:
         if placed.too_old.any():
             rows, events = rows.filter(~placed.too_old), events.filter(~placed.too_old)
         has_dead_letters = bool(batch.dead or state.dead)
-        if not has_dead_letters:  # One of them may have given the row a value.
+        if not has_dead_letters:  # One of them may have given a moved row a value where it had null.
             rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)
-        shared_keys = SharedKeys(self._table, state, stored, self._connection)
-        rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters)
-        require_settled(self._table.name, state, unclear)
+        if model_of(self._table).events_replace_rows:
+            shared_keys = SharedKeys(self._table, state, stored, self._connection)
+            rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters)
+            require_settled(self._table.name, state, unclear)
         return rows, placed.rows.filter(placed.too_old)
+
+    def _write(self, rows: pa.Table, fold_now: bool) -> list[RawFile]:
+        """One file for each day."""
+        return [
+            self._raw.write(day, [self._without_superseded(part) if fold_now else part])
+            for day, part in self._by_day(rows)
+        ]
 
     def _by_day(self, rows: pa.Table) -> Iterator[tuple[date, pa.Table]]:
         if not len(times := rows["source_ts_ms"]):
@@ -124,13 +147,12 @@ class BatchWriter:
             yield first, rows
             return
         quarters, quarter = np.unique(times.to_numpy() // _QUARTER_HOUR_MS, return_inverse=True)
-        days = np.array(
-            [clock.day_of(q * _QUARTER_HOUR_MS, self._config.timezone).toordinal() for q in quarters.tolist()]
-        )
+        starts_ms = (quarters * _QUARTER_HOUR_MS).tolist()
+        days = np.array([clock.day_of(ms, self._config.timezone).toordinal() for ms in starts_ms])
         for day in np.unique(days).tolist():
             yield date.fromordinal(day), rows.filter(days[quarter] == day)
 
-    def _latest(self, rows: pa.Table) -> pa.Table:
+    def _without_superseded(self, rows: pa.Table) -> pa.Table:
         codes = pc.dictionary_encode(rows["row_key"].combine_chunks(), "encode").indices.to_numpy()
         repeated = np.flatnonzero(np.bincount(codes)[codes] > 1)
         if not len(repeated):
@@ -144,12 +166,13 @@ class BatchWriter:
 
 
 def _too_old(batch: Batch, rows: pa.Table) -> list[DeadLetter]:
+    """The dead letters for rows that could undo a change which has expired from raw."""
     letters = []
     for row in rows.to_pylist():
         position = {name: row[name] for name in ("topic", "partition", "offset")}
         if (record := batch.suspects.get((row["topic"], row["partition"], row["offset"]))) is not None:
             letters.append(DeadLetter.of(record, TOO_OLD))
-        else:  # the horizon passed it while it waited in the batch, and the row is all that is left of it
+        else:  # It became too old while it waited in the batch, so its record was not kept.
             parts = {"key": row["row_key"].encode(), "value": row["json_record"].encode(), "headers": []}
             letters.append(DeadLetter(position | parts | {"timestamp_ms": row["ts_ms"], "cause": TOO_OLD}))
     return letters

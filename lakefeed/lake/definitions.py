@@ -1,94 +1,163 @@
-"""The table as its `source` and `ddl` describe it now."""
+"""A table's definitions as the lake stores them. Nothing here calls a database.
 
-import logging
-from contextlib import suppress
+    source_definition.json   the last copy of the definition in `source`, and when it was read
+    declarations.json        the log: each definition that `source` and `ddl` have given, oldest first
+    source_outage.json       the last failure to make a copy
 
+Ask `table.schema.declarations.Declarations` what they mean. `table.schema.source_copy` makes the copy.
+"""
+
+import importlib
+import threading
+from dataclasses import dataclass, field
+from typing import Any
+
+from msgspec import Struct
 from msgspec.structs import replace
 
+from lakefeed import clock
 from lakefeed.config import Table
-from lakefeed.connectors.ddl.definitions import read_ddl
-from lakefeed.errors import LakefeedError
 from lakefeed.lake import paths
-from lakefeed.lake.raw import RawTable
-from lakefeed.model.types import Definition
+from lakefeed.lake.raw_state import RawState
+from lakefeed.lake.store import Store
+from lakefeed.model.types import Column, Definition
+from lakefeed.transforms.masked_definitions import HashedValues, hashed_values, without_masked_values
 
-_log = logging.getLogger(__name__)
-
-Defined = tuple[Definition, str]  # with its dialect
-
-
-def stored_definition(table: Table, raw: RawTable) -> Defined | None:
-    """From `ddl` and the last answer of `source`. It calls no database."""
-    return joined(last_answer(table, raw), from_ddl(table, raw))
+# Held while a log is read, changed and written back, since two of ingest's threads do that.
+LOG_LOCK = threading.Lock()
 
 
-def left_out_note(table: Table, raw: RawTable) -> str:
-    """Names the source's columns that the lake does not publish, if there are any."""
-    defined = None if table.is_wide_column else stored_definition(table, raw)
-    left_out = defined[0].left_out() if defined else {}
-    return " ".join(f"Column {name!r} is left out: {reason}." for name, reason in left_out.items())
+class StreamPlace(Struct, frozen=True):
+    """How far a raw table had come at some moment."""
+
+    generation: str  # of the raw table; the orders say nothing of another generation
+    orders: dict[str, bytes]  # by shard, of its last row
+    source_ms: int
+
+    @classmethod
+    def of(cls, state: RawState) -> "StreamPlace":
+        shards = {name: shard for name, shard in state.shards.items() if shard.schemas}
+        orders = {name: shard.last_order for name, shard in shards.items()}
+        times = (span.first_ms for shard in shards.values() for span in shard.schemas.values())
+        return cls(state.generation, orders, max([state.source_ms, *times]))
 
 
-def joined(live: Defined | None, written: Defined | None) -> Defined | None:
-    """The database's own word wins. The file adds the columns that the database has dropped."""
-    if not (live and written):
-        return live or written
-    known = {*(column.name for column in live[0].columns), *live[0].generated}
-    dropped = tuple(column for column in written[0].columns if column.name not in known)
-    added = tuple((dict(written[0].added_values) | dict(live[0].added_values)).items())
-    key = live[0].key or written[0].key
-    return replace(live[0], columns=live[0].columns + dropped, key=key, added_values=added), live[1]
+NO_PLACE = StreamPlace("", {}, 0)
 
 
-def from_ddl(table: Table, raw: RawTable) -> Defined | None:
-    if not table.ddl:
-        return None
-    shards = raw.state.shards.values()
-    captured = [shard.captured[-1] for shard in shards] + [topic.rpartition(".")[2] for topic in table.topics]
-    dialect = next((shard.dialect for shard in shards if shard.dialect), None)
-    return read_ddl(table.ddl, list(dict.fromkeys([*captured, table.name])), dialect)
+class KnownRows(Struct, frozen=True):
+    """What raw held before `source` was asked. The database had written those rows, so its answer is no older."""
+
+    place: StreamPlace = NO_PLACE
+    schema_ids: dict[str, list[str]] = {}  # by shard, those of its streamed whole rows; the latest is last
 
 
-def from_source(table: Table, raw: RawTable) -> tuple[Defined | None, bool]:
-    """The definition, and whether the database gave it just now.
+@dataclass(frozen=True)
+class SourceCopy:
+    """The table as its database defined it at one time."""
 
-    A copy is kept, so that a night's merge does not depend on the database being up.
-    """
-    from lakefeed.connectors import closing_all, is_relational, open_sources
-
-    if not table.source or not is_relational(table):
-        return None, False
-    kept = last_answer(table, raw)
-    try:
-        with closing_all(open_sources(table)) as sources:
-            found = sources[0].definition(), sources[0].dialect
-    except LakefeedError as error:
-        if kept is None and table.ddl is None:
-            raise
-        _log.warning("using the column types known before: %s", error.cause, extra={"table": table.name})
-        return kept, False
-    if (copy := without_masked_values(table, found)) != kept:
-        with suppress(OSError):  # a reader of the lake may not write to it
-            raw.store.write_document(paths.source_definition(table.name), copy)
-    return found, True
+    definition: Definition  # without the values of masked columns
+    dialect: str
+    hashed: dict[str, HashedValues] = field(default_factory=dict)
+    read_ms: int = 0  # when the database was asked; format 1 did not record it
+    known_rows: KnownRows = field(default_factory=KnownRows)
 
 
-def last_answer(table: Table, raw: RawTable) -> Defined | None:
-    return (
-        raw.store.read_document(paths.source_definition(table.name), tuple[Definition, str]) if table.source else None
-    )
+class _CopiedDefinition(Definition, frozen=True, omit_defaults=True):
+    """Format 1 stores `[definition, dialect]`. It ignores these members, so it can still read the file."""
+
+    hashed: dict[str, HashedValues] = {}
+    read_ms: int = 0
+    known_rows: KnownRows = KnownRows()
 
 
-def without_masked_values(table: Table, defined: Defined) -> Defined:
-    """What the lake may store. A masked column's default is the value of many rows, so it becomes an unknown one."""
-    if not table.mask:
-        return defined
-    from lakefeed.transforms.mask import Mask
+class SourceOutage(Struct):
+    at_ms: int
+    cause: str
 
-    (definition, dialect), is_masked = defined, Mask(table).how
-    columns = tuple(
-        replace(column, default=None, computed_default=True) if column.default and is_masked(column.name) else column
-        for column in definition.columns
-    )
-    added = tuple((name, value) for name, value in definition.added_values if value == "null" or not is_masked(name))
-    return replace(definition, columns=columns, added_values=added), dialect
+
+class LoggedDefinition(Struct, frozen=True, omit_defaults=True):
+    """An entry of the log: `source` and `ddl` joined, without the values of masked columns."""
+
+    definition: Definition
+    dialect: str
+    settings: dict[str, str]  # those of the connector that decide how a value without a schema is read
+    seen: StreamPlace  # the rows after this place are no older than the definition; those up to it may be
+    merged: dict[str, bytes] = {}  # by shard: the rows up to here had been merged when it was first seen
+    confirmed: tuple[str, ...] = ()  # the columns for which `types` has said that they changed just there
+    hashed: dict[str, HashedValues] = {}
+    read_ms: int = 0  # when `source` gave it
+
+    @property
+    def names(self) -> set[str]:
+        return {column.name for column in self.definition.columns}
+
+    def column(self, *names: str) -> Column | None:
+        return find_column(self.definition, *names)
+
+    def says_the_same(self, other: "LoggedDefinition") -> bool:
+        same_table = (self.definition, self.dialect, self.hashed) == (other.definition, other.dialect, other.hashed)
+        return same_table and self.settings == other.settings
+
+
+def find_column(definition: Definition, *names: str) -> Column | None:
+    """The column with the first of these names that the definition has."""
+    columns = {column.name: column for column in definition.columns}
+    return next((columns[name] for name in names if name in columns), None)
+
+
+class StoredDefinitions:
+    """The documents as they were when it was made."""
+
+    def __init__(self, store: Store, table: Table) -> None:
+        self._store, self._table = store, table
+        self._log_as_stored: list[LoggedDefinition] = []
+        self.source_copy: SourceCopy | None = None
+        # The copy is written before the log and read after it, so it is never older than the log's last entry.
+        if table.source or table.ddl:
+            self._log_as_stored = store.read_document(paths.declarations(table.name), list[LoggedDefinition]) or []
+        if table.source:
+            self.source_copy = self._read_source_copy()
+        self.log = [self._masked(entry) for entry in self._log_as_stored]
+
+    def write_log(self, entries: list[LoggedDefinition]) -> None:
+        """Also writes unchanged entries if they have a value that a later `mask` covers."""
+        if entries != self._log_as_stored:
+            self._store.write_document(paths.declarations(self._table.name), entries)
+            self.log = self._log_as_stored = entries
+
+    def write_source_copy(self, copy: SourceCopy) -> None:
+        members = {name: getattr(copy.definition, name) for name in Definition.__struct_fields__}
+        stored = _CopiedDefinition(**members, hashed=copy.hashed, read_ms=copy.read_ms, known_rows=copy.known_rows)
+        self._store.write_document(paths.source_definition(self._table.name), (stored, copy.dialect))
+        self.source_copy = copy
+
+    def source_outage(self) -> SourceOutage | None:
+        """The failure of the last attempt to make a copy, or None if that attempt succeeded."""
+        outage = self._store.read_document(paths.source_outage(self._table.name), SourceOutage)
+        is_over = outage and self.source_copy and outage.at_ms < self.source_copy.read_ms
+        return None if is_over else outage
+
+    def record_source_outage(self, cause: str) -> None:
+        self._store.write_document(paths.source_outage(self._table.name), SourceOutage(clock.now_ms(), cause))
+
+    def _masked(self, entry: LoggedDefinition) -> LoggedDefinition:
+        """A mask that was set later covers the earlier entries too."""
+        hashed = hashed_values(self._table, entry.definition, entry.hashed)
+        return replace(entry, definition=without_masked_values(self._table, entry.definition), hashed=hashed)
+
+    def _read_source_copy(self) -> SourceCopy | None:
+        found = self._store.read_document(paths.source_definition(self._table.name), tuple[_CopiedDefinition, str])
+        if found is None:
+            return None
+        stored, dialect = found
+        definition = Definition(**{name: getattr(stored, name) for name in Definition.__struct_fields__})
+        return SourceCopy(definition, dialect, stored.hashed, stored.read_ms, stored.known_rows)
+
+
+def stored_definition(table: Table, raw: Any) -> Any:  # MOVED
+    return importlib.import_module("lakefeed.table.schema.declarations").Declarations(table, raw).current
+
+
+def left_out_note(table: Table, raw: Any) -> str:  # MOVED
+    return str(importlib.import_module("lakefeed.table.schema.declarations").Declarations(table, raw).left_out_note())

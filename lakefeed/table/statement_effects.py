@@ -1,10 +1,13 @@
-"""What MySQL's statements did to a shard's rows: which emptied the table, and which leave its rows unknown."""
+"""What the schema-change topic's statements did to a shard's rows: which emptied it, and which leave it unknown."""
 
 from lakefeed import clock
-from lakefeed.connectors.mysql.table_statements import UnloggedChange, is_online_copy, unlogged_change
+from lakefeed.connectors import connector_for
+from lakefeed.connectors.schema_changes import UnloggedChange
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import Floor, Shard
-from lakefeed.table.schema.declarations import Statement
+from lakefeed.table.schema.statements import Statement
+
+_STATEMENT_TIME_STEP_MS = 1000  # a statement's source time is in whole seconds
 
 
 class RowsUnknown(TableStopped):
@@ -12,7 +15,10 @@ class RowsUnknown(TableStopped):
 
 
 def emptying(shard: Shard, statements: list[Statement], cutoff_ms: int | None) -> list[Floor]:
-    """A DROP alone may be the first half of a swap, so it is the CREATE after it that empties the table."""
+    """A floor for each statement that emptied the table.
+
+    A DROP alone may be the first half of a swap, so it is the CREATE after it that counts.
+    """
     return [
         Floor(item.order, item.source_ms)
         for previous, item in zip([None, *statements], statements, strict=False)
@@ -30,9 +36,10 @@ def unknown_rows(
         change = _unlogged(shard, item)
         if change and _matters(shard, item, change) and not _is_made_up_for(shard, item, cutoff_ms):
             source = ".".join(shard.captured[1:])
+            database = connector_for(item.dialect).ddl.title
             return RowsUnknown(
                 f"{change.statement} at {clock.iso(item.source_ms)} changed the rows of {source}, "
-                f"and MySQL does not log which. So {table} would differ from it.",
+                f"and {database} does not log which. So {table} would differ from it.",
                 f"Run `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, which need the "
                 "table's `source`, or have the connector take a new snapshot. Then merge a day from then on.",
             )
@@ -43,18 +50,20 @@ def _makes_again(previous: Statement | None, item: Statement) -> bool:
     if previous is None or item.action != "create":
         return False
     # A table that is new for the second time was dropped in between, even if no statement shows it.
-    is_new = bool(item.change and item.change.is_new) and previous.source_ms < item.source_ms
+    is_new = item.change.is_new and previous.source_ms < item.source_ms
     return previous.action == "drop" or is_new
 
 
 def _unlogged(shard: Shard, item: Statement) -> UnloggedChange | None:
-    if (change := item.change) is None:
-        return None
-    if change.renamed_from and not is_online_copy(change.renamed_from.partition(".")[2], shard.captured[-1]):
+    change, reader = item.change, connector_for(item.dialect).schema_changes
+    assert reader, "it has read the statement"
+    if change.renamed_from and not reader.is_online_copy(change.renamed_from.partition(".")[2], shard.captured[-1]):
         return UnloggedChange(f"RENAME TABLE {change.renamed_from}", only_removes=False)
-    if change.is_new and any(span.first_ms + 1000 < item.source_ms for span in shard.schemas.values()):
+    if change.is_new and any(
+        span.first_ms + _STATEMENT_TIME_STEP_MS < item.source_ms for span in shard.schemas.values()
+    ):
         return UnloggedChange("CREATE TABLE", only_removes=True)  # The rows are those of an earlier table.
-    return unlogged_change(change.statement)
+    return reader.unlogged_change(change)
 
 
 def _matters(shard: Shard, item: Statement, change: UnloggedChange) -> bool:
@@ -66,8 +75,9 @@ def _matters(shard: Shard, item: Statement, change: UnloggedChange) -> bool:
 
 
 def _is_made_up_for(shard: Shard, item: Statement, cutoff_ms: int | None) -> bool:
+    """Whether the shard was loaded or repaired in full after the statement."""
     # The source stamps a statement's start, and the connector sees it only once it has ended.
-    ended_ms = max(item.source_ms, item.change.stamped_ms if item.change else 0)
+    ended_ms = max(item.source_ms, item.change.stamped_ms)
     loads = (shard.first_loaded_ms or 0, *shard.whole_ms, shard.loaded_ms)
     repaired = any(ended_ms < at and (cutoff_ms is None or at < cutoff_ms) for at in loads)
     return repaired or _is_exported(shard, item, cutoff_ms)

@@ -7,6 +7,7 @@ or too small to be out of line. Otherwise the stream cannot tell. docs/unchanged
 from dataclasses import dataclass
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.unchanged_nulls import unmarked
 from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES, Unmarked
 from lakefeed.debezium.schemas import UNKNOWN
@@ -46,8 +47,7 @@ class NullRules:
         column = layout.columns.get(name)
         if column is None or layout.schema_id is None or layout.loaded or layout.key_only:
             return None
-        defined = self._declarations.current  # A flattened record need not say which database it is from.
-        if self._declarations.is_mysql(layout.shard) or (defined and defined[1] == "mysql"):
+        if not self._may_omit_values(layout.shard):
             return None
         schema = self._raw.schema(layout.schema_id)
         declared = self._declarations.column(layout.source_names[name], name)
@@ -59,24 +59,42 @@ class NullRules:
             return None
         # A hash says nothing of the value's size.
         inline_bytes = 0 if column.name in layout.hidden else self._inline_bytes(layout, column, how)
-        not_null, flattened = layout.described and not column.nullable, self._raw.state.shards[layout.shard].flattened
-        return NullRule(how, not_null, inline_bytes, bool(column.type.item), flattened)
+        return NullRule(
+            how=how,
+            not_null=layout.described and not column.nullable,
+            inline_bytes=inline_bytes,
+            is_array=bool(column.type.item),
+            flattened=self._declarations.is_flattened(layout.shard),
+        )
+
+    def _may_omit_values(self, shard: str) -> bool:
+        """A flattened record need not say which database it is from, but then `ddl` may."""
+        current = self._declarations.current
+        by_definition = connector_for(current.dialect if current else None)
+        return self._declarations.connector(shard).omits_unchanged_values and by_definition.omits_unchanged_values
 
     def _inline_bytes(self, layout: Layout, column: Column, how: Unmarked) -> int:
-        """The largest value goes first. So if this one went, the row was too long with all others at its size."""
+        """The size up to which a value of the column cannot have been stored out of line.
+
+        PostgreSQL moves the largest value out first. So if this one went, the row was too long even with every other
+        value of variable length cut down to this one's size.
+        """
         others = [own for own in layout.columns.values() if own is not column]
         if column.wire != "geometry" and how != "numeric" and any(own.wire == "geometry" for own in others):
             return ALWAYS_INLINE_BYTES  # A geometry is the exception: all other values go before it.
         fixed = sum(own.type.kind in _FIXED_BYTES for own in others)
         # The columns that the connector or a mask leaves out are in the row too.
-        defined = self._declarations.current
-        count = max(len(layout.columns) + len(layout.hidden), len(defined[0].columns) if defined else 0)
+        current = self._declarations.current
+        count = max(len(layout.columns) + len(layout.hidden), len(current.definition.columns) if current else 0)
         room = (_PAGE_BYTES if how == "numeric" else _ROW_BYTES) - 8 * fixed
         return max(ALWAYS_INLINE_BYTES, room // (count - fixed))
 
 
 def null_is_in_doubt(sql: Dialect, type: Type, rules: list[NullRule], earlier: str, known: str, moved: str) -> str:
-    """`earlier` is the key's last value, if that is `known`. `moved` says that a key update lost it."""
+    """The SQL condition under which a null may stand for an unchanged value. The last three arguments are SQL.
+
+    `earlier` is the key's last value, if that is `known`. `moved` says that an update of the key lost it.
+    """
     without_earlier = "true"
     if all(rule.how != "certain" for rule in rules):
         without_earlier = "false"
@@ -97,7 +115,12 @@ def _may_be_out_of_line(sql: Dialect, value: str, type: Type, rules: list[NullRu
         text, size = "", f"8 + length({sql.to_hex.format(value)}) / 2"
     elif type.kind in ("text", "numeric"):
         # As text, an array's item may take a quarter of its bytes, and a vector's or a sparse one's over half.
-        factor = "* 4" if any(rule.is_array for rule in rules) else "/ 2" if type.kind == "numeric" else "* 2"
+        if any(rule.is_array for rule in rules):
+            factor = "* 4"
+        elif type.kind == "numeric":
+            factor = "/ 2"
+        else:
+            factor = "* 2"
         text, size = value, f"{_ARRAY_HEADER_BYTES} + length({value}) {factor}"
     else:
         return "false"  # `types` has made a number of it, which so large a value would not have fitted.

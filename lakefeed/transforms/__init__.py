@@ -1,1 +1,5 @@
-"""Column choice, row filters and hashes: for targets, for merged tables, and at ingest."""
+"""Changes that the config asks for in a table's columns and rows.
+
+`mask` drops or hashes columns at ingest, before anything is stored. `select` is the `transform` of a merged table or
+of a replication target: it chooses columns, filters rows and adds hashes. Both take their hashes from `hashes`.
+"""

@@ -34,7 +34,8 @@ def identity(rule: Hash) -> str:
 
 
 def _signed(number: int, bits: int) -> int:
-    return number - (number >> (bits - 1) << bits)
+    """Reads an unsigned number as two's complement."""
+    return number - (1 << bits) if number >> (bits - 1) else number
 
 
 def _rotated(number: int, bits: int) -> int:

@@ -20,7 +20,7 @@ _HASHABLE = ("text", "int8", "int16", "int32", "int64", "uint64")
 
 
 class Mask:
-    """Columns go by the source's names, in any case."""
+    """A table's `mask`. Columns go by the source's names, whatever their case."""
 
     def __init__(self, table: Table) -> None:
         self._table, self._settings = table, table.mask or Masking()
@@ -32,11 +32,14 @@ class Mask:
         return self._rules.get(self._folded(name))
 
     def how(self, name: str) -> str | None:
-        """DROPPED, or what tells its hash from others."""
+        """What is done to the column: DROPPED, the `identity` of its hash, or None if it is stored as it is."""
         return self._how.get(self._folded(name))
 
     def require_present(self, names: Iterable[str], among: Iterable[str] | None = None) -> None:
-        """A misspelt or renamed column would otherwise reach the lake in the clear."""
+        """Stops the table unless `names` has every masked column, or every one of them that is `among` some.
+
+        A misspelt or renamed column would otherwise reach the lake in the clear.
+        """
         masked = self._how.keys() if among is None else self._how.keys() & map(self._folded, among)
         known = {*map(self._folded, names), *(name.lower() for name in self._settings.optional)}
         if absent := sorted(masked - known):
@@ -59,14 +62,14 @@ class Mask:
             )
 
     def require_hashable(self, column: Column) -> None:
-        if column.type.kind not in _HASHABLE or column.wire != "plain":
+        if not is_hashable(column):
             raise TableStopped(
                 f"`mask` hashes text and integers, and {column.name!r} of {self._table.name} is {column.type}.",
                 "Drop it in `mask`, or hash it in a `transform`.",
             )
 
     def schema(self, schema: Schema) -> Schema:
-        """It keeps the source's types, and records what was done."""
+        """The schema of the masked rows. It keeps the source's types, and records in `hidden` what was done."""
         for name in schema.key:
             if self.how(name) in (DROPPED, "murmurhash3"):
                 raise TableStopped(
@@ -83,7 +86,7 @@ class Mask:
         )
 
     def rows(self, rows: pa.Table) -> pa.Table:
-        """Typed rows of a snapshot or a repair."""
+        """Masks the typed rows of a snapshot or a repair."""
         rows = rows.select([name for name in rows.column_names if self.how(name) != DROPPED])
         for at, name in enumerate(rows.column_names):
             if rule := self.rule(name):
@@ -102,6 +105,10 @@ class Mask:
         return unescape(name, self._table.debezium).lower()
 
 
+def is_hashable(column: Column) -> bool:
+    return column.type.kind in _HASHABLE and column.wire == "plain"
+
+
 def with_hashed_default(column: Column, rule: Hash) -> Column:
     value = None if column.default is None else msgspec.json.decode(column.default)
     if value is None or column.declared == HASHED_DEFAULT:
@@ -111,4 +118,6 @@ def with_hashed_default(column: Column, rule: Hash) -> Column:
 
 def _as_sent(value: str | int) -> str:
     """Debezium sends an unsigned BIGINT from 2^63 on as a negative number."""
-    return value if isinstance(value, str) else str(int(value) - (1 << 64) * (value >= 1 << 63))
+    if isinstance(value, str):
+        return value
+    return str(int(value) - (1 << 64) if value >= 1 << 63 else int(value))

@@ -17,7 +17,8 @@ from lakefeed.errors import UsageError
 from lakefeed.model.values import as_python, as_text
 from lakefeed.transforms.hashes import hasher, identity
 
-_CHANGING = (
+# Functions that give another result at each call: those that sqlglot knows, and the others by name.
+_VOLATILE = (
     exp.CurrentDate,
     exp.CurrentTime,
     exp.CurrentTimestamp,
@@ -26,10 +27,12 @@ _CHANGING = (
     exp.Rand,
     exp.Uuid,
 )
-_CHANGING_NAMES = {"now", "today", "get_current_timestamp", "transaction_timestamp", "current_localtimestamp"}
+_VOLATILE_NAMES = {"now", "today", "get_current_timestamp", "transaction_timestamp", "current_localtimestamp"}
 
 
 class Output(NamedTuple):
+    """A column of the result: the column `source`, or its hash."""
+
     name: str
     source: str
     hash: Hash | None = None
@@ -50,7 +53,8 @@ def outputs(transform: Transform, names: Sequence[str], always: Sequence[str] = 
     folded = [output.name.lower() for output in made]
     if twice := next((name for name in folded if folded.count(name) > 1), None):
         raise UsageError(f"The transform gives two columns the name {twice!r}.", "Give the hash another `alias`.")
-    if own := next((o.name for o in made if o.name.startswith("_") and o.name != o.source), None):
+    aliases = (output.name for output in made if output.name != output.source)
+    if own := next((alias for alias in aliases if alias.startswith("_")), None):
         raise UsageError(f"The alias {own!r} starts with _, as lakefeed's own columns do.", "Choose another.")
     return made
 
@@ -62,6 +66,7 @@ def value(output: Output) -> str:
 
 
 def add_hashes(db: duckdb.DuckDBPyConnection, transform: Transform | None) -> None:
+    """Registers the SQL functions that the transform's hashes need."""
     for rule in transform.hash if transform else ():
         hash_function(db, rule)
 
@@ -96,7 +101,7 @@ def condition(transform: Transform, names: Sequence[str]) -> str:
         raise UsageError(f"`where` is not an SQL condition: {str(error).splitlines()[0]}") from None
     if more or not isinstance(parsed, exp.Condition) or parsed.find(exp.Query, exp.Table, exp.Window, exp.AggFunc):
         raise UsageError("`where` must be one condition on one row.", "Write it like status <> 'draft'.")
-    if parsed.find(*_CHANGING) or any(call.name.lower() in _CHANGING_NAMES for call in parsed.find_all(exp.Anonymous)):
+    if parsed.find(*_VOLATILE) or any(call.name.lower() in _VOLATILE_NAMES for call in parsed.find_all(exp.Anonymous)):
         raise UsageError(
             "`where` depends on the clock or on chance, and a row is tested only when it changes.",
             "Compare with a fixed time, or give the target a `ttl`.",
@@ -110,7 +115,7 @@ def condition(transform: Transform, names: Sequence[str]) -> str:
 
 @contextmanager
 def binding() -> Iterator[None]:
-    """Around the first query with a condition: only DuckDB knows its functions and types."""
+    """Put it around the first query with a `condition`, since only DuckDB can check its functions and types."""
     try:
         yield
     except (duckdb.BinderException, duckdb.CatalogException) as error:

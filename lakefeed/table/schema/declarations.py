@@ -1,204 +1,275 @@
-"""What the database declares of a table's columns, from the best witness there is.
+"""`Declarations`: what the database declares of a table and its columns."""
 
-In order: the types that the connector propagates in its schemas, the schema-change topic, `source`, `ddl`.
-"""
-
-import json
-import re
-from contextlib import suppress
-from dataclasses import dataclass, field
+import time
 from functools import cached_property
 
+import pyarrow as pa
 from msgspec.structs import replace
 
+from lakefeed import clock
 from lakefeed.config import Table
-from lakefeed.connectors.ddl.declared import declared_column, with_default
-from lakefeed.connectors.mysql.alterations import added_defaults, dropped_columns, renamed_columns
-from lakefeed.connectors.mysql.masked_defaults import column_with_hashed_default
-from lakefeed.debezium.order import Log
-from lakefeed.debezium.order.statements import statement_orders
-from lakefeed.debezium.schema_changes import Action, DeclaredField, SchemaChange
-from lakefeed.debezium.schemas import SourceType
-from lakefeed.errors import TableStopped
-from lakefeed.lake.declaration_log import DeclarationLog, Declared
-from lakefeed.lake.definitions import Defined, from_ddl, from_source, joined
+from lakefeed.connectors import Connector, connector_for, connector_of_url
+from lakefeed.connectors.source import is_sent
+from lakefeed.errors import Conflict, NotReady
+from lakefeed.lake.definitions import LOG_LOCK, LoggedDefinition, StoredDefinitions, StreamPlace, find_column
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.model.types import Column, Definition
-from lakefeed.table.schema.reading_changes import ReadingChanges
-from lakefeed.table.schema.replaced_columns import renumbered_columns
+from lakefeed.table.schema.column_numbers import Renumbering, renumbered_columns
+from lakefeed.table.schema.copy_age import CopyAge
+from lakefeed.table.schema.definition_log import after_older_rows, ending_with, new_entry
+from lakefeed.table.schema.definition_readers import TableDefinition, ddl_definition, joined
+from lakefeed.table.schema.reading_changes import ReadingChanges, with_confirmations
+from lakefeed.table.schema.statements import Statement, read_statements
 from lakefeed.transforms.mask import DROPPED, Mask
+from lakefeed.transforms.masked_definitions import with_hashed_values
 
-DISPLACED = " (dropped at "  # in the name of a column whose own name has gone to another
-_MOMENT = re.compile(r"'(?!0000|1970-01-01 00:00:00)\d{4}-[-\d :.]+'")
-
-
-@dataclass
-class Statement:
-    """A schema change at its place in the order."""
-
-    order: bytes
-    action: Action
-    source_ms: int
-    columns: dict[str, Column]  # after it
-    renames: dict[str, str] = field(default_factory=dict)
-    names: list[str] = field(default_factory=list)  # of all the columns, those of unknown types too
-    dropped: set[str] = field(default_factory=set)  # even if it adds them again
-    displaced: dict[str, str] = field(default_factory=dict)  # new names for dropped columns that a rename replaces
-    change: SchemaChange | None = None  # the record that it was read from
+_COPY_DELAY_MS = 10_000  # for how long after a batch a plan waits for the copy that ingest is making
+_POLL_SECONDS = 0.05
+_RENEW = "run `lakefeed ingest --drain`, which copies it"
 
 
 class Declarations:
+    """The one place to ask what the database declares of a table.
+
+    Of these, the first that knows a column gives its type:
+
+    1. the types that the connector propagates in its messages' schemas,
+    2. the statements of the schema-change topic, which ingest has copied into the lake,
+    3. the lake's copy of the definition in `source`,
+    4. the `ddl` file.
+
+    The first two belong to a place in the stream, so `layouts` applies them run by run. The last two, joined, are
+    `current`, and each value that they have had is in the log of definitions.
+
+    It never calls a database. It reads the lake once and keeps the answers, so make a new one for each plan. Only the
+    `record` methods write. A plan calls `wait_for_source_copy` before it asks anything, and `require_source_copy`
+    before it relies on the answers.
+    """
+
     def __init__(self, table: Table, raw: RawTable, cutoff_ms: int | None = None) -> None:
+        """Rows and statements from the source time `cutoff_ms` on do not count."""
         self._table, self._raw, self._cutoff_ms = table, raw, cutoff_ms
         self._statements: dict[str, list[Statement]] = {}
+        self._has_waited = False
 
-    def statements(self, shard_name: str) -> list[Statement]:
-        if shard_name not in self._statements:
-            shard, changes = self._raw.state.shards[shard_name], []
-            if topic := shard.schema_topic:
-                changes = SchemaHistory(self._raw.store, topic).of(".".join(shard.captured[1:]))
-            log = self._raw.state.logs.get(shard.log, Log())
-            found = map(_statement, changes, statement_orders(log, changes))
-            wanted = (item for item in found if self._cutoff_ms is None or item.source_ms < self._cutoff_ms)
-            self._statements[shard_name] = sorted(wanted, key=lambda statement: statement.order)
-            exports = (floor.taken_ms or 0 for floor in shard.floors)
-            exported_ms = max((ms for ms in exports if self._cutoff_ms is None or ms < self._cutoff_ms), default=0)
-            _follow_drops(self._statements[shard_name], exported_ms)
-        return self._statements[shard_name]
+    # The stream
 
-    def dialect(self) -> str:
-        return self.current[1] if self.current else "mysql"
+    def statements(self, shard: str) -> list[Statement]:
+        if shard not in self._statements:
+            self._statements[shard] = read_statements(self._raw, shard, self._cutoff_ms)
+        return self._statements[shard]
 
-    def is_mysql(self, shard_name: str) -> bool:
-        return self._raw.state.shards[shard_name].dialect == "mysql" or bool(self.statements(shard_name))
+    def connector(self, shard: str) -> Connector:
+        """A flattened record need not name its connector. Then its statements or the table's `source` may."""
+        connector = connector_for(self._raw.state.shards[shard].dialect)
+        if connector.dialect:
+            return connector
+        if connector.schema_changes and self.statements(shard):
+            return connector_for(connector.schema_changes.dialect)
+        return connector_of_url(self._table.source[0]) if self._table.source else connector
 
-    def is_postgres(self, shard_name: str) -> bool:
-        dialect = self._raw.state.shards[shard_name].dialect
-        return dialect == "postgres" or (dialect is None and self.has_catalog())
+    def is_flattened(self, shard: str) -> bool:
+        return self._raw.state.shards[shard].flattened
 
-    def is_flattened(self, shard_name: str) -> bool:
-        return self._raw.state.shards[shard_name].flattened
-
-    def is_sent(self, shard_name: str, name: str) -> bool:
+    def is_sent(self, shard: str, name: str) -> bool:
         """False for a column that the config keeps out of the lake, by the connector's column lists or by `mask`."""
-        from lakefeed.connectors.source import is_sent
-
-        captured = ".".join(self._raw.state.shards[shard_name].captured[-2:])
+        captured = ".".join(self._raw.state.shards[shard].captured[-2:])
         return is_sent(self._table, captured, name) and Mask(self._table).how(name) != DROPPED
 
+    # The table as `source` and `ddl` have it now
+
     @cached_property
-    def current(self) -> Defined | None:
-        """The table as `source` and `ddl` have it now, and its dialect."""
-        return joined(self._source[0], from_ddl(self._table, self._raw))
+    def current(self) -> TableDefinition | None:
+        copy = self._stored.source_copy
+        in_source = TableDefinition(copy.definition, copy.dialect) if copy else None
+        return joined(in_source, ddl_definition(self._table, self._raw.state))
 
-    def reading_changes(self, shard_name: str) -> ReadingChanges:
-        return ReadingChanges(self._table, self._raw, shard_name, self._entries)
-
-    def renumbered(self, shard_name: str) -> dict[str, tuple[bytes, bytes]]:
-        streamed = self._raw.state.shards[shard_name].topic is not None
-        return renumbered_columns(self._raw, shard_name, self._entries) if streamed and self.has_catalog() else {}
+    def column(self, *names: str) -> Column | None:
+        """The column with the first of these names that is declared."""
+        return find_column(self.current.definition, *names) if self.current else None
 
     def left_out(self) -> dict[str, str]:
         """The source's columns that the lake does not publish, each with the reason."""
-        return self.current[0].left_out() if self.current else {}
+        return self.current.definition.left_out() if self.current else {}
 
-    def column(self, *names: str) -> Column | None:
-        known = {column.name: column for column in self.current[0].columns} if self.current else {}
-        return next((known[name] for name in names if name in known), None)
+    def left_out_note(self) -> str:
+        return " ".join(f"Column {name!r} is left out: {reason}." for name, reason in self.left_out().items())
 
-    def has_only(self, names: set[str]) -> bool:
-        """Whether the database itself says that it has no column but these."""
-        return bool(self.current and self._source[1] and {c.name for c in self.current[0].columns} <= names)
-
-    def has_catalog(self) -> bool:
-        """Whether `source` is PostgreSQL, which keeps the value that a new column has in older rows."""
-        return any(url.startswith("postgres") for url in self._table.source)
+    def has_column_catalog(self) -> bool:
+        """Whether `source` numbers its columns, and keeps the value that a new one has in older rows."""
+        return any(connector_of_url(url).has_column_catalog for url in self._table.source)
 
     def source_has(self, name: str) -> bool:
-        live = self._source[0]
-        return live is not None and any(column.name == name for column in live[0].columns)
+        copy = self._stored.source_copy
+        return copy is not None and find_column(copy.definition, name) is not None
+
+    def has_only(self, names: set[str], shard: str, order: bytes) -> bool:
+        """Whether the database itself said, after the row at that order, that it has no column but these."""
+        if not (self.current and self._copy_age.is_later_than(shard, order)):
+            return False
+        return {column.name for column in self.current.definition.columns} <= names
+
+    # The definitions that it has had
+
+    @cached_property
+    def log(self) -> list[LoggedDefinition]:
+        """Oldest first. The last is `current`, whether or not that has been recorded yet."""
+        return self._log_with_current(StreamPlace.of(self._raw.state))
+
+    def reading_changes(self, shard: str) -> ReadingChanges:
+        return ReadingChanges(self._table, self._raw, shard, self.log)
+
+    def renumbered(self, shard: str) -> dict[str, Renumbering]:
+        is_streamed = self._raw.state.shards[shard].topic is not None
+        return renumbered_columns(self._raw, shard, self.log) if is_streamed and self.has_column_catalog() else {}
 
     def still_has(self, *names: str) -> bool | None:
         """Whether the table has the column, and has not been seen without it since it first had. None if unknown."""
         if self.current is None:
             return None
-        if not (any(map(self.source_has, names)) if self._source[0] else self.column(*names)):
+        has_it = any(map(self.source_has, names)) if self._stored.source_copy else self.column(*names) is not None
+        if not has_it:
             return False
-        seen = [entry.column(*names) is not None for entry in self._entries]
-        return all(seen[seen.index(True) :])
+        had_it = [entry.column(*names) is not None for entry in self.log]
+        return all(had_it[had_it.index(True) :])
 
-    def past(self, name: str, shard_name: str, reborn: bytes) -> list[tuple[Definition, Column]]:
-        """The definitions that have had a column since it was last added, with the column, today's first."""
-        found = [(self.current[0], today)] if self.current and (today := self.column(name)) else []
-        for entry in reversed(self._entries[:-1] if found else []):
-            column = entry.column(name)
-            is_since = entry.seen.generation and entry.seen.orders.get(shard_name, b"") >= reborn
-            if column is None or column.number != found[0][1].number or not is_since:
+    def column_with_default(self, *names: str) -> Column | None:
+        """As `column`, but the default of a column that `mask` hashes is that hash."""
+        return find_column(_with_hashes(self.log[-1]), *names) if self.log else None
+
+    def column_history(self, name: str, shard: str, readded_at: bytes) -> list[tuple[Definition, Column]]:
+        """The definitions that have had a column since it was last added, each with the column. The latest is first."""
+        found: list[tuple[Definition, Column]] = []
+        for entry in reversed(self.log):
+            definition = _with_hashes(entry)
+            column = find_column(definition, name)
+            if column is None:
                 break
-            found.append((entry.definition, column))
+            is_since = bool(entry.seen.generation) and entry.seen.orders.get(shard, b"") >= readded_at
+            if found and not (is_since and column.number == found[0][1].number):
+                break
+            found.append((definition, column))
         return found
 
-    def added_value(self, name: str, shard_name: str, reborn: bytes) -> Column | None:
-        """The column with the value of older rows as its default, if PostgreSQL's catalog or `ddl` ever showed it."""
-        for definition, column in self.past(name, shard_name, reborn):
+    def added_value(self, name: str, shard: str, readded_at: bytes) -> Column | None:
+        """The column with the value of older rows as its default, if the database's catalog or `ddl` ever showed it."""
+        for definition, column in self.column_history(name, shard, readded_at):
             if value := dict(definition.added_values).get(name):
                 # Only the first shard's catalog is read, and it speaks for the others only of a constant.
-                is_local = len(self._raw.state.shards) > 1 and (value == "null" or column.computed_default)
-                return None if is_local else replace(column, default=value, computed_default=False)
+                may_differ = len(self._raw.state.shards) > 1 and (value == "null" or column.computed_default)
+                return None if may_differ else replace(column, default=value, computed_default=False)
         return None
 
-    @cached_property
-    def _source(self) -> tuple[Defined | None, bool]:
-        return from_source(self._table, self._raw)
+    # Whether the copy from `source` is new enough
 
-    @cached_property
-    def _entries(self) -> list[Declared]:
-        return DeclarationLog(self._table, self._raw).ending_with(self.current) if self.current else []
+    def wait_for_source_copy(self) -> None:
+        """Ingest makes a copy just after each batch. This waits a few seconds if one is on its way."""
+        if self._has_waited or not self._table.source:
+            return
+        self._has_waited = True
+        deadline_ms = min(self._raw.state.ingested_ms, clock.now_ms()) + _COPY_DELAY_MS
+        while clock.now_ms() < deadline_ms and self._copy_age.newer_rows and not self._stored.source_outage():
+            time.sleep(_POLL_SECONDS)
+            for name in ("_stored", "_copy_age", "current", "log"):  # forget these, so that they are read again
+                vars(self).pop(name, None)
 
-
-def propagated(name: str, dialect: str, type: SourceType) -> Column | None:
-    try:
-        return declared_column(name, dialect, type.name, type.length, type.scale)
-    except TableStopped:  # an enum or a domain, which the message's own type describes
+    def why_copy_is_too_old(self) -> str | None:
+        """It continues "rows that ...". A shard whose statements declare its columns does not rely on the copy."""
+        for shard in self._copy_age.newer_rows if self._table.source else ():
+            is_declared = any(statement.columns for statement in self.statements(shard))
+            if not is_declared and (reason := self._copy_age.why_too_old(shard, self.current)):
+                return reason
         return None
 
+    def require_source_copy(self) -> None:
+        """Raises NotReady if there are rows that cannot be read without a newer copy."""
+        if reason := self.why_copy_is_too_old():
+            raise self._waiting_for_copy(reason)
 
-def _statement(change: SchemaChange, place: bytes) -> Statement:
-    columns, defaults = {}, added_defaults(change.statement)
-    for item in change.fields:
-        with suppress(TableStopped):
-            columns[item.name] = column_with_hashed_default(item) or _column(item, defaults.get(item.name.lower()))
-    renames, names = renamed_columns(change.statement), [item.name for item in change.fields]
-    dropped = dropped_columns(change.statement)
-    return Statement(place, change.action, change.source_ms, columns, renames, names, dropped, change=change)
+    def require_copy_later_than(self, shard: str, order: bytes) -> None:
+        """For a rule that needs `source` even where statements declare the columns."""
+        is_behind = bool(self._table.source) and shard in self._copy_age.newer_rows
+        if is_behind and not self._copy_age.is_later_than(shard, order):
+            raise self._waiting_for_copy("show a schema change")
+
+    def require_source_asked(self) -> None:
+        """For a merge. Only the catalog shows a column that was replaced, so it must have been asked after the rows.
+
+        A database that was asked and did not answer does not hold up the merge.
+        """
+        copy = self._stored.source_copy
+        has_numbers = copy is not None and any(column.number for column in copy.definition.columns)
+        if has_numbers and self._copy_age.newer_rows and not self._stored.source_outage():
+            raise self._waiting_for_copy("may follow a schema change")
+
+    def with_copy_advice(self, fix: str) -> str:
+        """For a stop that a newer definition from `source` might end."""
+        if not self._table.source:
+            return fix
+        return f"{fix} {self._copy_status()} If the definition in `source` is newer, {_RENEW}."
+
+    # Writing the log
+
+    def record(self) -> None:
+        """Stores `current`, if it is new. Hold `LOG_LOCK`."""
+        if self.log:
+            self._stored.write_log(self.log)
+
+    def record_batch(self, before: StreamPlace, rows: pa.Table | None) -> None:
+        """After the commit of `rows`. `before` is where raw stood until then."""
+        generation = self._raw.state.generation
+        with LOG_LOCK:
+            if entries := self._log_with_current(replace(before, generation=generation)):
+                if rows is not None:
+                    entries[1:] = [after_older_rows(entry, rows, generation) for entry in entries[1:]]
+                self._stored.write_log(entries)
+
+    def record_merge(self) -> None:
+        """Stores the definition that a merge is about to publish under, and the changes that `types` has confirmed."""
+        if not self.log:
+            return
+        with LOG_LOCK:
+            latest = Declarations(self._table, self._raw)
+            if not (latest.log and latest.log[-1].says_the_same(self.log[-1])):
+                raise Conflict(f"The definition of {self._table.name} changed during the merge.", "Run it again.")
+            latest._stored.write_log(with_confirmations(self._table, self._raw, latest.log))
+
+    @cached_property
+    def _stored(self) -> StoredDefinitions:
+        return StoredDefinitions(self._raw.store, self._table)
+
+    @cached_property
+    def _copy_age(self) -> CopyAge:
+        return CopyAge(self._table, self._raw, self._stored.source_copy, self._cutoff_ms)
+
+    def _log_with_current(self, seen: StreamPlace) -> list[LoggedDefinition]:
+        """If `current` is new, it counts as first seen at `seen`."""
+        if self.current is None:
+            return []
+        present = new_entry(self._table, self.current, self._stored.source_copy, seen)
+        return ending_with(self._table, self._raw, self._stored.log, present)
+
+    def _waiting_for_copy(self, reason: str) -> NotReady:
+        return NotReady(
+            f"{self._table.name} waits for its definition from `source`: it has new rows that {reason}. "
+            f"{self._copy_status()}",
+            f"With the database up, {_RENEW}. If the database is gone for good, give the table `ddl` in place of "
+            "`source`.",
+        )
+
+    def _copy_status(self) -> str:
+        copy, outage = self._stored.source_copy, self._stored.source_outage()
+        if copy is None:
+            status = "The lake has no copy of the definition yet."
+        elif copy.read_ms:
+            status = f"The lake's copy of the definition is from {clock.iso(copy.read_ms)}."
+        else:
+            status = "The lake's copy of the definition is from an earlier version of lakefeed."
+        return f"{status} The last attempt to renew it failed: {outage.cause}" if outage else status
 
 
-def _column(item: DeclaredField, default_sql: str | None) -> Column:
-    """A constant instant has a `default` and also counts as computed, since it is in the server's unknown zone."""
-    column = declared_column(
-        item.name, "mysql", item.type, item.length, item.scale, nullable=item.nullable, default_text=item.default
-    )
-    if column.type.kind == "instant" and _MOMENT.fullmatch(default_sql or f"'{item.default}'"):
-        return replace(column, default=json.dumps(item.default), computed_default=True)
-    # The record reports CURRENT_TIMESTAMP as the epoch, and other expressions not at all.
-    if default_sql is not None:
-        return with_default(column, "mysql", default_sql, item.length)
-    if column.type.kind in ("datetime", "instant") and item.default == "1970-01-01 00:00:00":
-        return replace(column, default=None, computed_default=True)
-    return column
+def _with_hashes(entry: LoggedDefinition) -> Definition:
+    return with_hashed_values(entry.definition, entry.hashed)
 
 
-def _follow_drops(statements: list[Statement], exported_ms: int) -> None:
-    before: list[str] = []
-    gone: set[str] = set()
-    for item in (statement for statement in statements if statement.names):
-        kept = {name.lower() for name in (*item.names, *item.renames)} - {name.lower() for name in item.dropped}
-        item.dropped = {name for name in before if name.lower() not in kept} if before else item.dropped
-        if item.source_ms < exported_ms:  # the export shows its result, though it may be placed below it
-            item.dropped = set()
-        gone |= {name.lower() for name in item.dropped}
-        replaced = (name for name in item.renames.values() if name.lower() in gone)
-        item.displaced = {name: f"{name}{DISPLACED}{item.source_ms})" for name in replaced}
-        before = item.names
-        gone -= {name.lower() for name in before}
+__all__ = ["Declarations", "Statement"]  # MOVED

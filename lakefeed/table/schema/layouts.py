@@ -1,21 +1,24 @@
-"""The layouts that a shard's rows have had, in order, with every column under its latest name."""
+"""Cuts a shard's rows into layouts: runs of rows whose JSON is read alike, with each column under its latest name."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.debezium.readings import IN_DOUBT, read_as
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.errors import TableStopped
-from lakefeed.lake.declaration_log import just_below
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, Span
 from lakefeed.model.types import Column
-from lakefeed.table.schema.declarations import Declarations, Statement, propagated
+from lakefeed.table.schema.declarations import Declarations
+from lakefeed.table.schema.definition_readers import propagated_column
+from lakefeed.table.schema.orders import just_below
 from lakefeed.table.schema.reading_changes import ReadingChange, ReadingChanges
-
-Renames = dict[str, str]
+from lakefeed.table.schema.readings import IN_DOUBT, read_as
+from lakefeed.table.schema.renames import ColumnNames, Namer
+from lakefeed.table.schema.statements import Statement
 
 
 @dataclass
@@ -24,15 +27,15 @@ class Layout:
 
     shard: str
     schema_id: str | None
-    first: bytes
+    first: bytes  # the orders of its first row and its last
     last: bytes
     columns: dict[str, Column]  # by published name; each column's own name is that of its JSON field
     source_names: dict[str, str]  # by published name
     key: list[str]
     low: bytes | None = None  # the orders that it is for, where the schema has several declarations
     high: bytes | None = None
-    key_only: bool = False
-    loaded: bool = False
+    key_only: bool = False  # deletes that have no other columns
+    loaded: bool = False  # its rows come from a snapshot, an export or a repair, and not from Kafka
     absent: set[str] = field(default_factory=set)  # columns that an export lacked
     hidden: dict[str, str] = field(default_factory=dict)  # by JSON field: what `mask` did to it
     unlikely: bool = False  # the schema came before and after, and another was probably in use here
@@ -40,51 +43,6 @@ class Layout:
     ops: str = ""  # the kinds of event that had its schema
     masked: set[str] = field(default_factory=set)  # columns that the connector masks
     doubts: dict[str, TableStopped] = field(default_factory=dict)  # columns whose scale or unit is not known
-
-
-class Namer:
-    """Applies the renames that came after some point: the source's own, and then those of the config."""
-
-    def __init__(self, table: Table, statements: dict[str, list[Statement]]) -> None:
-        self._config = table.renames
-        self._steps = {shard: [item for item in own if item.renames] for shard, own in statements.items()}
-
-    def step_ids(self) -> list[str]:
-        """A rename counts once, however many shards make it."""
-        return list(self._numbered())
-
-    def since(self, shard: str, order: bytes) -> list[Renames]:
-        own = _number(self._steps[shard])
-        elsewhere = [item.renames for id, item in self._numbered().items() if id not in own]
-        return [item.displaced | item.renames for item in self._steps[shard] if item.order > order] + elsewhere
-
-    def unapplied(self, applied: list[str]) -> list[Renames]:
-        return [item.displaced | item.renames for id, item in self._numbered().items() if id not in applied]
-
-    def name(self, names: list[str], steps: list[Renames]) -> dict[str, tuple[str, str]]:
-        """For each name, the source's name for it now, and the name that is published."""
-        current = names
-        for renames in steps:
-            current = _renamed(current, renames)
-        published = current
-        for _ in self._config:  # a to b, and later b to c
-            published = _renamed(published, {old: new for old, new in self._config.items() if new})
-        return dict(zip(names, zip(current, published, strict=True), strict=True))
-
-    def _numbered(self) -> dict[str, Statement]:
-        return {id: item for steps in self._steps.values() for id, item in _number(steps).items()}
-
-
-def _number(steps: list[Statement]) -> dict[str, Statement]:
-    texts = [repr(sorted(step.renames.items())) for step in steps]
-    return {f"{text}#{texts[:at].count(text)}": steps[at] for at, text in enumerate(texts)}
-
-
-def _renamed(names: list[str], renames: Renames) -> list[str]:
-    # MySQL ignores the case of column names. A name that is taken again is another column.
-    folded = {old.lower(): new for old, new in renames.items()}
-    staying = {name for name in names if name.lower() not in folded}
-    return [new if (new := folded.get(name.lower(), name)) not in staying else name for name in names]
 
 
 def layouts_of(
@@ -96,128 +54,163 @@ def layouts_of(
     floor: Floor | None,
     cutoff_ms: int | None,
 ) -> list[Layout]:
-    shard, statements = raw.state.shards[shard_name], declarations.statements(shard_name)
-    declaring = [statement for statement in statements if statement.columns]
-    spans = {id: span for id, span in shard.schemas.items() if cutoff_ms is None or span.first_ms < cutoff_ms}
-    ever_sent = {unescape(name, table.debezium) for id in spans for name in raw.schema(id).names}
-    layouts: list[Layout] = []
-    for id, span in spans.items():
-        schema = raw.schema(id)
-        inner = [] if schema.loaded else [item.order for item in declaring if span.first < item.order <= span.last]
-        # Rows that have neither a schema nor a statement before them are read as `source` and `ddl` said.
-        stated_from = declaring[0].order if declaring else None
-        changes = None
-        if not schema.columns and (stated_from is None or span.first < stated_from):
-            changes = declarations.reading_changes(shard_name)
-            cuts = (cut for cut in changes.cuts() if stated_from is None or cut < stated_from)
-            inner = sorted({*inner, *(cut for cut in cuts if span.first < cut <= span.last)})
-        for low, high in zip([None, *inner], [*inner, None], strict=True):
-            part = Span(low or span.first, span.last if high is None else just_below(high), span.first_ms)
-            statement = next((item for item in reversed(declaring) if item.order <= part.first), None)
-            names = {name if schema.loaded else unescape(name, table.debezium) for name in schema.names}
-            between = set(statement.names) if low and high and statement else names
-            if not names <= between:
-                continue  # in between, the rows had another schema
-            layout = _layout(table, shard_name, schema, part, statement, declarations, changes, namer, shard.dialect)
-            layout.low, layout.high, layout.hidden = low, high, dict(schema.hidden)
-            layout.ops = span.ops
-            layout.unlikely = bool((between - names) & ever_sent)
-            # A later export with this schema may lie among the events that the floor covers, too.
-            if schema.loaded and floor and floor.order <= part.last <= max(floor.order, floor.covers):
-                layout.first = layout.last = max(part.last, floor.covers)
-            layouts.append(layout)
-    rows = sorted((layout for layout in layouts if not layout.key_only), key=lambda layout: layout.last)
-    if rows and (later := _after_last_row(rows[-1], declaring, namer)):
-        layouts.append(later)
-        rows.append(later)
-    cut = max(floor.order, floor.covers) if floor else b""
-    return [layout for layout in layouts if layout.last >= cut or layout in rows[-1:]]
+    """Those above the shard's `floor`. The latest is there even if the floor has removed its rows."""
+    declarations.wait_for_source_copy()
+    shard = _ShardLayouts(table, raw, shard_name, declarations, namer, cutoff_ms)
+    layouts = shard.of_rows()
+    lowest_kept = max(floor.order, floor.covers) if floor else b""
+    for layout in layouts:
+        # A later export with the same schema may lie among the events that the floor covers, too.
+        if layout.loaded and floor and floor.order <= layout.last <= lowest_kept:
+            layout.first = layout.last = max(layout.last, floor.covers)
+    whole_rows = sorted((layout for layout in layouts if not layout.key_only), key=lambda layout: layout.last)
+    latest = whole_rows[-1] if whole_rows else None
+    if latest and (without_rows := shard.after_last_row(latest)):
+        layouts.append(without_rows)
+        latest = without_rows
+    return [layout for layout in layouts if layout.last >= lowest_kept or layout is latest]
 
 
-def _layout(
-    table: Table,
-    shard: str,
-    schema: Schema,
-    span: Span,
-    statement: Statement | None,
-    declarations: Declarations,
-    changes: ReadingChanges | None,
-    namer: Namer,
-    dialect: str | None,
-) -> Layout:
-    sent, source_types = {column.name: column for column in schema.columns}, dict(schema.source_types)
-    fields = list(sent if schema.loaded else schema.names)
-    own_name = {name: name if schema.loaded else unescape(name, table.debezium) for name in (*fields, *schema.key)}
-    names = namer.name(list(own_name.values()), namer.since(shard, span.last))
-    columns, source_names, doubts = {}, {}, {}
-    # A scan reads no generated column, so its rows are planned without the database.
-    left_out = {} if dialect == "mysql" or (schema.loaded and not table.ddl) else declarations.left_out()
-    for name in fields:
-        source_name, published = names[own_name[name]]
-        if {source_name, published} & left_out.keys() and name not in schema.key:
-            continue
-        source_names[published] = source_name
-        if schema.loaded:
-            columns[published] = sent[name]
-            continue
-        declared = propagated(name, dialect, source_types[name]) if name in source_types and dialect else None
-        declared = declared or (statement.columns.get(own_name[name]) if statement else None)
-        assumed = not declared and name not in sent
-        declared = declared or declarations.column(own_name[name], source_name, published)
-        known = dialect or (declarations.dialect() if not sent else "")
-        column = read_as(name, sent.get(name), declared, known, table.debezium)
-        earlier = changes.at(span.first, own_name[name], source_name, published) if assumed and changes else None
-        if isinstance(earlier, ReadingChange):
-            column, doubts[published] = replace(column, declared=IN_DOUBT), earlier.error(table.name)
-        elif earlier:
-            column = earlier
-        columns[published] = replace(column, name=name, assumed=assumed)
-    key = [names[own_name[name]][1] for name in schema.key]
-    absent = {published for published, column in columns.items() if column.name not in schema.names}
-    return Layout(
-        shard,
-        schema.id,
-        span.first,
-        span.last,
-        columns,
-        source_names,
-        key,
-        None,
-        None,
-        schema.key_only,
-        schema.loaded,
-        absent,
-        described=bool(sent) and not schema.loaded,
-        masked={published for published, column in columns.items() if column.name in schema.masked},
-        doubts=doubts,
-    )
+class _ShardLayouts:
+    def __init__(
+        self, table: Table, raw: RawTable, name: str, declarations: Declarations, namer: Namer, cutoff_ms: int | None
+    ) -> None:
+        self._table, self._raw, self._name = table, raw, name
+        self._declarations, self._namer = declarations, namer
+        shard = raw.state.shards[name]
+        self._dialect = shard.dialect
+        self._statements = [statement for statement in declarations.statements(name) if statement.columns]
+        self._spans = {id: span for id, span in shard.schemas.items() if cutoff_ms is None or span.first_ms < cutoff_ms}
+        self._ever_sent = {unescape(name, table.debezium) for id in self._spans for name in raw.schema(id).names}
 
+    def of_rows(self) -> list[Layout]:
+        return [layout for id, span in self._spans.items() for layout in self._of_schema(self._raw.schema(id), span)]
 
-def _after_last_row(last: Layout, statements: list[Statement], namer: Namer) -> Layout | None:
-    """Only the differences are taken, since the connector may leave some of the table's columns out."""
-    earlier = [statement for statement in statements if statement.order <= last.last]
-    if not earlier or earlier[-1] is statements[-1]:
-        return None
-    before, after = (declared_as_published(last.shard, statement, namer) for statement in (earlier[-1], statements[-1]))
-    columns = {name: column for name, column in last.columns.items() if name in after or name not in before}
-    source_names = dict(last.source_names)
-    anew = {name for item in statements[len(earlier) :] for name in dropped_as_published(last.shard, item, namer)}
-    for name, (source_name, column) in after.items():
-        was = before[name][1] if name in before else None
-        if was is None or (
-            name in columns and (name in anew or (was.type, was.digits) != (column.type, column.digits))
-        ):
+    def after_last_row(self, last: Layout) -> Layout | None:
+        """The layout that later statements have made of the last row's, if there are any.
+
+        Only their differences are taken, since the connector may leave some of the table's columns out.
+        """
+        earlier = [statement for statement in self._statements if statement.order <= last.last]
+        later = self._statements[len(earlier) :]
+        if not (earlier and later):
+            return None
+        before = self._namer.declared_by(self._name, earlier[-1])
+        after = self._namer.declared_by(self._name, later[-1])
+        dropped = {name for statement in later for name in self._namer.dropped_by(self._name, statement)}
+        columns = {name: column for name, column in last.columns.items() if name in after or name not in before}
+        source_names = dict(last.source_names)
+        for name, (source_name, column) in after.items():
+            if name in before:
+                was = before[name][1]
+                is_changed = name in dropped or (was.type, was.digits) != (column.type, column.digits)
+                if not (is_changed and name in columns):
+                    continue
             columns[name], source_names[name] = column, source_name
-    if columns.keys() == after.keys():
-        columns = {name: columns[name] for name in after}
-    return Layout(last.shard, None, statements[-1].order, statements[-1].order, columns, source_names, last.key)
+        if columns.keys() == after.keys():
+            columns = {name: columns[name] for name in after}
+        return Layout(
+            shard=self._name,
+            schema_id=None,
+            first=later[-1].order,
+            last=later[-1].order,
+            columns=columns,
+            source_names=source_names,
+            key=last.key,
+        )
+
+    def _of_schema(self, schema: Schema, span: Span) -> Iterator[Layout]:
+        """One for each stretch between the places at which a declaration changes."""
+        cuts = [] if schema.loaded else [statement.order for statement in self._statements]
+        # Rows that have neither a schema nor a statement before them are read as `source` and `ddl` said.
+        first_stated = self._statements[0].order if self._statements else None
+        changes = None
+        if not schema.columns and (first_stated is None or span.first < first_stated):
+            changes = self._declarations.reading_changes(self._name)
+            cuts = sorted({*cuts, *(cut for cut in changes.cuts() if first_stated is None or cut < first_stated)})
+        cuts = [cut for cut in cuts if span.first < cut <= span.last]
+        names = {self._column_name(schema, name) for name in schema.names}
+        for low, high in zip([None, *cuts], [*cuts, None], strict=True):
+            first, last = low or span.first, span.last if high is None else just_below(high)
+            statement = next((item for item in reversed(self._statements) if item.order <= first), None)
+            declared_names = set(statement.names) if low and high and statement else names
+            if not names <= declared_names:
+                continue  # between these two statements, the rows had another schema
+            layout = self._layout(schema, first, last, statement, changes)
+            layout.low, layout.high, layout.ops = low, high, span.ops
+            layout.unlikely = bool((declared_names - names) & self._ever_sent)
+            yield layout
+
+    def _layout(
+        self, schema: Schema, first: bytes, last: bytes, statement: Statement | None, changes: ReadingChanges | None
+    ) -> Layout:
+        """`statement` is the last one before the rows."""
+        sent = {column.name: column for column in schema.columns}
+        json_fields = list(sent if schema.loaded else schema.names)
+        names_then = {name: self._column_name(schema, name) for name in (*json_fields, *schema.key)}
+        renamed = self._namer.name(list(names_then.values()), self._namer.since(self._name, last))
+        layout = Layout(
+            shard=self._name,
+            schema_id=schema.id,
+            first=first,
+            last=last,
+            columns={},
+            source_names={},
+            key=[renamed[names_then[name]].published for name in schema.key],
+            key_only=schema.key_only,
+            loaded=schema.loaded,
+            hidden=dict(schema.hidden),
+            described=bool(sent) and not schema.loaded,
+        )
+        left_out = self._left_out(schema)
+        for name in json_fields:
+            names = renamed[names_then[name]]
+            if left_out.intersection(names) and name not in schema.key:
+                continue
+            layout.source_names[names.published] = names.in_source
+            if schema.loaded:
+                layout.columns[names.published] = sent[name]
+                continue
+            column = self._streamed_column(schema, name, sent.get(name), names, statement)
+            earlier = changes.at(first, names_then[name], *names) if changes and column.assumed else None
+            if isinstance(earlier, ReadingChange):
+                column = replace(column, declared=IN_DOUBT)
+                layout.doubts[names.published] = earlier.error(self._table.name)
+            elif earlier:
+                column = replace(earlier, name=name, assumed=True)
+            layout.columns[names.published] = column
+        layout.absent = {name for name, column in layout.columns.items() if column.name not in schema.names}
+        layout.masked = {name for name, column in layout.columns.items() if column.name in schema.masked}
+        return layout
+
+    def _streamed_column(
+        self, schema: Schema, json_field: str, sent: Column | None, names: ColumnNames, statement: Statement | None
+    ) -> Column:
+        """What the message's schema says of a field, joined with its best declaration."""
+        name_then, declared = self._column_name(schema, json_field), None
+        if self._dialect and (source_type := dict(schema.source_types).get(json_field)):
+            declared = propagated_column(json_field, self._dialect, source_type)
+        if declared is None and statement:
+            declared = statement.columns.get(name_then)
+        is_assumed = declared is None and sent is None
+        declared = declared or self._declarations.column(name_then, *names)
+        column = read_as(json_field, sent, declared, self._reading_dialect(), self._table.debezium)
+        return replace(column, name=json_field, assumed=is_assumed)
+
+    def _reading_dialect(self) -> str | None:
+        if self._dialect:
+            return self._dialect
+        current = self._declarations.current
+        return current.dialect if current else self._declarations.connector(self._name).dialect
+
+    def _left_out(self, schema: Schema) -> set[str]:
+        """The generated columns, where changes do not carry them. A scan of `source` has left them out already."""
+        if connector_for(self._dialect).streams_generated_columns or (schema.loaded and not self._table.ddl):
+            return set()
+        return set(self._declarations.left_out())
+
+    def _column_name(self, schema: Schema, json_field: str) -> str:
+        return json_field if schema.loaded else unescape(json_field, self._table.debezium)
 
 
-def dropped_as_published(shard: str, statement: Statement, namer: Namer) -> set[str]:
-    names = namer.name(list(statement.dropped), namer.since(shard, just_below(statement.order)))
-    return {published for _, published in names.values()}
-
-
-def declared_as_published(shard: str, statement: Statement, namer: Namer) -> dict[str, tuple[str, Column]]:
-    names = namer.name(list(statement.columns), namer.since(shard, statement.order))
-    return {published: (source, statement.columns[name]) for name, (source, published) in names.items()}
+__all__ = ["Layout", "Namer", "layouts_of"]  # MOVED

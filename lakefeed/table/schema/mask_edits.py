@@ -1,7 +1,6 @@
 """An edit of `mask` stops ingest before it stores a row, so that putting the setting back undoes the edit."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from lakefeed.config import Table
 from lakefeed.debezium.schemas import Schema
@@ -9,26 +8,28 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import Manifest, MergeCursor
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.table.schema.layouts import Layout
 from lakefeed.transforms.mask import DROPPED, Mask
-
-if TYPE_CHECKING:
-    from lakefeed.table.schema.layouts import Layout
 
 
 def require_same_mask(table: Table, raw: RawTable) -> None:
-    """Dropping one more column is safe, since merges leave it out of the older rows too."""
+    """Compares `mask` with what the latest rows were stored under.
+
+    Dropping one more column is safe, since merges leave it out of the older rows too.
+    """
     mask = Mask(table)
     for shard in raw.state.shards.values():
         if shard.is_retired or raw.state.is_left_out(table, shard):
             continue
         for schema in _latest_schemas(raw, shard):
-            for name, done in (dict.fromkeys(schema.names) | dict(schema.hidden)).items():
-                if mask.how(name) not in (done, DROPPED):
+            hidden = dict(schema.hidden)
+            for name in dict.fromkeys([*schema.names, *hidden]):
+                if mask.how(name) not in (hidden.get(name), DROPPED):
                     raise mask_changed(table, name)
 
 
 def require_never_dropped(
-    table: Table, state: RawState, name: str, layouts: list["Layout"], merged: Manifest, held: MergeCursor
+    table: Table, state: RawState, name: str, layouts: list[Layout], merged: Manifest, held: MergeCursor
 ) -> None:
     """For a column that the merged table lacks. If its rows came with one, a mask has dropped it, and they are null."""
     for layout in layouts:

@@ -1,20 +1,20 @@
 """The published columns of a table whose rows were masked on their way in."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from lakefeed.config import Table
 from lakefeed.model.types import Column, Type
+from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layouts import Layout
 from lakefeed.table.schema.mask_edits import mask_changed
 from lakefeed.transforms.mask import DROPPED, Mask, with_hashed_default
 
-if TYPE_CHECKING:
-    from lakefeed.table.schema.evolution import Field
 
+def masked_fields(table: Table, fields: list[Field], layouts: list[Layout]) -> list[Field]:
+    """Takes `fields` with the source's types. It leaves out the dropped ones, and makes the hashed ones text.
 
-def masked_fields(table: Table, fields: list["Field"], layouts: list[Layout]) -> list["Field"]:
-    """Takes them with the source's types. A hashed column becomes text, in the layouts too."""
+    It also changes the hashed columns of `layouts` to text.
+    """
     mask, kept = Mask(table), []
     for layout in layouts:
         for name, done in layout.hidden.items():

@@ -1,51 +1,65 @@
-"""Notices a PostgreSQL column that gave way to another of its name, which no event says.
+"""Notices a column that gave way to another of its name, which no event of PostgreSQL's says.
 
 A migration may drop a column and add it again, or fill a new one and rename that. The older rows in the lake then
-hold the values of a column that is gone.
+hold the values of a column that is gone. Two things show it: the column's place among the others in the messages,
+and its number in the database's catalog.
 """
 
 from itertools import pairwise
 
-from lakefeed.lake.declaration_log import Declared
-from lakefeed.lake.raw import RawTable
-from lakefeed.model.types import Column
+from lakefeed.config import Table
+from lakefeed.errors import TableStopped
+from lakefeed.table.schema.declarations import Declarations
+from lakefeed.table.schema.fields import Field, UnknownValues
+from lakefeed.table.schema.layout_history import Timeline
 
 
-def moved_columns(old: list[str], new: list[str]) -> list[str]:
-    """PostgreSQL cannot move a column, so one that now comes after a column which followed it is another."""
+class ReplacedColumns:
+    """Those of one shard, in a database that cannot move a column."""
+
+    def __init__(self, table: Table, shard: str, timeline: Timeline, declarations: Declarations) -> None:
+        self._table, self._shard, self._key = table, shard, timeline[-1][1].key
+        self._renumbered = declarations.renumbered(shard)
+        streamed = (entry for entry in timeline if not entry[1].loaded)
+        # By published name, the order of the last row before it moved.
+        self._moved = {
+            name: order
+            for (order, old), (_, new) in pairwise(streamed)
+            for name in _moved_columns(list(old.columns), list(new.columns))
+        }
+
+    def mark(self, fields: list[Field]) -> None:
+        """Sets `unknown` for the rows that may hold a replaced column's values.
+
+        Where the messages show a time without the column, they tell the old rows from the new, and nothing is marked.
+        """
+        for field in fields:
+            last_old = self._last_old_row(field)
+            # A key that is replaced, as to widen it, keeps its values.
+            if last_old <= field.reborn.get(self._shard, b"") or field.name in self._key:
+                continue
+            error = TableStopped(
+                f"Column {field.name!r} of {self._table.name} was replaced by another of that name, so its value "
+                "in older rows is not known.",
+                f"Load the table anew with `lakefeed snapshot {self._table.name}`.",
+            )
+            through = dict(field.unknown.through) if field.unknown else {}
+            through[self._shard] = max(last_old, through.get(self._shard, b""))
+            field.unknown = UnknownValues(through, error, even_merged=True)
+
+    def _last_old_row(self, field: Field) -> bytes:
+        """Empty if nothing shows that the column was replaced."""
+        if field.name in self._moved:
+            return self._moved[field.name]
+        renumbering = self._renumbered.get(field.source_name)
+        if renumbering and field.reborn.get(self._shard, b"") <= renumbering.merged:
+            return renumbering.seen
+        return b""
+
+
+def _moved_columns(old: list[str], new: list[str]) -> list[str]:
+    """Those that now come after a column which followed them."""
     kept = [name for name in new if name in old]
     if kept == [name for name in old if name in kept]:
         return []
     return [name for at, name in enumerate(kept) if any(old.index(other) > old.index(name) for other in kept[:at])]
-
-
-def renumbered_columns(raw: RawTable, shard: str, entries: list[Declared]) -> dict[str, tuple[bytes, bytes]]:
-    """The columns that have another number in the catalog than they had, unless the table was loaded anew since.
-
-    Each comes with two orders: that up to which the rows had been merged, and that of the last row that may be older.
-    """
-    found = {}
-    for before, entry in pairwise(entries):
-        if entry.seen.generation != raw.state.generation or shard not in entry.seen.orders:
-            continue
-        merged, seen = entry.merged.get(shard, b""), entry.seen.orders[shard]
-        for column in entry.definition.columns:
-            old = before.column(column.name)
-            if old and _is_another(old, column) and not _was_loaded(raw, shard, old, merged, seen):
-                found[column.name] = merged, seen
-    return found
-
-
-def _is_another(old: Column, new: Column) -> bool:
-    """A table that was restored from a dump has another oid, and numbers its columns anew."""
-    return bool(old.number and new.number and old.number[0] == new.number[0] and old.number != new.number)
-
-
-def _was_loaded(raw: RawTable, shard_name: str, old: Column, merged: bytes, seen: bytes) -> bool:
-    shard = raw.state.shards[shard_name]
-    if any(floor.order > seen for floor in shard.floors):
-        return True
-    # A load that came before the change was noticed has recorded which column it read.
-    loads = {floor.order for floor in shard.floors if floor.loaded and floor.order > merged}
-    schemas = (raw.schema(id) for id, span in shard.schemas.items() if span.last in loads)
-    return any(column.name == old.name and column.number != old.number for own in schemas for column in own.columns)

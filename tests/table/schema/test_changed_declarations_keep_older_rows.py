@@ -9,7 +9,6 @@ from lakefeed.errors import TableStopped
 from lakefeed.maintain.reset import reset
 from lakefeed.merge.job import Merger
 from lakefeed.snapshot.export import load_export
-from lakefeed.table.completeness.readiness import Readiness
 from tests.support.events import Stream, ms
 from tests.table.schema.support import column, lake_with
 
@@ -133,7 +132,7 @@ def test_a_dated_merge_confirms_only_the_rows_of_its_days(tmp_path, items):
     before = items.insert(id=1, x="BNI=")
     items.now = ms("2026-03-02T12:00Z")
     (lake := lake_with(tmp_path, OLD, **settings)).ingest([before, items.insert(id=2, x="AeII")])
-    merger = Merger(lake.config, lake.store, Readiness(lake.config, lake.store))
+    merger = Merger(lake.config, lake.store)
     assert merger.merge(lake.table, date(2026, 3, 1)).runs[-1].rows == 1
     lake = lake_with(tmp_path, NEW, types={"x": "decimal(12,4)"}, **settings)
     assert column(lake, "x") == {1: PRICE, 2: PRICE}

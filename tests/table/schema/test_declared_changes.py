@@ -2,17 +2,16 @@
 
 import json
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 
-from lakefeed.debezium.schema_changes import schema_changes
+from lakefeed.connectors.mysql.schema_records import schema_changes
 from lakefeed.errors import TableStopped
 from lakefeed.lake.schema_history import SchemaHistory
-from lakefeed.model.types import Column, Definition, Type
 from tests.support.corpus import Case
 from tests.support.direct import Direct
 from tests.support.events import Stream
+from tests.table.schema.support import Database, column, lake_with, postgres_column
 
 FIELDS = {"id": "INT", "name": "TEXT"}
 INSTANT = {"type": "string", "name": "io.debezium.time.ZonedTimestamp"}
@@ -42,18 +41,6 @@ def items(tmp_path):
     source.run("CREATE TABLE items (...)", FIELDS, "CREATE")
     source.add(id=1, name="old")
     return source
-
-
-def column(lake, name):
-    live = lake.live()
-    lake.merge()
-    assert live == lake.merged()
-    return {id: row[name] for id, row in live.items()}
-
-
-def with_ddl(folder, columns, **settings):
-    (folder / "items.sql").write_text(f"CREATE TABLE items (id int PRIMARY KEY, {columns});")
-    return Direct(folder, {"ddl": folder / "items.sql"} | settings)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +128,7 @@ def test_a_table_renamed_away_leaves_no_rows_unless_a_copy_takes_its_place(items
 
 
 def test_a_default_that_was_set_later_is_not_given_to_older_rows(tmp_path):
-    lake, items = with_ddl(tmp_path, "name text, x text DEFAULT 'new'"), Stream(dialect="postgres")
+    lake, items = lake_with(tmp_path, "name text, x text DEFAULT 'new'"), Stream(dialect="postgres")
     records = [items.insert(id=1)]
     items.columns["x"] = "string"
     lake.ingest([*records, items.insert(id=2)])
@@ -171,23 +158,23 @@ def test_mysqls_boolean_may_be_sent_as_an_integer_and_as_a_boolean_in_turn(tmp_p
 
 def test_a_column_that_todays_ddl_lacks_stops_the_merge_until_it_is_known_to_be_dropped(tmp_path):
     items = Stream(schemas=False, columns={"id": "int32", "name": "string", "old": "string"})
-    lake = with_ddl(tmp_path, "name text")
+    lake = lake_with(tmp_path, "name text")
     lake.ingest([items.insert(id=1, name="a", old="b")])
     with pytest.raises(TableStopped, match="not in the table's `ddl`"):
         lake.merge()
-    assert column(with_ddl(tmp_path, "name text", renames={"old": None}), "name") == {1: "a"}
+    assert column(lake_with(tmp_path, "name text", renames={"old": None}), "name") == {1: "a"}
     assert lake.merged() == {1: {"id": 1, "name": "a"}}
 
 
 def test_a_change_of_scale_that_only_ddl_shows_stops_the_merge(tmp_path):
     items = Stream(schemas=False, columns={"id": "int32", "price": "bytes"})
-    lake = with_ddl(tmp_path, "price decimal(6,2)")
+    lake = lake_with(tmp_path, "price decimal(6,2)")
     lake.ingest([items.insert(id=1, price="BNI=")])
     lake.merge()
     lake.ingest([items.insert(id=2, price="BNI=")])
     with pytest.raises(TableStopped, match="which scale"):
-        with_ddl(tmp_path, "price decimal(12,4)").merge()
-    lake = with_ddl(tmp_path, "price decimal(12,4)", types={"price": "decimal(12,4)"})
+        lake_with(tmp_path, "price decimal(12,4)").merge()
+    lake = lake_with(tmp_path, "price decimal(12,4)", types={"price": "decimal(12,4)"})
     assert column(lake, "price") == {1: Decimal("12.34"), 2: Decimal("0.1234")}
 
 
@@ -230,11 +217,8 @@ def test_a_captured_rename_with_no_schemas_and_no_statements(tmp_path):
 
 
 @pytest.mark.parametrize("today", [["id"], ["id", "title"]])
-def test_a_column_that_the_source_lacks_was_dropped_unless_another_may_be_its_new_name(tmp_path, monkeypatch, today):
-    definition = Definition(tuple(Column(name, Type("int32")) for name in today), ("id",))
-    source = SimpleNamespace(definition=lambda: definition, dialect="postgres", close=lambda: None)
-    monkeypatch.setattr("lakefeed.connectors.open_sources", lambda _: [source])
-    lake = Direct(tmp_path, {"source": "postgresql://localhost/app"})
+def test_a_column_that_the_source_lacks_was_dropped_unless_another_may_be_its_new_name(tmp_path, today):
+    lake = lake_with(tmp_path, database=Database(*(postgres_column(name, "int") for name in today[1:])))
     lake.ingest([Stream(dialect="postgres", schemas=False).insert(id=1, name="a")])
     if "title" in today:
         with pytest.raises(TableStopped, match="if it was renamed"):

@@ -1,14 +1,12 @@
 """The rows from before a column was added have the value that the database gave them, or the table stops."""
 
-from types import SimpleNamespace
+import hashlib
 
 import pytest
 
-from lakefeed.connectors.ddl.declared import declared_column
-from lakefeed.errors import TableStopped, Unavailable
-from lakefeed.model.types import Definition
+from lakefeed.errors import NotReady, TableStopped
 from tests.support.events import Stream
-from tests.table.schema.support import column, lake_with
+from tests.table.schema.support import Database, column, lake_with, postgres_column
 from tests.table.schema.test_declared_changes import Source
 
 DECIMAL = {"type": "bytes", "name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
@@ -38,20 +36,8 @@ def add_column(lake, field, value=None, merge_between=False, **stream):
 
 
 @pytest.fixture
-def database(monkeypatch):
-    """Stands in for PostgreSQL's catalog. tests/real/connectors/test_added_columns.py has the real one."""
-    catalog = SimpleNamespace(columns=[], added={}, is_up=True)
-
-    def definition():
-        if not catalog.is_up:
-            raise Unavailable("The database is down.")
-        columns = (declared_column("id", "postgres", "int", nullable=False), *catalog.columns)
-        return Definition(columns, ("id",), added_values=tuple(catalog.added.items()))
-
-    source = SimpleNamespace(definition=definition, dialect="postgres", close=lambda: None)
-    monkeypatch.setattr("lakefeed.connectors.open_sources", lambda _: [source])
-    catalog.settings = {"source": "postgresql://localhost/app"}
-    return catalog
+def database():
+    return Database()
 
 
 @pytest.mark.parametrize("type", STAND_INS)
@@ -167,14 +153,14 @@ def test_a_default_that_changed_after_the_first_event_changes_no_row(tmp_path):
 
 @pytest.mark.parametrize(("in_catalog", "older"), [("5", 5), ("null", None)])
 def test_the_catalog_wins_over_a_default_that_was_set_later(tmp_path, database, in_catalog, older):
-    database.columns, database.added = [declared_column("x", "postgres", "int", default_sql="6")], {"x": in_catalog}
-    add_column(lake := lake_with(tmp_path, **database.settings), {"type": "int32", "default": 6}, 1)
+    database.columns, database.added = [postgres_column("x", "int", default_sql="6")], {"x": in_catalog}
+    add_column(lake := lake_with(tmp_path, database=database), {"type": "int32", "default": 6}, 1)
     assert column(lake, "x") == {1: older, 2: 1}
 
 
 def test_the_catalogs_value_is_remembered_after_the_table_is_rewritten(tmp_path, database):
-    database.columns, database.added = [declared_column("x", "postgres", "boolean", nullable=False)], {"x": "false"}
-    items = add_column(lake := lake_with(tmp_path, mode="history", **database.settings), REQUIRED, True)
+    database.columns, database.added = [postgres_column("x", "boolean", nullable=False)], {"x": "false"}
+    items = add_column(lake := lake_with(tmp_path, mode="history", database=database), REQUIRED, True)
     lake.merge()
     database.added = {}
     lake.ingest([items.insert(id=3, x=True)])
@@ -182,29 +168,53 @@ def test_the_catalogs_value_is_remembered_after_the_table_is_rewritten(tmp_path,
 
 
 def test_a_new_column_waits_for_a_source_that_is_down(tmp_path, database):
-    add_column(lake := lake_with(tmp_path, **database.settings), "int32", 1, merge_between=True)
-    database.columns, database.added = [declared_column("x", "postgres", "int")], {"x": "5"}
+    items, lake = Stream(dialect="postgres", columns={"id": "int32"}), lake_with(tmp_path, database=database)
+    lake.ingest([items.insert(id=1)])
+    lake.merge()
+    items.columns["x"] = "int32"
+    database.columns, database.added = [postgres_column("x", "int")], {"x": "5"}
     database.is_up = False
-    with pytest.raises(TableStopped, match="`source`"):
+    lake.ingest([items.insert(id=2, x=1)])
+    with pytest.raises(NotReady, match="`source`"):
         lake.merge()
     database.is_up = True
+    lake.copy_definition()
+    assert column(lake, "x") == {1: 5, 2: 1}
+
+
+def test_a_new_column_stops_the_table_until_a_lagging_replica_has_it(tmp_path, database):
+    add_column(lake := lake_with(tmp_path, database=database), "int32", 1, merge_between=True)
+    with pytest.raises(TableStopped, match=r"not been seen in `source` yet.*ingest --drain"):
+        lake.merge()
+    database.columns, database.added = [postgres_column("x", "int")], {"x": "5"}
+    lake.copy_definition()
     assert column(lake, "x") == {1: 5, 2: 1}
 
 
 def test_a_column_that_the_connector_masks_needs_no_older_value(tmp_path, database):
-    lake = lake_with(tmp_path, debezium={"column.mask.with.3.chars": "shop.items.x"}, **database.settings)
+    lake = lake_with(tmp_path, debezium={"column.mask.with.3.chars": "shop.items.x"}, database=database)
     add_column(lake, {"type": "string", "optional": False}, "***")
     assert column(lake, "x") == {1: None, 2: "***"}
 
 
 def test_a_masked_columns_default_is_not_stored(tmp_path, database):
-    database.columns = [declared_column("x", "postgres", "text", default_sql="'today-secret'")]
+    database.columns = [postgres_column("x", "text", default_sql="'today-secret'")]
     database.added = {"x": '"added-secret"'}
     mask = {"hash": [{"column": "x", "algorithm": "sha-256"}], "optional": ["x"]}
-    add_column(lake := lake_with(tmp_path, mask=mask, **database.settings), "string", "added-secret")
+    add_column(lake := lake_with(tmp_path, mask=mask, database=database), "string", "added-secret")
     hashes = column(lake, "x")
     assert hashes[1] == hashes[2]
     assert not [path for path in (tmp_path / "lake").rglob("*.json") if b"-secret" in path.read_bytes()]
+
+
+@pytest.mark.parametrize("schemas", [False, True])
+@pytest.mark.parametrize("default", ["", "secret"])
+def test_older_rows_take_the_hash_of_the_default_in_source(tmp_path, database, default, schemas):
+    database.columns = [postgres_column("x", "text", nullable=False, default_text=default)]
+    mask = {"hash": [{"column": "x", "algorithm": "sha-256"}], "optional": ["x"]}
+    field = {"type": "string", "default": default, "optional": False}
+    add_column(lake := lake_with(tmp_path, mask=mask, database=database), field, default, schemas=schemas)
+    assert column(lake, "x") == dict.fromkeys((1, 2), hashlib.sha256(default.encode()).hexdigest())
 
 
 @pytest.mark.parametrize("stream", [{}, {"schemas": False}, {"dialect": "mysql"}], ids=str)

@@ -1,0 +1,76 @@
+"""The one step that asks `source` for a table's definition, and stores the answer in the lake with its time.
+
+The jobs that may talk to the database call it: `ingest`, `snapshot` and `verify`. Everything else reads the copy.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from lakefeed import clock
+from lakefeed.config import Table
+from lakefeed.connectors import closing_all, is_relational, open_sources
+from lakefeed.errors import LakefeedError, explained
+from lakefeed.lake.definitions import LOG_LOCK, KnownRows, SourceCopy, StoredDefinitions
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.store import Store
+from lakefeed.table.schema.copy_age import known_rows
+from lakefeed.table.schema.declarations import Declarations
+from lakefeed.table.schema.definition_readers import TableDefinition
+from lakefeed.transforms.masked_definitions import hashed_values, without_masked_values
+
+_log = logging.getLogger(__name__)
+
+DefinitionReader = Callable[[Table], TableDefinition]
+
+
+def ask_source(table: Table) -> TableDefinition:
+    """Connects to the database. The first shard speaks for the table."""
+    with closing_all(open_sources(table)) as sources:
+        return TableDefinition(sources[0].definition(), sources[0].dialect)
+
+
+def copy_source_definition(table: Table, raw: RawTable, ask: DefinitionReader = ask_source) -> None:
+    """Does nothing for a table without a relational `source`. It blocks for as long as the database takes.
+
+    A failure is logged and leaves the last copy in place. Planning decides whether that one is new enough.
+    """
+    if not is_relational(table):
+        return
+    try:
+        store_copy(raw.store, table, read_copy(table, known_rows(raw), ask))
+    except (LakefeedError, OSError) as error:  # `verify` may have no right to write to the lake
+        warn_not_copied(table, explained(error).cause)
+
+
+def read_copy(table: Table, known: KnownRows, ask: DefinitionReader) -> SourceCopy:
+    """`known` must have been taken before this call."""
+    read_ms = clock.now_ms()
+    definition, dialect = ask(table)
+    hashed = hashed_values(table, definition, {})
+    return SourceCopy(without_masked_values(table, definition), dialect, hashed, read_ms, known)
+
+
+def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
+    stored = StoredDefinitions(store, table)
+    last = stored.source_copy
+    if last and copy.read_ms < last.read_ms <= clock.now_ms():
+        return  # another process has asked since
+    if last is None or (last.definition, last.dialect, last.hashed) == (copy.definition, copy.dialect, copy.hashed):
+        stored.write_source_copy(copy)
+        return
+    # Both definitions must be in the log, or the change would not show. The last may not be there yet.
+    with LOG_LOCK:
+        raw = RawTable(store, table.name)
+        _log_definition(table, raw)
+        stored.write_source_copy(copy)
+        _log_definition(table, raw)
+
+
+def warn_not_copied(table: Table, cause: str) -> None:
+    _log.warning("the definition in `source` was not copied: %s", cause, extra={"table": table.name})
+
+
+def _log_definition(table: Table, raw: RawTable) -> None:
+    with suppress(LakefeedError):  # a `ddl` file that cannot be read is for the merge to report
+        Declarations(table, raw).record()
