@@ -1,7 +1,6 @@
 """Masked values are stored nowhere in the lake."""
 
 import hashlib
-import threading
 from unittest.mock import Mock
 
 import pyarrow as pa
@@ -12,7 +11,9 @@ from lakefeed import clock
 from lakefeed.connectors import SourcePosition
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.rate_limit import RateLimiter
-from lakefeed.snapshot.shard_scan import ScanOptions, ShardScan
+from lakefeed.relational.scan import KeyRangeReader
+from lakefeed.snapshot import ScanOptions
+from lakefeed.snapshot.resumable_scan import ShardScan
 from tests.support.corpus import Case
 from tests.support.events import Stream
 
@@ -160,14 +161,15 @@ def test_a_delete_without_a_schema_does_not_store_a_renamed_key(rig, restarted):
 def test_a_scan_notes_its_chunks_unless_their_key_is_masked(rig, masked):
     set_up(rig, Stream(), hash=hashed(masked))
     definition = Definition((Column("id", Type("text")), Column("email", Type("text"))), ("id",))
-    stop, ends = threading.Event(), iter([(f"{SECRET}1",)])
+    ends = iter([(f"{SECRET}1",)])
     source = Mock(**{"size.return_value": (2, 100), "seek_key.return_value": ("id",)})
     source.copy.return_value, source.definition.return_value = source, definition
     source.position.return_value = SourcePosition((), clock.now_ms(), "primary")
-    source.boundary = lambda *_: next(ends, None) or stop.set()
+    source.boundary = lambda *_: next(ends, None) or reader.stop.set()
     source.read = lambda span: iter([pa.record_batch({"id": [f"{SECRET}1"], "email": ["a"]})])
-    scan = ShardScan(rig.config, rig.store, rig.config.table("items"), "items", source, ScanOptions())
-    scan.work(RateLimiter(0), stop)
+    reader = KeyRangeReader(rig.config, rig.config.table("items"), "items", source, ScanOptions())
+    scan = ShardScan(rig.store, "items", reader, ScanOptions())
+    scan.work(RateLimiter(0))
     assert (scan.error, scan.rows) == (None, 1)
     assert len(list(rig.folder.glob("lake/state/items/loads/*/chunks/*.json"))) == (masked != "id")
     if masked == "id":

@@ -8,7 +8,7 @@ import pytest
 from lakefeed.errors import TableStopped
 from lakefeed.maintain.reset import reset
 from lakefeed.merge.job import Merger
-from lakefeed.snapshot.export import load_export
+from lakefeed.snapshot import load_export
 from tests.support.events import Stream, ms
 from tests.table.schema.support import column, lake_with
 
