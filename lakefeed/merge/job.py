@@ -194,7 +194,10 @@ class Merger:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
         model.check_rows(self.config, table, raw, plan, remember=not self.dry_run)
-        run.changes, run.message = plan.column_changes(), model.merge_note(table, raw)
+        run.changes = plan.column_changes()
+        if plan.declarations:
+            plan.declarations.require_source_asked()
+            run.message = plan.declarations.left_out_note()
 
         transform = fingerprint(table.transform)
         if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:
@@ -212,7 +215,8 @@ class Merger:
             run.message = f"Dry run: nothing was published. {run.message}".strip()
             return
 
-        model.record_merge(table, raw)
+        if plan.declarations:
+            plan.declarations.record_merge()
         if run.state == "succeeded":
             version = Version(folder, plan.cursor, clock.now_ms(), run.day, transform)
             publish(merged, raw.state.generation, version, manifest, clock.millis(table.retain))

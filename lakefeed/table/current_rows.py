@@ -26,7 +26,7 @@ from lakefeed.model.types import Column
 from lakefeed.sql import pointer
 from lakefeed.table.dialects.base import Dialect
 from lakefeed.table.plan import Plan
-from lakefeed.table.schema.evolution import Field
+from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layouts import Layout
 from lakefeed.table.unchanged_values import NullRule, null_is_in_doubt
 

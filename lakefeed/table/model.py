@@ -170,13 +170,6 @@ class TableModel(ABC):
         Ingest calls it for a model without `has_declarations`. It is the only method that may call the database.
         """
 
-    def merge_note(self, table: Table, raw: RawTable) -> str:
-        """What the report of a merge should tell the operator, such as a column that is left out."""
-        return ""
-
-    def record_merge(self, table: Table, raw: RawTable) -> None:  # noqa: B027 (a model may have nothing to record)
-        """Called just before a merge publishes, to record what later plans must know of it."""
-
     def expirable(self, raw: RawTable, merged_files: list[RawFile], other_files: list[RawFile]) -> list[RawFile]:
         """Of the raw files that every retained version holds, those that no later merge will need to read again."""
         return merged_files

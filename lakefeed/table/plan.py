@@ -13,9 +13,10 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import Manifest, MergeCursor, MergedTable, StoredColumn, Version
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import Floor, RawState, Shard
-from lakefeed.table.schema.declarations import Statement
-from lakefeed.table.schema.evolution import Field
+from lakefeed.table.schema.declarations import Declarations
+from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layouts import Layout
+from lakefeed.table.schema.statements import Statement
 from lakefeed.table.statement_effects import RowsUnknown, emptying
 from lakefeed.table.unchanged_values import NullRules
 
@@ -48,6 +49,7 @@ class Plan:
     earliest: bytes  # no pending change has a lower order
 
     # The rest is set only for tables of whole rows.
+    declarations: Declarations | None = None  # what the database declared, as the plan read it
     layouts: list[Layout] = field(default_factory=list)  # how to read the JSON of each run of raw rows
     renames: list[str] = field(default_factory=list)  # the ids of the renames that the result has applied
     resnapshots: dict[str, bytes] = field(default_factory=dict)  # by shard, the connector's snapshot that is applied

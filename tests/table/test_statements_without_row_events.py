@@ -200,7 +200,7 @@ def test_rows_come_back_when_a_truncate_proves_to_lie_before_them(items, monkeyp
     items.add(2)
     with monkeypatch.context() as misplaced:
         misplaced.setattr(
-            "lakefeed.table.schema.declarations.statement_orders", lambda _, found: [b"\xff" * 32] * len(found)
+            "lakefeed.table.schema.statements.statement_orders", lambda _, found: [b"\xff" * 32] * len(found)
         )
         assert items.ids() == []
     assert items.ids() == [2]

@@ -14,7 +14,7 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, Shard
 from lakefeed.model.types import Type
 from lakefeed.table.plan import MergedBase, Plan, files_to_read, require_unexpired, version_to_build_on
-from lakefeed.table.schema.evolution import Field
+from lakefeed.table.schema.fields import Field
 
 INDEX_FILE = "_cells.json"  # Hive and Trino skip names that start with an underscore
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 
 from lakefeed.config import Table
 from lakefeed.connectors import connector_for
-from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import StoredColumn
@@ -14,8 +13,11 @@ from lakefeed.lake.raw_state import Floor
 from lakefeed.model.types import Column, Type, common_type
 from lakefeed.table.plan import Plan, floors_of
 from lakefeed.table.schema.declarations import Declarations
-from lakefeed.table.schema.evolution import Evolution, Field
-from lakefeed.table.schema.layouts import Layout, Namer, layouts_of
+from lakefeed.table.schema.evolution import Evolution
+from lakefeed.table.schema.fields import Field
+from lakefeed.table.schema.layouts import Layout, layouts_of
+from lakefeed.table.schema.readings import BINARY_AS_TEXT, UNDECLARED
+from lakefeed.table.schema.renames import Namer
 from lakefeed.table.statement_effects import RowsUnknown, unknown_rows
 from lakefeed.transforms.mask import Mask
 
@@ -40,7 +42,8 @@ class HistoryPlan:
 def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str, list[Floor]]) -> HistoryPlan:
     _require_possible(table, raw, plan)
     cutoff_ms = plan.cursor.cutoff_ms
-    declarations = Declarations(table, raw, cutoff_ms)
+    declarations = plan.declarations  # the same as for the current rows, even if ingest has copied a newer one since
+    assert declarations
     statements = {name: declarations.statements(name) for name in raw.state.shards}
     namer = Namer(table, statements)
     floors = {

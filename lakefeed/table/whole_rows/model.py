@@ -11,7 +11,6 @@ from lakefeed.debezium.decoding.base import RecordDecoder
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.errors import LakefeedError
-from lakefeed.lake.definitions import left_out_note, stored_definition
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
@@ -23,8 +22,8 @@ from lakefeed.table.engines.spark.engine import merge_on_spark
 from lakefeed.table.engines.spark.script import merge_script
 from lakefeed.table.model import CurrentRows, TableModel
 from lakefeed.table.plan import Plan
+from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.mask_edits import require_same_mask
-from lakefeed.table.schema.reading_changes import record_merge
 from lakefeed.table.whole_rows.current import current_whole_rows
 from lakefeed.table.whole_rows.plan import make_plan
 from lakefeed.transforms.mask_decoder import MaskDecoder
@@ -49,7 +48,7 @@ class WholeRows(TableModel):
             decoder = MaskDecoder(table, lookup, max_size, keys, stored, source_blocks=source_blocks())
         decoder.memory = copy.deepcopy(raw.state.topic_memory)
         with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
-            decoder.unchanged_nulls.defined = stored_definition(table, raw)
+            decoder.unchanged_nulls.defined = Declarations(table, raw).current
         return decoder
 
     def plan(
@@ -86,9 +85,3 @@ class WholeRows(TableModel):
 
     def check_rows(self, config: Config, table: Table, raw: RawTable, plan: Plan, *, remember: bool = False) -> None:
         check_rows(config, table, raw, plan, remember)
-
-    def merge_note(self, table: Table, raw: RawTable) -> str:
-        return left_out_note(table, raw)
-
-    def record_merge(self, table: Table, raw: RawTable) -> None:
-        record_merge(table, raw)

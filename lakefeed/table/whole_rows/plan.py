@@ -9,8 +9,9 @@ from lakefeed.lake.raw_state import Floor, RawState
 from lakefeed.table.plan import MergedBase, Plan, files_to_read, floors_of, require_unexpired, version_to_build_on
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.evolution import Evolution
-from lakefeed.table.schema.layouts import Layout, Namer, layouts_of
+from lakefeed.table.schema.layouts import Layout, layouts_of
 from lakefeed.table.schema.mask_edits import require_never_dropped
+from lakefeed.table.schema.renames import Namer
 from lakefeed.table.statement_effects import RowsUnknown, unknown_rows
 from lakefeed.table.unchanged_values import NullRules
 
@@ -84,6 +85,7 @@ def make_plan(
         pending=files.pending,
         remembered=files.remembered,
         earliest=files.earliest,
+        declarations=declarations,
         layouts=layouts,
         renames=namer.step_ids(),
         resnapshots=accepted,
