@@ -96,11 +96,11 @@ class CurrentTable:
         from lakefeed.table.completeness.resnapshots import fully_ingested
         from lakefeed.table.whole_rows.plan import make_plan
 
-        self.cells = current_cells(store, table, connection) if table.is_wide_column else None
+        self.cells = current_cells(store, table, connection) if table.model == "cells" else None
         self.plan: Plan | None = self.cells.plan if self.cells else None
         if self.cells:
             self.raw, self.merged = self.cells.raw, self.cells.merged
-        elif not table.is_wide_column:
+        elif table.model != "cells":
             resnapshots = fully_ingested(table, self.raw.state, self.merged)
             self.plan = make_plan(table, self.raw, self.merged, None, resnapshots, forgiving)
 

@@ -60,11 +60,6 @@ def open_metastore(uris: str, database: str, owner: str) -> Iterator["Metastore"
         transport.close()
 
 
-def try_metastore(uris: str) -> None:
-    with open_metastore(uris, "default", "") as metastore:
-        metastore.names("lakefeed")
-
-
 def _connect(uris: str) -> Any:
     for uri in uris.split(","):
         address = urlsplit(uri.strip())

@@ -189,19 +189,5 @@ def sync_catalog(config: Config, store: Store, table: Table, may_write_files: bo
     _catalogs(config, store).sync(table, model_of(table), may_write_files=may_write_files)
 
 
-def sync_published(config: Config, store: Store, table: Table) -> None:
-    from lakefeed.table_models import model_of
-
-    _catalogs(config, store).sync_published(table, model_of(table))
-
-
 def named_folders(config: Config, store: Store, table: Table) -> set[str]:
     return set(_catalogs(config, store).pinned_locations(table))
-
-
-def drop_entries(config: Config, store: Store, table: Table) -> list[str]:
-    return [name for names in _catalogs(config, store).drop(table).values() for name in names]
-
-
-def drop_history_entry(config: Config, store: Store, table: Table) -> None:
-    _catalogs(config, store).drop_history(table)

@@ -8,6 +8,7 @@ from datetime import date, timedelta
 import pyarrow as pa
 
 from lakefeed.connectors import SourcePosition
+from lakefeed.connectors.mysql.binlog import binlog_position
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.writer import BatchWriter
 from lakefeed.kafka.records import KafkaRecords
@@ -16,7 +17,7 @@ from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.publish import roll_back
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.merge.job import Merger
-from lakefeed.model.position import LogPosition, binlog_position
+from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.snapshot import load_export
 from lakefeed.table.source_shards import place_at
