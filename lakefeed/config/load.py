@@ -95,9 +95,7 @@ def parse_config(document: Any, path: Path, source_schemes: Collection[str] | No
     if isinstance(own, dict):
         document["tables"] = {name: _with_defaults(name, table or {}, defaults) for name, table in own.items()}
     try:
-        config = Config.model_validate(
-            document, context={"folder": path.parent} | ({"source_schemes": source_schemes} if source_schemes else {})
-        )
+        config = Config.model_validate(document, context={"folder": path.parent, "source_schemes": source_schemes})
     except ValidationError as failure:
         problems = dict.fromkeys(_describe(error, own, defaults) for error in failure.errors())
         raise UsageError("\n".join(f"{path}: {problem}" for problem in list(problems)[:10])) from None

@@ -125,7 +125,9 @@ class Table(Section):
     @field_validator("source")
     @classmethod
     def _known_databases(cls, urls: list[str], info: ValidationInfo) -> list[str]:
-        relational = (info.context or {}).get("source_schemes", ("mysql", "mariadb", "postgresql", "postgres"))
+        relational = (info.context or {}).get("source_schemes")
+        if relational is None:  # The connectors lie above this package, so only the caller can name them.
+            return urls
         starts = [f"{scheme}://" for scheme in (*relational, CASSANDRA_SCHEME)]
         if not all(url.startswith(tuple(starts)) for url in urls):
             raise ValueError(f"start it with {', '.join(starts[:-1])} or {starts[-1]}")
@@ -241,6 +243,11 @@ class Config(Section):
         except (ZoneInfoNotFoundError, ValueError, OSError):
             raise ValueError("give an IANA zone, such as UTC or Asia/Tokyo") from None
         return zone
+
+    @property
+    def has_catalogs(self) -> bool:
+        """Whether it names any catalog in which the tables are entered."""
+        return bool(self.metastore)
 
     def table(self, name: str) -> Table:
         if name not in self.tables:

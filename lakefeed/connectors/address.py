@@ -112,9 +112,3 @@ def _pop_seconds(options: dict[str, str], name: str, default: int) -> int:
     if not re.fullmatch(r"[1-9][0-9]{0,5}", text):
         raise UsageError(f"{name} in a `source` is {text!r}.", "Give it in whole seconds.")
     return int(text)
-
-
-def parse_address(url: str) -> Address:  # MOVED
-    from lakefeed.connectors import discovery
-
-    return discovery.parse_address(url)

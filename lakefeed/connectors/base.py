@@ -46,8 +46,6 @@ class Connector:
       definition is learned from the events' schemas and from `ddl`.
     """
 
-    databases: tuple[str, ...]  # those that it captures, as messages name them
-
     # Its parts.
 
     source_block: type[SourceBlock]  # its names, and how its events give their table and their log position
@@ -98,6 +96,11 @@ class Connector:
     def dialect(self) -> str | None:
         """The name that the lake stores for this kind of database. None only for `UNIDENTIFIED`."""
         return self.source_block.dialect
+
+    @property
+    def title(self) -> str:
+        """The database's name in messages."""
+        return self.ddl.title
 
     @property
     def omits_unchanged_values(self) -> bool:

@@ -29,7 +29,7 @@ def parse_address(url: str) -> Address:
 def open_sources(table: Table) -> list[Source]:
     """One source for each shard, sorted by name. None holds a connection until it is used."""
     if not is_relational(table):
-        databases = [connector.ddl.title for connector in CONNECTORS if connector.access]
+        databases = [connector.title for connector in CONNECTORS if connector.access]
         raise UsageError(
             f"{table.name} has no {' or '.join(databases)} `source`.",
             "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",

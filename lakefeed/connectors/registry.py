@@ -12,7 +12,6 @@ CONNECTORS: list[Connector] = [MYSQL, POSTGRES]
 # Stands in where records do not say which connector wrote them, as flattened ones need not. It allows for what either
 # of the databases may do: a schema-change topic is read if there is one, and a null may hide an unchanged value.
 UNIDENTIFIED = Connector(
-    databases=(),
     source_block=SourceBlock,
     ddl=DdlDialect(),
     schema_changes=MYSQL.schema_changes,

@@ -1,19 +1,20 @@
-"""The Debezium connectors that lakefeed knows, and the refusal of all others.
+"""Tells which of Debezium's connectors wrote a record, whether lakefeed reads that connector or not.
 
-Each connector has log positions and types of its own. Read as MySQL's or PostgreSQL's, its records would look sound,
-and a change that it repeats after a restart would undo a newer one.
+Each connector has log positions and types of its own. Read as another's, its records would look sound, and a change
+that it repeats after a restart would undo a newer one. So one that is not in connectors/registry.py is refused by name.
+Nothing here needs an edit when a connector is added.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 from lakefeed.errors import TableStopped
 
-# By the name that a connector gives itself in `source.connector`.
-DIALECTS = {"mysql": "mysql", "mariadb": "mysql", "postgresql": "postgres"}
+# The names in `source.connector` of the connectors whose events hold cells instead of whole rows.
 WIDE_COLUMN = ("cassandra", "scylla")
-# Recent versions of Debezium put that name in this header of every record, flattened ones included.
+# Recent versions of Debezium put the connector's name in this header of every record, flattened ones included.
 NAME_HEADER = "__debezium.context.connectorName"
 
+# Only for the message of a refusal.
 _DATABASES = {
     "sqlserver": "SQL Server",
     "oracle": "Oracle",
@@ -26,7 +27,7 @@ _DATABASES = {
     "cockroachdb": "CockroachDB",
     "yugabytedb": "YugabyteDB",
 }
-# Members of `source` that give a connector away where its name is missing. The first match counts.
+# Members of `source` that identify a connector where its name is missing. The first match counts.
 _TELLING_FIELDS = {
     "event_serial_no": "sqlserver",
     "change_lsn": "sqlserver, db2 or informix",
@@ -54,8 +55,8 @@ class UnknownConnector(TableStopped):
         named = f"{self.connector} ({', '.join(databases)})" if databases else repr(self.connector)
         super().__init__(
             f"{subject} comes from the connector {named}, whose order of changes lakefeed does not know.",
-            "lakefeed reads MySQL, MariaDB, PostgreSQL, Cassandra and ScyllaDB. "
-            "Take the topic out of the config; its records stay in Kafka.",
+            "Take the topic out of the config; its records stay in Kafka. "
+            "docs/records.md lists the connectors that lakefeed reads.",
         )
 
 
@@ -70,20 +71,3 @@ def connector_of_class(java_class: str) -> str | None:
     """From Kafka Connect's `connector.class`, such as io.debezium.connector.sqlserver.SqlServerConnector."""
     package, found, rest = java_class.partition("io.debezium.connector.")
     return rest.partition(".")[0] if found and not package else None
-
-
-def require_known(subject: str, connector: str | None) -> None:
-    """A record that does not tell its connector passes."""
-    if connector and connector not in DIALECTS and connector not in WIDE_COLUMN:
-        raise UnknownConnector(subject, connector)
-
-
-def require_rows(topic: str, connectors: Iterable[str | None]) -> None:
-    """Refuses all but the connectors whose events hold whole rows."""
-    for connector in connectors:
-        require_known(topic, connector)
-        if connector in WIDE_COLUMN:
-            raise TableStopped(
-                f"{topic} holds Cassandra's cells, which cannot be read as rows.",
-                "Give the table a `source` that starts with cassandra://, or a `ddl` file whose name ends in .cql.",
-            )

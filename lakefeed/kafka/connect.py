@@ -7,8 +7,7 @@ import httpx
 
 from lakefeed.config import Config, Table
 from lakefeed.errors import Unavailable
-from lakefeed.kafka.connector_settings import WITHHOLDING, connectors_of, without_salts
-from lakefeed.kafka.connector_settings import RunningConnector as RunningConnector  # MOVED
+from lakefeed.kafka.connector_settings import WITHHOLDING, RunningConnector, connectors_of, without_salts
 
 
 def list_connectors(url: str) -> list[RunningConnector]:

@@ -10,11 +10,14 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
+from lakefeed.connectors import source_blocks
 from lakefeed.connectors.facts import TopicSample
-from lakefeed.debezium.decoding.decoder import Decoded, EnvelopeDecoder
-from lakefeed.debezium.decoding.records import as_envelope
+from lakefeed.debezium.decoding.base import Decoded
+from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
+from lakefeed.debezium.decoding.rewriting import EnvelopeRewriter
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD
+from lakefeed.debezium.source_block import SourceBlocks
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable
 from lakefeed.kafka.cluster import KafkaCluster, Partition
 from lakefeed.kafka.records import KafkaRecords
@@ -66,7 +69,7 @@ class Sampler:
         if sum(map(len, records)) > _BYTES_PER_SNAPSHOT:
             ended = set()
         if records:
-            decoder = EnvelopeDecoder([], {}, self.registry.schema, self._max_size)
+            decoder = self._decoder(None)
             try:
                 events = decoder.decode(self._connection, KafkaRecords.of(records), set()).events
             except TableStopped:  # Ingest will say why, for this table alone.
@@ -103,8 +106,7 @@ class Sampler:
         """All topics in one batch, since each batch costs as much as thousands of records."""
         samples = {topic: TopicSample(topic, len(tail)) for topic, tail in tails.items()}
         records = [record for tail in tails.values() for record in tail]
-        key, settings = (table.primary_key, table.debezium) if table else ([], {})
-        decoder = EnvelopeDecoder(key, settings, self.registry.schema, self._max_size)
+        decoder = self._decoder(table)
         try:
             if records:
                 _distribute(decoder.decode(self._connection, KafkaRecords.of(records), set()), records, samples)
@@ -117,6 +119,10 @@ class Sampler:
                 self._describe(samples[topic], max(tail, key=Message.timestamp))
         return list(samples.values())
 
+    def _decoder(self, table: Table | None) -> EnvelopeDecoder:
+        key, settings = (table.primary_key, table.debezium) if table else ([], {})
+        return EnvelopeDecoder(key, settings, self.registry.schema, self._max_size, source_blocks=source_blocks())
+
     def _describe(self, sample: TopicSample, latest: Message) -> None:
         """Notes what the latest record shows beyond what the decoder keeps."""
         unframer = Unframer(self.registry.schema)
@@ -127,7 +133,8 @@ class Sampler:
             key = members(unframer.one(latest.key() or b"")[0] or b"")
             sample.message_key = tuple(name for name in key if name != SHARD_FIELD)
         with suppress(Unusable, TableStopped):
-            envelope = as_envelope(unframer.one(latest.value() or b"")[0] or b"", None, True, latest, ())
+            body = unframer.one(latest.value() or b"")[0] or b""
+            envelope = EnvelopeRewriter(SourceBlocks(source_blocks())).as_envelope(latest, None, body, has_schema=True)
             source = json.loads(envelope or "{}").get("source") or {}
             sample.source_fields = frozenset(name for name, value in source.items() if value is not None)
 

@@ -103,7 +103,7 @@ def _messages(facts: TableFacts) -> Iterator[CheckFinding]:
 
 
 def _positions(facts: TableFacts) -> Iterator[CheckFinding]:
-    needed = {known.ddl.title: known.checks.position_fields for known in CONNECTORS if known.checks.position_fields}
+    needed = {known.title: known.checks.position_fields for known in CONNECTORS if known.checks.position_fields}
     choices = ", or ".join(f"{','.join(fields.all)} for {database}" for database, fields in needed.items())
     fix = f"Send envelopes, or set add.fields=op,ts_ms,source.ts_ms and with it {choices}."
     for sample in (sample for sample in facts.samples if any(origin.flattened for origin in sample.origins)):

@@ -18,6 +18,7 @@ from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.source_checks import key_findings, probe_values
+from lakefeed.table.schema.definition_readers import ddl_table_names, propagated_column
 
 
 class TableFactFinder:
@@ -50,16 +51,13 @@ class TableFactFinder:
         sent = facts.sent()
         for schema in (schema for sample in facts.samples for schema in sample.schemas[-1:]):
             for field, type in schema.source_types if facts.dialect else ():
-                with suppress(TableStopped):  # an enum or a domain, which the message's own type describes
-                    name, nullable = unescape(field, facts.table.debezium), sent[field].nullable
-                    facts.declared[name] = connector_for(facts.dialect).ddl.column(
-                        name, type.name, type.length, type.scale, nullable=nullable
-                    )
+                name = unescape(field, facts.table.debezium)
+                if column := propagated_column(name, facts.dialect or "", type, sent[field].nullable):
+                    facts.declared[name] = column
 
     def _from_ddl(self, facts: TableFacts) -> None:
         if facts.table.ddl:
-            topics = [topic for topic in facts.table.topics if not topic.startswith("^")]
-            names = [*facts.captured(), facts.table.name, *(topic.rpartition(".")[2] for topic in topics)]
+            names = ddl_table_names(facts.table, facts.captured())
             table, facts.dialect = read_table(facts.table.ddl, names, facts.dialect)
             _note_declaration(facts, table)
             facts.replica_identity_full = table.replica_identity_full or None

@@ -3,8 +3,6 @@
 from copy import copy
 from dataclasses import dataclass, field, replace
 
-from msgspec.structs import replace as replace_fields
-
 from lakefeed.connectors.ddl.dialect import DdlDialect
 from lakefeed.connectors.ddl.sqltext import (
     Name,
@@ -59,13 +57,16 @@ class DeclaredTable:
             lacks = f"the key column {missing[0]!r}" if missing else "its columns"
             raise TableStopped(f"The definition of {self.name[-1]} lacks {lacks}.", "Write out the CREATE TABLE.")
         key = tuple(self.columns[self.dialect.column_key(name)].name for name in self.key)
-        unsent = [] if self.dialect.streams_generated_columns else [c for c in self.columns.values() if c.generated]
-        left_out = tuple(column.name for column in unsent if column.name not in key)
-        columns = [self._column(given) for given in self.columns.values() if given.name not in left_out]
-        keyed = tuple(replace_fields(c, nullable=False) if c.name in key else c for c in columns)
-        added = (self._column(replace(c, default=c.added_default)) for c in self.columns.values() if c.added_default)
-        added_values = tuple((c.name, c.default) for c in added if c.default and c.name not in left_out)
-        return Definition(keyed, key, generated=left_out, added_values=added_values)
+        generated = [given.name for given in self.columns.values() if given.generated and given.name not in key]
+        left_out = () if self.dialect.streams_generated_columns else tuple(generated)
+        columns, added_values = [], []
+        for given in self.columns.values():
+            if given.name in left_out:
+                continue
+            columns.append(self._column(replace(given, nullable=False) if given.name in key else given))
+            if given.added_default and (value := self._column(replace(given, default=given.added_default)).default):
+                added_values.append((given.name, value))
+        return Definition(tuple(columns), key, generated=left_out, added_values=tuple(added_values))
 
     def _column(self, given: _Declaration) -> Column:
         return self.dialect.column(given.name, given.type, nullable=given.nullable, default_sql=given.default)
@@ -147,6 +148,7 @@ class DdlScript:
             table.key = parent.key if with_key else table.key
 
     def _add(self, table: DeclaredTable, tokens: Tokens) -> None:
+        """Adds a column or a constraint."""
         if find(tokens, "REFERENCES") is not None:
             named = starts(tokens, "CONSTRAINT") and not starts(tokens[1:], "FOREIGN")
             constraint = tokens[1].value if named else f"{table.name[-1]}_ibfk_{len(table.cascades) + 1}"
@@ -162,6 +164,7 @@ class DdlScript:
             table.key = table.key if primary is None else (name,)
 
     def _declaration(self, name: str, tokens: Tokens) -> _Declaration:
+        """From what follows a column's name. A domain is replaced by its base type, and lends its default."""
         end = _clause_end(tokens)
         type_name, suffix = self.dialect.qualified_name(tokens[:end])
         base = self._types.get(type_name[-1] if type_name else "") or _Declaration("", ".".join(type_name))

@@ -18,7 +18,6 @@ def _open(address: Address, table: Table, index: int) -> Source:
 
 
 MYSQL = Connector(
-    databases=("MySQL", "MariaDB"),
     source_block=MySqlSourceBlock,
     ddl=MYSQL_DDL,
     schema_changes=MySQLSchemaChanges(),

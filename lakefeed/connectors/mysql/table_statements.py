@@ -11,7 +11,7 @@ from lakefeed.connectors.ddl.sqltext import Name, Tokens, find, split_commas, st
 from lakefeed.connectors.ddl.tables import alter_clauses
 from lakefeed.connectors.mysql.alterations import executed
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL
-from lakefeed.connectors.schema_changes import UnloggedChange as UnloggedChange  # MOVED
+from lakefeed.connectors.schema_changes import UnloggedChange
 
 # Clauses of ALTER TABLE after which some rows are gone, and those after which other rows may be there too.
 _REMOVING = (

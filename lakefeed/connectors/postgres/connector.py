@@ -18,7 +18,6 @@ def _open(address: Address, table: Table, index: int) -> Source:
 
 
 POSTGRES = Connector(
-    databases=("PostgreSQL",),
     source_block=PostgresSourceBlock,
     ddl=POSTGRES_DDL,
     access=SourceAccess(

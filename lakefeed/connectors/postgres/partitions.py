@@ -1,8 +1,7 @@
 """The partitioned tables of a PostgreSQL database, and the names under which their changes are published."""
 
-from lakefeed.connectors.partition_tree import PartitionTree as PartitionTree  # MOVED
+from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.postgres.columns import Query
-from lakefeed.connectors.source import Source
 
 _MEMBERS = """
 SELECT concat(rn.nspname, '.', root.relname), concat(n.nspname, '.', c.relname), isleaf
@@ -11,10 +10,6 @@ JOIN pg_class c ON c.oid = relid JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE root.relkind = 'p' AND NOT root.relispartition AND level > 0 ORDER BY 1, 2
 """
 _PUBLISHED = "SELECT pubname, concat(schemaname, '.', tablename) FROM pg_publication_tables"
-
-
-def partition_trees(database: Source) -> list[PartitionTree]:  # MOVED
-    return database.partition_trees()
 
 
 def read_partition_trees(query: Query) -> list[PartitionTree]:

@@ -3,8 +3,8 @@
 import pyarrow as pa
 import pytest
 
+from lakefeed.connectors.mysql.binlog import binlog_position
 from lakefeed.lake.loads import Load, place_read
-from lakefeed.model.position import binlog_position
 from lakefeed.model.types import Column, Definition, Type
 from tests.debezium.order.test_order import TRUNCATE, declare, edited, flat, in_any_batches, ingest, names
 from tests.support.direct import Direct

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from lakefeed.debezium.schema_changes import schema_changes
+from lakefeed.connectors.mysql.schema_records import schema_changes
 from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicProgress
 from tests.support import direct
 from tests.support.direct import Direct

@@ -2,7 +2,7 @@
 
 import json
 
-from lakefeed.connectors.ddl.declared import declared_column
+from lakefeed.connectors.postgres.ddl import POSTGRES_DDL
 from lakefeed.debezium.placeholders import lacks_placeholder
 from tests.real.connectors.shop import on
 
@@ -50,7 +50,7 @@ def test_exactly_the_types_that_are_listed_have_no_placeholder(shop, pipeline):
     for table, type in tables.items():
         [row] = pipeline.query(f"SELECT json_record FROM raw.{table} WHERE op = 'u'")["json_record"].to_pylist()
         sent_as_null = json.loads(row)["v"] is None
-        assert sent_as_null == lacks_placeholder(declared_column("v", "postgres", type)), type
+        assert sent_as_null == lacks_placeholder(POSTGRES_DDL.column("v", type)), type
         if sent_as_null:
             assert "null in column 'v'" in runs[table]["message"], type
         else:

@@ -1,5 +1,0 @@
-"""MOVED to connectors/facts.py."""
-
-from lakefeed.connectors.facts import CheckFinding, listed
-
-__all__ = ["CheckFinding", "listed"]
