@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from lakefeed.cassandra import snapshot
+from lakefeed.cassandra.access.load import ImageLoad
 from lakefeed.cassandra.source.reader import CassandraReader
+from lakefeed.cassandra.last_poll import last_poll
 from tests.cassandra.messages import Connector
 from tests.replicate.faulty import LikeCosmos
 from tests.servers import packages
@@ -87,17 +88,15 @@ def test_a_scan_resumes_with_another_number_of_readers(rig, keyspace, monkeypatc
     keys = [(p, c) for p in range(200) for c in range(2)] + [(-1, c) for c in range(500)]
     keyspace.run_many("INSERT INTO wide (p, c, v, s) VALUES (?, ?, 1, 'shared')", keys)
     add(rig, keyspace, "wide", cassandra={"page_rows": 30})
-    read_range, saved = snapshot._read_range, []
+    write_images = ImageLoad.write_images
 
-    def failing(*arguments):
-        for point in read_range(*arguments):
-            yield point
-            saved.extend(filter(None, [point]))
-            if len(saved) > 5:
-                raise OSError("cut off")
+    def write_until_cut_off(load, images):
+        if len(list(rig.folder.glob("lake/state/wide/loads/*/done/*.json"))) > 5:
+            raise OSError("cut off")
+        return write_images(load, images)
 
     with monkeypatch.context() as patch:
-        patch.setattr(snapshot, "_read_range", failing)
+        patch.setattr(ImageLoad, "write_images", write_until_cut_off)
         rig.run("snapshot", "wide", "--connections", 3, "--chunk-rows", 20, status=1)
     rig.run("query", "FROM wide", status=75)
     result = rig.run("snapshot", "wide", "--connections", 2, "--chunk-rows", 50)
@@ -137,7 +136,7 @@ def test_rows_that_the_lake_cannot_hold_become_dead_letters(rig, keyspace):
     add(rig, keyspace, "odd")
     for _ in range(2):  # the second scan's take the place of the first's
         assert "3 of them went to dead letters" in rig.run("snapshot", "odd").err
-    rig.run("dlq", "replay", status=None)
+    print(rig.run("dlq", "replay", status=None), rig.run("dlq", "list", "--json", status=None))
     causes = {cause["cause"]: cause["count"] for cause in rig.run("dlq", "list", "--json", status=None).json}
     assert causes == {"a clustering key is null or empty": 2, "a date or timestamp is outside the years 1 to 9999": 1}
     assert list(rig.live("odd", "p")) == [4]
@@ -254,21 +253,23 @@ def test_run_polls_a_keyspace_that_init_set_up_without_kafka(rig, keyspace, monk
     rig.start("run")
     eventually(lambda: rig.run("query", "FROM one", status=None).status == 0)
     assert by_key(rig.query("FROM one")) == {1: {"id": 1}}
-    rig.run("status", status=None)
+    eventually(lambda: all(last_poll(rig.store, table) for table in rig.config.tables.values()), "both polls")
+    print(rig.run("status", "--json", status=None))
+    assert 0
 
 
 @pytest.mark.parametrize(
-    ("source", "message"),
+    ("source", "status", "message"),
     [
-        ("{url}/absent", "has no table"),
-        ("cassandra://me:hunter2@{closed}/ks/t", "Cannot connect"),
-        ("{url}", "not the URL"),
+        ("{url}/absent", 1, "has no table"),
+        ("cassandra://me:hunter2@{closed}/ks/t", 1, "Cannot connect"),
+        ("{url}", 2, "not the URL"),
     ],
 )
-def test_a_wrong_source_is_explained(rig, keyspace, source, message):
+def test_a_wrong_source_is_explained(rig, keyspace, source, status, message):
     rig.table("t", source=source.format(url=keyspace.url, closed=f"{HOST}:{free_port()}"))
-    result = rig.run("snapshot", "t", status=None)
-    assert result.status and message in result.err and "hunter2" not in result.err
+    result = rig.run("snapshot", "t", status=status)
+    assert message in result.err and "hunter2" not in result.err
 
 
 def test_a_wrong_cell_is_found_in_a_row_that_never_rests(rig, keyspace, monkeypatch):

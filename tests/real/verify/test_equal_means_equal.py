@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from lakefeed.verify import shard
+from lakefeed.verify.ingest_wait import IngestWait
 from tests.real.connectors.shop import on
 from tests.real.verify.support import found, unseen, verify
 from tests.support.events import Stream
@@ -285,13 +285,13 @@ def test_a_row_that_keeps_changing_in_the_source_alone_differs(shop, pipeline, m
     pipeline.add("orders")
     pipeline.capture()
     pipeline.run("snapshot", "orders")
-    wait = shard.Ingestion.wait
+    wait = IngestWait.wait
 
     def wait_and_change(ingestion):
         wait(ingestion)
         unseen(pipeline, "UPDATE orders SET total = total + 1 WHERE id = 1")
 
-    monkeypatch.setattr(shard.Ingestion, "wait", wait_and_change)
+    monkeypatch.setattr(IngestWait, "wait", wait_and_change)
     unseen(pipeline, "UPDATE orders SET total = total + 1 WHERE id = 1")
     assert found(verify(pipeline, "--settle", 0, status=1)) == {("changed", "1", "total")}
 
@@ -304,7 +304,7 @@ def test_a_wrong_large_value_is_found_in_a_row_that_never_rests(shop, pipeline, 
     pipeline.add("pages")
     pipeline.capture()
     pipeline.run("snapshot", "pages")
-    wait = shard.Ingestion.wait
+    wait = IngestWait.wait
 
     def change_and_wait(ingestion):
         shop.run("UPDATE pages SET views = views + 1")
@@ -312,7 +312,7 @@ def test_a_wrong_large_value_is_found_in_a_row_that_never_rests(shop, pipeline, 
         wait(ingestion)
         shop.run("UPDATE pages SET views = views + 1")
 
-    monkeypatch.setattr(shard.Ingestion, "wait", change_and_wait)
+    monkeypatch.setattr(IngestWait, "wait", change_and_wait)
     unseen(pipeline, "UPDATE pages SET body = body || '!' WHERE id = 1")
     shop.run("UPDATE pages SET views = views + 1")
     report = verify(pipeline, "--settle", "1h", status=1)

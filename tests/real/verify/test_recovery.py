@@ -6,7 +6,9 @@ from confluent_kafka import OFFSET_END, TopicPartition
 
 from lakefeed.connectors import Source
 from lakefeed.lake.store import Store
-from lakefeed.verify import shard
+from lakefeed.relational.verify.repair import Corrections
+from lakefeed.verify import VerifyOptions, verify_tables
+from lakefeed.verify.ingest_wait import IngestWait
 from tests.real.connectors.shop import on
 from tests.real.verify.support import found, unseen, verify
 
@@ -40,7 +42,7 @@ def test_with_no_consumer_it_ends_and_goes_on_after_a_drain(shop, pipeline):
 @on("postgres")
 def test_a_row_that_never_rests_is_no_difference_and_a_newer_change_beats_a_correction(shop, pipeline, monkeypatch):
     loaded(shop, pipeline)
-    wait, write = shard.Ingestion.wait, shard.write_corrections
+    wait, write = IngestWait.wait, Corrections.write
 
     def change_and_wait(ingestion):
         shop.run("UPDATE orders SET total = total + 1 WHERE id = 1")
@@ -53,8 +55,8 @@ def test_a_row_that_never_rests_is_no_difference_and_a_newer_change_beats_a_corr
         pipeline.drain()
         write(*arguments)
 
-    monkeypatch.setattr(shard.Ingestion, "wait", change_and_wait)
-    monkeypatch.setattr(shard, "write_corrections", change_and_write)
+    monkeypatch.setattr(IngestWait, "wait", change_and_wait)
+    monkeypatch.setattr(Corrections, "write", change_and_write)
     unseen(pipeline, "UPDATE orders SET status = 'lost' WHERE id IN (2, 3)")
     shop.run("UPDATE orders SET total = total + 1 WHERE id = 1")
     report = verify(pipeline, "--repair", "--settle", "1h")  # The later events prove that ingestion has passed.
@@ -152,7 +154,7 @@ def test_a_killed_run_is_resumed_with_what_it_had_found(shop, lake, monkeypatch)
 
 
 @on("mariadb")
-def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch):
+def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch, caplog):
     shop.orders(20)
     lake.add("orders")
     lake.run("snapshot", "orders")
@@ -166,9 +168,10 @@ def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch):
         raise PermissionError(path)
 
     monkeypatch.setattr(Store, "create", refuse)
-    monkeypatch.setattr(shard, "_SAVE_SECONDS", 0)
+    [report] = verify_tables(lake.config, [lake.config.table("orders")], VerifyOptions(save_every=0))
+    assert (report.state, report.found) == ("different", 3)
+    assert "cannot be resumed" in caplog.text
     result = lake.run("verify", status=1)
-    assert "cannot be resumed" in result.err
     assert [" ".join(line.split()) for line in result.out.splitlines() if "─" not in line] == [
         "orders: different. The lake had 20 rows; 1 missing, 1 extra, 1 changed.",
         "row key columns",

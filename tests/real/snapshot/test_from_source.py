@@ -1,11 +1,12 @@
 """`snapshot` from the source, with and without Debezium's stream."""
 
 import json
+import logging
 import subprocess
-import threading
 from contextlib import closing
 from datetime import UTC, datetime
 
+import pymysql
 import pytest
 
 from lakefeed.connectors import Source
@@ -120,15 +121,14 @@ def test_a_transaction_open_at_the_start_is_not_lost(shop, pipeline, monkeypatch
     with shop.connect() as writer:
         writer.execute("BEGIN; UPDATE orders SET status = 'slow' WHERE id = 1")
         assert "stayed open" in pipeline.run("snapshot", "orders", "--wait", 0, status=75).err
-        wait = Source._wait
 
-        def commit_once_noticed(source, obstacle, timeout):
-            assert obstacle()
-            threading.Thread(target=writer.execute, args=["COMMIT"]).start()
-            wait(source, obstacle, timeout)
+        def commit_once_awaited(record):
+            if "waiting for" in record.getMessage():
+                writer.execute("COMMIT")
+            return True
 
-        monkeypatch.setattr(Source, "_wait", commit_once_noticed)
-        pipeline.run("snapshot", "orders")
+        monkeypatch.setattr(logging.getLogger(Source.__module__), "filters", [commit_once_awaited])
+        assert "waiting for" in pipeline.run("snapshot", "orders").err
     pipeline.drain()
     pipeline.assert_equal("orders")
 
@@ -255,12 +255,14 @@ def test_missing_loads_what_has_no_history_within_the_connection_cap(shop, lake,
     shop.run("CREATE TABLE keyless (n INT)")
     lake.add("keyless")
     lake.run("snapshot", "t0")
-    kind, open_now, most = type(shop.source("t0")), set(), []
-    connect, close = kind._connect, kind.close
-    monkeypatch.setattr(
-        kind, "_connect", lambda source: (open_now.add(source), most.append(len(open_now)), connect(source))[2]
-    )
-    monkeypatch.setattr(kind, "close", lambda source: (close(source), open_now.discard(source))[0])
+    connect, connections, most = pymysql.connect, [], []
+
+    def connect_and_count(*arguments, **settings):
+        connections.append(connect(*arguments, **settings))
+        most.append(sum(connection.open for connection in connections))
+        return connections[-1]
+
+    monkeypatch.setattr(pymysql, "connect", connect_and_count)
     result = lake.run("snapshot", "--missing", "--connections", 2, "--chunk-rows", 50, status=2)
     assert [line.split(":")[0] for line in result.out.splitlines()] == ["t1", "t2", "t3", "t4"]
     assert "has no primary key" in result.err

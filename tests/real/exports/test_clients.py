@@ -9,6 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from lakefeed.connectors import connector_for
 from lakefeed.connectors.ddl.definitions import read_ddl
 from lakefeed.exports import ExportError, ExportOptions, read_export
 from tests.servers.base import HOST
@@ -47,8 +48,11 @@ def write(path, *command):
     return path
 
 
-def read(path, definition, **options):
-    rows = pa.concat_tables(read_export(path, definition, ExportOptions(**options)))
+def read(path, declared, **options):
+    """`declared` is what `read_ddl` gives: the table's definition and its dialect."""
+    definition, dialect = declared
+    options = ExportOptions(as_streamed=connector_for(dialect).as_streamed, **options)
+    rows = pa.concat_tables(read_export(path, definition, options))
     return rows.sort_by("id").to_pylist()
 
 
@@ -66,7 +70,7 @@ def maria(servers, tmp_path_factory):
     login += ["--default-character-set=utf8mb4", DATABASE]
     return (
         login,
-        read_ddl(write(folder / "dump.sql", "mysqldump", *login, "--skip-extended-insert", "--hex-blob"), ["t"])[0],
+        read_ddl(write(folder / "dump.sql", "mysqldump", *login, "--skip-extended-insert", "--hex-blob"), ["t"]),
     )
 
 
@@ -114,7 +118,7 @@ def postgres_table(servers, tmp_path_factory):
         """ tags text[] DEFAULT '{"a\\"\\\\",NULL,"NULL",""}', doc jsonb DEFAULT '{"a": "x\\ny"}', note text""",
     )
     url = server.url(DATABASE, "t").removesuffix("/public.t")
-    return url, read_ddl(write(folder / "dump.sql", "pg_dump", url), ["t"])[0]
+    return url, read_ddl(write(folder / "dump.sql", "pg_dump", url), ["t"])
 
 
 @pytest.mark.parametrize(

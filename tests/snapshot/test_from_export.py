@@ -7,6 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from lakefeed.exports import ExportError
+from lakefeed.snapshot import load_export
 from tests.support.events import Stream
 
 
@@ -76,14 +78,16 @@ def test_a_later_export_replaces_the_history_and_an_earlier_one_is_refused(rig, 
     ],
     ids=["a bad value", "a repeated key", "cut JSON", "cut gzip", "no bytes"],
 )
-def test_a_failed_load_changes_nothing(rig, stream, monkeypatch, content, message):
+def test_a_failed_load_changes_nothing(rig, stream, content, message):
     def files():
         return {path: path.read_bytes() for path in rig.folder.glob("lake/**/*") if path.is_file()}
 
     load(rig, "id,name\n1,a\n", stream.now)
     before = files()
-    monkeypatch.setattr("lakefeed.snapshot.export._FILE_BYTES", 1)  # rows are staged before the fault shows
     assert message in load(rig, content, stream.now + 1, status=1).err
+    assert files() == before
+    with pytest.raises(ExportError, match=message):  # With such small files, rows are staged before the fault shows.
+        load_export(rig.config, rig.config.table("items"), rig.folder / "export", stream.now + 1, file_bytes=1)
     assert files() == before
 
 
