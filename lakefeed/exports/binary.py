@@ -52,7 +52,9 @@ class BinaryReader:
             return bits_value(int(value, 2 if self._form == "digits" else 10), self._type)
         if self._form == "hex":
             digits = re.sub(r"^(\\x|0x)", "", value.decode())
-            value = bytes.fromhex("0" * (len(digits) % 2 if self._type.precision else 0) + digits)
+            if self._type.precision and len(digits) % 2:  # A BIT value is a number, so it may lack a leading zero.
+                digits = "0" + digits
+            value = bytes.fromhex(digits)
         elif self._form == "base64":
             value = base64.b64decode(b"".join(_MARKED_BASE64.sub(b"", value).split()), validate=True)
         return bits_value(int.from_bytes(value), self._type) if self._type.precision else value

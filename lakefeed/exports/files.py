@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from io import BufferedIOBase
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 import numpy as np
@@ -33,7 +33,7 @@ _UNREADABLE = {
 
 
 @dataclass(frozen=True)
-class File:
+class ExportFile:
     path: Path
     partitions: dict[str, str | None] = field(default_factory=dict)  # from folders named column=value
 
@@ -59,7 +59,7 @@ class File:
                 raise ExportError(f"{self.path} is not {options.encoding} text.", "Correct --encoding.") from None
 
     def format(self, options: ExportOptions) -> str:
-        """By content, since DataX and Spark give their files no telling name."""
+        """One of parquet, json, text and empty. It goes by content, since DataX and Spark give no telling names."""
         with self.open() as stream:
             if stream.read(4) == b"PAR1":
                 return "parquet"
@@ -78,18 +78,23 @@ class File:
 class ExportBatch:
     """Untyped values by the table's column names, and where each row stands in its file."""
 
-    file: File
+    file: ExportFile
     values: dict[str, pa.Array]
     lines: Indexes
-    unit: str = "line"
+    unit: Literal["line", "row"] = "line"  # what `lines` counts; Parquet has only rows
+
+    @property
+    def is_text(self) -> bool:
+        """False if the values have the types of a Parquet file."""
+        return self.unit == "line"
 
     def place(self, row: int) -> str:
         return f"{self.file.path}, {self.unit} {self.lines[row]}"
 
 
-def list_files(path: Path) -> list[File]:
+def list_files(path: Path) -> list[ExportFile]:
     if path.is_file():
-        return [File(path)]
+        return [ExportFile(path)]
     if not path.is_dir():
         cause = "is not a file or a folder" if path.exists() else "does not exist"
         raise UsageError(f"{path} {cause}.", "Give --from a local file or folder; it is read more than once.")
@@ -99,7 +104,7 @@ def list_files(path: Path) -> list[File]:
         raise ExportError(f"Cannot read {error.filename}: {error.strerror}.", "Check the folder.") from None
 
 
-def _walk(folder: Path, partitions: dict[str, str | None], seen: set[Path]) -> Iterator[File]:
+def _walk(folder: Path, partitions: dict[str, str | None], seen: set[Path]) -> Iterator[ExportFile]:
     if folder.resolve() in seen:
         return
     seen.add(folder.resolve())
@@ -115,6 +120,6 @@ def _walk(folder: Path, partitions: dict[str, str | None], seen: set[Path]) -> I
             own = {unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)}
             yield from _walk(path, partitions | own if is_partition else partitions, seen)
         elif path.is_file():
-            yield File(path, partitions)
+            yield ExportFile(path, partitions)
         else:
             raise ExportError(f"{path} is not a regular file.", "Remove it from the folder.")

@@ -10,6 +10,7 @@ from lakefeed.model.types import Column, Definition
 
 
 def _folded(name: str) -> str:
+    """Without the differences of case, quoting and spacing that programs make in a header."""
     return unicodedata.normalize("NFC", name).strip().strip('`"').casefold().replace(" ", "_")
 
 
@@ -18,28 +19,27 @@ class HeaderNames:
         self.definition = definition
         self._exact: dict[str, Column | None] = {column.name: column for column in definition.columns}
         for old, new in options.renames.items():
-            for _ in options.renames:
-                new = options.renames[new] if new and new in options.renames and new not in self._exact else new
+            for _ in options.renames:  # Follows a chain of renames, and ends even if they form a circle.
+                if new and new in options.renames and new not in self._exact:
+                    new = options.renames[new]
             if new is None or new in self._exact:
                 self._exact.setdefault(old, self._exact.get(new or ""))
         self._exact |= dict.fromkeys(options.ignore_columns)
-        self._loose: dict[str, list[str]] = defaultdict(list)
+        self._by_folded_name: dict[str, list[str]] = defaultdict(list)
         for name in self._exact:
-            self._loose[_folded(name)].append(name)
+            self._by_folded_name[_folded(name)].append(name)
 
     def knows(self, name: str) -> bool:
-        return name in self._exact or len(self._loose.get(_folded(name), ())) == 1
+        return name in self._exact or len(self._by_folded_name.get(_folded(name), ())) == 1
 
     def column(self, name: str, place: str) -> Column | None:
         """None for a column that is to be left out."""
         if not self.knows(name):
-            meant = get_close_matches(name[:200], self._exact, 1)
-            raise ExportError(
-                f"{place}: the table has no column {shown(name)}.",
-                (f"Did you mean {meant[0]}? " if meant else "")
-                + "If it was renamed since, add it to the table's `renames`; if it was dropped, add --ignore-column.",
-            )
-        return self._exact[name if name in self._exact else self._loose[_folded(name)][0]]
+            fix = "If it was renamed since, add it to the table's `renames`; if it was dropped, add --ignore-column."
+            if similar := get_close_matches(name[:200], self._exact, 1):
+                fix = f"Did you mean {similar[0]}? {fix}"
+            raise ExportError(f"{place}: the table has no column {shown(name)}.", fix)
+        return self._exact[name if name in self._exact else self._by_folded_name[_folded(name)][0]]
 
     def columns(self, names: Sequence[str], place: str) -> list[Column | None]:
         columns = [self.column(name, place) for name in names]
@@ -51,6 +51,7 @@ class HeaderNames:
         return columns
 
     def is_header(self, cells: Sequence[str]) -> bool:
+        """True if most of the cells name columns, or they name all of the key's."""
         known = sum(map(self.knows, cells))
         key = {_folded(name) for name in self.definition.key}
         return 2 * known > len(cells) or (bool(key) and key <= set(map(_folded, cells)))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.exports.files import MAX_ROW_BYTES, ExportBatch, File
+from lakefeed.exports.files import MAX_ROW_BYTES, ExportBatch, ExportFile
 from lakefeed.exports.header import HeaderNames
 from lakefeed.exports.options import ExportError, ExportOptions, shown
 from lakefeed.model.types import Column, Type
@@ -20,10 +20,10 @@ _decode_text = msgspec.json.Decoder(str).decode
 _NULL = msgspec.Raw(b"null")
 
 
-def read_json_lines(files: list[File], names: HeaderNames, options: ExportOptions) -> Iterator[ExportBatch]:
+def read_json_lines(files: list[ExportFile], names: HeaderNames, options: ExportOptions) -> Iterator[ExportBatch]:
     # Some programs leave out the keys whose value is null, so only the whole export shows which columns it has.
     columns: dict[str, Column | None] = {}
-    nested: set[str] = set()
+    nested: set[str] = set()  # the JSON columns whose documents are written as they are, and not as strings
     for file in files:
         for objects, lines in _objects(file, options):
             for row, line in zip(objects, lines, strict=True):
@@ -38,12 +38,12 @@ def read_json_lines(files: list[File], names: HeaderNames, options: ExportOption
             for key, column in columns.items():
                 if column:
                     values = _column(batch, [bytes(row.get(key, _NULL)) for row in objects], column, key in nested)
-                    other_case = batch.values.get(column.name)
+                    other_case = batch.values.get(column.name)  # its values under another spelling of its name
                     batch.values[column.name] = values if other_case is None else pc.coalesce(other_case, values)
             yield batch
 
 
-def _objects(file: File, options: ExportOptions) -> Iterator[tuple[list[_Object], list[int]]]:
+def _objects(file: ExportFile, options: ExportOptions) -> Iterator[tuple[list[_Object], list[int]]]:
     pending, number = b"", 0
     for block in chain(file.blocks(options), [b"\n"]):
         *complete, pending = (pending + block).split(b"\n")
@@ -59,7 +59,7 @@ def _objects(file: File, options: ExportOptions) -> Iterator[tuple[list[_Object]
             yield objects, lines
 
 
-def _object(line: bytes, file: File, number: int) -> _Object:
+def _object(line: bytes, file: ExportFile, number: int) -> _Object:
     try:
         return _decode_object(line)
     except (ValueError, msgspec.DecodeError, RecursionError) as error:

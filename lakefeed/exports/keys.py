@@ -14,7 +14,9 @@ from lakefeed.sql import connect
 _MEMORY = 512 << 20
 
 
-class KeyCheck:
+class RepeatedKeyCheck:
+    """`add` writes each batch's keys to a file in `folder`, and `finish` raises if any is there twice."""
+
     def __init__(self, key: tuple[str, ...], folder: Path) -> None:
         self._key, self._folder = key, folder
         self._names = [f"k{index}" for index in range(len(key))]

@@ -53,6 +53,7 @@ class ExportOptions:
 
     @property
     def recoded(self) -> bool:
+        """True if the files must be converted to UTF-8."""
         return codecs.lookup(self.encoding).name not in ("utf-8", "utf-8-sig")
 
 
@@ -68,5 +69,6 @@ class BadValue(ValueError):
 
 
 def shown(value: object) -> str:
+    """A value as an error quotes it."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return repr(text[:60] + "…" * (len(text) > 60))
+    return repr(text if len(text) <= 60 else text[:60] + "…")

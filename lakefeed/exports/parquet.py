@@ -1,4 +1,4 @@
-"""Parquet."""
+"""From a Parquet file to batches of values, which still have the file's types."""
 
 import gzip
 import shutil
@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakefeed.exports.files import BLOCK_BYTES, ExportBatch, File
+from lakefeed.exports.files import BLOCK_BYTES, ExportBatch, ExportFile
 from lakefeed.exports.header import HeaderNames
 from lakefeed.exports.options import ExportError
 
 _PANDAS_INDEX = "__index_level_0__"
 
 
-def read_parquet(file: File, names: HeaderNames) -> Iterator[ExportBatch]:
+def read_parquet(file: ExportFile, names: HeaderNames) -> Iterator[ExportBatch]:
     with file.open() as stream, ExitStack() as stack:
         source: object = file.path
         if isinstance(stream, gzip.GzipFile):  # Parquet is read from its end
@@ -33,7 +33,7 @@ def read_parquet(file: File, names: HeaderNames) -> Iterator[ExportBatch]:
             raise ExportError(f"{file.path} is damaged Parquet: {error}", "Copy or export it again.") from None
 
 
-def _batches(file: File, parquet: pq.ParquetFile, names: HeaderNames) -> Iterator[ExportBatch]:
+def _batches(file: ExportFile, parquet: pq.ParquetFile, names: HeaderNames) -> Iterator[ExportBatch]:
     stored = [name for name in parquet.schema_arrow.names if name != _PANDAS_INDEX]
     columns = zip(stored, names.columns(stored, str(file.path)), strict=True)
     wanted = {name: column.name for name, column in columns if column}

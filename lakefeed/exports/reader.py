@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from lakefeed.exports.delimited import read_delimited
+from lakefeed.exports.delimited.reader import read_delimited
 from lakefeed.exports.files import ExportBatch, list_files
 from lakefeed.exports.header import HeaderNames
 from lakefeed.exports.json_lines import read_json_lines
-from lakefeed.exports.keys import KeyCheck
+from lakefeed.exports.keys import RepeatedKeyCheck
 from lakefeed.exports.options import ExportError, ExportOptions
 from lakefeed.exports.parquet import read_parquet
 from lakefeed.exports.values import ColumnReader
@@ -36,7 +36,7 @@ def read_export(
     first: ExportBatch | None = None
     with (
         tempfile.TemporaryDirectory(prefix="lakefeed-keys-", dir=temp_dir) as folder,
-        closing(KeyCheck(definition.key, Path(folder))) as keys,
+        closing(RepeatedKeyCheck(definition.key, Path(folder))) as keys,
     ):
         for batch in _batches(path, names, options, note):
             _add_partitions(batch, names)
@@ -55,24 +55,27 @@ def read_export(
 def _batches(
     path: Path, names: HeaderNames, options: ExportOptions, note: Callable[[str], None]
 ) -> Iterator[ExportBatch]:
-    files = [(file, format) for file in list_files(path) if (format := file.format(options)) != "empty"]
-    for file, format in files:
-        if format != files[0][1]:
-            raise ExportError(
-                f"{file.path} is {format}, and {files[0][0].path} is {files[0][1]}.", "Keep one export in the folder."
-            )
-    if not files:
+    found = [(file, format) for file in list_files(path) if (format := file.format(options)) != "empty"]
+    if not found:
         return
-    if files[0][1] == "text":
-        yield from read_delimited([file for file, _ in files], names, options, note)
-    elif files[0][1] == "json":
-        yield from read_json_lines([file for file, _ in files], names, options)
+    first_file, first_format = found[0]
+    for file, format in found:
+        if format != first_format:
+            raise ExportError(
+                f"{file.path} is {format}, and {first_file.path} is {first_format}.", "Keep one export in the folder."
+            )
+    files = [file for file, _ in found]
+    if first_format == "text":
+        yield from read_delimited(files, names, options, note)
+    elif first_format == "json":
+        yield from read_json_lines(files, names, options)
     else:
-        for file, _ in files:
+        for file in files:
             yield from read_parquet(file, names)
 
 
 def _add_partitions(batch: ExportBatch, names: HeaderNames) -> None:
+    """Adds the columns whose value is in the name of a folder, as Hive and Spark write them."""
     for name, value in batch.file.partitions.items():
         if names.knows(name) and (column := names.column(name, str(batch.file.path))):
             batch.values.setdefault(column.name, pa.repeat(pa.scalar(value, pa.string()), len(batch.lines)))

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.exports.binary import BinaryReader
+from lakefeed.exports.datetimes import datetimes_from_text, datetimes_from_timestamps
 from lakefeed.exports.files import ExportBatch
-from lakefeed.exports.moments import moments_from_text, moments_from_timestamps
 from lakefeed.exports.options import BadValue, ExportError, ExportOptions, shown
 from lakefeed.model.literals import FALSE, TRUE, array_items, clock_micros, exact_number
 from lakefeed.model.types import Column, Type
@@ -24,7 +24,7 @@ class ColumnReader:
         self._binary = BinaryReader(column, options)
 
     def read(self, batch: ExportBatch) -> pa.Array:
-        values, is_text = batch.values[self._column.name], batch.unit == "line"
+        values, is_text = batch.values[self._column.name], batch.is_text
         try:
             return self._convert(values, self._column.type, is_text)
         except _FAULTS as first:
@@ -76,12 +76,12 @@ class ColumnReader:
         return pa.ListArray.from_arrays(offsets, items, type.arrow(), mask=values.is_null())
 
     def _from_parquet(self, values: pa.Array, type: Type) -> pa.Array | None:
-        """None where the values' text says it all."""
+        """Converts values that already have a type. Returns None for those that are to be read from their text."""
         given = values.type
         if type.kind in ("date", "datetime", "instant") and pa.types.is_timestamp(given):
-            return moments_from_timestamps(values, type, self._options)
+            return datetimes_from_timestamps(values, type, self._options)
         if type.kind in ("date", "datetime") and pa.types.is_date(given):
-            return moments_from_timestamps(values.cast(pa.timestamp("us")), type, self._options)
+            return datetimes_from_timestamps(values.cast(pa.timestamp("us")), type, self._options)
         if type.kind == "time" and (pa.types.is_time(given) or pa.types.is_duration(given)):
             return values.cast(pa.time64("us") if pa.types.is_time(given) else pa.duration("us")).cast(pa.int64())
         if isinstance(given, pa.UuidType) or (self._column.declared == "uuid" and given == pa.binary(16)):
@@ -104,7 +104,7 @@ class ColumnReader:
                     raise ValueError("not a boolean")
                 return pc.if_else(text.is_null(), None, is_true)
             case "date" | "datetime" | "instant":
-                return moments_from_text(text, type, self._options)
+                return datetimes_from_text(text, type, self._options)
             case "time":
                 if _any(text, r"^[^:]*:[^:]*$"):
                     raise BadValue("has no seconds", "Export it again; a spreadsheet may have changed it.")
@@ -133,7 +133,7 @@ class ColumnReader:
             if pc.any(pc.and_(pc.is_inf(numbers), pc.match_substring_regex(text, r"\d"))).as_py():
                 raise ValueError("too large")
             return numbers
-        if type.kind != "numeric" and pc.all(pc.match_substring_regex(text, _usual(type))).as_py():
+        if type.kind != "numeric" and pc.all(pc.match_substring_regex(text, _plain_number_pattern(type))).as_py():
             return text.cast(type.arrow())
         if not pc.all(pc.match_substring_regex(text, _DIGITS)).as_py():
             raise ValueError("not a number")
@@ -143,12 +143,12 @@ class ColumnReader:
             raise BadValue("was rounded by a spreadsheet", "Load the file as the database wrote it.")
         scale = type.scale if type.kind in ("decimal", "numeric") else 0
         exact = [None if cell is None else exact_number(cell, scale) for cell in text.to_pylist()]
-        if type.kind != "numeric" and not all(re.match(_usual(type), cell) for cell in exact if cell):
+        if type.kind != "numeric" and not all(re.match(_plain_number_pattern(type), cell) for cell in exact if cell):
             raise ValueError("too large")
         return pa.array(exact, pa.string()).cast(type.arrow())
 
 
-def _usual(type: Type) -> str:
+def _plain_number_pattern(type: Type) -> str:
     """Digits that Arrow reads as they are. It would also take hex, and let a decimal overflow."""
     if type.kind != "decimal":
         return r"^\d{1,20}$" if type.kind == "uint64" else r"^-?\d{1,19}$"

@@ -13,7 +13,7 @@ from lakefeed.cassandra.cql.types import CqlColumn, CqlTable
 from lakefeed.cassandra.events.images import Image, RawCell
 from lakefeed.cassandra.source import literals
 from lakefeed.errors import UsageError
-from lakefeed.exports.files import MAX_ROW_BYTES, File, list_files
+from lakefeed.exports.files import MAX_ROW_BYTES, ExportFile, list_files
 from lakefeed.exports.options import NO_NULL, ExportError, ExportOptions, shown
 
 _OPTIONS_OF_OTHER_FORMATS = ("quotes", "escapes", "timezone", "date_order", "binary")
@@ -52,7 +52,7 @@ def _with_long_values(reader: Iterator[list[str]]) -> Iterator[list[str]]:
 
 
 class _CopyFile:
-    def __init__(self, file: File, table: CqlTable, options: ExportOptions, note: Callable[[str], None]) -> None:
+    def __init__(self, file: ExportFile, table: CqlTable, options: ExportOptions, note: Callable[[str], None]) -> None:
         self._file, self._table, self._options, self._note = file, table, options, note
         self._line = 0
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from lakefeed.cassandra.access.load import ImageLoad
-from lakefeed.cassandra.source.reader import CassandraReader
 from lakefeed.cassandra.last_poll import last_poll
+from lakefeed.cassandra.source.reader import CassandraReader
 from tests.cassandra.messages import Connector
 from tests.replicate.faulty import LikeCosmos
 from tests.servers import packages
@@ -136,8 +136,8 @@ def test_rows_that_the_lake_cannot_hold_become_dead_letters(rig, keyspace):
     add(rig, keyspace, "odd")
     for _ in range(2):  # the second scan's take the place of the first's
         assert "3 of them went to dead letters" in rig.run("snapshot", "odd").err
-    print(rig.run("dlq", "replay", status=None), rig.run("dlq", "list", "--json", status=None))
-    causes = {cause["cause"]: cause["count"] for cause in rig.run("dlq", "list", "--json", status=None).json}
+    rig.run("dlq", "replay")
+    causes = {cause["cause"]: cause["count"] for cause in rig.run("dlq", "list", "--json").json}
     assert causes == {"a clustering key is null or empty": 2, "a date or timestamp is outside the years 1 to 9999": 1}
     assert list(rig.live("odd", "p")) == [4]
     report = verified(rig, "--repair", status=1)
@@ -251,11 +251,22 @@ def test_run_polls_a_keyspace_that_init_set_up_without_kafka(rig, keyspace, monk
     rig.run("check")
     keyspace.run("INSERT INTO one (id) VALUES (1)")
     rig.start("run")
-    eventually(lambda: rig.run("query", "FROM one", status=None).status == 0)
+    eventually(lambda: last_poll(rig.store, rig.config.table("one")), "the first poll")
     assert by_key(rig.query("FROM one")) == {1: {"id": 1}}
-    eventually(lambda: all(last_poll(rig.store, table) for table in rig.config.tables.values()), "both polls")
-    print(rig.run("status", "--json", status=None))
-    assert 0
+
+    def has_settled():
+        """Both tables are polled, and the nightly merge has looked at yesterday, of which they have no history."""
+        polled = all(last_poll(rig.store, table) for table in rig.config.tables.values())
+        return polled and all(table["merges"] for table in rig.run("status", "--json").json["tables"])
+
+    eventually(has_settled, "the polls and the merges")
+    status = rig.run("status", "--json").json
+    assert status["kafka_error"] is None
+    assert [(table["table"], table["state"], table["lag"], table["dead_letters"]) for table in status["tables"]] == [
+        ("Two", "waiting", None, 0),
+        ("one", "waiting", None, 0),
+    ]
+    assert all("waits for its history" in table["cause"] for table in status["tables"])
 
 
 @pytest.mark.parametrize(

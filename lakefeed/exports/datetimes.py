@@ -10,10 +10,10 @@ from lakefeed.model.literals import ZERO_DATE, plain_value
 from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Type
 
 _LOCAL, _INSTANT = pa.timestamp("us"), pa.timestamp("us", "UTC")
-_USUAL = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d(:?\d\d)?)?)?$"
+_ISO_FORM = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[-+]\d\d(:?\d\d)?)?)?$"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4})\b"
 _OFFSET = r":\d\d(\.\d+)?(Z|[-+][\d:]+)$"
-_RESPELLINGS = [
+_REWRITES_TO_ISO = [
     (r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", r"\1-\2-\3"),
     (r"^(\d{4})-(\d)-", r"\1-0\2-"),
     (r"^(\d{4}-\d\d)-(\d)($|[ T])", r"\1-0\2\3"),
@@ -25,19 +25,19 @@ _RESPELLINGS = [
 _FIX = "Write it as 2025-01-31 or 2025-01-31 23:59:59.999999; a spreadsheet may have changed it."
 
 
-def moments_from_text(text: pa.Array, type: Type, options: ExportOptions) -> pa.Array:
-    if not _all(pc.match_substring_regex(text, _USUAL)):
-        text = _respelled(text, type, options)
+def datetimes_from_text(text: pa.Array, type: Type, options: ExportOptions) -> pa.Array:
+    if not _all(pc.match_substring_regex(text, _ISO_FORM)):
+        text = _in_iso_form(text, type, options)
     text = pc.if_else(pc.match_substring_regex(text, ZERO_DATE), None, text)
     if type.kind != "date" and not _all(pc.greater(pc.binary_length(text), 10)):
         raise BadValue("has no time of day", _FIX)
     has_offset = pc.match_substring_regex(text, _OFFSET)
-    local = moments_from_timestamps(pc.if_else(has_offset, None, text).cast(_LOCAL), type, options)
-    instants = moments_from_timestamps(pc.if_else(has_offset, text, None).cast(_INSTANT), type, options)
+    local = datetimes_from_timestamps(pc.if_else(has_offset, None, text).cast(_LOCAL), type, options)
+    instants = datetimes_from_timestamps(pc.if_else(has_offset, text, None).cast(_INSTANT), type, options)
     return pc.coalesce(local, instants)
 
 
-def moments_from_timestamps(values: pa.Array, type: Type, options: ExportOptions) -> pa.Array:
+def datetimes_from_timestamps(values: pa.Array, type: Type, options: ExportOptions) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), type.arrow())
     is_instant = values.type.tz is not None
@@ -68,20 +68,20 @@ def _through_zone(values: pa.Array, is_instant: bool, zone: str | None) -> pa.Ar
         raise BadValue(cause, "Export again in UTC: SET time_zone = '+00:00'.") from None
 
 
-def _respelled(text: pa.Array, type: Type, options: ExportOptions) -> pa.Array:
+def _in_iso_form(text: pa.Array, type: Type, options: ExportOptions) -> pa.Array:
     if options.date_order is None:
         text = pc.replace_substring_regex(text, r"^(\d\d?)\.(\d\d?)\.(\d{4})\b", r"\3-\2-\1")
         if pc.any(pc.match_substring_regex(text, _YEAR_LAST)).as_py():
             raise BadValue("may have the day or the month first", "Add --date-order dmy or --date-order mdy.")
     else:
         text = pc.replace_substring_regex(text, _YEAR_LAST, r"\3-\2-\1" if options.date_order == "dmy" else r"\3-\1-\2")
-    for pattern, replacement in _RESPELLINGS:
+    for pattern, replacement in _REWRITES_TO_ISO:
         text = pc.replace_substring_regex(text, pattern, replacement)
     # PostgreSQL gives the years before time zones an offset with seconds.
     rare = pc.match_substring_regex(text, r"(?i)^-?infinity$|[-+]\d\d:\d\d:\d\d$").fill_null(False)
     spelled = [plain_value(value, type) for value in text.filter(rare).to_pylist()]
     text = pc.replace_with_mask(text, rare, pa.array(spelled, pa.string()))
-    if not _all(pc.match_substring_regex(text, _USUAL)):
+    if not _all(pc.match_substring_regex(text, _ISO_FORM)):
         raise BadValue("is not a full date" if type.kind == "date" else "is not a date and time with seconds", _FIX)
     return text
 

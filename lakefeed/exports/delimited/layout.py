@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow.compute as pc
 
-from lakefeed.exports.cells import SEPARATOR_LINE, Misfit, Rows, Style, read_rows, unquoted
-from lakefeed.exports.files import File
+from lakefeed.exports.delimited.cells import SEPARATOR_LINE, CutRows, StyleMismatch, TextStyle, read_rows, unquoted
+from lakefeed.exports.files import ExportFile
 from lakefeed.exports.header import HeaderNames
 from lakefeed.exports.options import ExportOptions
 from lakefeed.model.types import Column
@@ -18,13 +18,13 @@ _TITLE_ROWS = 10
 
 @dataclass(frozen=True)
 class FileLayout:
-    columns: list[Column | None]
+    columns: list[Column | None]  # for each cell of a row; None for one that is left out
     has_header: bool
-    unnamed: tuple[int, ...] = ()  # a spreadsheet leaves such columns, empty, at the edges
+    unnamed: tuple[int, ...] = ()  # the columns with no name, which a spreadsheet leaves empty at the edges
     header_has_cr: bool = False
 
 
-def find_delimiter(file: File, names: HeaderNames, options: ExportOptions) -> int:
+def find_delimiter(file: ExportFile, names: HeaderNames, options: ExportOptions) -> int:
     """The one that cuts the first row into column names, or else into as many cells as there are columns."""
     if options.delimiter:
         return ord(options.delimiter)
@@ -36,8 +36,8 @@ def find_delimiter(file: File, names: HeaderNames, options: ExportOptions) -> in
         rows = []
         for quotes, escapes in ((True, False), (False, False), (False, True), (True, True)):
             try:
-                rows.append(_first_cells(file, Style(delimiter, quotes, escapes), options))
-            except Misfit:
+                rows.append(_first_cells(file, TextStyle(delimiter, quotes, escapes), options))
+            except StyleMismatch:
                 continue
             if names.is_header(rows[-1]) and (len(rows[-1]) > 1 or width == 1):
                 return delimiter
@@ -45,27 +45,27 @@ def find_delimiter(file: File, names: HeaderNames, options: ExportOptions) -> in
     return max(scores, key=lambda delimiter: scores[delimiter])
 
 
-def _first_cells(file: File, style: Style, options: ExportOptions) -> list[str]:
+def _first_cells(file: ExportFile, style: TextStyle, options: ExportOptions) -> list[str]:
     rows = next(read_rows(file, style, options), None)
     return _texts(rows, style) if rows else []
 
 
-def _texts(rows: Rows, style: Style) -> list[str]:
+def _texts(rows: CutRows, style: TextStyle) -> list[str]:
     return [cell.decode(errors="replace") for cell in unquoted(rows.first_row()[:5000], style).to_pylist()]
 
 
 def laid_out_rows(
-    file: File, style: Style, names: HeaderNames, options: ExportOptions, earlier: FileLayout | None
-) -> Iterator[tuple[FileLayout, Rows]]:
+    file: ExportFile, style: TextStyle, names: HeaderNames, options: ExportOptions, earlier: FileLayout | None
+) -> Iterator[tuple[FileLayout, CutRows]]:
     """`earlier` is the layout of the file before: the pieces of a split file have one header between them."""
     layout = None
     for rows in read_rows(file, style, options, keep_blank=len(names.definition.columns) == 1):
         if layout is None:
             layout = _layout(file, rows, style, names, options, earlier)
-            rows = rows.rest() if layout.has_header else rows
+            rows = rows.without_first() if layout.has_header else rows
         width = len(layout.columns)
         if len(wrong := np.flatnonzero(rows.widths != width)):
-            raise Misfit(
+            raise StyleMismatch(
                 file,
                 rows.lines[wrong[0]],
                 f"the row has {rows.widths[wrong[0]]} values, and there are {width} columns",
@@ -74,19 +74,24 @@ def laid_out_rows(
         for index in layout.unnamed:
             if (row := pc.index(pc.equal(unquoted(rows.column(index), style), b""), False).as_py()) >= 0:
                 cause = f"column {index + 1} has a value and no name"
-                raise Misfit(file, rows.lines[row], cause, "Name it in the header, or remove it.")
+                raise StyleMismatch(file, rows.lines[row], cause, "Name it in the header, or remove it.")
         yield layout, rows
 
 
 def _layout(
-    file: File, rows: Rows, style: Style, names: HeaderNames, options: ExportOptions, earlier: FileLayout | None
+    file: ExportFile,
+    rows: CutRows,
+    style: TextStyle,
+    names: HeaderNames,
+    options: ExportOptions,
+    earlier: FileLayout | None,
 ) -> FileLayout:
     cells, line = _texts(rows, style), rows.lines[0]
     if options.columns:
         return FileLayout(names.columns(options.columns, "--columns"), names.is_header(cells))
     if names.is_header(cells):
         if len(cells) > 1 and all(cell.startswith(" ") and not cell.endswith(" ") for cell in cells[1:]):
-            raise Misfit(
+            raise StyleMismatch(
                 file, line, "a space follows each delimiter, and would become part of the text", "Remove them."
             )
         named = iter(names.columns([cell for cell in cells if cell.strip()], f"{file.path}, line {line}"))
@@ -99,7 +104,7 @@ def _layout(
         return replace(earlier, has_header=False)
     columns = names.definition.columns
     if len(cells) != len(columns):
-        raise Misfit(
+        raise StyleMismatch(
             file,
             line,
             f"this is not a header, and it has {rows.widths[0]} values for the table's {len(columns)} columns",
@@ -108,11 +113,11 @@ def _layout(
     return FileLayout([None if column.name in options.ignore_columns else column for column in columns], False)
 
 
-def _refuse_title(file: File, rows: Rows, style: Style, names: HeaderNames) -> None:
+def _refuse_title(file: ExportFile, rows: CutRows, style: TextStyle, names: HeaderNames) -> None:
     """A spreadsheet pads a title to the table's width, and then it could pass for a row."""
     for _ in range(min(_TITLE_ROWS, len(rows.lines) - 1)):
-        rows = rows.rest()
+        rows = rows.without_first()
         cells = _texts(rows, style)
         if len(set(cells)) == len(cells) > 1 and all(map(names.knows, cells)):
             line = rows.lines[0]
-            raise Misfit(file, line, "the header is not the first line", f"Add --skip-lines {line - 1}.")
+            raise StyleMismatch(file, line, "the header is not the first line", f"Add --skip-lines {line - 1}.")

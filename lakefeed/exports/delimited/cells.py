@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.exports.files import MAX_ROW_BYTES, File, Indexes
+from lakefeed.exports.files import MAX_ROW_BYTES, ExportFile, Indexes
 from lakefeed.exports.options import ExportError, ExportOptions
 
 _QUOTE, _BACKSLASH, _CR = b'"\\\r'
@@ -39,30 +39,30 @@ Flags = np.ndarray[Any, np.dtype[np.bool_]]
 
 
 @dataclass(frozen=True)
-class Style:
+class TextStyle:
     delimiter: int
     quotes: bool
     escapes: bool
     crlf: bool = True  # a CR before a row's LF belongs to the line end, not to the last cell
 
 
-class Misfit(ExportError):
+class StyleMismatch(ExportError):
     """The file does not have this style, or is damaged."""
 
-    def __init__(self, file: File, line: int, cause: str, fix: str) -> None:
+    def __init__(self, file: ExportFile, line: int, cause: str, fix: str) -> None:
         super().__init__(f"{file.path}, line {line}: {cause}.", fix)
         self.line = line
 
 
 @dataclass(frozen=True)
-class Rows:
+class CutRows:
     """Cells as they are written, quotes and escapes included."""
 
     cells: pa.Array
-    firsts: Indexes  # each row's first cell
-    widths: Indexes
-    lines: Indexes
-    has_cr: Flags  # before the LF that ends the row
+    firsts: Indexes  # for each row: the number of its first cell,
+    widths: Indexes  # how many cells it has,
+    lines: Indexes  # and the line of the file on which it starts
+    has_cr: Flags  # the row ends in CR LF
 
     def column(self, index: int) -> pa.Array:
         return self.cells.take(self.firsts + index)
@@ -70,49 +70,55 @@ class Rows:
     def first_row(self) -> pa.Array:
         return self.cells[self.firsts[0] : self.firsts[0] + self.widths[0]]
 
-    def rest(self) -> "Rows":
-        return Rows(self.cells, self.firsts[1:], self.widths[1:], self.lines[1:], self.has_cr[1:])
+    def without_first(self) -> "CutRows":
+        return CutRows(self.cells, self.firsts[1:], self.widths[1:], self.lines[1:], self.has_cr[1:])
 
 
 def escaped_positions(data: Bytes) -> Indexes:
     """Where the bytes are that a backslash escapes; the last may be just past the end."""
     slashes = np.flatnonzero(data == _BACKSLASH)
+    # In a run of backslashes, the first, the third and so on escape the byte that follows them.
     count = np.arange(len(slashes))
     run_starts = np.maximum.accumulate(np.where(np.diff(slashes, prepend=-2) != 1, count, 0))
     positions: Indexes = slashes[(count - run_starts) % 2 == 0] + 1
     return positions
 
 
-def read_rows(file: File, style: Style, options: ExportOptions, keep_blank: bool = False) -> Iterator[Rows]:
+def read_rows(
+    file: ExportFile, style: TextStyle, options: ExportOptions, keep_blank: bool = False
+) -> Iterator[CutRows]:
+    """Leaves out the lines above the header, and blank rows unless `keep_blank` asks for them."""
     blocks = file.blocks(options)
     first = next(blocks)
     newline = b"\r" if b"\r" in first and b"\n" not in first and style.crlf and not style.escapes else b"\n"
-    skipped = options.skip_lines or int(bool(SEPARATOR_LINE.match(first)))
+    skipped = options.skip_lines or (1 if SEPARATOR_LINE.match(first) else 0)
     first = b"".join(first.split(newline, skipped)[skipped:])
-    pending, line, tried, seen_cr = b"", 1 + skipped, 0, False
-    for block in chain([first], blocks, [None]):
+    pending, line, seen_cr = b"", 1 + skipped, False
+    left_over = 0  # the bytes of the incomplete row that the last cut ended in
+    for block in chain([first], blocks, [None]):  # None is the end of the file
         if block is None and not pending:
             return
         pending += newline if block is None else block
-        if block is not None and len(pending) <= min(2 * tried, MAX_ROW_BYTES):
+        if block is not None and len(pending) <= min(2 * left_over, MAX_ROW_BYTES):
             continue  # a long row is not cut again for each of its blocks
         rows, used = _cut(pending, style, newline[0], line, keep_blank)
         line += pending.count(newline, 0, used)
         pending = pending[used:]
-        tried = len(pending)
+        left_over = len(pending)
         if len(rows.firsts):
             seen_cr = seen_cr or bool(rows.has_cr.any())
             rows.has_cr[-1] |= block is None and seen_cr  # a last row without a line end counts as the others
             yield rows
         if len(pending) > MAX_ROW_BYTES:
-            raise Misfit(file, line, "the row is longer than 64 MiB", "Look for a quote that is never closed.")
+            raise StyleMismatch(file, line, "the row is longer than 64 MiB", "Look for a quote that is never closed.")
     if pending:
-        raise Misfit(file, line, "the file ends inside a value", "Close its quote, or export the file again.")
+        raise StyleMismatch(file, line, "the file ends inside a value", "Close its quote, or export the file again.")
 
 
-def _cut(block: bytes, style: Style, newline: int, line: int, keep_blank: bool) -> tuple[Rows, int]:
+def _cut(block: bytes, style: TextStyle, newline: int, line: int, keep_blank: bool) -> tuple[CutRows, int]:
     """The block's complete rows, and how many bytes they take."""
     data = np.frombuffer(block, np.uint8)[: block.rfind(newline) + 1]
+    # Cells end at the delimiters and newlines that are neither escaped nor inside quotes.
     is_newline = data == newline
     special = is_newline | (data == style.delimiter)
     if style.quotes:
@@ -124,9 +130,9 @@ def _cut(block: bytes, style: Style, newline: int, line: int, keep_blank: bool) 
     if style.quotes:
         is_quote = data[ends] == _QUOTE
         ends = ends[~is_quote & ~np.logical_xor.accumulate(is_quote)]
-    lasts = np.flatnonzero(is_newline[ends])
+    lasts = np.flatnonzero(is_newline[ends])  # the number of each row's last cell
     if not len(lasts):
-        return Rows(pa.array([], pa.binary()), lasts, lasts, lasts, np.zeros(0, bool)), 0
+        return CutRows(pa.array([], pa.binary()), lasts, lasts, lasts, np.zeros(0, bool)), 0
     ends = ends[: lasts[-1] + 1]
     used = int(ends[-1]) + 1
     starts = np.concatenate(([0], ends[:-1] + 1))
@@ -135,24 +141,26 @@ def _cut(block: bytes, style: Style, newline: int, line: int, keep_blank: bool) 
     if style.crlf:
         ends[lasts[has_cr]] -= 1
     widths = lasts - firsts + 1
-    filled = keep_blank | (ends[lasts] - starts[firsts] >= widths)  # more than delimiters
+    filled = keep_blank | (ends[lasts] - starts[firsts] >= widths)  # the row has more than delimiters
     lines = line + np.searchsorted(np.flatnonzero(is_newline), starts[firsts])
     # Cells and the gaps between them alternate in one array over the block's own bytes.
     offsets = np.column_stack((starts, ends)).ravel().astype(np.int32)
     spans = pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(block)])
     cells = spans.take(np.arange(0, len(spans), 2))
+    # A line of only spaces is blank too.
     for row in np.flatnonzero((widths == 1) & filled & (not keep_blank))[:1000]:
         filled[row] = not block[starts[firsts[row]] : ends[lasts[row]]].isspace()
     has_cr |= newline == _CR
-    return Rows(cells, firsts[filled], widths[filled], lines[filled], has_cr[filled]), used
+    return CutRows(cells, firsts[filled], widths[filled], lines[filled], has_cr[filled]), used
 
 
-def badly_quoted(cells: pa.Array, style: Style) -> pa.Array:
+def badly_quoted(cells: pa.Array, style: TextStyle) -> pa.Array:
+    """True for each cell that has a quote which neither encloses it nor is doubled or escaped."""
     pattern = r'(?s)^("([^"\\]|\\.|"")*"|([^"\\]|\\.)*)$' if style.escapes else r'(?s)^("([^"]|"")*"|[^"]*)$'
     return pc.invert(pc.match_substring_regex(cells, pattern))
 
 
-def unquoted(cells: pa.Array, style: Style) -> pa.Array:
+def unquoted(cells: pa.Array, style: TextStyle) -> pa.Array:
     """The values that the cells stand for."""
     if style.quotes and pc.any(quoted := pc.starts_with(cells, '"')).as_py():
         cells = pc.if_else(quoted, pc.binary_slice(cells, 1, -1), cells)
