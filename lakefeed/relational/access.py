@@ -18,6 +18,7 @@ from lakefeed.table.access.comparison import ShardComparison, VerifyContext
 from lakefeed.table.access.export import ExportReader, ExportRequest
 from lakefeed.table.access.scan import ScanOptions, ShardReader
 from lakefeed.table.current_table import explaining
+from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table.source_shards import sources_by_shard
 from lakefeed.table.vanished_shards import empty_shard, witness_of_vanishing
 from lakefeed.table.whole_rows.current import current_whole_rows
@@ -32,6 +33,7 @@ class RelationalAccess(TableSourceAccess):
         ]
         if sources:
             register_shards(raw, list(sources))
+            copy_source_definition(self.table, raw)
         return readers
 
     def empty_vanished_shards(self, scanned: Sequence[ShardReader[Any, Any]], options: ScanOptions) -> list[str]:
@@ -49,6 +51,7 @@ class RelationalAccess(TableSourceAccess):
     def comparisons(self, context: VerifyContext, report: VerifyReport) -> Sequence[ShardComparison]:
         raw = RawTable(self.store, self.table.name)
         sources = sources_by_shard(self.table, raw, retired=True)
+        copy_source_definition(self.table, raw)
         check_inheritors(self.config, sources, report)
         lake_has_rows = any(shard.schemas for shard in raw.state.shards.values())
         if not lake_has_rows and all(map(_is_empty, sources.values())):

@@ -10,7 +10,6 @@ from msgspec.structs import replace
 from lakefeed.config import Config, Table
 from lakefeed.connectors import connector_for
 from lakefeed.connectors.source import is_sent
-from lakefeed.debezium.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.errors import UsageError
 from lakefeed.exports import read_export
 from lakefeed.lake.loads import Load, gathered, place_export
@@ -19,9 +18,12 @@ from lakefeed.lake.raw_state import Shard
 from lakefeed.model.types import Column, Definition
 from lakefeed.table.access.export import ExportReader, ExportRequest, StagedRows
 from lakefeed.table.completeness.readiness import history_since
+from lakefeed.table.schema.column_types import chosen_type
 from lakefeed.table.schema.declarations import Declarations
-from lakefeed.table.schema.evolution import chosen_type
-from lakefeed.table.schema.layouts import Namer, layouts_of
+from lakefeed.table.schema.layouts import layouts_of
+from lakefeed.table.schema.readings import BINARY_AS_TEXT, UNDECLARED
+from lakefeed.table.schema.renames import Namer
+from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table.source_shards import masked_columns
 
 _STATEMENT_TIME_PRECISION_MS = 1000
@@ -38,6 +40,7 @@ class RowExportReader(ExportReader):
     def open_load(self) -> Load:
         """Reads the first batch, which shows the columns that the export has."""
         table, raw, request, shard = self._table, self._raw, self._request, self._place.shard
+        copy_source_definition(table, raw)
         declarations = Declarations(table, raw)
         definition, dialect = _definition(table, raw, declarations, shard)
         if withheld := _withheld_columns(table, raw, shard, definition):

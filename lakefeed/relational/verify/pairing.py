@@ -20,7 +20,7 @@ from lakefeed.model.types import Column, Definition, Type, arrow_schema
 from lakefeed.relational.verify import values
 from lakefeed.table.dialects.duckdb import DuckDBDialect
 from lakefeed.table.model import CurrentRows
-from lakefeed.table.schema.evolution import Field
+from lakefeed.table.schema.fields import Field
 from lakefeed.table.source_shards import masked_columns
 from lakefeed.table.whole_rows.current import LOST
 from lakefeed.transforms.mask import DROPPED, Mask
