@@ -132,4 +132,4 @@ def _topic_findings(
             yield facts.found("warning", "no-topic", f"The broker has no topic {topic}.", fix)
     if connectors is not None and facts.samples and not facts.connectors:
         cause = "No connector of this Kafka Connect cluster writes its topics."
-        yield facts.found("warning", "no-connect", cause, "Check `connect.url`, and that the connector frozen exists.")
+        yield facts.found("warning", "no-connect", cause, "Check `connect.url`, and that the connector still exists.")

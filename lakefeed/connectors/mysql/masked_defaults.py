@@ -40,6 +40,7 @@ def masked_change(change: SchemaChange, connector: str, tables: Iterable[Table])
         parsed = list(MYSQL_DDL.statements(without_versioned_comments(change.statement)))
     except ValueError:
         return replace(change, fields=fields, statement="")
+    # The stored statement has NULL for each literal from a masked column's DEFAULT on.
     secret = {
         id(token)
         for tokens in parsed
