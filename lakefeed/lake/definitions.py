@@ -7,10 +7,8 @@
 Ask `table.schema.declarations.Declarations` what they mean. `table.schema.source_copy` makes the copy.
 """
 
-import importlib
 import threading
 from dataclasses import dataclass, field
-from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -153,11 +151,3 @@ class StoredDefinitions:
         stored, dialect = found
         definition = Definition(**{name: getattr(stored, name) for name in Definition.__struct_fields__})
         return SourceCopy(definition, dialect, stored.hashed, stored.read_ms, stored.known_rows)
-
-
-def stored_definition(table: Table, raw: Any) -> Any:  # MOVED
-    return importlib.import_module("lakefeed.table.schema.declarations").Declarations(table, raw).current
-
-
-def left_out_note(table: Table, raw: Any) -> str:  # MOVED
-    return str(importlib.import_module("lakefeed.table.schema.declarations").Declarations(table, raw).left_out_note())

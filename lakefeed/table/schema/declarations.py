@@ -270,6 +270,3 @@ class Declarations:
 
 def _with_hashes(entry: LoggedDefinition) -> Definition:
     return with_hashed_values(entry.definition, entry.hashed)
-
-
-__all__ = ["Declarations", "Statement"]  # MOVED

@@ -10,7 +10,7 @@ from lakefeed.model.types import Column, Type
 from lakefeed.table.schema.absent_columns import require_none_absent
 from lakefeed.table.schema.advice import or_load_anew
 from lakefeed.table.schema.backfill import Backfill
-from lakefeed.table.schema.column_types import ColumnTypes, chosen_type
+from lakefeed.table.schema.column_types import ColumnTypes
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layout_history import LayoutHistory
@@ -154,6 +154,3 @@ class Evolution:
         if old.declared.startswith(UNKNOWN) or old.type.kind == new.type.kind:
             return True
         return self._types.common(old.type, new.type) is not None
-
-
-__all__ = ["Evolution", "Field", "chosen_type"]  # MOVED

@@ -211,6 +211,3 @@ class _ShardLayouts:
 
     def _column_name(self, schema: Schema, json_field: str) -> str:
         return json_field if schema.loaded else unescape(json_field, self._table.debezium)
-
-
-__all__ = ["Layout", "Namer", "layouts_of"]  # MOVED

@@ -5,7 +5,6 @@ stream the database changed them: the definition may have been seen before that 
 change stops the table until it is loaded anew, or `types` confirms that the merged rows are just those from before.
 """
 
-import importlib
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -165,7 +164,3 @@ def _spelled(column: Column) -> str:
     if type.kind == "numeric" and type.precision:  # as `source` gives a decimal that is named in `types`
         return f"decimal({type.precision},{type.scale}){brackets}"
     return str(column.type)
-
-
-def record_merge(table: Table, raw: RawTable) -> None:  # MOVED
-    importlib.import_module("lakefeed.table.schema.declarations").Declarations(table, raw).record_merge()
