@@ -1,4 +1,10 @@
-"""A workload's events as the MySQL connector sends them: JSON, JSON with its schema, or Confluent Avro."""
+"""A workload's events as the MySQL connector sends them: in one of four forms.
+
+json         JSON without schemas
+statements   the same with the SQL statement in `source.query`, as under `include.query=true`
+schemas      JSON with its schema
+avro         Confluent Avro
+"""
 
 import json
 from collections.abc import Iterator
@@ -36,6 +42,15 @@ _SOURCE = {
     "thread": ("(980 + hash(i, 4) % 40)::BIGINT", _NUMBER),
     "query": (_NO_TEXT, _TEXT),
 }
+# As an ORM writes them: about 200 bytes, no two alike, and with quotes and a line break that JSON must escape.
+_STATEMENT = """
+    printf(
+        CASE op
+            WHEN 'c' THEN 'INSERT INTO `orders` (`revision`, `note`, `quantity`, `id`) VALUES (%d, "%s", %d, %d)'
+            WHEN 'u' THEN 'UPDATE `orders` SET `revision` = %d, `note` = "%s", `quantity` = %d WHERE `orders`.`id` = %d'
+            ELSE 'DELETE FROM `orders` WHERE `revision` < %d AND `note` <> "%s" AND `quantity` <> %d AND `id` = %d'
+        END, revision, 'Leave at door ' || hex(own), 1 + own % 9, id
+    ) || chr(10) || printf('/*application=shop,controller=orders,request_id=%x*/', hash(i, 5))"""
 
 
 def _struct(name: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -78,12 +93,15 @@ def as_sent(column: Column, as_json: bool) -> str:
     return f"to_base64({value})" if as_json and column.field["type"] == "bytes" else value
 
 
-def _envelopes(workload: Workload, start: int, end: int, as_json: bool) -> str:
+def _envelopes(workload: Workload, start: int, end: int, form: str) -> str:
     def image(h: str) -> str:
-        members = [f"'{column.name}': {as_sent(column, as_json)}" for column in workload.columns]
+        members = [f"'{column.name}': {as_sent(column, as_json=form != 'avro')}" for column in workload.columns]
         return f"list_transform([{h}], lambda h: {{{', '.join(members)}}})[1]"
 
-    source = ", ".join(f"'{name}': {value}" for name, (value, _) in _SOURCE.items())
+    members = {name: value for name, (value, _) in _SOURCE.items()}
+    if form == "statements":
+        members["query"] = _STATEMENT
+    source = ", ".join(f"'{name}': {value}" for name, value in members.items())
     return f"""
         SELECT id, op, {{'id': id}} AS key, {{
             'before': CASE WHEN op <> 'c' THEN {image("own + 1")} END,
@@ -110,7 +128,8 @@ def _avro(values: pa.Array, optional: bool) -> pa.Array:
         parts = [_varints(values)]
     else:
         parts = [_varints(pc.binary_length(values)), values.cast(pa.binary())]
-    joined = pc.binary_join_element_wise(b"\2" * optional, *parts, b"")
+    union_branch = b"\2" if optional else b""
+    joined = pc.binary_join_element_wise(union_branch, *parts, b"")
     return pc.if_else(values.is_valid(), joined, b"\0")
 
 
@@ -122,12 +141,13 @@ def batches(workload: Workload, form: str) -> Iterator[list[tuple[int, bytes, by
     )
     key_head, value_head, tail = {
         "json": (b"", b"", b""),
+        "statements": (b"", b"", b""),
         "schemas": (key_head, value_head, b"}"),
         "avro": (b"\0\0\0\0\1", b"\0\0\0\0\2", b""),
     }[form]
     with duckdb.connect() as connection:
         for start in range(0, workload.events, BATCH):
-            query = _envelopes(workload, start, min(start + BATCH, workload.events), form != "avro")
+            query = _envelopes(workload, start, min(start + BATCH, workload.events), form)
             if form != "avro":
                 query = f"SELECT id, op, encode(to_json(key)) AS key, encode(to_json(value)) AS value FROM ({query})"
             table = connection.sql(query).to_arrow_table()

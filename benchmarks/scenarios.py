@@ -69,6 +69,10 @@ def drain(stage: Stage, scale: float) -> Iterator[Comparison]:
 
 def formats(stage: Stage, scale: float) -> Iterator[Comparison]:
     events, keys = int(5e6 * scale), int(1e6 * scale)
+    statements = _drain(stage, "JSON with statements", Workload(events, keys), "statements", None)
+    statements.contenders["lakefeed, without statements"] = _draining(stage, Workload(events, keys), "json")
+    statements.targets["lakefeed, without statements"] = 1 / 1.2
+    yield statements
     yield _drain(stage, "JSON with schemas", Workload(events, keys), "schemas", 0.3)
     yield _drain(stage, "Avro", Workload(events, keys), "avro", 0.3)
     yield _drain(stage, "JSON, recent keys", Workload(events // 5, keys, "skewed"), "json", None)

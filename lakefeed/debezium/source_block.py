@@ -17,7 +17,7 @@ from lakefeed.errors import TableStopped
 from lakefeed.model.arrays import Flags, Ints
 
 # Converters and transforms spell members in different ways: `snapshot` is a boolean in Debezium 1.x, and a number that
-# came in a header is text. So a member is declared loosely, and read with `as_text` or `whole_numbers`.
+# came in a header is text. So a member is declared loosely, and read with `texts` or `whole_numbers`.
 Text = str | bool | int | float | None
 Number = Any
 
@@ -51,11 +51,11 @@ class SourceBlock(msgspec.Struct, gc=False):
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`
+    ts_ms: Number = None
+    snapshot: Text = None
     db: Text = None
     schema: Text = None
     table: Text = None
-    snapshot: Text = None
-    ts_ms: Number = None
     made_from: Text = msgspec.field(default=None, name=MADE_FROM)  # `rewriting.FLATTENED` or `rewriting.TOMBSTONE`
 
     def table_name(self) -> str | None:
@@ -123,6 +123,14 @@ class SourceBlocks:
 def as_text(member: object) -> str | None:
     """A member that is no string is given as its JSON."""
     return member if member is None or isinstance(member, str) else msgspec.json.encode(member).decode()
+
+
+def texts(members: list[Any]) -> pa.Array:
+    """As `as_text`, for many members."""
+    try:
+        return pa.array(members, pa.string())
+    except pa.ArrowTypeError:
+        return pa.array(map(as_text, members), pa.string())
 
 
 def whole_numbers(members: list[Number]) -> pa.Array:

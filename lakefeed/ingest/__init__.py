@@ -1,1 +1,5 @@
-"""From Kafka into the raw tables, and the upkeep of the lake."""
+"""The job that reads Kafka into the raw tables, exactly once.
+
+`consumer.Ingest` is the loop. For each table, a `feed.Feed` starts at the offsets that `resume` finds, and collects a
+`batch.Batch`, which `BatchWriter` commits together with the new offsets. `dlq` replays the records that were unusable.
+"""

@@ -27,22 +27,26 @@ def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLooku
 
 
 class Batch:
+    """Collects decoded events, dead letters and unclear records. `size` is about their bytes in memory."""
+
     def __init__(self, decoder: RecordDecoder, state: RawState) -> None:
         self.shapes: list[Shape] = []
         self.dead: list[DeadLetter] = []
         self.unclear: list[Unclear] = []
-        # Records that may prove too old to use, by topic, partition and offset, in case their bytes are needed.
+        # Records that may prove older than the deletes that are remembered, and then become dead letters with their
+        # bytes. By topic, partition and offset.
         self.suspects: dict[tuple[str, int, int], Record] = {}
         self.size = 0
         self._decoder = decoder
         self._parts: list[pa.Table] = []
         self._memory: dict[str, TopicMemory] = {}
         self._partitions: set[tuple[str, int]] = set()
-        self._numbers: dict[Shape, int] = {}
+        self._shape_numbers: dict[Shape, int] = {}
         horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.forgotten]
         self._suspect_before = 0 if decoder.hides_values else max(horizons, default=0)
 
     def events(self) -> pa.Table | None:
+        """As `Decoded.events`, with `partition`, `offset` and `moved` (one half of a key update) for `record`."""
         return pa.concat_tables(self._parts) if self._parts else None
 
     def add(self, connection: duckdb.DuckDBPyConnection, records: KafkaRecords, after_gap: set[int]) -> None:
@@ -58,7 +62,7 @@ class Batch:
         return self._decoder.fields_without_placeholder(shape)
 
     def store_memory(self, state: RawState) -> None:
-        """Only of its own partitions, since other replicas read the rest."""
+        """Puts the decoder's memory into the state, but only of this batch's partitions: others read the rest."""
         for topic, number in self._partitions:
             memory, stored = self._memory[topic], state.topic_memory.setdefault(topic, TopicMemory())
             stored.form = memory.form or stored.form
@@ -84,7 +88,7 @@ class Batch:
         for record in (records[index] for index in at[events["source_ts_ms"].to_numpy() < self._suspect_before]):
             self.suspects[record.topic(), record.partition(), record.offset()] = record
             self.size += len(record.value() or b"")
-        numbers = np.array([self._number(shape) for shape in decoded.shapes])
+        numbers = np.array([self._shape_number(shape) for shape in decoded.shapes])
         part = events.drop_columns(["record", "shape"])
         part = part.append_column("shape", [numbers[events["shape"].to_numpy()]])
         part = part.append_column("partition", [records.partitions[at].astype(np.int32)])
@@ -93,8 +97,8 @@ class Batch:
         self._parts.append(part)
         self.size += part.nbytes
 
-    def _number(self, shape: Shape) -> int:
-        if shape not in self._numbers:
-            self._numbers[shape] = len(self.shapes)
+    def _shape_number(self, shape: Shape) -> int:
+        if shape not in self._shape_numbers:
+            self._shape_numbers[shape] = len(self.shapes)
             self.shapes.append(shape)
-        return self._numbers[shape]
+        return self._shape_numbers[shape]

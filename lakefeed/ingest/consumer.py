@@ -1,21 +1,27 @@
-"""The consumer's loop: fetch on this thread, decode and commit on others."""
+"""The consumer's loop: fetch on this thread, decode and commit on others.
 
-import gc
+One consumer serves all tables. Each table has a `TableRunner`, and while the table works that has a `Feed`, which
+collects its records into a batch. `WorkerThreads` run the feeds' jobs.
+"""
+
 import logging
 import threading
 import time
 from concurrent.futures import Future
 from contextlib import closing
+from dataclasses import dataclass
 
 from lakefeed import clock, metrics, retry
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable, explained
 from lakefeed.ingest.feed import Dropped, Feed, IngestContext
 from lakefeed.ingest.schema_topic import schema_topics
+from lakefeed.ingest.source_copier import SourceCopier
 from lakefeed.ingest.table_runner import TableRunner
-from lakefeed.ingest.workers import Workers
+from lakefeed.ingest.worker_process import WorkerProcess
+from lakefeed.ingest.workers import WorkerThreads
 from lakefeed.kafka.cluster import KafkaCluster, Partition
-from lakefeed.kafka.fetcher import Fetcher
+from lakefeed.kafka.fetcher import Fetched, Fetcher
 from lakefeed.kafka.group import ConsumerGroup, group_id
 from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.kafka.topic_watcher import TopicWatcher
@@ -23,203 +29,246 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
-_DECODE_BYTES = 24 << 20  # planning the query costs as much as decoding 3 MB
-_UNDECODED_BYTES = 32 << 20
-_SLOW_FAILURE = 5  # seconds
-_DRAIN_PATIENCE = 60  # seconds with no record
+_SLOW_FAILURE_SECONDS = 5
+_DRAIN_SILENCE_SECONDS = 60  # A drain fails after so long with no record.
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestLimits:
+    """Tuning that the config does not offer."""
+
+    decode_bytes: int = 24 << 20  # A table's records are decoded at this size. Each call costs as much as 3 MB of them.
+    undecoded_bytes: int = 32 << 20  # All tables' records are decoded once they have this size together.
+    # With so many records left to read, a worker process saves more than its start costs. It ends at a hundredth.
+    worker_backlog: int = 500_000
 
 
 class Ingest:
-    def __init__(self, config: Config, tables: list[Table], stop: threading.Event) -> None:
-        self.slots = [TableRunner(table) for table in tables if table.topics]
-        self.progress_at = time.monotonic()
-        self.ready = False
-        self._config, self._stop = config, stop
+    """Reads the tables' topics into their raw tables. Call `follow` or `drain`, once."""
+
+    def __init__(
+        self, config: Config, tables: list[Table], stop: threading.Event, limits: IngestLimits | None = None
+    ) -> None:
+        self.runners = [TableRunner(table) for table in tables if table.topics]
+        self.slots = self.runners  # TEMPORARY
+        self.progress_at = time.monotonic()  # when the loop last moved, for the liveness check
+        self.ready = False  # for the readiness check
+        self._worker_process = WorkerProcess()
+        self._config, self._stop, self._limits = config, stop, limits or IngestLimits()
         self._cluster = KafkaCluster(config.kafka)
         registry = SchemaRegistry(config.schema_registry)
-        self._context = IngestContext(config, Store(config.lake), self._cluster, registry, clock.now_ms())
-        self._context.store.require_conditional_writes()
-        self._group = ConsumerGroup(self._cluster, group_id(config, tables), self._flush_all)
-        self._workers = Workers(config, self._note_progress)
+        store = Store(config.lake)
+        self._context = IngestContext(
+            config=config,
+            store=store,
+            cluster=self._cluster,
+            registry=registry,
+            started_ms=clock.now_ms(),
+            source_copier=SourceCopier(store),
+            worker_process=self._worker_process,
+        )
+        store.require_conditional_writes()
+        self._group = ConsumerGroup(self._cluster, group_id(config, tables), self._commit_all)
+        self._threads = WorkerThreads(config, self._note_progress)
         self._fetcher: Fetcher | None = None
-        self._ends: dict[Partition, int] | None = None
+        self._drain_ends: dict[Partition, int] | None = None
+        self._known_ends: dict[Partition, int] = {}  # the drain's, or the watcher's latest
         self._owned: set[Partition] = set()
-        self._reported: dict[Partition, int] = {}
+        self._reported_offsets: dict[Partition, int] = {}
         self._topics: dict[str, list[int]] | None = None
-        self._closing: Future[None] | None = None
-        # By default the collector runs for every few hundred messages, and walks all that waits.
-        gc.set_threshold(100_000)
-        for slot in self.slots:
-            metrics.start_at_zero(slot.table.name)
+        self._batch_being_closed: Future[None] | None = None
+        for runner in self.runners:
+            metrics.start_at_zero(runner.table.name)
 
     def progress(self) -> dict[str, int]:
         """The events committed so far, by table. Any thread may ask."""
-        return {slot.table.name: slot.events + getattr(slot.feed, "events", 0) for slot in self.slots}
+        return {runner.table.name: runner.events + getattr(runner.feed, "events", 0) for runner in self.runners}
 
     def follow(self) -> None:
         """Runs in the consumer group until `stop` is set."""
         try:
-            with closing(TopicWatcher(self._config.kafka)) as survey:
-                self._follow(survey)
+            with closing(TopicWatcher(self._config.kafka)) as watcher:
+                self._follow(watcher)
                 self.ready = False
-                self._flush_all()
+                self._commit_all()
         finally:
             self._close()
 
-    def _follow(self, survey: TopicWatcher) -> None:
+    def _follow(self, watcher: TopicWatcher) -> None:
         interval = self._config.ingest.interval.total_seconds()
-        copy_at = look_at = 0.0
+        next_copy_at = next_look_at = 0.0
         while not self._stop.is_set():
             now = time.monotonic()
-            if now >= look_at:
-                self._take_in(survey)
-                look_at = now + (1 if self.ready else 0)
+            if now >= next_look_at:
+                self._apply_watcher(watcher)
+                next_look_at = now + (1 if self.ready else 0)
             self._group.poll()
-            self._own(self._group.partitions)
+            self._assign(self._group.partitions)
             self._step()
             for feed in self._feeds():
-                if now - feed.flushed_at >= interval:
-                    self._workers.run(feed.take_commit(backlog=False))
-            if now >= copy_at and self._feeds() and survey.reachable:
-                self._workers.run(lambda _: self._try_copy_schema_changes())
-                self._reported = {}  # the last report may have been lost in a rebalance
-                copy_at = now + max(interval, 1)
+                if now - feed.committed_at >= interval:
+                    self._threads.run(feed.commit_job(backlog=False))
+            if now >= next_copy_at and self._feeds() and watcher.reachable:
+                self._threads.run(lambda _: self._try_copy_schema_changes())
+                self._reported_offsets = {}  # the last report may have been lost in a rebalance
+                next_copy_at = now + max(interval, 1)
 
     def drain(self) -> None:
         """Reads every partition up to its present end. A table that fails is left with its `error`."""
         try:
             topics = self._cluster.topics()
-            self._own({partition for slot in self.slots for partition in self._cluster.partitions(slot.table, topics)})
-            self._ends = ends = self._cluster.ends(self._owned)
+            self._assign(
+                {partition for runner in self.runners for partition in self._cluster.partitions(runner.table, topics)}
+            )
+            self._drain_ends = self._known_ends = ends = self._cluster.ends(self._owned)
             self.ready = True
             self._note_missing_topics(topics)
             moved_at = time.monotonic()
             while not self._stop.is_set():
-                if all(self._drained(slot, ends) for slot in self.slots):
-                    self._flush_all()
-                    if all(self._drained(slot, ends) for slot in self.slots):
+                if all(self._is_drained(runner, ends) for runner in self.runners):
+                    self._commit_all()
+                    if all(self._is_drained(runner, ends) for runner in self.runners):
                         break
                 if self._step():
                     moved_at = time.monotonic()
-                elif time.monotonic() - moved_at > _DRAIN_PATIENCE:
-                    self._flush_all()
+                elif time.monotonic() - moved_at > _DRAIN_SILENCE_SECONDS:
+                    self._commit_all()
                     raise Unavailable(
-                        f"Kafka sent no record for {_DRAIN_PATIENCE} s.", "Check the brokers and try again."
+                        f"Kafka sent no record for {_DRAIN_SILENCE_SECONDS} s.", "Check the brokers and try again."
                     )
-            self._flush_all()
-            self._copy_schema_changes()
-            if self._stop.is_set() and not all(self._drained(slot, ends) for slot in self.slots):
+            self._commit_all()
+            self.copy_schema_changes()
+            self._context.source_copier.finish(runner.table for runner in self.runners)
+            if self._stop.is_set() and not all(self._is_drained(runner, ends) for runner in self.runners):
                 raise LakefeedError("Stopped before the end offsets; what was read is committed.", "Run it again.")
         finally:
             self._close()
 
-    def _drained(self, slot: TableRunner, ends: dict[Partition, int]) -> bool:
-        if slot.feed:
-            return all(offset >= ends[partition] for partition, offset in slot.feed.next.items())
-        return not slot.partitions or self._given_up(slot)
+    def _is_drained(self, runner: TableRunner, ends: dict[Partition, int]) -> bool:
+        if runner.feed:
+            return all(offset >= ends[partition] for partition, offset in runner.feed.next_offsets.items())
+        return not runner.partitions or self._is_given_up(runner)
 
-    def _given_up(self, slot: TableRunner) -> bool:
-        lasting = retry.for_ingest(slot.error).is_exhausted(slot.failures)
-        return isinstance(slot.error, Dropped) or (self._ends is not None and lasting)
+    def _is_given_up(self, runner: TableRunner) -> bool:
+        lasting = retry.for_ingest(runner.error).is_exhausted(runner.failures)
+        return isinstance(runner.error, Dropped) or (self._drain_ends is not None and lasting)
 
     def _note_missing_topics(self, topics: dict[str, list[int]]) -> None:
-        for slot in self.slots:
-            had_topic, slot.has_topic = slot.has_topic, any(map(slot.table.reads, topics))
-            if slot.has_topic and not had_topic:
-                slot.forget_failures()
-            elif had_topic and not slot.has_topic:
-                self._workers.finish()
+        """A table may wait for its first topic, but it stops if the topics that it has read are gone."""
+        for runner in self.runners:
+            had_topic, runner.has_topic = runner.has_topic, any(map(runner.table.reads, topics))
+            if runner.has_topic and not had_topic:
+                runner.forget_failures()
+            elif had_topic and not runner.has_topic:
+                self._threads.finish()
                 try:
-                    state = RawTable(self._context.store, slot.table.name).state
+                    state = RawTable(self._context.store, runner.table.name).state
                     if not all(map(state.is_retired, state.offsets)):
-                        cause = f"The topics of {slot.table.name} no longer exist."
+                        cause = f"The topics of {runner.table.name} no longer exist."
                         raise TableStopped(
                             cause, "Restore them, `lakefeed retire` their shards, or `lakefeed drop` the table."
                         )
                 except Exception as error:
-                    self._fail(slot, explained(error))
+                    self._fail(runner, explained(error))
                 else:
-                    names = ", ".join(slot.table.topics)
-                    _log.warning("no topic yet matches %s", names, extra={"table": slot.table.name})
+                    names = ", ".join(runner.table.topics)
+                    _log.warning("no topic yet matches %s", names, extra={"table": runner.table.name})
 
     def _step(self) -> bool:
         """Fetches once, and returns whether anything came."""
         self.progress_at = time.monotonic()
-        self._reap()
+        self._collect_outcomes()
         self._open_feeds()
-        self._report()
+        self._report_offsets()
         feeds = self._feeds()
         if not feeds:
             self._stop.wait(0.1)
             return True
         self._fetcher = self._fetcher or self._new_fetcher(feeds)
         fetched = self._fetcher.fetch()
-        for slot in self.slots:
-            if feed := slot.feed:
-                topics = {topic for topic, _ in slot.partitions}
-                if broken := [why for topic, why in fetched.broken.items() if topic is None or topic in topics]:
-                    self._workers.run(feed.take_commit(backlog=True))
-                    self._workers.finish()
-                    self._fail(slot, feed.failure or Unavailable(f"Kafka: {broken[0]}."))
-                    continue
-                for topic in topics & fetched.portions.keys():
-                    portion = fetched.portions[topic]
-                    feed.accept(portion.records, portion.size)
-                for partition, last_read in fetched.last_read.items():
-                    feed.note_last_read(partition, last_read)
-                for partition, offset in fetched.reached.items():
-                    feed.reach(partition, offset)
+        for runner in self.runners:
+            if runner.feed:
+                self._deliver(fetched, runner, runner.feed)
         self._bound_memory()
         return bool(fetched.portions or fetched.reached)
 
+    def _deliver(self, fetched: Fetched, runner: TableRunner, feed: Feed) -> None:
+        topics = {topic for topic, _ in runner.partitions}
+        if errors := [error for topic, error in fetched.broken.items() if topic is None or topic in topics]:
+            self._threads.run(feed.commit_job(backlog=True))  # What came before the error is sound.
+            self._threads.finish()
+            self._fail(runner, feed.failure or Unavailable(f"Kafka: {errors[0]}."))
+            return
+        for topic in topics & fetched.portions.keys():
+            portion = fetched.portions[topic]
+            feed.accept(portion.records, portion.size)
+        for partition, last_read in fetched.last_read.items():
+            feed.note_last_read(partition, last_read)
+        for partition, offset in fetched.reached.items():
+            feed.skip_to(partition, offset)
+
     def _new_fetcher(self, feeds: list[Feed]) -> Fetcher:
         """It reads each partition from the position of the table that is furthest behind."""
-        behind: dict[Partition, Feed] = {}
+        starts: dict[Partition, int] = {}
+        slowest: dict[Partition, Feed] = {}
         for feed in feeds:
-            behind |= {at: feed for at, offset in feed.next.items() if offset <= behind.get(at, feed).next[at]}
-        starts = {at: feed.next[at] for at, feed in behind.items()}
-        last_read = {at: feed.last_read[at] for at, feed in behind.items() if at in feed.last_read}
-        return Fetcher(self._cluster, starts, self._ends, last_read)
+            for partition, offset in feed.next_offsets.items():
+                if offset <= starts.get(partition, offset):
+                    starts[partition], slowest[partition] = offset, feed
+        last_read = {at: feed.last_read[at] for at, feed in slowest.items() if at in feed.last_read}
+        return Fetcher(self._cluster, starts, self._drain_ends, last_read)
 
     def _bound_memory(self) -> None:
+        """Decodes the records that have piled up, and commits the largest batches once they pass `batch_size`."""
         feeds = self._feeds()
-        crowded = sum(feed.undecoded_bytes for feed in feeds) > _UNDECODED_BYTES
-        for feed in feeds:
-            if feed.undecoded_bytes > (0 if crowded else _DECODE_BYTES):
-                self._workers.decode(feed.take_decoding())
+        crowded = sum(feed.undecoded_bytes for feed in feeds) > self._limits.undecoded_bytes
+        due = [feed for feed in feeds if feed.undecoded_bytes > (0 if crowded else self._limits.decode_bytes)]
+        if due and self._backlog() >= self._limits.worker_backlog:
+            self._worker_process.start()
+        for feed in due:
+            self._threads.decode(feed.decode_job())
         limit, sizes = self._config.ingest.batch_size, {feed: feed.batch_bytes for feed in feeds}
-        if (self._closing is None or self._closing.done()) and sum(sizes.values()) > limit:
-            while sum(sizes.values()) > limit // 2:  # of many tables, one batch frees too little
+        if (self._batch_being_closed is None or self._batch_being_closed.done()) and sum(sizes.values()) > limit:
+            while sum(sizes.values()) > limit // 2:  # With many tables, one batch frees too little.
                 largest = max(sizes, key=sizes.__getitem__)
-                self._closing = self._workers.commit_aside(*largest.take_commit_in_steps(backlog=True))
+                self._batch_being_closed = self._threads.commit_in_background(
+                    *largest.close_and_commit_jobs(backlog=True)
+                )
                 del sizes[largest]
 
-    def _feeds(self) -> list[Feed]:
-        return [slot.feed for slot in self.slots if slot.feed]
+    def _backlog(self) -> int:
+        """About how many records are still to be fetched."""
+        offsets = (item for feed in self._feeds() for item in feed.next_offsets.items())
+        return sum(max(self._known_ends.get(partition, 0) - offset, 0) for partition, offset in offsets)
 
-    def _own(self, partitions: set[Partition]) -> None:
+    def _feeds(self) -> list[Feed]:
+        return [runner.feed for runner in self.runners if runner.feed]
+
+    def _assign(self, partitions: set[Partition]) -> None:
+        """A table whose partitions change loses its feed, and starts again from its stored offsets."""
         if partitions == self._owned:
             return
         self._owned = set(partitions)
-        for slot in self.slots:
-            own = sorted(partition for partition in partitions if slot.table.reads(partition[0]))
-            if own != slot.partitions:
-                self._workers.finish()
-                self._discard(slot)
-                slot.partitions, slot.retry_at = own, 0
-                if slot.has_topic and not own:
-                    slot.forget_failures()
+        for runner in self.runners:
+            own = sorted(partition for partition in partitions if runner.table.reads(partition[0]))
+            if own != runner.partitions:
+                self._threads.finish()
+                self._discard(runner)
+                runner.partitions, runner.retry_at = own, 0
+                if runner.has_topic and not own:
+                    runner.forget_failures()
 
     def _open_feeds(self) -> None:
-        for slot in self.slots:
-            due = slot.partitions and slot.has_topic and time.monotonic() >= slot.retry_at and not self._given_up(slot)
-            if slot.feed is None and due and not self._stop.is_set():
+        for runner in self.runners:
+            lacks_feed = runner.feed is None and runner.partitions and runner.has_topic
+            is_due = time.monotonic() >= runner.retry_at and not self._is_given_up(runner)
+            if lacks_feed and is_due and not self._stop.is_set():
                 began = time.monotonic()
                 try:
-                    slot.feed = Feed(self._context, slot.table, slot.partitions)
+                    runner.feed = Feed(self._context, runner.table, runner.partitions)
                 except Exception as error:
                     _log.debug("cannot open the table", exc_info=True)
-                    self._fail(slot, explained(error))
+                    self._fail(runner, explained(error))
                     self._put_off_retries(time.monotonic() - began)
                 else:
                     self._drop_fetcher()
@@ -227,25 +276,26 @@ class Ingest:
 
     def _put_off_retries(self, wasted: float) -> None:
         """An attempt that times out blocks this thread, so the tables that work get their turn before the next."""
-        if wasted > _SLOW_FAILURE and self._feeds():
-            for slot in self.slots:
-                if slot.failures:
-                    slot.retry_at = max(slot.retry_at, time.monotonic() + 2 * wasted)
+        if wasted > _SLOW_FAILURE_SECONDS and self._feeds():
+            for runner in self.runners:
+                if runner.failures:
+                    runner.retry_at = max(runner.retry_at, time.monotonic() + 2 * wasted)
 
-    def _reap(self) -> None:
-        for slot in self.slots:
-            if slot.feed and slot.feed.failure:
-                self._fail(slot, slot.feed.failure)
-            elif slot.feed and slot.feed.healthy:
-                slot.forget_failures()
+    def _collect_outcomes(self) -> None:
+        """Notes the failures and the recoveries that the worker threads left in the feeds."""
+        for runner in self.runners:
+            if runner.feed and runner.feed.failure:
+                self._fail(runner, runner.feed.failure)
+            elif runner.feed and runner.feed.healthy:
+                runner.forget_failures()
 
-    def _fail(self, slot: TableRunner, error: LakefeedError) -> None:
-        self._discard(slot)
-        slot.fail(error, self._context.store)
+    def _fail(self, runner: TableRunner, error: LakefeedError) -> None:
+        self._discard(runner)
+        runner.fail(error, self._context.store)
 
-    def _discard(self, slot: TableRunner) -> None:
-        if slot.feed:
-            slot.discard_feed()
+    def _discard(self, runner: TableRunner) -> None:
+        if runner.feed:
+            runner.discard_feed()
             self._drop_fetcher()
 
     def _drop_fetcher(self) -> None:
@@ -256,43 +306,51 @@ class Ingest:
     def _note_progress(self) -> None:
         self.progress_at = time.monotonic()
 
-    def _flush_all(self) -> None:
+    def _commit_all(self) -> None:
         for feed in self._feeds():
-            self._workers.run(feed.take_commit(backlog=False))
-        self._workers.finish()
-        self._report()
-        self._reap()
+            self._threads.run(feed.commit_job(backlog=False))
+        self._threads.finish()
+        self._report_offsets()
+        self._collect_outcomes()
 
-    def _report(self) -> None:
+    def _report_offsets(self) -> None:
+        """Tells the consumer group, for lag tools. A partition that several tables read counts by the slowest."""
         offsets: dict[Partition, int] = {}
         for feed in self._feeds():
             offsets |= {at: min(offset, offsets.get(at, offset)) for at, offset in feed.committed.items()}
-        if offsets != self._reported:
+        if offsets != self._reported_offsets:
             self._group.report(offsets)
-            self._reported = offsets
+            self._reported_offsets = offsets
 
-    def _take_in(self, survey: TopicWatcher) -> None:
-        survey.watched = self._owned
-        self.ready = bool(survey.reachable) and not self._group.error
-        if (topics := survey.topics) is not None and topics != self._topics:
+    def _apply_watcher(self, watcher: TopicWatcher) -> None:
+        """Takes over what the watcher has learnt of topics and end offsets."""
+        watcher.watched, self._known_ends = self._owned, watcher.ends
+        if self._backlog() <= self._limits.worker_backlog // 100:
+            self._worker_process.stop()
+        self.ready = bool(watcher.reachable) and not self._group.error
+        if (topics := watcher.topics) is not None and topics != self._topics:
             self._topics = topics
-            self._group.subscribe(sorted(name for name in topics if any(s.table.reads(name) for s in self.slots)))
+            tables = [runner.table for runner in self.runners]
+            self._group.subscribe(sorted(name for name in topics if any(table.reads(name) for table in tables)))
             self._note_missing_topics(topics)
-        for slot in self.slots:
-            metrics.LAG.labels(slot.table.name).set(slot.lag(survey.ends))
+        for runner in self.runners:
+            metrics.LAG.labels(runner.table.name).set(runner.lag(watcher.ends))
 
-    def _copy_schema_changes(self) -> None:
+    def copy_schema_changes(self) -> None:
+        """Brings the lake's copy of the schema-change topics up to date, also where no row has come since."""
         self._context.copy_schema_changes({name for feed in self._feeds() for name in schema_topics(feed.raw.state)})
 
     def _try_copy_schema_changes(self) -> None:
         try:
-            self._copy_schema_changes()
+            self.copy_schema_changes()
         except Exception as error:
             _log.warning("schema changes not copied: %s", explained(error))
 
     def _close(self) -> None:
-        self._workers.close()
-        for slot in self.slots:
-            self._discard(slot)
+        self._worker_process.stop()
+        self._threads.close()
+        self._context.source_copier.finish()
+        for runner in self.runners:
+            self._discard(runner)
         self._group.close()
         self._cluster.close()

@@ -1,38 +1,38 @@
 """Listing, replaying and dismissing dead letters."""
 
-from collections.abc import Callable
 from contextlib import closing
 from itertools import groupby
 
+import duckdb
 from msgspec import Struct
 
 from lakefeed import sql
-from lakefeed.cassandra.events.changes import SOURCE
-from lakefeed.cassandra.events.decoder import NOT_LEGACY
-from lakefeed.cassandra.events.images import NULL_KEY
 from lakefeed.config import Config, Table
-from lakefeed.debezium.decoding.images import NO_KEY, NOT_AN_OBJECT
+from lakefeed.debezium.decoding.base import TOO_LARGE
+from lakefeed.debezium.decoding.images import NO_KEY, NO_KEY_COLUMN, NOT_AN_OBJECT
+from lakefeed.debezium.formats.framing import UNKNOWN_AVRO_SCHEMA
 from lakefeed.errors import Conflict
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.writer import TOO_OLD, BatchWriter
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
-from lakefeed.lake.dead_letters import DeadLetter, read_letters
+from lakefeed.lake.dead_letters import SOURCE_TOPIC, DeadLetter, read_letters
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.store import Store
+from lakefeed.table.schema.source_copy import copy_source_definition
+from lakefeed.table_models import MODELS
 
 _EXAMPLES = 3
 _FIXES = {
-    NULL_KEY: "Most often a Cassandra partition with only static values, which has no row: `lakefeed dlq dismiss`.",
-    NOT_LEGACY: "Name the connector's format under `debezium`, then `lakefeed dlq replay`.",
     TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
-    "larger than ingest.max_record_size": "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
-    "Avro schema not in the registry": "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",
+    TOO_LARGE: "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
+    UNKNOWN_AVRO_SCHEMA: "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",
     NO_KEY: "Set `primary_key`, then `lakefeed dlq replay`.",
     NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
-    "a column of primary_key is missing or null": "Correct `primary_key`, then `lakefeed dlq replay`.",
+    NO_KEY_COLUMN: "Correct `primary_key`, then `lakefeed dlq replay`.",
+    **{cause: fix for model in MODELS.values() for cause, fix in model.dead_letter_fixes.items()},
 }
 
 
@@ -63,15 +63,19 @@ def list_causes(store: Store, table: Table) -> list[Cause]:
 
 def replay(config: Config, store: Store, table: Table, cause: str | None = None) -> int:
     """Decodes dead letters again, and returns how many were usable. Each takes its own old place in the order."""
-    return _settle(config, store, table, lambda letter: cause in (None, letter.cause), use=True)
+    replayed = _settle(config, store, table, cause, replaying=True)
+    if replayed:
+        copy_source_definition(table, RawTable(store, table.name))
+    return replayed
 
 
 def dismiss(config: Config, store: Store, table: Table, cause: str | None = None) -> int:
-    return _settle(config, store, table, lambda letter: cause in (None, letter.cause), use=False)
+    """Gives dead letters up, and returns how many."""
+    return _settle(config, store, table, cause, replaying=False)
 
 
 def _replayable(letter: DeadLetter) -> bool:
-    return letter.cause != TOO_OLD and letter.topic() != SOURCE  # only another scan mends a scan's
+    return letter.cause != TOO_OLD and letter.topic() != SOURCE_TOPIC  # A scan's is mended only by another scan.
 
 
 def _has_bytes(letter: DeadLetter) -> bool:
@@ -94,7 +98,19 @@ def _with_bytes(config: Config, letters: list[DeadLetter]) -> list[DeadLetter]:
         return [letter if _has_bytes(letter) else read(letter) for letter in letters]
 
 
-def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLetter], bool], use: bool) -> int:
+def _decode_again(
+    config: Config, connection: duckdb.DuckDBPyConnection, letters: list[DeadLetter], batch: Batch
+) -> None:
+    """Adds the letters to the batch. Those that cannot be replayed stay dead letters."""
+    batch.dead += [letter for letter in letters if not _replayable(letter)]
+    replayable = _with_bytes(config, sorted(filter(_replayable, letters), key=DeadLetter.topic))
+    batch.dead += [letter for letter in replayable if not _has_bytes(letter)]
+    for _, of_topic in groupby(filter(_has_bytes, replayable), DeadLetter.topic):
+        batch.add(connection, KafkaRecords.of(list(of_topic)), set())
+
+
+def _settle(config: Config, store: Store, table: Table, cause: str | None, *, replaying: bool) -> int:
+    """Replaces each file of dead letters, in one commit, by the rows and the dead letters that are left of it."""
     raw, settled = RawTable(store, table.name), 0
     decoder = new_decoder(config, table, raw, SchemaRegistry(config.schema_registry).schema)
     for memory in decoder.memory.values():
@@ -102,16 +118,14 @@ def _settle(config: Config, store: Store, table: Table, chosen: Callable[[DeadLe
     with sql.connect(config.merge.memory, temp_dir=config.merge.temp_dir) as connection:
         writer = BatchWriter(config, table, raw, connection)
         for file in list(raw.state.dead):
-            letters, batch = read_letters(raw, file), Batch(decoder, raw.state)
-            taken = [letter for letter in letters if chosen(letter)]
-            batch.dead = [letter for letter in letters if not chosen(letter) or (use and not _replayable(letter))]
-            replayed = sorted((letter for letter in taken if use and _replayable(letter)), key=DeadLetter.topic)
-            replayed = _with_bytes(config, replayed)
-            batch.dead += [letter for letter in replayed if not _has_bytes(letter)]
-            for _, group in groupby(filter(_has_bytes, replayed), DeadLetter.topic):
-                batch.add(connection, KafkaRecords.of(list(group)), set())
-            if not taken:
+            letters = read_letters(raw, file)
+            chosen = [letter for letter in letters if cause in (None, letter.cause)]
+            if not chosen:
                 continue
+            batch = Batch(decoder, raw.state)
+            batch.dead = [letter for letter in letters if cause not in (None, letter.cause)]
+            if replaying:
+                _decode_again(config, connection, chosen, batch)
 
             def remove(state: RawState, file: DeadFile = file) -> None:
                 if file not in state.dead:

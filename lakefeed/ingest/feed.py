@@ -21,6 +21,8 @@ from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
 from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.resume import resume
 from lakefeed.ingest.schema_topic import copy_schema_changes, schema_topics
+from lakefeed.ingest.source_copier import SourceCopier
+from lakefeed.ingest.worker_process import WorkerProcess
 from lakefeed.ingest.writer import BatchWriter
 from lakefeed.kafka.cluster import KafkaCluster, LastRead, Partition
 from lakefeed.kafka.records import KafkaRecords
@@ -33,7 +35,7 @@ from lakefeed.lake.store import Store
 _log = logging.getLogger(__name__)
 
 Job = Callable[[duckdb.DuckDBPyConnection], None]
-_DEAD_LETTER_BYTES = 1000  # beside its key and value
+_DEAD_LETTER_BYTES = 1000  # in memory, beside its key and value
 
 
 @dataclass
@@ -45,7 +47,9 @@ class IngestContext:
     cluster: KafkaCluster
     registry: SchemaRegistry
     started_ms: int
-    _copied: dict[str, dict[Partition, int]] = field(default_factory=dict)  # the ends, by schema-change topic
+    source_copier: SourceCopier
+    worker_process: WorkerProcess = field(default_factory=WorkerProcess)
+    _copied_ends: dict[str, dict[Partition, int]] = field(default_factory=dict)  # the ends, by schema-change topic
 
     def copy_schema_changes(self, connectors: set[str]) -> None:
         if connectors:
@@ -56,13 +60,13 @@ class IngestContext:
         """Copies a table's schema changes, at the price of two questions to Kafka if there are no new ones."""
         for topic in schema_topics(state):
             ends = self.cluster.ends((topic, number) for number in self.cluster.partitions_of(topic))
-            if ends != self._copied.get(topic, {}):
+            if ends != self._copied_ends.get(topic, {}):
                 self.copy_schema_changes({topic})
-                self._copied[topic] = ends
+                self._copied_ends[topic] = ends
 
 
 class Dropped(LakefeedError):
-    pass
+    """`lakefeed drop` removed the table after this process started."""
 
 
 @dataclass
@@ -70,11 +74,14 @@ class UndecodedRecords:
     """Records of one topic that are not decoded yet."""
 
     parts: list[KafkaRecords] = field(default_factory=list)
-    after_gap: set[int] = field(default_factory=set)
+    after_gap: set[int] = field(default_factory=set)  # the indexes of those whose preceding offset is absent
 
 
 class Feed:
-    """The consumer's thread calls `accept`, `reach` and the `take_` methods. What those return runs on a worker."""
+    """The consumer's thread calls the methods. The jobs that they return run on a worker thread, in the order made.
+
+    A job raises nothing. It leaves its error in `failure`, and all later jobs of the feed then do nothing.
+    """
 
     def __init__(self, context: IngestContext, table: Table, partitions: list[Partition]) -> None:
         self.table = table
@@ -83,21 +90,22 @@ class Feed:
         self._refuse_if_dropped()
         self.raw = RawTable(context.store, table.name)
         resumption = resume(self.raw, context.cluster, partitions)
-        self.next = resumption.offsets  # accepted
-        self.committed = dict(self.next)
+        self.next_offsets = resumption.offsets  # after the last record that was accepted
+        self.committed = dict(self.next_offsets)
         self.last_read = resumption.last_read
         self._committed_last_read = dict(self.last_read)
         self.failure: LakefeedError | None = None
         self.healthy = False  # a batch has gone through, or there was nothing to read
         self.events = self.dead_letters = 0
         self.undecoded_bytes = 0
-        self.flushed_at = time.monotonic()
-        self.unfolded: set[date] = set()
+        self.committed_at = time.monotonic()
+        self.unfolded_days: set[date] = set()
         self._topic_ids, self._generation = resumption.topic_ids, self.raw.state.generation
         self._began_at_end = resumption.at_end
-        self._chunks: dict[str, UndecodedRecords] = {}
+        self._undecoded: dict[str, UndecodedRecords] = {}
         self._decoder = new_decoder(context.config, table, self.raw, context.registry.schema)
         self._batch = Batch(self._decoder, self.raw.state)
+        context.source_copier.note(table, self.raw)
 
     @property
     def batch_bytes(self) -> int:
@@ -110,33 +118,34 @@ class Feed:
         wanted = np.zeros(len(records), bool)
         after_gap = wanted.copy()
         for number in np.flatnonzero(np.bincount(partitions)).tolist():
-            if (expected := self.next.get((topic, number))) is not None:
+            if (expected := self.next_offsets.get((topic, number))) is not None:
                 rows = np.flatnonzero((partitions == number) & (offsets >= expected))
                 if len(rows):
                     wanted[rows] = True
                     after_gap[rows] = np.diff(offsets[rows], prepend=expected - 1) > 1
-                    self.next[topic, number] = int(offsets[rows[-1]]) + 1
+                    self.next_offsets[topic, number] = int(offsets[rows[-1]]) + 1
         if not wanted.any():
             return
-        chunk = self._chunks.setdefault(topic, UndecodedRecords())
+        chunk = self._undecoded.setdefault(topic, UndecodedRecords())
         chunk.after_gap.update((np.flatnonzero(after_gap[wanted]) + sum(map(len, chunk.parts))).tolist())
         chunk.parts.append(records.filter(wanted))
         self.undecoded_bytes += size
 
     def note_last_read(self, partition: Partition, last_read: LastRead) -> None:
         """Comes after `accept`, and ignores a record that was fetched only for another table."""
-        if self.next.get(partition) == last_read[0] + 1:
+        if self.next_offsets.get(partition) == last_read[0] + 1:
             self.last_read[partition] = last_read
 
-    def reach(self, partition: Partition, offset: int) -> None:
+    def skip_to(self, partition: Partition, offset: int) -> None:
         """Steps over offsets that hold no record for us: transaction markers and aborted records."""
-        if partition in self.next:
-            self.next[partition] = max(self.next[partition], offset)
+        if partition in self.next_offsets:
+            self.next_offsets[partition] = max(self.next_offsets[partition], offset)
 
-    def take_decoding(self) -> Job:
-        # The consumer's thread would otherwise wait for the worker.
-        chunks = [(self._prepared(KafkaRecords.joined(c.parts)), c.after_gap) for c in self._chunks.values()]
-        self._chunks, self.undecoded_bytes = {}, 0
+    def decode_job(self) -> Job:
+        """Adds the records that were accepted so far to the batch."""
+        # They are prepared here, where the consumer's thread would otherwise wait for the worker thread.
+        chunks = [(self._prepared(KafkaRecords.joined(own.parts)), own.after_gap) for own in self._undecoded.values()]
+        self._undecoded, self.undecoded_bytes = {}, 0
 
         def decode(connection: duckdb.DuckDBPyConnection) -> None:
             while chunks:
@@ -146,13 +155,14 @@ class Feed:
 
     def _prepared(self, records: KafkaRecords) -> KafkaRecords:
         try:
-            return self._decoder.prepare(records, lambda task: task)
+            return self._decoder.prepare(records, self._context.worker_process.submit)
         except Exception:  # The worker will meet it too, and there it stops only this table.
             _log.debug("records not prepared", exc_info=True)
             return records
 
-    def take_commit(self, backlog: bool) -> Job:
-        close, commit = self.take_commit_in_steps(backlog)
+    def commit_job(self, backlog: bool) -> Job:
+        """Commits all that was accepted so far. Under a `backlog`, folding is left for later."""
+        close, commit = self.close_and_commit_jobs(backlog)
 
         def both(connection: duckdb.DuckDBPyConnection) -> None:
             close(connection)
@@ -160,10 +170,10 @@ class Feed:
 
         return both
 
-    def take_commit_in_steps(self, backlog: bool) -> tuple[Job, Job]:
+    def close_and_commit_jobs(self, backlog: bool) -> tuple[Job, Job]:
         """The first closes the batch. The second commits it, and may run while later records are decoded."""
-        decode, ends, last_read = self.take_decoding(), dict(self.next), dict(self.last_read)
-        self.flushed_at = time.monotonic()
+        decode, ends, last_read = self.decode_job(), dict(self.next_offsets), dict(self.last_read)
+        self.committed_at = time.monotonic()
         closed: list[Batch] = []
 
         def close(connection: duckdb.DuckDBPyConnection) -> None:
@@ -174,19 +184,21 @@ class Feed:
         def commit(connection: duckdb.DuckDBPyConnection) -> None:
             self._refuse_if_dropped()
             writer = BatchWriter(self._context.config, self.table, self.raw, connection)
-            if ends == self.committed:
+            is_idle = ends == self.committed
+            if is_idle:
                 self.raw.refresh()
-                self._require_unmoved(self.raw.state)  # an idle table notices a reset here
-                if not (self.healthy or self._began_at_end):
-                    return
+                self._require_unmoved(self.raw.state)  # An idle table notices a reset here.
             else:
                 with metrics.BATCH_SECONDS.labels(self.table.name).time():
                     self._commit(writer, closed.pop(), ends, last_read, backlog)
+            self._context.source_copier.note(self.table, self.raw)
+            if is_idle and not (self.healthy or self._began_at_end):
+                return  # An empty batch does not show that the records which wait can be read.
             if not self.healthy and (self._notes.stop() or self._notes.outage()):
                 self._notes.clear_stop()
             self.healthy = True
-            if self.unfolded and not backlog:
-                days, self.unfolded = self.unfolded, set()
+            if self.unfolded_days and not backlog:
+                days, self.unfolded_days = self.unfolded_days, set()
                 try:
                     writer.fold_if_cheap(days)
                 except Exception as error:  # the batch is safe, and `compact` folds too
@@ -208,7 +220,7 @@ class Feed:
 
         def advance(state: RawState) -> None:
             self._require_unmoved(state)
-            self._refuse_flood(state, batch, count)
+            self._stop_at_flood_of_dead_letters(state, batch, count)
             for (topic, number), end in ends.items():
                 state.offsets[topic][number] = end
             for (topic, number), last in last_read.items():
@@ -219,7 +231,7 @@ class Feed:
         # rows before it, as after a change of scale in JSON without schemas.
         files, dead = writer.commit(batch, advance, self._context.catch_up, backlog=backlog)
         self.committed, self._committed_last_read = ends, last_read
-        self.unfolded |= {file.day for file in files}
+        self.unfolded_days |= {file.day for file in files}
         self.events += count
         self.dead_letters += len(dead)
         metrics.EVENTS.labels(self.table.name).inc(count)
@@ -244,13 +256,15 @@ class Feed:
             raise Conflict(f"The log of {topic}[{number}] was truncated while it was read.")
 
     def _require_unmoved(self, state: RawState) -> None:
+        """The stored offsets must still be those that this feed committed last."""
         if gaps := state.open_gaps():
             raise gap_error(self.table.name, gaps)
         moved = any(state.offset(*partition) != offset for partition, offset in self.committed.items())
         if moved or state.generation != self._generation:
             raise Conflict(f"Another process moved the offsets of {self.table.name}.")
 
-    def _refuse_flood(self, state: RawState, batch: Batch, events: int) -> None:
+    def _stop_at_flood_of_dead_letters(self, state: RawState, batch: Batch, events: int) -> None:
+        """Records that are nearly all unusable point to a wrong setting, so they had better stay in Kafka."""
         causes = Counter(letter.cause for letter in batch.dead)
         if (causes[NO_KEY] or causes[NOT_AN_OBJECT]) and not events and not state.events:
             raise TableStopped(

@@ -14,7 +14,7 @@ from lakefeed.lake.notes import Notes
 from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
-_LASTING_OUTAGE = 5  # failures in a row, from which `status` shows it
+_LASTING_OUTAGE_FAILURES = 5  # After so many in a row, `status` shows an outage.
 
 
 @dataclass
@@ -26,7 +26,7 @@ class TableRunner:
     error: LakefeedError | None = None
     failures: int = 0  # in a row
     retry_at: float = 0
-    # Of the feeds that are gone:
+    # The totals and the last offsets of its earlier feeds:
     events: int = 0
     dead_letters: int = 0
     committed: dict[Partition, int] = field(default_factory=dict)
@@ -38,24 +38,25 @@ class TableRunner:
             self.committed, self.feed = self.feed.committed, None
 
     def fail(self, error: LakefeedError, store: Store) -> None:
+        """Sets the time of the next attempt, and leaves a note in the lake for `status`."""
         repeated = self.error is not None and self.error.cause == error.cause
         self.error = error
         self.failures += 1
         self.retry_at = time.monotonic() + retry.for_ingest(error).pause(self.failures)
         metrics.INGEST_FAILURES.labels(self.table.name).inc()
-        passing = retry.is_transient(error)
+        is_transient = retry.is_transient(error)
         with suppress(OSError, LakefeedError):
             notes = Notes(store, self.table.name)
-            if not (passing or isinstance(error, Dropped)):
+            if not (is_transient or isinstance(error, Dropped)):
                 # A library may quote a row in its message, and that of a table with a mask must not reach the lake.
                 notes.record_stop(
                     error.without_detail() if isinstance(error, Unexpected) and self.table.mask else error
                 )
-            elif passing and self.failures >= _LASTING_OUTAGE and not isinstance(error, Conflict):
+            elif is_transient and self.failures >= _LASTING_OUTAGE_FAILURES and not isinstance(error, Conflict):
                 notes.record_outage(error)
         if not repeated:
             level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
-            outcome = "reading again" if passing else "table stopped"
+            outcome = "reading again" if is_transient else "table stopped"
             _log.log(level, "%s: %s", outcome, error, extra={"table": self.table.name})
 
     def forget_failures(self) -> None:

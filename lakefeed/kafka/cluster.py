@@ -31,7 +31,8 @@ LastRead = tuple[int, int]
 _log = logging.getLogger("lakefeed.kafka")
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 _FIX = "Check that the broker runs, and the settings under `kafka`."
-_QUIET_SECONDS = 2  # after a timeout, in which questions fail at once: each table would wait for its own
+# For this long after a timeout, requests fail at once. Otherwise each table would wait for a timeout of its own.
+_FAIL_FAST_SECONDS = 2
 # What brokers answer while a partition gets its leader.
 _ELECTING = (KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.LEADER_NOT_AVAILABLE, KafkaError.OFFSET_NOT_AVAILABLE)
 # librdkafka gives a truncation the same code as an offset that is out of range, so only its text tells them apart.
@@ -40,7 +41,7 @@ _DEFAULTS = {
     "group.id": "lakefeed",
     "client.id": "lakefeed",
     "queued.max.messages.kbytes": "32768",
-    "fetch.max.bytes": str(2 << 20),  # compressed, and envelopes with schemas shrink fifty times
+    "fetch.max.bytes": str(2 << 20),  # These are compressed bytes, and envelopes with schemas shrink fifty times.
     "fetch.queue.backoff.ms": "10",
     "fetch.wait.max.ms": "100",
     "topic.metadata.refresh.interval.ms": "15000",
@@ -114,7 +115,7 @@ class KafkaCluster:
         return self._offsets(partitions, OFFSET_END)
 
     def offsets_at(self, partitions: list[Partition], moment_ms: int) -> dict[Partition, int]:
-        """The offsets of the first records stamped then or later, or else the ends."""
+        """The offsets of the first records with that timestamp or a later one, or else the ends."""
         ends, found = self.ends(partitions), self._offsets(partitions, moment_ms)
         return {at: min(offset, ends[at]) if offset >= 0 else ends[at] for at, offset in found.items()}
 
@@ -189,7 +190,7 @@ class KafkaCluster:
             found: ClusterMetadata = self._client.list_topics(topic, timeout=self._timeout)
         except KafkaException as error:
             failure = self._unavailable(error)
-            self._outage = (time.monotonic() + _QUIET_SECONDS, failure.cause)
+            self._outage = (time.monotonic() + _FAIL_FAST_SECONDS, failure.cause)
             raise failure from None
         self._client.poll(0)
         return found

@@ -12,7 +12,10 @@ from lakefeed.errors import LakefeedError
 from lakefeed.kafka.cluster import KafkaCluster, Partition
 
 _log = logging.getLogger(__name__)
-_OF_FETCHING = (KafkaError._PARTITION_EOF, KafkaError._AUTO_OFFSET_RESET)
+_FETCH_ERRORS = (
+    KafkaError._PARTITION_EOF,
+    KafkaError._AUTO_OFFSET_RESET,
+)  # of no concern to a member that reads nothing
 
 
 def group_id(config: Config, tables: list[Table]) -> str:
@@ -36,9 +39,10 @@ class ConsumerGroup:
             self._member.subscribe(topics, self._assigned, self._revoked, self._lost)
 
     def poll(self) -> None:
+        """Keeps the membership alive, and updates `partitions`. Each new assignment is paused, so nothing is read."""
         while self._paused and (message := self._member.poll(0)) is not None:
-            if (error := message.error()) and error.code() not in _OF_FETCHING:
-                self._note(error, message.topic())
+            if (error := message.error()) and error.code() not in _FETCH_ERRORS:
+                self._note_error(error, message.topic())
         if not self._paused:
             self._member.pause(self._member.assignment())
             self._paused = True
@@ -53,7 +57,7 @@ class ConsumerGroup:
     def close(self) -> None:
         self._member.close()
 
-    def _note(self, error: KafkaError, topic: str | None) -> None:
+    def _note_error(self, error: KafkaError, topic: str | None) -> None:
         if error.fatal() or error.code() == KafkaError._FATAL:
             raise LakefeedError(f"The consumer group: {error.str()}.", "Check the group settings under `kafka`.")
         if topic is None and error.str() != self.error:

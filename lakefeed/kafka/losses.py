@@ -22,7 +22,10 @@ def break_in(
     topic_id: str | None,
     cut: int | None = None,
 ) -> OffsetBreak | None:
-    """`cut` is the partition's entry in `Cluster.truncations`, if it has one."""
+    """Compares the stored offset and topic id with what the partition has now.
+
+    `cut` is the partition's entry in `KafkaCluster.truncations`, if it has one.
+    """
     topic, number = partition
     if topic_id and stored_id and stored_id != topic_id:
         return OffsetBreak(f"The topic {topic} was deleted and made again, so its unread records are lost.", start)
@@ -47,7 +50,7 @@ def break_in(
 
 
 def first_record_ms(cluster: KafkaCluster, partition: Partition, start: int, end: int) -> int:
-    """All that a partition has lost is older. With no record left, that is only known of the present."""
+    """The time of the record at `start`, which is later than all that was lost. With no record left, the present."""
     now = clock.now_ms()
     first = next((message.timestamp()[1] for message in cluster.read(partition, start, end)), now)
     return min(first, now) if first > 0 else now

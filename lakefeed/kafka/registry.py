@@ -1,22 +1,24 @@
-"""A Confluent schema registry."""
+"""A Confluent schema registry, through confluent-kafka's client."""
 
 import ssl
 import time
 from functools import cached_property
+from typing import Any
 
 from lakefeed.config.model import Registry
 from lakefeed.errors import TableStopped, Unavailable
 
-_NO_SUCH_SCHEMA = 40403
-_TIMEOUT = 10
-_QUIET_SECONDS = 30  # after a timeout, in which requests fail at once: each wait holds up the other tables
+_NO_SUCH_SCHEMA = 40403  # the registry's own error code
+_TIMEOUT_SECONDS = 10
+# For this long after a timeout, requests fail at once, since each wait holds up the other tables.
+_FAIL_FAST_SECONDS = 30
 
 
 class SchemaRegistry:
     def __init__(self, settings: Registry | None) -> None:
         self._settings = settings
-        self._schemas: dict[int, str] = {}
-        self._silent_until = 0.0
+        self._schemas: dict[int, str] = {}  # These are served also while requests fail at once.
+        self._fail_fast_until = 0.0
 
     def schema(self, id: int) -> str | None:
         """None only if the registry itself says that it has no such schema: an outage is no fault of the record."""
@@ -26,36 +28,44 @@ class SchemaRegistry:
             self._schemas[id] = found
         return self._schemas[id]
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        assert self._settings
-        context = ssl.create_default_context(cafile=self._settings.ca_file)
-        if self._settings.cert_file:
-            context.load_cert_chain(self._settings.cert_file, self._settings.key_file)
-        return context
-
     def _fetch(self, id: int) -> str | None:
-        import httpx
-
-        settings = self._settings
-        if settings is None:
+        if self._settings is None:
             raise TableStopped("The records are Avro, and the config names no registry.", "Set `schema_registry.url`.")
-        auth = (settings.username, settings.password or "") if settings.username else None
-        url = f"{settings.url.rstrip('/')}/schemas/ids/{id}"
-        if time.monotonic() < self._silent_until:
-            raise _unavailable(settings, id, "timed out")
+        started = time.monotonic()
+        if started < self._fail_fast_until:
+            raise _unavailable(self._settings, id, "timed out")
         try:
-            reply = httpx.get(url, auth=auth, verify=self._tls, timeout=_TIMEOUT)
-            if reply.status_code == httpx.codes.NOT_FOUND and str(_NO_SUCH_SCHEMA) in reply.text:
+            if text := self._client.get_schema(id).schema_str:
+                return str(text)
+            reason = "its answer holds no schema"
+        except Exception as error:  # The client passes on the errors of HTTP, of TLS and of an answer that is no JSON.
+            if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
                 return None
-            if reply.is_success:
-                return str(reply.json()["schema"])
-            reason = f"HTTP {reply.status_code}"
-        except httpx.TimeoutException:
-            reason, self._silent_until = "timed out", time.monotonic() + _QUIET_SECONDS
-        except (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError, TypeError) as error:
-            reason = f"{type(error).__name__}: {error}"
-        raise _unavailable(settings, id, reason)
+            if status := getattr(error, "http_status_code", None):
+                reason = f"HTTP {status}"
+            elif time.monotonic() - started >= _TIMEOUT_SECONDS:
+                reason, self._fail_fast_until = "timed out", time.monotonic() + _FAIL_FAST_SECONDS
+            else:
+                reason = f"{type(error).__name__}: {error}"
+        raise _unavailable(self._settings, id, reason)
+
+    @cached_property
+    def _client(self) -> Any:
+        # For the CLI's start-up: this import takes a third of a second, and only Avro needs it.
+        from confluent_kafka.schema_registry import SchemaRegistryClient
+
+        settings, system = self._settings, ssl.get_default_verify_paths()
+        assert settings
+        optional = {
+            # Left to itself, the client would trust certifi's authorities in place of the system's.
+            "ssl.ca.location": settings.ca_file or system.cafile or system.capath,
+            "ssl.certificate.location": settings.cert_file,
+            "ssl.key.location": settings.cert_file and settings.key_file,
+            "basic.auth.user.info": settings.username and f"{settings.username}:{settings.password or ''}",
+        }
+        # Ingest tries again itself, and meanwhile serves the other tables.
+        fixed = {"url": settings.url, "timeout": _TIMEOUT_SECONDS, "max.retries": 0}
+        return SchemaRegistryClient(fixed | {name: str(value) for name, value in optional.items() if value})
 
 
 def _unavailable(settings: Registry, id: int, reason: str) -> Unavailable:

@@ -1,11 +1,11 @@
 """Watches the cluster's topics and end offsets from a thread, so that a slow broker holds up no table."""
 
 import logging
-import threading
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from lakefeed.errors import Unavailable, explained
 from lakefeed.kafka.cluster import KafkaCluster, Partition
+from lakefeed.scheduler import Scheduler
 
 _log = logging.getLogger(__name__)
 _PAUSE_SECONDS = 5
@@ -18,26 +18,22 @@ class TopicWatcher:
         self.watched: set[Partition] = set()
         self.topics: dict[str, list[int]] | None = None
         self.ends: dict[Partition, int] = {}
-        self.reachable: bool | None = None
+        self.reachable: bool | None = None  # None until the first answer or failure
         self._cluster = KafkaCluster(properties, timeout=10)
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="lakefeed-survey")
-        self._thread.start()
+        self._scheduler = Scheduler()
+        self._scheduler.add("topic-watcher", self._try_look, on_close=self._cluster.close)
 
     def close(self) -> None:
-        self._closed.set()
-        self._thread.join()
+        self._scheduler.close()
 
-    def _run(self) -> None:
-        with closing(self._cluster):
-            while not self._closed.is_set():
-                try:
-                    self._look()
-                except Exception as error:
-                    if self.reachable is not False:
-                        _log.warning("%s", explained(error))
-                    self.reachable = False
-                self._closed.wait(_PAUSE_SECONDS)
+    def _try_look(self) -> float:
+        try:
+            self._look()
+        except Exception as error:
+            if self.reachable is not False:  # An outage is logged once.
+                _log.warning("%s", explained(error))
+            self.reachable = False
+        return _PAUSE_SECONDS
 
     def _look(self) -> None:
         topics = self._cluster.topics()

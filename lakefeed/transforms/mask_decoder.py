@@ -39,7 +39,7 @@ class MaskDecoder(EnvelopeDecoder):
         max_size: int,
         keys: set[str],
         stored: Iterable[Schema],
-        source_blocks: Iterable[type[SourceBlock]] | None = None,
+        source_blocks: Iterable[type[SourceBlock]],
     ) -> None:
         """`keys` names the columns that have been in the table's key, and `stored` are the schemas of its rows."""
         super().__init__(table.primary_key, table.debezium, lookup, max_size, source_blocks)

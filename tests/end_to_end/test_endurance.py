@@ -14,6 +14,7 @@ import pytest
 
 from lakefeed import clock, sql
 from lakefeed.ingest.feed import Feed, IngestContext
+from lakefeed.ingest.source_copier import SourceCopier
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.fetcher import Fetcher
 from lakefeed.kafka.registry import SchemaRegistry
@@ -49,21 +50,23 @@ def test_thirty_days_stay_level(rig, items, now):
     def batch(ids):
         items.now = now.ms - HOUR // 4
         rig.send(map(change, ids))
-        end = feed.next[partition] + len(ids)
-        while feed.next[partition] < end:
+        end = feed.next_offsets[partition] + len(ids)
+        while feed.next_offsets[partition] < end:
             for portion in fetcher.fetch().portions.values():
                 feed.accept(portion.records, portion.size)
         cpu, io = time.process_time(), process.io_counters()
-        feed.take_commit(backlog=False)(connection)
+        feed.commit_job(backlog=False)(connection)
         after = process.io_counters()
         assert feed.failure is None
         return time.process_time() - cpu, after.read_chars + after.write_chars - io.read_chars - io.write_chars
 
     with closing(KafkaCluster(config.kafka)) as cluster, sql.connect(256 << 20, 1) as connection:
         feed = Feed(
-            IngestContext(config, rig.store, cluster, SchemaRegistry(None), now()), config.table("items"), [partition]
+            IngestContext(config, rig.store, cluster, SchemaRegistry(None), now(), SourceCopier(rig.store)),
+            config.table("items"),
+            [partition],
         )
-        with closing(Fetcher(cluster, feed.next, None)) as fetcher:
+        with closing(Fetcher(cluster, feed.next_offsets, None)) as fetcher:
             for day in range(30):
                 costs, stored = [], []
                 for number in range(BATCHES_A_DAY):

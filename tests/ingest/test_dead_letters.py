@@ -55,7 +55,7 @@ def test_a_flood_stops_its_table_alone_and_stays_in_kafka(rig, items):
     notes = Notes(rig.store, "flooded")
     stopped = notes.stop()
     with following(rig, interval="1ms") as consumer:
-        eventually(lambda: consumer.slots[1].failures > 1)
+        eventually(lambda: consumer.runners[1].failures > 1)
     assert notes.stop() == stopped  # an empty batch between two attempts is no recovery
 
     rig.configure(ingest={"max_dead_letters": 1000})

@@ -8,7 +8,7 @@ import httpx
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
-from lakefeed.ingest.feed import Feed
+from lakefeed.ingest.consumer import IngestLimits
 from lakefeed.lake.notes import Notes
 from tests.servers.base import free_port
 from tests.support.corpus import Case
@@ -74,10 +74,10 @@ def test_a_registry_outage_makes_no_dead_letters_and_holds_up_no_other_table(rig
     rig.send([*case.records, items.insert(id=1, name="a")])
     with following(rig) as consumer:
         await_events(rig, 1)
-        error = eventually(lambda: consumer.slots[1].error)
+        error = eventually(lambda: consumer.runners[1].error)
         assert f"HTTP {outage}" in str(error) and "hunter2" not in str(error)
         case.registry.outage = None
-        eventually(lambda: not consumer.slots[1].error)
+        eventually(lambda: not consumer.runners[1].error)
     rig.sync()
     assert rig.raw(name).state.dead_letters == 0
     case.assert_equals(name, rig.delta("merged", name))
@@ -101,7 +101,7 @@ def test_reset_and_drop_beside_the_consumer(rig, items):
 
         rig.run("drop", "--table", "items", "--yes")
         rig.send([items.insert(id=3, name="c"), other.insert(id=2, name="y")])
-        eventually(lambda: "was dropped" in str(consumer.slots[0].error))
+        eventually(lambda: "was dropped" in str(consumer.runners[0].error))
         await_events(rig, 2, "other")
     assert {path for path in lake_files(rig) if "/items/" in path} == {"state/items/dropped.json"}
     assert Notes(rig.store, "other").stop() is None
@@ -120,14 +120,11 @@ def test_nothing_is_removed_without_consent(rig, items, monkeypatch, command):
     assert lake_files(rig) == before
 
 
-def test_the_batches_of_many_tables_share_one_limit(rig, monkeypatch):
+def test_the_batches_of_many_tables_share_one_limit(rig):
     streams = [Stream(f"t{number}", schemas=False) for number in range(6)]
     for stream in streams:
         rig.table(stream.table, topics=[stream.topic])
         rig.send(stream.insert(id=id, name="x" * 1000) for id in range(100))
     rig.configure(ingest={"batch_size": "150kB"})
-    monkeypatch.setattr("lakefeed.ingest.consumer._UNDECODED_BYTES", 1)
-    feeds, start = [], Feed.__init__
-    monkeypatch.setattr(Feed, "__init__", lambda feed, *arguments: (start(feed, *arguments), feeds.append(feed))[0])
-    with following(rig, interval="1h"):
-        eventually(lambda: sum(feed.events for feed in feeds) >= 480)  # the rest fits, and waits for the interval
+    with following(rig, interval="1h", limits=IngestLimits(undecoded_bytes=1)) as consumer:
+        eventually(lambda: sum(consumer.progress().values()) >= 480)  # the rest fits, and waits for the interval

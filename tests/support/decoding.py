@@ -3,6 +3,7 @@
 from functools import cache
 
 from lakefeed import sql
+from lakefeed.connectors import source_blocks
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.dead_letters import DeadLetter
@@ -30,5 +31,5 @@ def decoded_by(decoder, batch):
 
 
 def decoded(batch, primary_key=(), settings=None):
-    decoder = EnvelopeDecoder(list(primary_key), settings or {}, lambda _: None, 1 << 24)
+    decoder = EnvelopeDecoder(list(primary_key), settings or {}, lambda _: None, 1 << 24, source_blocks())
     return decoded_by(decoder, decoder.prepare(batch, lambda task: task))

@@ -9,10 +9,9 @@ import pyarrow as pa
 
 from lakefeed.cassandra.events.changes import RANGE_ENDS, Form, Order
 from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder
-from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.formats.framing import SchemaLookup, Unframer, Unusable, members
+from lakefeed.debezium.formats.framing import Unframer, Unusable, members
 from lakefeed.debezium.formats.screening import TOO_DEEP, too_deep
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.schemas import Schema
@@ -70,15 +69,14 @@ class _Envelope(msgspec.Struct):
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 
-class CellDecoder(EnvelopeDecoder):
-    def __init__(self, primary_key: list[str], settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
-        RecordDecoder.__init__(self)
+class CellDecoder(RecordDecoder):
+    def __init__(self, *old: Any, settings: Any = None, lookup: Any = None, max_size: int = 0) -> None:
+        if old:  # TEMPORARY
+            _, settings, lookup, max_size = old
+        super().__init__()
         self._values, self._keys, self._max_size = Unframer(lookup), Unframer(lookup), max_size
         advanced = settings.get("cdc.output.format", "").lower() == "advanced"
         self._scylla_form = Form.SCYLLA_ADVANCED if advanced else Form.SCYLLA_LEGACY
-
-    def prepare(self, batch: KafkaRecords, start: Any) -> KafkaRecords:
-        return batch
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: KafkaRecords, after_gap: set[int]) -> Decoded:
         return self.read(batch)

@@ -7,7 +7,16 @@ from typing import ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from lakefeed.debezium.source_block import Number, Positions, SourceBlock, Text, as_text, null_as_zero, whole_numbers
+from lakefeed.debezium.source_block import (
+    Number,
+    Positions,
+    SourceBlock,
+    Text,
+    as_text,
+    null_as_zero,
+    texts,
+    whole_numbers,
+)
 from lakefeed.model.position import BINLOG_FILE_SHIFT
 
 _FILE_NUMBER = re.compile(r"(?:^|\.)(-?[0-9]{1,9})\Z")
@@ -29,9 +38,8 @@ class MySqlSourceBlock(SourceBlock):
 
     @classmethod
     def positions(cls, blocks: Sequence[Self]) -> Positions:
-        files = [block.file for block in blocks]
-        numbers = {file: _file_number(file) for file in set(files)}
-        file_numbers = pa.array([numbers[file] for file in files], pa.int64())
+        files = texts([block.file for block in blocks]).dictionary_encode()
+        file_numbers = pa.array(map(_file_number, files.dictionary.to_pylist()), pa.int64()).take(files.indices)
         offsets = whole_numbers([block.pos for block in blocks]).fill_null(-1).to_numpy()
         # An offset that is missing, negative or too large for its bits gives no position.
         unknown = np.asarray(file_numbers.is_null()) | (offsets >> BINLOG_FILE_SHIFT != 0)
@@ -43,6 +51,6 @@ class MySqlSourceBlock(SourceBlock):
         )
 
 
-def _file_number(file: Text) -> int | None:
-    found = _FILE_NUMBER.search(as_text(file) or "")
+def _file_number(file: str) -> int | None:
+    found = _FILE_NUMBER.search(file)
     return int(found[1]) if found else None

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.source_block import Number, Positions, SourceBlock, as_text, null_as_zero, whole_numbers
+from lakefeed.debezium.source_block import Number, Positions, SourceBlock, null_as_zero, texts, whole_numbers
 
 
 class PostgresSourceBlock(SourceBlock):
@@ -25,7 +25,7 @@ class PostgresSourceBlock(SourceBlock):
 
     @classmethod
     def positions(cls, blocks: Sequence[Self]) -> Positions:
-        last_commit, in_sequence = _read_sequences([as_text(block.sequence) or "" for block in blocks])
+        last_commit, in_sequence = _read_sequences(texts([block.sequence for block in blocks]))
         lsn = pc.coalesce(whole_numbers([block.lsn for block in blocks]), in_sequence)
         return Positions(
             # Transactions are sent in the order of their commits, so an event's own LSN may lie before that of an
@@ -37,11 +37,18 @@ class PostgresSourceBlock(SourceBlock):
         )
 
 
-def _read_sequences(sequences: list[str]) -> tuple[pa.Array, pa.Array]:
+def _read_sequences(sequences: pa.Array) -> tuple[pa.Array, pa.Array]:
     """The first and the last LSN of texts such as `["24023128","24023200"]`. Before any commit, the first is null."""
-    texts = pa.array(sequences, pa.string())
-    pieces = pc.split_pattern(texts, '"')
+    sequences = sequences.fill_null("")
+    pieces = pc.split_pattern(sequences, '"')
     edges = pieces.offsets.to_numpy()
-    first = pa.array(edges[:-1] + 1, mask=~np.asarray(pc.starts_with(texts, '["')))
+    first = pa.array(edges[:-1] + 1, mask=~np.asarray(pc.starts_with(sequences, '["')))
     last = pa.array(edges[1:] - 2, mask=np.diff(edges) < 2)
-    return whole_numbers(pieces.values.take(first).to_pylist()), whole_numbers(pieces.values.take(last).to_pylist())
+    return _as_lsns(pieces.values.take(first)), _as_lsns(pieces.values.take(last))
+
+
+def _as_lsns(digits: pa.Array) -> pa.Array:
+    try:
+        return digits.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return whole_numbers(digits.to_pylist())

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.decoding.images import ImageChecker
-from lakefeed.debezium.decoding.parser import EventKind, ParsedEnvelopes
+from lakefeed.debezium.decoding.parser import ParsedEnvelopes, SharedSource
 from lakefeed.debezium.decoding.tombstones import sender_number
 from lakefeed.debezium.formats.framing import NO_SCHEMA, Unframed
 from lakefeed.debezium.formats.screening import as_strings, with_trailing_commas
@@ -19,7 +19,6 @@ from lakefeed.model.arrays import Flags
 
 NO_CHANGE = "no change"  # the `problem` of a logical decoding message, which is skipped and is no dead letter
 
-_OPS = ("c", "u", "d", "r", "t")
 _LAST_MS = 253_402_214_400_000  # the start of 9999-12-31
 _SNAPSHOT_MARKS: dict[str | None, Read] = {
     "incremental": Read.INCREMENTAL,
@@ -56,13 +55,16 @@ class EventBuilder:
         before    with a primary key, the text of the old row
         """
         envelopes = self._with_keys(parsed, keys, unusable)
-        records, kind_numbers = envelopes["record"].to_numpy(), envelopes["kind"].to_numpy()
+        records, source_numbers = envelopes["record"].to_numpy(), envelopes["source"].to_numpy()
+        op = envelopes["op"].fill_null("")
 
-        def by_kind(fact: Callable[[EventKind], int], dtype: type = np.int64) -> np.ndarray:
-            return np.asarray(np.array([fact(kind) for kind in parsed.kinds], dtype).take(kind_numbers))
+        def by_source(fact: Callable[[SharedSource], int], dtype: type = np.int64) -> np.ndarray:
+            return np.asarray(np.array([fact(source) for source in parsed.sources], dtype).take(source_numbers))
 
-        op = pa.array([kind.op if kind.op in _OPS else "" for kind in parsed.kinds], pa.string()).take(kind_numbers)
-        deletes, truncates = by_kind(lambda kind: kind.op == "d", bool), by_kind(lambda kind: kind.op == "t", bool)
+        def op_is(*letters: str) -> Flags:
+            return np.asarray(pc.is_in(op, pa.array(letters)))
+
+        deletes, truncates = op_is("d"), op_is("t")
         image = _null_where(truncates, envelopes["image"])
         if (without_row := deletes & image.is_null().to_numpy()).any():
             image = pc.if_else(without_row, envelopes["key"], image)
@@ -71,8 +73,8 @@ class EventBuilder:
             "image": image,
             "key": envelopes["key"],
             "needs_names": deletes | (values.schemas[records] == NO_SCHEMA),
-            "may_be_routed": by_kind(lambda kind: kind.table is None or kind.made_from is not None, bool),
-            "was_envelope": by_kind(lambda kind: kind.made_from is None, bool),
+            "may_be_routed": by_source(lambda source: source.table is None or source.made_from is not None, bool),
+            "was_envelope": by_source(lambda source: source.made_from is None, bool),
         }
         if self._has_primary_key:
             to_check["before"] = envelopes["before"]
@@ -81,15 +83,17 @@ class EventBuilder:
         connector_ms, within = envelopes["connector_ts_ms"], envelopes["within"].to_numpy()
         source_ms = pc.if_else(null_as_zero(envelopes["source_ts_ms"]) == 0, connector_ms, envelopes["source_ts_ms"])
         problems = {
-            NO_CHANGE: by_kind(lambda kind: kind.op == "m", bool),
-            "no known op": by_kind(lambda kind: kind.op not in _OPS, bool),
+            NO_CHANGE: op_is("m"),
+            "no known op": ~op_is("c", "u", "d", "r", "t"),
             "timestamp out of range": _out_of_range(source_ms) | _out_of_range(connector_ms),
             "negative log position": (null_as_zero(envelopes["position"]) < 0) | (within < 0),
         }
         shape = checked["layout"].to_numpy()
-        for part in (by_kind(_table_and_op_hash), values.schemas[records], keys.schemas[records]):
+        # Creates, updates and reads share a shape. A delete may hold fewer columns, and a truncate holds none.
+        for part in (by_source(_table_hash), deletes, truncates, values.schemas[records], keys.schemas[records]):
             shape = shape * _HASH_MULTIPLIER + part.astype(np.uint64)
-        read = by_kind(_how_read)
+        read = by_source(lambda source: _SNAPSHOT_MARKS.get(source.snapshot, Read.STREAM))
+        read[(read == Read.STREAM) & op_is("r")] = Read.INCREMENTAL
         events = {
             "record": envelopes["record"],
             "problem": _first_of(problems, checked["problem"]),
@@ -105,7 +109,7 @@ class EventBuilder:
             "read": read,
             "orphan": np.zeros(len(records), bool),
             "partial": checked["partial"],
-            "sender": by_kind(lambda kind: sender_number(kind.name)),
+            "sender": by_source(lambda source: sender_number(source.name)),
             "shape": shape,
         }
         if self._has_primary_key:
@@ -126,13 +130,8 @@ class EventBuilder:
         return envelopes.filter(~np.isin(records, list(unusable))) if unusable else envelopes
 
 
-def _how_read(kind: EventKind) -> Read:
-    return _SNAPSHOT_MARKS.get(kind.snapshot, Read.INCREMENTAL if kind.op == "r" else Read.STREAM)
-
-
-def _table_and_op_hash(kind: EventKind) -> int:
-    """Creates, updates and reads share a shape. A delete may hold fewer columns, and a truncate holds none."""
-    return hash(kind._replace(op=kind.op if kind.op in ("d", "t") else None, snapshot=None))
+def _table_hash(source: SharedSource) -> int:
+    return hash(source._replace(snapshot=None))
 
 
 def _out_of_range(times: pa.ChunkedArray) -> Flags:

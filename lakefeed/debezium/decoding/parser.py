@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from itertools import count
+from itertools import count, groupby
+from operator import attrgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import msgspec
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 
 from lakefeed.debezium.formats.framing import Unusable
 from lakefeed.debezium.formats.screening import JSON_STRING, MALFORMED, TOO_DEEP, unreadable
-from lakefeed.debezium.source_block import Number, SourceBlock, SourceBlocks, Text, as_text, whole_numbers
+from lakefeed.debezium.source_block import Number, SourceBlock, SourceBlocks, Text, as_text, texts, whole_numbers
 
 BAD_ENVELOPE = "malformed envelope or schema"
 
@@ -38,10 +39,9 @@ class Envelope(msgspec.Struct, Generic[Block], gc=False):
     ts_ms: Number = None
 
 
-class EventKind(NamedTuple):
-    """The members that thousands of envelopes have in common. Each combination is kept once."""
+class SharedSource(NamedTuple):
+    """The members of `source` that thousands of envelopes have in common. Each combination is kept once."""
 
-    op: str | None
     connector: str | None
     name: str | None
     db: str | None
@@ -51,12 +51,16 @@ class EventKind(NamedTuple):
     made_from: str | None
 
 
+_shared_members = attrgetter(*SharedSource._fields)
+
+
 @dataclass
 class ParsedEnvelopes:
     """`table` has a row for each envelope that is valid JSON, in the order given, with these columns:
 
     record            its index among the bodies
-    kind              an index into `kinds`
+    op                null if it is missing
+    source            an index into `sources`
     connector_ts_ms   the envelope's own ts_ms
     source_ts_ms      that of its `source`
     image             the text of `after`, or of a delete's `before`
@@ -65,7 +69,7 @@ class ParsedEnvelopes:
     """
 
     table: pa.Table
-    kinds: list[EventKind]
+    sources: list[SharedSource]
     unusable: dict[int, str]  # the cause for each of the other bodies
 
 
@@ -79,17 +83,18 @@ class EnvelopeParser:
     def parse(self, topic: str, bodies: pa.ChunkedArray) -> ParsedEnvelopes:
         """Null bodies are passed over. Raises `TableStopped` at an envelope of an unknown connector."""
         unusable: dict[int, str] = {}
-        kinds = defaultdict[tuple[Text, ...], int](count().__next__)  # numbers each key when it is first looked up
+        source_numbers = defaultdict[tuple[Text, ...], int](count().__next__)  # A new key gets the next number.
         parts = []
         for start, piece in _slices(bodies):
             unusable |= {start + at: cause for at, cause in unreadable(piece).items()}
             for block, (records, envelopes) in self._by_connector(topic, start, piece, unusable).items():
                 if envelopes:
-                    parts.append(self._columns(block, records, envelopes, kinds))
-        table = pa.Table.from_batches(parts or [self._columns(SourceBlock, [], [], kinds)])
+                    parts.append(self._columns(block, records, envelopes, source_numbers))
+        table = pa.Table.from_batches(parts or [self._columns(SourceBlock, [], [], source_numbers)])
         if (np.diff(table["record"].to_numpy()) < 0).any():  # Several kinds of connector write to the topic.
             table = table.sort_by("record")
-        return ParsedEnvelopes(table, [EventKind(*map(as_text, kind)) for kind in kinds], unusable)
+        sources = [SharedSource(*map(as_text, members)) for members in source_numbers]
+        return ParsedEnvelopes(table.combine_chunks(), sources, unusable)
 
     def _by_connector(
         self, topic: str, start: int, bodies: pa.Array, unusable: dict[int, str]
@@ -139,23 +144,26 @@ class EnvelopeParser:
         block: type[SourceBlock],
         records: list[int],
         envelopes: list[Envelope[Any]],
-        kinds: defaultdict[tuple[Text, ...], int],
+        source_numbers: defaultdict[tuple[Text, ...], int],
     ) -> pa.RecordBatch:
         sources = [envelope.source for envelope in envelopes]
-        kind_numbers = [
-            kinds[envelope.op, own.connector, own.name, own.db, own.schema, own.table, own.snapshot, own.made_from]
-            for envelope, own in zip(envelopes, sources, strict=True)
-        ]
+        # Neighbours mostly share their source, and comparing with a neighbour is quicker than a look-up.
+        numbers: list[int] = []
+        for members, run in groupby(sources, _shared_members):
+            numbers += [source_numbers[members]] * len(list(run))
         columns = {
-            "record": pa.array(records, pa.int64()),
-            "kind": pa.array(kind_numbers, pa.int64()),
+            "record": whole_numbers(records),
+            "op": texts([envelope.op for envelope in envelopes]),
+            "source": whole_numbers(numbers),
             "connector_ts_ms": whole_numbers([envelope.ts_ms for envelope in envelopes]),
             "source_ts_ms": whole_numbers([source.ts_ms for source in sources]),
-            "image": _texts([envelope.before if envelope.op == "d" else envelope.after for envelope in envelopes]),
+            "image": _image_texts(
+                [envelope.before if envelope.op == "d" else envelope.after for envelope in envelopes]
+            ),
             **block.positions(sources)._asdict(),
         }
         if self.with_before:
-            columns["before"] = _texts([envelope.before for envelope in envelopes])
+            columns["before"] = _image_texts([envelope.before for envelope in envelopes])
         return pa.record_batch(columns)
 
 
@@ -193,11 +201,10 @@ def _slices(bodies: pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
             start = end
 
 
-def _texts(images: list[msgspec.Raw]) -> pa.Array:
+def _image_texts(images: list[msgspec.Raw]) -> pa.Array:
     """With null for JSON's null. The text was checked as UTF-8 with its envelope."""
     edges = np.zeros(len(images) + 1, np.int32)
     np.cumsum(np.fromiter(map(len, images), np.int32, len(images)), out=edges[1:])
     buffers = [pa.py_buffer(edges), pa.py_buffer(b"".join(images))]
-    texts = pa.Array.from_buffers(pa.string(), len(images), [None, *buffers])
-    present = pc.not_equal(texts, "null").buffers()[1]
+    present = pc.not_equal(pa.Array.from_buffers(pa.string(), len(images), [None, *buffers]), "null").buffers()[1]
     return pa.Array.from_buffers(pa.string(), len(images), [present, *buffers])

@@ -7,11 +7,15 @@ import duckdb
 import msgspec
 import numpy as np
 
+<<<<<<< ours
+from lakefeed.connectors import source_blocks
+=======
+from lakefeed.connectors.mysql.schema_records import schema_changes
+>>>>>>> theirs
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.order import Log, words
 from lakefeed.debezium.order.marks import Events
 from lakefeed.debezium.order.statements import as_events, statement_orders
-from lakefeed.debezium.schema_changes import schema_changes
 from lakefeed.ingest.batch import Batch
 from lakefeed.ingest.placement import as_given
 from lakefeed.kafka.records import KafkaRecords
@@ -101,7 +105,7 @@ def _decoded(records):
         key, value = record.encoded()
         place = {"topic": TOPIC, "partition": record.partition, "offset": offset, "timestamp_ms": 0}
         given.append(DeadLetter(place | {"key": key, "value": value, "headers": []}))
-    batch = Batch(EnvelopeDecoder([], {}, lambda _: None, 1 << 20), RawState())
+    batch = Batch(EnvelopeDecoder([], {}, lambda _: None, 1 << 20, source_blocks()), RawState())
     with duckdb.connect(config={"threads": 1}) as connection:
         batch.add(connection, KafkaRecords.of(given), set())
     assert not batch.dead and len(batch.events()) == len(records)

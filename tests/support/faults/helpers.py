@@ -33,11 +33,11 @@ class Clock:
 
 
 @contextmanager
-def following(rig, interval="100ms"):
+def following(rig, interval="100ms", limits=None):
     """The long-running consumer, on a thread."""
     rig.configure(ingest=rig.settings.get("ingest", {}) | {"interval": interval})
     stop, config = threading.Event(), rig.config
-    consumer = Ingest(config, config.select(None), stop)
+    consumer = Ingest(config, config.select(None), stop, limits)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(consumer.follow)
         try:
