@@ -63,7 +63,7 @@ def listener():
 @pytest.fixture
 def lake(tmp_path):
     """It has one row, which cannot be read without the definition."""
-    lake = Direct(tmp_path, {"source": "postgresql://127.0.0.1/app"})
+    lake = Direct(tmp_path, {"source": "postgresql://127.0.0.1/app/public.items"})
     lake.items = Stream(dialect="postgres", schemas=False, columns={"id": "int32", "x": "bytes"})
     lake.ingest([lake.items.insert(id=1, x="BNI=")])
     return lake
@@ -140,7 +140,7 @@ def test_a_query_waits_for_the_copy_that_follows_a_batch(lake, database):
 
 
 def test_a_drain_gives_up_on_a_slow_source_that_its_rows_can_do_without(tmp_path, database):
-    lake = Direct(tmp_path, {"source": "postgresql://127.0.0.1/app"})
+    lake = Direct(tmp_path, {"source": "postgresql://127.0.0.1/app/public.items"})
     lake.ingest([Stream(dialect="postgres").insert(id=1, name="a")])
     SourceCopier(lake.store, database.ask, patience=0.05).finish([lake.table])
     assert "did not answer" in StoredDefinitions(lake.store, lake.table).source_outage().cause

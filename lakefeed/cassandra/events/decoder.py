@@ -70,7 +70,9 @@ _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 
 class CellDecoder(RecordDecoder):
-    def __init__(self, *old: Any, settings: Any = None, lookup: Any = None, max_size: int = 0) -> None:
+    def __init__(
+        self, *old: Any, settings: Any = None, lookup: Any = None, max_size: int = 0, primary_key: Any = None
+    ) -> None:
         if old:  # TEMPORARY
             _, settings, lookup, max_size = old
         super().__init__()

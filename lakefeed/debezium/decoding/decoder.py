@@ -9,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.decoding.base import TOO_LARGE, RecordDecoder, StartTask
-from lakefeed.debezium.decoding.base import Decoded as Decoded
+from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder, StartTask
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
 from lakefeed.debezium.decoding.keys import deleted_key, key_form
 from lakefeed.debezium.decoding.parser import BAD_ENVELOPE, EnvelopeParser, ParsedEnvelopes
@@ -55,12 +54,10 @@ class EnvelopeDecoder(RecordDecoder):
         settings: dict[str, str],
         lookup: SchemaLookup,
         max_size: int,
-        source_blocks: Iterable[type[SourceBlock]] | None = None,
+        source_blocks: Iterable[type[SourceBlock]],
     ) -> None:
         """`settings` are the connector's. A record of a connector that is not in `source_blocks` stops the table."""
         super().__init__()
-        if source_blocks is None:  # TEMPORARY
-            source_blocks = __import__("lakefeed.debezium.decoding.records", fromlist=["known"]).known()
         self._primary_key, self._max_size = tuple(primary_key), max_size
         self._blocks = SourceBlocks(source_blocks)
         self._values, self._keys = Unframer(lookup, self._unread_members), Unframer(lookup)

@@ -7,11 +7,8 @@ import duckdb
 import msgspec
 import numpy as np
 
-<<<<<<< ours
 from lakefeed.connectors import source_blocks
-=======
 from lakefeed.connectors.mysql.schema_records import schema_changes
->>>>>>> theirs
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.order import Log, words
 from lakefeed.debezium.order.marks import Events
