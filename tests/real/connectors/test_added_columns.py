@@ -68,6 +68,20 @@ def test_older_rows_take_the_value_in_postgresqls_catalog(shop, pipeline, connec
 
 
 @on("postgres")
+def test_a_running_ingest_copies_the_definition_that_a_query_needs(shop, pipeline):
+    start(shop, pipeline, ["items"], **SCHEMALESS)
+    with pipeline.running("ingest"):
+        pipeline.wait(lambda: pipeline.raw("items").state.events == 2, "ingest the snapshot")
+        shop.run(
+            "ALTER TABLE items ADD day date NOT NULL DEFAULT '2020-01-02'",
+            "ALTER TABLE items ALTER day DROP DEFAULT",
+            "INSERT INTO items VALUES (3, 3, '2021-03-04')",
+        )
+        pipeline.wait(lambda: pipeline.raw("items").state.events == 3, "ingest the new row")
+        assert_merged_equal(pipeline, "items")
+
+
+@on("postgres")
 def test_what_the_catalog_cannot_show_stops_the_table_until_the_advice_is_followed(shop, pipeline):
     each_row = [f"with_{name}" for name in ONE_FOR_EACH_ROW]
     start(shop, pipeline, [*each_row, "rewritten", "unsourced", "filled", "listed"])
