@@ -25,7 +25,7 @@ class LakeWithSource(Direct):
     """Copies the database's definition after each batch, as ingest does."""
 
     def __init__(self, folder, database, settings):
-        super().__init__(folder, {"source": "postgresql://127.0.0.1/app"} | settings)
+        super().__init__(folder, {"source": "postgresql://127.0.0.1/app/public.items"} | settings)
         self.database = database
 
     def ingest(self, records):

@@ -159,7 +159,7 @@ def test_json_without_a_schema_is_not_published_until_its_types_are_known(rig):
 
 
 def test_a_statement_is_in_the_lake_before_rows_that_do_not_show_it(rig, monkeypatch):
-    monkeypatch.setattr(Ingest, "_copy_schema_changes", lambda _: None)  # as between two periodic copies
+    monkeypatch.setattr(Ingest, "copy_schema_changes", lambda _: None)  # as between two periodic copies
     items = Stream(columns={"id": "int32", "price": "bytes"}, schemas=False)
     rig.table("items", topics=[items.topic])
     for scale, verb in ((2, "CREATE"), (4, "ALTER")):
