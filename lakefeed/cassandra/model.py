@@ -41,7 +41,7 @@ class CassandraCells(TableModel):
     }
 
     def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
-        return CellDecoder(table.primary_key, table.debezium, lookup, config.ingest.max_record_size)
+        return CellDecoder(settings=table.debezium, lookup=lookup, max_size=config.ingest.max_record_size)
 
     def plan(
         self,
