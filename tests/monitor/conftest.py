@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.monitor.watching import Clock, Receiver
+from tests.monitor.watching import Clock, Receiver, refusing_address
 from tests.support.events import ms
 
 
@@ -18,3 +18,9 @@ def time(monkeypatch):
 def hook():
     with closing(Receiver()) as receiver:
         yield receiver
+
+
+@pytest.fixture
+def down():
+    with refusing_address() as address:
+        yield address

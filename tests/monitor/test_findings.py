@@ -21,8 +21,8 @@ def test_only_the_system_s_own_errors_are_quoted():
     assert "No space left" in without_values(str(explained(OSError(28, "No space left on device"))))
 
 
-def test_a_polled_table_is_watched(rig, time):
-    rig.table("t", source="cassandra://127.0.0.1/ks/t", cassandra={"poll": {"every": "10m"}})
+def test_a_polled_table_is_watched(rig, time, down):
+    rig.table("t", source=f"cassandra://{down}/ks/t", cassandra={"poll": {"every": "10m"}})
     table, raw = rig.config.table("t"), rig.raw("t")
     assert found(rig) == set()
     time.advance(31 * MINUTE)

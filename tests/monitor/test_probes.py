@@ -189,9 +189,9 @@ def test_probes_can_be_switched_off(rig, time):
     assert "Did you mean items?" in rig.run("monitor", "--once", status=2).err
 
 
-def test_cassandra_cells_are_looked_for_and_the_source_is_not_counted(rig, time):
+def test_cassandra_cells_are_looked_for_and_the_source_is_not_counted(rig, time, down):
     connector = Connector("debezium", "app.ks.t", ["p"], ["v"])
-    rig.table("t", topics=["app.ks.t"], source="cassandra://127.0.0.1/ks/t", snapshot="none")
+    rig.table("t", topics=["app.ks.t"], source=f"cassandra://{down}/ks/t", snapshot="none")
     rig.send([connector.insert([1], 10, {"v": 1}), connector.update([1], 9, {"v": 2})])
     assert not found(rig)
     rig.run("ingest", "--drain")

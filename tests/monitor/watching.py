@@ -1,7 +1,9 @@
 """What the monitor's tests share."""
 
 import json
+import socket
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from lakefeed import clock
@@ -58,6 +60,14 @@ class _Hook(BaseHTTPRequestHandler):
 
     def log_message(self, *_):
         pass
+
+
+@contextmanager
+def refusing_address():
+    """HOST:PORT of a database that is down. The port is bound, so that nothing else can answer there."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{reserved.getsockname()[1]}"
 
 
 def watched(rig, name="items", rows=3, settings=None, **options):
