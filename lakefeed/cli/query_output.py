@@ -23,7 +23,7 @@ _INFINITE_DAYS, _INFINITE_TICKS = 2**31 - 1, 2**63 - 1  # DuckDB's infinity
 
 @dataclass
 class _FarMoment:
-    """A date or timestamp outside Python's years 1 to 9999: `near`, so many `years` later."""
+    """A date or timestamp outside Python's years 1 to 9999: the moment `near`, moved by `years`."""
 
     near: date
     years: int
@@ -85,7 +85,7 @@ def _values(column: pa.Array) -> list[Any]:
         column = column.cast(pa.string())
     try:
         return list(column.to_pylist())
-    except (OverflowError, ValueError):  # some value has no equal in Python
+    except (OverflowError, ValueError):  # Some value does not fit Python's types.
         return [_value(cell) for cell in column]
 
 
@@ -117,7 +117,7 @@ def _far_moment(cell: pa.Scalar) -> _FarMoment | str:
 
 
 def _plain(value: Any) -> Any:
-    """Binary is hex, and what JSON has no number for is text."""
+    """A value as JSON can hold it: binary as hex, and fractional decimals, NaN and infinity as text."""
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, dict):

@@ -1,1 +1,1 @@
-"""A shop, its database and its Kafka, all inside the process."""
+"""What `lakefeed demo` runs on: a made-up shop and a Kafka broker inside the process."""

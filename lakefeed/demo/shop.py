@@ -42,7 +42,7 @@ class Shop:
         self._position = self._last_order = 0
 
     def open(self, customers: int, orders: int) -> int:
-        """The rows that are there before the connector starts, as its snapshot."""
+        """Makes the rows that exist before the connector starts, and publishes them as its snapshot."""
         for id in range(1, customers + 1):
             self.rows["customers"][id] = {"id": id, "name": f"Customer {id}", "city": self._random.choice(_CITIES)}
         for _ in range(orders):
@@ -57,12 +57,12 @@ class Shop:
         orders, customers = self.rows["orders"], self.rows["customers"]
         for _ in range(changes):
             self._position += 300
-            luck, id = self._random.random(), self._random.randint(1, self._last_order)
-            if luck < 0.05:
+            draw, id = self._random.random(), self._random.randint(1, self._last_order)
+            if draw < 0.05:
                 self._update("customers", self._random.randint(1, len(customers)), city=self._random.choice(_CITIES))
-            elif luck < 0.3 or id not in orders:
+            elif draw < 0.3 or id not in orders:
                 self._publish("orders", "c", None, self._new_order())
-            elif luck < 0.35:
+            elif draw < 0.35:
                 self._publish("orders", "d", orders.pop(id), None)
             else:
                 self._update("orders", id, status=_NEXT_STATUS[orders[id]["status"]])

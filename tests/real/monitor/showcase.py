@@ -14,7 +14,7 @@ import pytest
 
 from lakefeed.demo.broker import EmbeddedBroker
 from lakefeed.monitor.web.server import serve
-from tests.monitor.watching import DAY, MINUTE, Clock, skip_record
+from tests.monitor.watching import DAY, MINUTE, Clock, refusing_address, skip_record
 from tests.real.monitor.browser import Browser
 from tests.servers import packages
 from tests.support.events import Stream, ms
@@ -24,11 +24,11 @@ CHANGES = {"orders": 1500, "order_items": 3200, "payments": 1100, "customers": 2
 BATCHES, NIGHTS = 26, 9
 
 
-def play(rig, time):
+def play(rig, time, database):
     chance, ids = random.Random(1), dict.fromkeys(CHANGES, 0)
     streams = {name: Stream(name, connector="shop") for name in CHANGES}
     for name, stream in streams.items():
-        rig.table(name, topics=[stream.topic], snapshot="none", source=f"mysql://127.0.0.1/shop/{name}")
+        rig.table(name, topics=[stream.topic], snapshot="none", source=f"mysql://{database}/shop/{name}")
     rig.configure(monitor={"source_to_lake": "off", "counts": "off"})  # no database runs
 
     def write(share):
@@ -57,8 +57,8 @@ def play(rig, time):
             rig.send([payments.insert(id=-1, name="x")])
             skip_record(rig, "payments", payments.topic)
         rig.run("monitor", "--once", status=None)
-        stalled = ["order_items"] * (batch >= BATCHES - 5) + ["orders"] * (8 <= batch < 10)
-        rig.run("ingest", "--drain", "--table", ",".join(name for name in CHANGES if name not in stalled))
+        is_stalled = {"order_items": batch >= BATCHES - 5, "orders": 8 <= batch < 10}
+        rig.run("ingest", "--drain", "--table", ",".join(name for name in CHANGES if not is_stalled.get(name)))
 
 
 def main(picture):
@@ -67,9 +67,10 @@ def main(picture):
         tempfile.TemporaryDirectory() as folder,
         closing(EmbeddedBroker()) as broker,
         pytest.MonkeyPatch.context() as patch,
+        refusing_address() as database,
     ):
         rig = Rig(Path(folder), broker)
-        play(rig, Clock(patch))
+        play(rig, Clock(patch), database)
         with closing(serve("0", rig.config, rig.config.select(None))) as server:
             Browser(Path(folder)).photograph(server.url, Path(picture).absolute())
         rig.close()
