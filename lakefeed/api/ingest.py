@@ -31,6 +31,6 @@ def ingest(config: Config, tables: list[Table], *, drain: bool, listen: str | No
 def report_of(consumer: Ingest) -> Report[Ingested]:
     """Of a consumer that has ended."""
     return Report(
-        [Ingested(runner.table.name, runner.events, runner.dead_letters) for runner in consumer.slots],
-        [Failure(runner.table.name, runner.error) for runner in consumer.slots if runner.error],
+        [Ingested(runner.table.name, runner.events, runner.dead_letters) for runner in consumer.runners],
+        [Failure(runner.table.name, runner.error) for runner in consumer.runners if runner.error],
     )
