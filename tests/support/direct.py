@@ -12,8 +12,8 @@ from lakefeed.lake.store import Store
 from lakefeed.maintain.compact import compact
 from lakefeed.merge.job import Merger
 from lakefeed.query.session import run_query
-from lakefeed.table.completeness.readiness import Readiness
-from lakefeed.table.current_table import CurrentTable, open_duckdb
+from lakefeed.table.current_table import open_duckdb
+from lakefeed.table_models import model_of
 from tests.support.rig import by_key
 
 
@@ -41,14 +41,14 @@ class Direct:
         return compact(self.config, self.store, self.table)
 
     def merge(self):
-        outcome = Merger(self.config, self.store, Readiness(self.config, self.store)).merge(self.table, None)
+        outcome = Merger(self.config, self.store).merge(self.table, None)
         if outcome.error:
             raise outcome.error
         return outcome.runs[-1]
 
     def live(self, key="id"):
-        live = CurrentTable(self.store, self.table, self._connection)
-        return by_key(self._connection.sql(live.rows()).to_arrow_table(), key) if live.plan else {}
+        live = model_of(self.table).current(self.store, self.table, self._connection)
+        return by_key(self._connection.sql(live.rows()).to_arrow_table(), key) if live else {}
 
     def merged(self, key="id"):
         return by_key(self.query("FROM merged.items"), key)
