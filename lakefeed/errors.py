@@ -8,8 +8,8 @@ _URL_PASSWORD = re.compile(r"(\w://[^/:@\s]*:)\S*@")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # delta-rs puts them in its messages
 # A shorter value would match inside ordinary words and garble every message.
 _SHORTEST_SECRET = 4
-# A full or failing disk, a network, or too few file handles or memory.
-_PASSING_ERRNOS = {
+# Failures that can go away: a full or failing disk, the network, or too few file handles or memory.
+_TRANSIENT_ERRNOS = {
     *(errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.ESTALE, errno.EBUSY, errno.EAGAIN, errno.EINTR),
     *(errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.EMFILE, errno.ENFILE, errno.ENOMEM),
 }
@@ -27,8 +27,8 @@ class LakefeedError(Exception):
     exit_status = 1
 
     def __init__(self, cause: str, fix: str = "") -> None:
-        super().__init__(cause, fix)
         self.cause, self.fix = redact(cause), redact(fix)
+        super().__init__(self.cause, self.fix)
 
     def __str__(self) -> str:
         return f"{self.cause} {self.fix}".strip()
@@ -51,7 +51,7 @@ class Unavailable(LakefeedError):
 
 
 class StorageOutage(OSError):
-    """S3 is down or refuses. It is an OSError, so that callers treat it as they do a failing disk."""
+    """An object store is down or refuses. It is an OSError, so that callers treat it as they do a failing disk."""
 
 
 class TableStopped(LakefeedError):
@@ -62,6 +62,7 @@ class Unexpected(TableStopped):
     """A library's or lakefeed's own exception that is no known outage, so trying again is unlikely to help."""
 
     def without_detail(self) -> TableStopped:
+        """Keeps only the exception's name, since a library's message may quote a row."""
         return TableStopped(f"{self.cause.partition(':')[0]}; the log has the details.", self.fix)
 
 
@@ -70,11 +71,13 @@ class Conflict(LakefeedError):
 
 
 def keep_secret(value: str) -> None:
+    """From now on, `redact` masks this value."""
     if len(value) >= _SHORTEST_SECRET:
         _secrets.add(value)
 
 
 def redact(text: str) -> str:
+    """Masks the known secrets, and the password in any URL."""
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return _URL_PASSWORD.sub(r"\1***@", text)
@@ -86,7 +89,7 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 
 def explained(error: BaseException) -> LakefeedError:
-    """Any exception as one line for an operator."""
+    """Any exception as one line for an operator. The class of the result decides whether `retry` tries again."""
     if isinstance(error, LakefeedError):
         return error
     detail = " ".join(_COLOUR.sub("", str(error)).split())[:600]
@@ -107,7 +110,7 @@ def _is_outage(error: BaseException) -> bool:
     if isinstance(error, StorageOutage | ConnectionError | TimeoutError | FileNotFoundError):
         return True
     if isinstance(error, OSError) and error.errno:
-        return error.errno in _PASSING_ERRNOS
+        return error.errno in _TRANSIENT_ERRNOS
     classes = {kind.__name__ for kind in type(error).__mro__}  # By name, since their libraries are slow to import.
     if "KafkaException" in classes:
         return bool(error.args and hasattr(error.args[0], "retriable") and error.args[0].retriable())

@@ -7,9 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import Struct
 
-from lakefeed.debezium.decoding.records import Record
-from lakefeed.lake.raw import RawTable, fresh_name
+from lakefeed.kafka.records import Record
+from lakefeed.lake import paths
+from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile
 
 SOURCE_TOPIC = "(source)"  # the topic of a dead letter that was read from the source database, not from Kafka
@@ -27,9 +29,19 @@ _SCHEMA = pa.schema(
 )
 
 
+class Cause(Struct):
+    """A table's dead letters that have one cause, as `lakefeed dlq list` shows them."""
+
+    table: str
+    cause: str
+    count: int
+    examples: list[str]  # topic[partition]@offset for a record, or the key of a row that a target refused
+    fix: str
+
+
 @dataclass
 class DeadLetter:
-    """Reads like the Kafka record that it was."""
+    """A stored record and why it could not be used. It has a Kafka record's methods, so it can be decoded again."""
 
     row: dict[str, Any]
 
@@ -69,17 +81,14 @@ class DeadLetter:
         return [(header["name"], header["value"]) for header in self.row["headers"]]
 
 
-def folder_of(raw: RawTable) -> str:
-    return f"state/{raw.name}/dead_letters"
-
-
 def path_of(raw: RawTable, file: DeadFile) -> str:
-    return f"{folder_of(raw)}/{file.name}"
+    return paths.join(paths.dead_letters(raw.name), file.name)
 
 
 def write_letters(raw: RawTable, letters: Sequence[DeadLetter]) -> DeadFile:
+    """Writes a file, which counts once the caller has committed it in `RawState.dead`."""
     causes = dict(Counter(letter.cause for letter in letters))
-    file = DeadFile(f"{fresh_name()}.parquet", causes, {})
+    file = DeadFile(f"{paths.fresh_name()}.parquet", causes, {})
     for letter in sorted(letters, key=DeadLetter.offset):
         file.offsets.setdefault(letter.topic(), {}).setdefault(letter.partition(), letter.offset())
     with raw.store.create(path_of(raw, file)) as sink:

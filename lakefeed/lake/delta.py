@@ -1,9 +1,12 @@
-"""A Delta table whose every commit carries lakefeed's state, and lands only on the version that it was built on."""
+"""A Delta table whose every commit carries lakefeed's state, and lands only on the version that it was built on.
+
+The state, such as the Kafka offsets, is JSON in the commit's metadata. So it changes in one step with the files.
+"""
 
 import json
 import uuid
 from collections.abc import Sequence
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar
 
 import msgspec
 import pyarrow as pa
@@ -12,66 +15,89 @@ from deltalake.exceptions import DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
 from lakefeed.errors import Conflict, LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.log_copy import LogCopy, needs_copy
 from lakefeed.lake.store import FORMAT_VERSION, Store, newer_format
 
 _STATE_KEY = "lakefeed"
 _ID_KEY = "lakefeedCommit"
-_CHECKPOINT_COMMITS = 10
-_MERGED_CHECKPOINT_COMMITS = 5  # they have few commits, and a log is trimmed only at a checkpoint
+_VERSION_DIGITS = 20  # at the start of the name of each file in a Delta log
+# Commits from one checkpoint to the next. A merged table has few commits, and a log is trimmed only at a checkpoint.
+_RAW_CHECKPOINT_INTERVAL, _MERGED_CHECKPOINT_INTERVAL = 10, 5
 _HOOKS = PostCommitHookProperties(create_checkpoint=True, cleanup_expired_logs=False)
-# A writer that stalls between its last look and its commit must still find its version taken. It is the age of the
-# commits that sees to that; this is for when the config makes the age short.
-_KEPT_COMMITS = 15
-_MERGED_KEPT_COMMITS = 5  # it has about one a day
+# The fewest commits that trimming leaves in a log. A writer that stalls just before its commit must still find its
+# version taken. Commits are kept for a set time, which normally ensures that, but the config can make that time short.
+_RAW_KEPT_COMMITS, _MERGED_KEPT_COMMITS = 15, 5
 
 
-class Generational(Protocol):
-    generation: str
+class HasGeneration(Protocol):
+    generation: str  # changes when the table is started anew
 
 
-State = TypeVar("State", bound=Generational)
+State = TypeVar("State", bound=HasGeneration)
+
+
+class _LogFile(NamedTuple):
+    version: int
+    path: str
+    modified_ms: int
+
+    @property
+    def is_commit(self) -> bool:
+        return self.path.endswith(".json")
+
+    @property
+    def is_checkpoint(self) -> bool:
+        return ".checkpoint." in paths.name_of(self.path)
 
 
 class StatefulTable(Generic[State]):
+    """Shows the table as of the last `refresh` or `commit`."""
+
     def __init__(self, store: Store, folder: str, state_type: type[State]) -> None:
         self.store, self.folder = store, folder
         self._state_type = state_type
         self._delta: DeltaTable | None = None
-        self._encoded: str | None = None
-        self._opened: tuple[int, dict[str, str]] = (0, {})  # the handle's first version and its credentials
-        self._copy = LogCopy(store, folder) if needs_copy(store) else None
-        self._url = self._copy.url if self._copy else store.delta_url(folder)
+        self._state_json: str | None = None
+        # The version and the credentials that `_delta` was opened with.
+        self._opened_version = 0
+        self._opened_options: dict[str, str] = {}
+        self._log_copy = LogCopy(store, folder) if needs_copy(store) else None
+        self._url = self._log_copy.url if self._log_copy else store.storage.delta_url(folder)
 
     @property
     def version(self) -> int | None:
+        """None if the table does not exist."""
         return self._delta.version() if self._delta else None
 
     @property
     def _options(self) -> dict[str, str]:
-        return {} if self._copy else self.store.delta_options
+        return {} if self._log_copy else self.store.delta_options
 
     def state(self) -> State | None:
         """A copy of the state as of the last `refresh`, for the caller to change and commit."""
-        return msgspec.json.decode(self._encoded, type=self._state_type) if self._encoded else None
+        return msgspec.json.decode(self._state_json, type=self._state_type) if self._state_json else None
 
     def refresh(self) -> None:
         options = self.store.delta_options
-        if self._copy:
-            self._copy.refresh()
-        if self._copy or not (options == self._opened[1] and self._catch_up()):
-            delta = self._open()
-            self._delta, self._encoded = delta, self._read_state(delta.version()) if delta else None
-            self._opened = (self.version or 0, options)
+        if self._log_copy:
+            self._log_copy.refresh()
+        elif options == self._opened_options and self._catch_up():
+            return
+        delta = self._open()
+        self._state_json = self._read_state(delta.version()) if delta else None
+        self._delta = delta
+        self._opened_version, self._opened_options = self.version or 0, options
 
     def _catch_up(self) -> bool:
+        """Reads only the new commits into the open handle. False if the table must be opened anew."""
         known = self.state()
         # A handle keeps the log files that it has read, so it is replaced long before they are trimmed.
-        if not (self._delta and known) or self._delta.version() - self._opened[0] > _CHECKPOINT_COMMITS:
+        if not (self._delta and known) or self._delta.version() - self._opened_version > _RAW_CHECKPOINT_INTERVAL:
             return False
         try:
             self._delta.update_incremental()
-            self._encoded = self._read_state(self._delta.version())
+            self._state_json = self._read_state(self._delta.version())
         except (DeltaError, LakefeedError, OSError):  # its log was trimmed or dropped under this handle
             return False
         state = self.state()
@@ -91,8 +117,9 @@ class StatefulTable(Generic[State]):
     ) -> None:
         """Raises Conflict if another commit came first. After any other failure, only `refresh` knows the outcome."""
         self.store.mark_format()
-        id, version = uuid.uuid4().hex, 0 if self._delta is None else self._delta.version() + 1
-        properties = _properties(msgspec.json.encode(state).decode(), id)
+        commit_id = uuid.uuid4().hex
+        version = 0 if self._delta is None else self._delta.version() + 1
+        properties = _commit_properties(msgspec.json.encode(state).decode(), commit_id)
         try:
             if self._delta is None:
                 self._create(properties, [a for a in actions if isinstance(a, AddAction)], schema, partition_by)
@@ -107,46 +134,51 @@ class StatefulTable(Generic[State]):
                     commit_properties=properties,
                     post_commithook_properties=_HOOKS,
                 )
-            self._publish(version)
+            self._publish_copied_commit(version)
         except (DeltaError, OSError):
-            # delta-rs fails alike on a lost race, a full disk, a lost reply and a checkpoint that came after.
+            # delta-rs raises the same errors for a lost race, a full disk, a lost reply, and a failed checkpoint after
+            # a commit that succeeded. Only the log can say which it was.
             landed = self.store.read(self._commit_path(version))
             if landed is None and not self._log_reached(version):
                 raise
-            if landed is None or _commit_info(landed).get(_ID_KEY) != id:
+            if landed is None or _commit_info(landed).get(_ID_KEY) != commit_id:
                 raise Conflict(f"Another process wrote to {self.folder} at the same time.", "Try again.") from None
-        self.store.sync(self._commit_path(version))
+        self.store.make_durable(self._commit_path(version))
         self.refresh()
 
-    def _publish(self, version: int) -> None:
-        if self._copy:
-            self._copy.publish(version)
+    def _publish_copied_commit(self, version: int) -> None:
+        if self._log_copy:
+            self._log_copy.publish(version)
 
     def _commit_path(self, version: int) -> str:
-        return f"{self.folder}/_delta_log/{version:020}.json"
+        return paths.delta_commit(self.folder, version)
 
     def _log_reached(self, version: int) -> bool:
-        return any(number >= version for number, name, _ in self._log_files() if name.endswith(".json"))
+        return any(file.is_commit and file.version >= version for file in self._log_files())
 
     def version_at(self, moment_ms: int) -> int | None:
         """The version that a reader saw at that moment, if the log goes back so far."""
-        return max((v for v, name, at in self._log_files() if name.endswith(".json") and at <= moment_ms), default=None)
+        earlier = (file.version for file in self._log_files() if file.is_commit and file.modified_ms <= moment_ms)
+        return max(earlier, default=None)
 
     def trim_log(self, needed_from_ms: int) -> None:
-        kept = _KEPT_COMMITS if self.folder.startswith("raw/") else _MERGED_KEPT_COMMITS
+        """Deletes the log's files before the last checkpoint that a reader from that time could start from."""
+        kept = _RAW_KEPT_COMMITS if paths.is_raw(self.folder) else _MERGED_KEPT_COMMITS
         oldest = min(self.version_at(needed_from_ms) or 0, (self.version or 0) - kept)
         files = self._log_files()
-        start = max((version for version, name, _ in files if ".checkpoint." in name and version <= oldest), default=0)
-        self.store.delete(name for version, name, _ in files if version < start)
+        start = max((file.version for file in files if file.is_checkpoint and file.version <= oldest), default=0)
+        self.store.delete(file.path for file in files if file.version < start)
 
-    def _log_files(self) -> list[tuple[int, str, int]]:
-        entries = [
-            (entry, entry.path.rpartition("/")[2][:20]) for entry in self.store.list(f"{self.folder}/_delta_log")
-        ]
-        return [(int(number), entry.path, entry.modified_ms) for entry, number in entries if number.isdigit()]
+    def _log_files(self) -> list[_LogFile]:
+        files = []
+        for file in self.store.list(paths.delta_log(self.folder)):
+            digits = paths.name_of(file.path)[:_VERSION_DIGITS]
+            if digits.isdigit():
+                files.append(_LogFile(int(digits), file.path, file.modified_ms))
+        return files
 
     def _open(self, version: int | None = None) -> DeltaTable | None:
-        if self.store.is_local and not self.store.list(f"{self.folder}/_delta_log", recursive=False):
+        if self.store.storage.is_known_empty(paths.delta_log(self.folder)):
             return None
         try:
             return DeltaTable(self._url, version, self._options)
@@ -154,12 +186,12 @@ class StatefulTable(Generic[State]):
             return None
 
     def _read_state(self, version: int) -> str:
-        for number in range(version, -1, -1):  # past commits of other tools
+        for number in range(version, -1, -1):  # skips the commits of other tools, which hold no state
             commit = self.store.read(self._commit_path(number))
             if commit is None:
                 break
             if state := _commit_info(commit).get(_STATE_KEY):
-                format_version, encoded = _unwrapped(state)
+                format_version, encoded = _split_format_version(state)
                 if format_version > FORMAT_VERSION:
                     raise newer_format(self.store.url(self.folder), format_version)
                 return encoded
@@ -171,7 +203,7 @@ class StatefulTable(Generic[State]):
     def _create(
         self, properties: CommitProperties, actions: list[AddAction], schema: pa.Schema, partition_by: list[str]
     ) -> None:
-        interval = _CHECKPOINT_COMMITS if self.folder.startswith("raw/") else _MERGED_CHECKPOINT_COMMITS
+        interval = _RAW_CHECKPOINT_INTERVAL if paths.is_raw(self.folder) else _MERGED_CHECKPOINT_INTERVAL
         create_table_with_add_actions(
             self._url,
             Schema.from_arrow(schema),
@@ -188,15 +220,16 @@ class StatefulTable(Generic[State]):
         )
 
     def _allow_naive_timestamps(self, delta: DeltaTable, schema: pa.Schema) -> None:
+        """Delta allows a timestamp without a zone only after a commit that turns that feature on."""
         needed = '"timestamp_ntz"' in Schema.from_arrow(schema).to_json()
         if needed and "timestampNtz" not in (delta.protocol().writer_features or []):
             delta.alter.add_feature(
                 TableFeatures.TimestampWithoutTimezone,
                 allow_protocol_versions_increase=True,
-                commit_properties=_properties(self._encoded or "", uuid.uuid4().hex),
+                commit_properties=_commit_properties(self._state_json or "", uuid.uuid4().hex),
                 post_commithook_properties=_HOOKS,
             )
-            self._publish(delta.version())
+            self._publish_copied_commit(delta.version())
 
 
 def _commit_info(commit: bytes) -> dict[str, Any]:
@@ -204,7 +237,7 @@ def _commit_info(commit: bytes) -> dict[str, Any]:
     return next((dict(json.loads(line)["commitInfo"]) for line in lines), {})
 
 
-def _unwrapped(stored: str) -> tuple[int, str]:
+def _split_format_version(stored: str) -> tuple[int, str]:
     """The format version and the state. Format 1 stored the state alone."""
     if not stored.startswith("["):
         return 1, stored
@@ -212,9 +245,9 @@ def _unwrapped(stored: str) -> tuple[int, str]:
     return format_version, bytes(state).decode()
 
 
-def _properties(state: str, id: str) -> CommitProperties:
+def _commit_properties(state: str, commit_id: str) -> CommitProperties:
     # An older lakefeed that is still running cannot read this pair, so it cannot commit a state that lacks the fields
     # that it does not know. Under another key it would look past this commit, and go on from an earlier state.
     stored = f"[{FORMAT_VERSION},{state}]"
     # delta-rs would retry on top of the commit that won, without asking whether ours still holds.
-    return CommitProperties(custom_metadata={_STATE_KEY: stored, _ID_KEY: id}, max_commit_retries=0)
+    return CommitProperties(custom_metadata={_STATE_KEY: stored, _ID_KEY: commit_id}, max_commit_retries=0)

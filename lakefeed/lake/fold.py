@@ -1,4 +1,7 @@
-"""The second half of the upsert: removing rows that a later full image of their key replaces on the same day."""
+"""Folding: removing the raw rows that a later full image of their key replaces on the same day.
+
+An upsert into raw is an append, and then a fold. A fold only saves space, since readers take each key's latest row.
+"""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +22,7 @@ from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.row_groups import gathered
 from lakefeed.sql import literal
 
-Dropped = dict[RawFile, NDArray[np.integer]]  # row numbers
+RowNumbers = dict[RawFile, NDArray[np.integer]]
 
 _TARGET_BYTES, _SMALL_BYTES = 64 << 20, 16 << 20
 _PART_BYTES = 8 << 20  # on disk, read at a time
@@ -42,7 +45,8 @@ def superseded(rows: str, select: str) -> str:
     """
 
 
-def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> Dropped:
+def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[RawFile]) -> RowNumbers:
+    """The rows to drop from one day's files. A large day is read in several passes, each for a share of the keys."""
     passes = sum(file.rows for file in files) // _KEYS_PER_PASS + 1
     place = "file_index::INTEGER AS file_index, file_row_number::INTEGER AS file_row_number"
     columns = f"{place}, shard, {_key_and_day(raw.state, files)} AS row_key, {_rank(raw.state)} AS log_order, partial"
@@ -57,7 +61,10 @@ def find_superseded(raw: RawTable, connection: duckdb.DuckDBPyConnection, files:
 
 
 def _key_and_day(state: RawState, files: Sequence[RawFile]) -> str:
-    """Files that were written under another `timezone` reach across a midnight, which a dated merge will cut at."""
+    """The SQL of what two rows must share for one to replace the other: their key, and their day.
+
+    A file that was written under another `timezone` can reach across a midnight, at which a dated merge will cut.
+    """
     if state.written_under is None:
         return "row_key"
     zone = state.written_under.timezone
@@ -68,14 +75,19 @@ def _key_and_day(state: RawState, files: Sequence[RawFile]) -> str:
 
 
 def _rank(state: RawState) -> str:
-    """An event that an export covers may have a greater order than the export's row, and still loses to it."""
-    covers = {name: max((floor.covers for floor in shard.floors), default=b"") for name, shard in state.shards.items()}
-    cases = " ".join(f"WHEN {literal(name)} THEN unhex('{last.hex()}')" for name, last in covers.items() if last)
+    """The SQL by which the latest row of a key is chosen.
+
+    An event that an export covers may have a greater order than the export's row, and still loses to it.
+    """
+    last_covered = {
+        name: max((floor.covers for floor in shard.floors), default=b"") for name, shard in state.shards.items()
+    }
+    cases = " ".join(f"WHEN {literal(name)} THEN unhex('{last.hex()}')" for name, last in last_covered.items() if last)
     covered = f"topic IS NOT NULL AND log_order <= CASE shard {cases} END"
     return f"CASE WHEN {covered} THEN 'a'::BLOB ELSE 'b'::BLOB END || log_order" if cases else "log_order"
 
 
-def rows_by_file(files: Sequence[RawFile], found: pa.Table) -> Dropped:
+def rows_by_file(files: Sequence[RawFile], found: pa.Table) -> RowNumbers:
     index, row = found["file_index"].to_numpy(), found["file_row_number"].to_numpy()
     return {files[number]: row[index == number] for number in np.unique(index)}
 
@@ -104,29 +116,30 @@ def fold(raw: RawTable, connection: duckdb.DuckDBPyConnection, files: Sequence[R
     return None
 
 
-def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: Dropped) -> list[RawFile]:
+def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: RowNumbers) -> list[RawFile]:
     """Writes the rows of one day's files that are not dropped."""
-    kept = {file: file.size * rows // file.rows for file in files if (rows := file.rows - len(dropped.get(file, ())))}
+    kept_rows = {file: file.rows - len(dropped.get(file, ())) for file in files}
+    kept_bytes = {file: file.size * rows // file.rows for file, rows in kept_rows.items() if rows}
     # Every writer gets work, unless that would leave files small enough to be joined again.
-    target = min(max(sum(kept.values()) // _WRITERS, 2 * _SMALL_BYTES), _TARGET_BYTES)
+    target = min(max(sum(kept_bytes.values()) // _WRITERS, 2 * _SMALL_BYTES), _TARGET_BYTES)
     groups: list[list[RawFile]] = []
     size = target
-    for file in kept:
+    for file in kept_bytes:
         if size >= target:
             groups.append([])
             size = 0
         groups[-1].append(file)
-        size += kept[file]
+        size += kept_bytes[file]
 
     def write(group: list[RawFile]) -> RawFile:
-        parts = chain.from_iterable(_kept(raw, file, dropped.get(file)) for file in group)
+        parts = chain.from_iterable(_read_kept_rows(raw, file, dropped.get(file)) for file in group)
         return replace(raw.write(group[0].day, gathered(parts, _PART_BYTES)), stamp=max(file.stamp for file in group))
 
     with ThreadPoolExecutor(_WRITERS) as pool:
         return list(pool.map(write, groups))
 
 
-def _kept(raw: RawTable, file: RawFile, dropped: NDArray[np.integer] | None) -> Iterator[pa.Table]:
+def _read_kept_rows(raw: RawTable, file: RawFile, dropped: NDArray[np.integer] | None) -> Iterator[pa.Table]:
     keep = np.ones(file.rows, bool)
     if dropped is not None:
         keep[dropped] = False

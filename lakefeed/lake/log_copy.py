@@ -6,7 +6,9 @@ import tempfile
 import weakref
 from pathlib import Path
 
-from lakefeed.lake.store import ListedFile, Store
+from lakefeed.lake import paths
+from lakefeed.lake.store import Store
+from lakefeed.storage.base import ListedFile
 
 # delta-rs decodes a table's path twice, however it is spelt, and takes a backslash for a slash.
 _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|\\")
@@ -21,10 +23,10 @@ class LogCopy:
     """delta-rs commits to the copy. The commit counts once `publish` has created the same file in the lake."""
 
     def __init__(self, store: Store, table_folder: str) -> None:
-        self._store, self._log = store, f"{table_folder}/_delta_log"
+        self._store, self._log = store, paths.delta_log(table_folder)
         self.url = tempfile.mkdtemp(prefix="lakefeed-log-")
         weakref.finalize(self, shutil.rmtree, self.url, ignore_errors=True)
-        self._folder = Path(self.url, "_delta_log")
+        self._folder = Path(paths.delta_log(self.url))
         self._folder.mkdir()
         self._copied: dict[str, ListedFile] = {}
 
@@ -46,11 +48,11 @@ class LogCopy:
         # The name alone may be free again, if the log was trimmed while this writer stalled.
         latest = max((int(stored[:20]) for stored in self._stored()), default=-1)
         commit = (self._folder / name).read_bytes()
-        if latest != version - 1 or not self._store.write_if_absent(f"{self._log}/{name}", commit):
+        if latest != version - 1 or not self._store.write_if_absent(paths.join(self._log, name), commit):
             raise FileExistsError(f"{self._store.url(self._log)} is no longer at version {version - 1}.")
         for checkpoint in self._folder.glob(f"{version:020}.checkpoint.*"):
-            self._store.write_if_absent(f"{self._log}/{checkpoint.name}", checkpoint.read_bytes())
+            self._store.write_if_absent(paths.join(self._log, checkpoint.name), checkpoint.read_bytes())
 
     def _stored(self) -> dict[str, ListedFile]:
-        named = {entry.path.rpartition("/")[2]: entry for entry in self._store.list(self._log, recursive=False)}
+        named = {paths.name_of(entry.path): entry for entry in self._store.list(self._log, recursive=False)}
         return {name: entry for name, entry in named.items() if _LOG_FILE.fullmatch(name)}

@@ -9,12 +9,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake.transaction import AddAction
-from msgspec import Struct
+from msgspec import Struct, field
 
 from lakefeed import clock
 from lakefeed.errors import LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.delta import StatefulTable
-from lakefeed.lake.raw import RawFile, fresh_name
+from lakefeed.lake.raw import RawFile
 from lakefeed.lake.row_groups import gathered
 from lakefeed.lake.store import Store
 from lakefeed.model.types import Type
@@ -22,14 +23,13 @@ from lakefeed.model.types import Type
 OWN_COLUMNS = pa.schema([("_shard", pa.string()), ("_ts_ms", pa.int64()), ("_order", pa.binary())])
 ROW_GROUP_ROWS = 131_072
 _ROW_GROUP_BYTES = 24 << 20
-_MANIFEST = "_manifest.json"  # Hive skips names that start with an underscore
 # How Spark and Hive tell that a file's old dates are Gregorian. Without it, Spark 3 refuses timestamps before 1900,
 # and a Hive that knows both calendars takes dates before 1582 for Julian.
 _GREGORIAN = {"org.apache.spark.version": "3.5.0", "writer.date.proleptic": "true"}
 
 
 class MergeCursor(Struct, frozen=True):
-    """The raw rows that a version holds: those committed by `stamp` that the source stamped before the cutoff."""
+    """Which raw rows a version holds: those committed up to `stamp`, whose source time is before `cutoff_ms`."""
 
     stamp: int
     cutoff_ms: int | None = None
@@ -42,7 +42,8 @@ class StoredColumn(Struct, frozen=True):
     name: str
     type: Type
     source_name: str  # before `renames`
-    reborn: dict[str, bytes] = {}  # by shard: rows up to here are from before it was dropped and added again
+    # By shard, if the column was dropped and added again: the order of the last row from before that.
+    reborn: dict[str, bytes] = field(default_factory=dict, name="reborn")
     backfill: str = ""  # the setting, as JSON, that its older rows took
 
 
@@ -64,7 +65,7 @@ class Manifest(Struct, omit_defaults=True):
     files: list[DataFile]
     clustered: bool  # each file holds one range of keys
     source_ms: int  # the latest source time that it may hold
-    floors: dict[str, bytes] = {}
+    floors: dict[str, bytes] = {}  # by shard: the order of the last truncate or load that was applied
     through: dict[str, bytes] = {}  # by shard: no row has a greater order
     renames: list[str] = []  # the source's column renames that were applied
     resnapshots: dict[str, bytes] = {}  # by shard: the connector's snapshot that replaced its rows
@@ -87,24 +88,30 @@ class Manifest(Struct, omit_defaults=True):
 
 
 class Version(Struct, omit_defaults=True):
-    folder: str
+    """What one merge published."""
+
+    folder: str  # relative to the table's
     cursor: MergeCursor
     published_ms: int
-    day: date | None = None
-    transform: str = ""  # names the one that made its published files from its whole rows
+    day: date | None = None  # given to `merge --date`
+    transform: str = ""  # identifies the `transform` that made its published files, if one did
 
 
 class MergedState(Struct, omit_defaults=True):
+    """Which versions a merged table has. It is stored in each of the table's Delta commits."""
+
     generation: str  # of the raw table
     current: Version
-    days: list[Version] = []  # the retained ones, oldest first
-    marks: list[Version] = []  # what was merged when, for raw's expiry; their folders may be gone
-    retired: dict[str, int] = {}  # folders that readers may still hold, and since when
+    days: list[Version] = []  # the dated versions that are retained, oldest first
+    # A sample of past versions, whose folders may be gone. Their cursors say which raw rows are old enough to expire.
+    marks: list[Version] = []
+    retired: dict[str, int] = {}  # folders that are no longer in use, and since when; readers may still hold them
     last_day: date | None = None
-    swept_ms: int = 0
+    swept_ms: int = 0  # unpublished folders from before then may have been deleted
 
     @property
     def folders(self) -> set[str]:
+        """Those that are in use."""
         return {version.folder for version in (self.current, *self.days)}
 
     def expire(self, until_ms: int) -> Version | None:
@@ -115,6 +122,7 @@ class MergedState(Struct, omit_defaults=True):
         return old[-1] if old else None
 
     def move_to(self, current: Version, days: list[Version]) -> None:
+        """Sets the versions in use, and retires the folders of the others."""
         before = self.folders
         self.current, self.days = current, days
         self.retired |= dict.fromkeys(before - self.folders, clock.now_ms())
@@ -130,14 +138,16 @@ def has_timestamps(schema: pa.Schema) -> bool:
 
 def _has_type(fields: Iterable[pa.Field], matches: Callable[[pa.DataType], bool]) -> bool:
     """Also inside arrays, maps and structs."""
-    types = (field.type for field in fields)
+    types = (member.type for member in fields)
     return any(matches(type) or _has_type(map(type.field, range(type.num_fields)), matches) for type in types)
 
 
 class MergedTable:
-    def __init__(self, store: Store, name: str, layer: str = "merged") -> None:
+    """Also serves for a history table, with `layer=paths.HISTORY`. `state` is None until the first merge."""
+
+    def __init__(self, store: Store, name: str, layer: str = paths.MERGED) -> None:
         self.store, self.name = store, name
-        self.folder = self._published = f"{layer}/{name}"
+        self.folder = self._published_folder = paths.delta_table(layer, name)
         self.delta = StatefulTable(store, self.folder, MergedState)
         self.refresh()
 
@@ -146,17 +156,20 @@ class MergedTable:
         self.state = self.delta.state()
 
     def path(self, folder: str, name: str = "") -> str:
-        return f"{self.folder}/{folder}/{name}".rstrip("/")
+        """The path in the lake of a version's folder, or of a file in it."""
+        return paths.join(self.folder, folder, name)
 
     def untransformed(self) -> "MergedTable":
-        """Its folders hold the whole rows of the versions that have a transform, away from the table's readers."""
-        return self._at(f"state/{self.name}/untransformed")
+        """The same table, with paths that lead to the rows as they were before `transform`. Readers never see them."""
+        return self._in_folder(paths.untransformed(self.name))
 
     def whole(self) -> "MergedTable":
-        """Where the current version has all its rows and columns."""
-        return self.untransformed() if self.state and self.state.current.transform else self._at(self._published)
+        """The same table, with paths that lead to all of the current version's rows and columns."""
+        if self.state and self.state.current.transform:
+            return self.untransformed()
+        return self._in_folder(self._published_folder)
 
-    def _at(self, folder: str) -> "MergedTable":
+    def _in_folder(self, folder: str) -> "MergedTable":
         other = copy.copy(self)
         other.folder = folder
         return other
@@ -166,7 +179,7 @@ class MergedTable:
         self.store.delete_folder(self.path(folder))
 
     def manifest(self, version: Version) -> Manifest:
-        found = self.store.read_document(self.path(version.folder, _MANIFEST), Manifest)
+        found = self.store.read_document(self.path(paths.manifest(version.folder)), Manifest)
         if found is None:
             raise LakefeedError(
                 f"{self.store.url(self.path(version.folder))} is gone.",
@@ -175,11 +188,12 @@ class MergedTable:
         return found
 
     def new_folder(self) -> str:
-        return fresh_name("v")
+        return paths.new_version()
 
     def write(
         self, folder: str, name: str, parts: Iterable[pa.Table], schema: pa.Schema, key: list[str], int96: bool = False
     ) -> DataFile:
+        """Writes one Parquet file into a version's folder."""
         rows = 0
         # Decimals stay fixed-width bytes, PyArrow's default, since Hive's own reader takes no other form.
         options: dict[str, Any] = {"use_deprecated_int96_timestamps": int96, "store_schema": False}
@@ -193,16 +207,16 @@ class MergedTable:
                     rows += len(part)
                 writer.add_key_value_metadata(_GREGORIAN)
             size = sink.tell()
-        return DataFile(name, size, rows, int96=int96, origin=f"{folder}/{name}")
+        return DataFile(name, size, rows, int96=int96, origin=paths.join(folder, name))
 
     def write_manifest(self, folder: str, manifest: Manifest) -> None:
-        self.store.write_document(self.path(folder, _MANIFEST), manifest)
+        self.store.write_document(self.path(paths.manifest(folder)), manifest)
 
     def switch(self, state: MergedState, manifest: Manifest) -> None:
         """Shows `state.current` to readers, if no other commit came since the last refresh."""
         now, folder = clock.now_ms(), state.current.folder
         actions = [
-            AddAction(f"{folder}/{file.name}", file.size, {}, now, True, json.dumps({"numRecords": file.rows}))
+            AddAction(paths.join(folder, file.name), file.size, {}, now, True, json.dumps({"numRecords": file.rows}))
             for file in manifest.files
         ]
         self.delta.commit(state, actions, manifest.schema, [], "overwrite")

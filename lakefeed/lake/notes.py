@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from lakefeed import clock
 from lakefeed.errors import LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 
 _KEPT_RUNS = 60
@@ -21,7 +22,7 @@ class StopNote(Struct):
 
 
 class MergeRun(Struct):
-    """One merge."""
+    """The report of one merge of one table."""
 
     table: str
     state: RunState
@@ -41,19 +42,22 @@ class MergeRun(Struct):
 
 
 class Notes:
+    """They inform `status` and other processes, and are not part of any commit."""
+
     def __init__(self, store: Store, table: str) -> None:
         self._store = store
-        self._stop, self._runs = f"state/{table}/stopped.json", f"state/{table}/runs.json"
-        self._dropped, self._outage = f"state/{table}/dropped.json", f"state/{table}/outage.json"
+        self._stop, self._outage = paths.stop_note(table), paths.outage_note(table)
+        self._runs, self._dropped = paths.merge_runs(table), paths.drop_note(table)
 
     def stop(self) -> StopNote | None:
+        """Why ingest has stopped the table, if it has."""
         return self._store.read_document(self._stop, StopNote)
 
     def record_stop(self, error: LakefeedError) -> None:
         self._record(self._stop, error)
 
     def outage(self) -> StopNote | None:
-        """What ingest keeps trying to get past."""
+        """The outage through which ingest keeps retrying, if there is one."""
         return self._store.read_document(self._outage, StopNote)
 
     def record_outage(self, error: LakefeedError) -> None:
@@ -78,6 +82,7 @@ class Notes:
         self._store.write_document(self._runs, [*runs, run][-_KEPT_RUNS:])
 
     def dropped_ms(self) -> int:
+        """When the table was last dropped, or 0."""
         return self._store.read_document(self._dropped, int) or 0
 
     def record_drop(self) -> None:

@@ -81,6 +81,11 @@ def is_scratch(path: str) -> bool:
     return bool(_SCRATCH.match(path))
 
 
+def draft_of(path: str) -> str:
+    """The name under which a file is written before it is moved to `path`."""
+    return f"{path}.tmp"
+
+
 def is_unfinished(path: str) -> bool:
     """True for the names that lakefeed and delta-rs give a file until it is written in full."""
     return bool(_UNFINISHED.search(path))

@@ -3,23 +3,25 @@
 from collections.abc import Callable
 from datetime import date
 
+from lakefeed import retry
 from lakefeed.errors import Conflict, LakefeedError
+from lakefeed.lake import paths
 from lakefeed.lake.merged import Manifest, MergedState, MergedTable, Version
-from lakefeed.lake.raw import created_ms
 
-_ATTEMPTS = 10
-_MARK_SPACING = 50  # marks per retention period
+_MARKS_PER_RETENTION = 50
 
 
 def publish(merged: MergedTable, generation: str, version: Version, manifest: Manifest, retain_ms: int) -> None:
-    """Raises Conflict, and removes the new files, if the table has left the version that `merged` was opened on."""
+    """Makes `version` the one that readers see.
 
+    Raises Conflict, and removes the new files, if the table has left the version that `merged` was opened on.
+    """
     swept_before = merged.state.swept_ms if merged.state else 0
 
     def advance(state: MergedState | None) -> MergedState:
         state = state or MergedState(generation, version)
         # Only a sweep since the merge began can have taken its files, whatever that sweep's clock said.
-        swept = state.swept_ms != swept_before and (created_ms(version.folder) or 0) < state.swept_ms
+        swept = state.swept_ms != swept_before and (paths.created_ms(version.folder) or 0) < state.swept_ms
         if swept and version.folder != state.current.folder:
             raise Conflict(
                 f"The merge of {merged.name} took more than a day, and its files were swept.", "Run it again."
@@ -30,8 +32,9 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
         kept = [old for old in state.days if not (old.day and version.day and old.day >= version.day)]
         state.move_to(version, [*kept, version] if version.day else kept)
         state.last_day = version.day or state.last_day
-        # Dropping a mark only delays an expiry.
-        if len(state.marks) > 1 and version.published_ms - state.marks[-2].published_ms < retain_ms // _MARK_SPACING:
+        # Frequent merges must not make the state grow. Dropping a mark only delays an expiry.
+        spacing_ms = retain_ms // _MARKS_PER_RETENTION
+        if len(state.marks) > 1 and version.published_ms - state.marks[-2].published_ms < spacing_ms:
             state.marks.pop()
         state.marks.append(version)
         state.expire(version.published_ms - retain_ms)  # spares compaction a commit
@@ -46,15 +49,17 @@ def publish(merged: MergedTable, generation: str, version: Version, manifest: Ma
 
 
 def roll_back(merged: MergedTable, day: date, dry_run: bool = False) -> None:
-    """Later days are given up, in the type 2 table as well. New merges build them again from raw."""
+    """Makes a retained day current again, in the history table too. New merges build later days again from raw."""
     if _retained(merged, day) is None:
         days = ", ".join(str(version.day) for version in (merged.state.days if merged.state else ()))
         raise LakefeedError(
             f"{merged.name} has no retained day {day}.",
             f"Retained days: {days or 'none; only `merge --date` makes them'}.",
         )
-    # A type 2 table that lacks the day stays as it is, and the next merge builds it anew.
-    for table in () if dry_run else (merged, MergedTable(merged.store, merged.name, layer="history")):
+    if dry_run:
+        return
+    # A history table that lacks the day stays as it is, and the next merge builds it anew.
+    for table in (merged, MergedTable(merged.store, merged.name, layer=paths.HISTORY)):
         if target := _retained(table, day):
             _go_back(table, target)
 
@@ -76,8 +81,10 @@ def _go_back(merged: MergedTable, target: Version) -> None:
 
 
 def _commit(merged: MergedTable, change: Callable[[MergedState | None], MergedState], manifest: Manifest) -> None:
+    """Commits `change`, unless the current version is no longer the one that `merged` was opened on."""
     opened_on = merged.state.current if merged.state else None
-    for _ in range(_ATTEMPTS):
+    backoff = retry.Backoff(retry.MERGED_COMMIT)
+    while True:
         merged.refresh()
         state = merged.delta.state()
         if (state.current if state else None) != opened_on:
@@ -87,6 +94,7 @@ def _commit(merged: MergedTable, change: Callable[[MergedState | None], MergedSt
             if opened_on and state.current.folder == opened_on.folder:
                 return merged.save(state)
             return merged.switch(state, manifest)
-        except Conflict:
-            continue  # with compaction, which leaves the current version alone
+        except Conflict:  # perhaps only with compaction, which leaves the current version alone
+            if not backoff.wait():
+                break
     raise Conflict(f"Another merge of {merged.name} was published first.", "Run it again.")

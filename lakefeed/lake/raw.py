@@ -1,12 +1,14 @@
-"""A raw table: change events as JSON text, partitioned by the source's day."""
+"""A raw table: change events as JSON text, partitioned by the source's day.
+
+Each commit that adds rows has a `stamp`: a number that rises with every such commit, and is close to the time in
+milliseconds. Rows keep their stamp when their file is rewritten, so "all rows up to this stamp" is a lasting way to say
+what a merge or a replication target has taken in.
+"""
 
 import json
-import random
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -15,13 +17,11 @@ import pyarrow.parquet as pq
 from deltalake.transaction import AddAction, RemoveAction
 from msgspec import Struct
 
-from lakefeed import clock
+from lakefeed import clock, retry
 from lakefeed.debezium.schemas import Schema
 from lakefeed.errors import Conflict, LakefeedError
 from lakefeed.lake import paths
 from lakefeed.lake.delta import StatefulTable
-from lakefeed.lake.paths import created_ms as created_ms
-from lakefeed.lake.paths import fresh_name as fresh_name
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
 
@@ -46,9 +46,7 @@ FILE_SCHEMA = pa.schema(
 )
 TABLE_SCHEMA = FILE_SCHEMA.append(pa.field("day", pa.date32()))
 ROW_GROUP_ROWS = 65_536
-_COMMIT_ATTEMPTS = 30
-
-T = TypeVar("T")
+_BATCH_PREFIX = "part"  # of the files of ingest and of a fold. A load's files begin with its id.
 
 
 class RawFile(Struct, frozen=True):
@@ -56,7 +54,7 @@ class RawFile(Struct, frozen=True):
     day: date
     size: int
     rows: int
-    first_ms: int  # source time
+    first_ms: int  # the earliest source time of its rows
     last_ms: int
     stamp: int = 0  # the greatest of its rows
 
@@ -71,9 +69,11 @@ class FileChanges:
 
 
 class RawTable:
+    """`state` and `files` are as of the last `refresh` or `update`."""
+
     def __init__(self, store: Store, name: str) -> None:
         self.store, self.name = store, name
-        self.folder = f"raw/{name}"
+        self.folder = paths.raw(name)
         self.delta = StatefulTable(store, self.folder, RawState)
         self._schemas: dict[str, Schema] = {}
         self._swept_before: dict[str, int] = {}  # by file not yet committed: `swept_ms` as it was before the write
@@ -91,13 +91,13 @@ class RawTable:
         return sorted(
             (
                 RawFile(
-                    f"{self.folder}/{add['path']}",
-                    add["partition.day"],
-                    add["size_bytes"],
-                    add["num_records"],
-                    add["min.source_ts_ms"],
-                    add["max.source_ts_ms"],
-                    add["modification_time"],
+                    path=paths.join(self.folder, add["path"]),
+                    day=add["partition.day"],
+                    size=add["size_bytes"],
+                    rows=add["num_records"],
+                    first_ms=add["min.source_ts_ms"],
+                    last_ms=add["max.source_ts_ms"],
+                    stamp=add["modification_time"],
                 )
                 for add in self.delta.added_files(version)
             ),
@@ -113,16 +113,17 @@ class RawTable:
         return self.store.scan((file.path for file in files), options)
 
     def order_range(self, file: RawFile) -> tuple[bytes, bytes]:
+        """The least and the greatest `log_order` in a file, from its footer."""
         with self.store.open(file.path) as source:
             footer = pq.read_metadata(source)
         column = FILE_SCHEMA.get_field_index("log_order")
         groups = [footer.row_group(group).column(column).statistics for group in range(footer.num_row_groups)]
         return min(group.min for group in groups), max(group.max for group in groups)
 
-    def write(self, day: date, parts: Iterable[pa.Table], prefix: str = "part") -> RawFile:
+    def write(self, day: date, parts: Iterable[pa.Table], prefix: str = _BATCH_PREFIX) -> RawFile:
         """Writes rows, of which there must be some, to a file that no commit names yet."""
         path = paths.new_raw_file(self.name, day, prefix)
-        if prefix == "part":  # A load's files have a prefix of their own, by which a sweep spares them.
+        if prefix == _BATCH_PREFIX:  # A sweep spares the files of a load that is under way.
             self._swept_before[path] = self.state.swept_ms
         rows, times = 0, []
         repeating = ["op", "topic", "partition", "shard", "schema_id", "stamp"]
@@ -139,10 +140,12 @@ class RawTable:
     def update(self, build: Callable[[RawState], FileChanges | None]) -> bool:
         """Commits what `build` makes of the latest state, again if another writer was faster.
 
-        `build` changes the state that it is given, and returns None to commit nothing.
+        `build` changes the state that it is given, and may be called several times. If it returns None, nothing is
+        committed, and the result is False.
         """
         swept_before = None
-        for attempt in range(_COMMIT_ATTEMPTS):
+        backoff = retry.Backoff(retry.RAW_COMMIT)
+        while True:
             self.refresh()
             swept_before = self.state.swept_ms if swept_before is None else swept_before
             state = self.delta.state() or self.state
@@ -153,33 +156,36 @@ class RawTable:
             try:
                 self._commit(state, change)
             except Conflict:
-                time.sleep(random.uniform(0, 0.02 * attempt))
+                if not backoff.wait():
+                    raise Conflict(f"Other writers kept {self.folder} busy.", "Try again.") from None
             else:
                 self.state = self.delta.state() or state
                 for file in change.add:
                     self._swept_before.pop(file.path, None)
                 return True
-        raise Conflict(f"Other writers kept {self.folder} busy.", "Try again.")
 
     def _require_unswept(self, state: RawState, change: FileChanges, swept_before: int) -> None:
-        """A sweep deletes only files that it had listed before its commit, and each sweep raises `swept_ms`.
+        """Refuses a commit that names a file which a sweep may have deleted.
 
+        A sweep deletes only files that it had listed before its commit, and each sweep raises `swept_ms`.
         So a file that was written after the last sweep is safe, whatever the two processes' clocks say.
         """
-        before = {file.path: self._swept_before.get(file.path) for file in change.add if "/part-" in file.path}
-        before |= dict.fromkeys(change.new_paths, swept_before)
-        if any(seen != state.swept_ms and (created_ms(path) or 0) < state.swept_ms for path, seen in before.items()):
-            raise LakefeedError(f"{self.folder} was swept while a write to it stalled.", "Try again.")
+        sweepable = [file.path for file in change.add if paths.has_prefix(file.path, _BATCH_PREFIX)]
+        swept_at_write = {path: self._swept_before.get(path) for path in sweepable}
+        swept_at_write |= dict.fromkeys(change.new_paths, swept_before)
+        for path, swept_ms in swept_at_write.items():
+            if swept_ms != state.swept_ms and (paths.created_ms(path) or 0) < state.swept_ms:
+                raise LakefeedError(f"{self.folder} was swept while a write to it stalled.", "Try again.")
 
     def _commit(self, state: RawState, change: FileChanges) -> None:
         if any(not file.stamp for file in change.add):
             state.stamp = max(clock.now_ms(), state.stamp + 1)
-        actions: list[AddAction | RemoveAction] = [self._added(file, state.stamp) for file in change.add]
+        actions: list[AddAction | RemoveAction] = [self._add_action(file, state.stamp) for file in change.add]
         for file in change.remove:
             actions.append(RemoveAction(self._relative(file), True, clock.now_ms(), file.size, {"day": str(file.day)}))
         self.delta.commit(state, actions, TABLE_SCHEMA, ["day"])
 
-    def _added(self, file: RawFile, stamp: int) -> AddAction:
+    def _add_action(self, file: RawFile, stamp: int) -> AddAction:
         statistics = {
             "numRecords": file.rows,
             "minValues": {"source_ts_ms": file.first_ms},
@@ -190,15 +196,15 @@ class RawTable:
         return AddAction(self._relative(file), file.size, values, file.stamp or stamp, True, json.dumps(statistics))
 
     def _relative(self, file: RawFile) -> str:
-        return file.path.removeprefix(self.folder + "/")
+        return paths.relative_to(file.path, self.folder)
 
     def store_schema(self, schema: Schema) -> None:
         """Must come before the commit of the first row that refers to it."""
-        self.store.write_document(f"state/{self.name}/schemas/{schema.id}.json", schema)
+        self.store.write_document(paths.schema(self.name, schema.id), schema)
 
     def schema(self, id: str) -> Schema:
         if id not in self._schemas:
-            path = f"state/{self.name}/schemas/{id}.json"
+            path = paths.schema(self.name, id)
             if (found := self.store.read_document(path, Schema)) is None:
                 raise LakefeedError(f"{self.store.url(path)} is missing.", "Restore it, or `lakefeed reset` the table.")
             self._schemas[id] = found

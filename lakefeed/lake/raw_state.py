@@ -1,10 +1,16 @@
-"""What a raw table remembers beside its rows. It lands in the same Delta commit as they do."""
+"""What a raw table remembers beside its rows. It lands in the same Delta commit as they do.
+
+An "order" is a value of the column `log_order`: bytes that sort as the source made its changes. A "load" is a
+snapshot, an export or a repair, whose rows come from the source and not from Kafka. "Source time" is the database's
+clock. The fields' stored names are part of the lake's format; `field(name=...)` keeps one that differs from Python's.
+"""
 
 import uuid
 
 from msgspec import Struct, field
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import Origin
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.order import Log, words
@@ -17,27 +23,31 @@ class Span(Struct, array_like=True):
 
     first: bytes
     last: bytes
-    first_ms: int  # source time
+    first_ms: int  # the source time of its first row
     ops: str = "cdru"  # the kinds of event that had it; format 1 did not record them
 
 
 class Floor(Struct, omit_defaults=True):
-    """A truncate or a load: the shard's rows below `order` are gone."""
+    """The lowest order that still counts in a shard. A truncate or a load sets it, and all rows below it are gone."""
 
     order: bytes
     source_ms: int
-    loaded: bool = False
-    taken_ms: int | None = None  # of an export, which covers every event stamped up to then
-    covers: bytes = b""  # the last such event
-    later: bytes | None = None  # the first event above `covers`, which never passes it: a fold may rely on that event
+    loaded: bool = False  # set by a load, not by a truncate
+    # An export has no position in the log, only the time at which it was taken. It replaces every event up to then.
+    taken_ms: int | None = None
+    covers: bytes = field(default=b"", name="covers")  # the order of the last event that the export replaces
+    # The order of the first event after those. A fold may rely on that event, so the export never comes to replace it.
+    later: bytes | None = None
 
 
 class ConnectorSnapshot(Struct, omit_defaults=True):
+    """A snapshot that Debezium itself sent through the topic."""
+
     order: bytes  # below all its rows
     source_ms: int
     rows: int = 0
-    began: bool = False
-    ended: bool = False
+    began: bool = False  # a row marked as its first has come
+    ended: bool = False  # a row marked as its last has come
     partial: bool = False  # it came under `resnapshot: partial`, which still holds for it once that setting is gone
 
     @property
@@ -60,8 +70,8 @@ class Shard(Struct, omit_defaults=True):
     source: str | None = None  # connector.database.table, once an event has said so
     topic: str | None = None
     connector: str | None = None
-    dialect: str | None = None
-    flattened: bool = False
+    dialect: str | None = None  # the kind of connector
+    flattened: bool = False  # its records are bare rows, without Debezium's envelope
     labels: dict[str, str] = {}  # all that its events have said of their table, as in `Origin`
     guessed: bool = False  # loaded with no shard named, before any event
     schemas: dict[str, Span] = {}
@@ -70,13 +80,15 @@ class Shard(Struct, omit_defaults=True):
     incremental_ms: int = 0  # the source time of the last row of a snapshot that marks no end
     first_loaded_ms: int | None = None
     loaded_ms: int = 0  # when it was last loaded or repaired in full
-    whole_ms: list[int] = []  # the latest times at which it was loaded or repaired in full
+    whole_ms: list[int] = field(default_factory=list, name="whole_ms")  # the last few values of `loaded_ms`
     repaired: Floor | None = None  # the order and the time of the last repair, though that removes nothing
     expired: bytes = b""  # the greatest order that has left raw
-    expired_ms: int = 0
-    forgotten: bytes = b""  # events below this could undo a change that has left raw
+    expired_ms: int = 0  # the latest time of a row that has left raw
+    # An event below this order is refused, since it could undo a change, such as a delete, that has left raw.
+    forgotten: bytes = field(default=b"", name="forgotten")
     retirement: Retirement | None = None
-    left_beside: list[str] | None = None  # the shards that there were when its topic was taken out of `topics`
+    # The table's shards at the time when this one's topic was taken out of `topics`. None while it is read.
+    left_beside: list[str] | None = field(default=None, name="left_beside")
     compared: bool = False  # a merge has found that it does not repeat another shard's rows
 
     @property
@@ -101,6 +113,7 @@ class Shard(Struct, omit_defaults=True):
 
     @property
     def log(self) -> str:
+        """Its key in `RawState.logs`. The shards of one connector share a log, so their positions compare."""
         return self.connector or self.topic or ""
 
     @property
@@ -113,7 +126,10 @@ class Shard(Struct, omit_defaults=True):
 
     @property
     def schema_topic(self) -> str | None:
-        return self.captured[0] if self.dialect != "postgres" and len(self.captured) == 3 else None
+        """The topic of its connector's schema changes, if the connector can have one."""
+        if connector_for(self.dialect).announces_schema_changes and len(self.captured) == 3:
+            return self.captured[0]
+        return None
 
 
 class Gap(Struct, omit_defaults=True):
@@ -124,7 +140,7 @@ class Gap(Struct, omit_defaults=True):
     cause: str
     resume: int  # the first offset left
     resume_ms: int  # its time: history taken from then on makes up for the gap
-    end: int
+    end: int  # the partition's end offset when the gap was noticed
     noticed_ms: int
     topic_id: str | None = None
 
@@ -139,8 +155,10 @@ def gap_error(table: str, gaps: list[Gap]) -> TableStopped:
 
 
 class DeadFile(Struct):
+    """A file of dead letters."""
+
     name: str
-    causes: dict[str, int]
+    causes: dict[str, int]  # how many records have each
     offsets: dict[str, dict[int, int]]  # the least, by topic and partition
 
 
@@ -148,9 +166,9 @@ class WrittenUnder(Struct, omit_defaults=True):
     """The settings that raw's rows depend on. Each schema has its own key, and each shard its topic."""
 
     timezone: str  # a fold never joins changes across this zone's midnight
-    timezone_stamp: int = 0  # later files were written under it
+    timezone_stamp: int = 0  # the files with a later stamp were written under this zone
     former_zones: dict[str, tuple[int, int]] = {}  # the source times between which each zone's days were folded
-    history: bool = False  # stays until `lakefeed drop --history` or a reset
+    history: bool = False  # `mode: history`, which stays until `lakefeed drop --history` or a reset
     retain_ms: int = 0  # the last that the config gave
     configured_keys: list[list[str]] = []  # each `primary_key` that rows were written under, sorted
     unfolded_stamp: int | None = None  # rows after it are not folded, since a `primary_key` may prove not to be unique
@@ -158,10 +176,13 @@ class WrittenUnder(Struct, omit_defaults=True):
 
     @property
     def folds(self) -> bool:
+        """True if a fold may remove the rows that later ones replace."""
         return not self.history and self.unfolded_stamp is None
 
 
 class RawState(Struct, omit_defaults=True):
+    """Stored in each of the raw table's Delta commits."""
+
     generation: str = field(default_factory=lambda: uuid.uuid4().hex)  # changes with a reset
     stamp: int = 0  # rises with each commit that adds rows; about the time in milliseconds
     offsets: dict[str, dict[int, int]] = {}  # the next to read, by topic and partition
@@ -173,14 +194,15 @@ class RawState(Struct, omit_defaults=True):
     retained_ms: dict[str, int] = {}  # for each of those, the time from which all its records were left
     first_read_ms: int = 0
     gaps: list[Gap] = []
-    blind: list[tuple[int, int]] = []  # `blind_spans` of the gaps that were stepped over
+    # The spans of source time in which changes are missing, for the gaps that ingest has since stepped over.
+    blind: list[tuple[int, int]] = field(default_factory=list, name="blind")
     scans: list[tuple[int, int]] = []  # when the latest scans and repairs began and ended
     shards: dict[str, Shard] = {}
     logs: dict[str, Log] = {}
     partial: bool = False  # some rows are not full images
-    dead: list[DeadFile] = []
-    dead_in_a_row: int = 0
-    events: int = 0
+    dead: list[DeadFile] = []  # the dead letters
+    dead_in_a_row: int = 0  # how many unusable records have come in a row
+    events: int = 0  # all that were ever committed
     ingested_ms: int = 0
     compacted_ms: int = 0
     folded_stamp: int = 0  # days with no later file need no fold
@@ -235,6 +257,7 @@ class RawState(Struct, omit_defaults=True):
         return max([streamed_ms, shard.first_ms, shard.incremental_ms, *(item.source_ms for item in shard.snapshots)])
 
     def open_gaps(self) -> list[Gap]:
+        """Those that no load has made up for."""
         return [gap for gap in self.gaps if self.loaded_ms(gap.topic) < gap.resume_ms]
 
     def blind_spans(self) -> list[tuple[int, int]]:
@@ -247,6 +270,7 @@ class RawState(Struct, omit_defaults=True):
         return sorted({*self.blind, *((last_read_ms(gap), self.loaded_ms(gap.topic)) for gap in self.gaps)})
 
     def blind_at(self, cutoff_ms: int) -> tuple[int, int] | None:
+        """The span of missing changes in which the cutoff lies. The rows as of then are not known."""
         return next((span for span in self.blind_spans() if span[0] < cutoff_ms <= span[1]), None)
 
     def last_load(self, log_name: str) -> list[Loaded]:
@@ -258,11 +282,14 @@ class RawState(Struct, omit_defaults=True):
         return [Loaded(words.place_of(last.order), last.source_ms)] if last else []
 
     def scan_across(self, cutoff_ms: int) -> tuple[int, int] | None:
-        """Its rows count from when it began, but some were read after the cutoff and may show later changes."""
+        """The start and end of a scan that was under way at the cutoff.
+
+        Its rows count from when it began, but some were read after the cutoff and may show later changes.
+        """
         return next((span for span in self.scans if span[0] < cutoff_ms <= span[1]), None)
 
     def shard_of(self, origin: Origin) -> str:
-        """The name of an event's shard, which it joins or founds."""
+        """The name of an event's shard. Adds the shard if it is new, and notes what the event says of it."""
         name = self._find_shard(origin) or origin.name or origin.topic
         shard = self.shards.setdefault(name, Shard())
         former = shard.log
@@ -282,7 +309,7 @@ class RawState(Struct, omit_defaults=True):
         for name, shard in self.shards.items():
             if shard.source == origin.name if origin.name else shard.topic == origin.topic:
                 return name
-        # A load or a flattened record may have founded it under what little was known.
+        # A load or a flattened record may have added it under an incomplete name.
         for name, shard in self.shards.items():
             named = name == origin.topic or f".{origin.name or origin.topic}".endswith(f".{name}")
             if shard.source is None and (named or (shard.guessed and shard.topic is None)):

@@ -11,8 +11,10 @@ import msgspec
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
+from lakefeed.config.model import model_of_dialect
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.lake import paths
 from lakefeed.lake.fold import find_superseded
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import FileChanges, RawFile, RawTable
@@ -21,6 +23,8 @@ from lakefeed.lake.raw_state import RawState, WrittenUnder
 _SQL_MEMORY = 256 << 20
 _DAY_MS = 86_400_000
 _UNKNOWN_ZONE = ""
+# By `Table.model`: what such a table holds, and what it is.
+_MODEL_WORDS = {"rows": ("rows", "relational"), "cells": ("Cassandra's cells", "a Cassandra table")}
 
 
 def record_config(
@@ -30,7 +34,7 @@ def record_config(
     for shard in state.shards.values():
         shard.left_beside = state.companions(shard) if state.is_left_out(table, shard) else None
     record_snapshots(table, state)
-    written = state.written_under = state.written_under or _inferred(config.timezone, raw, state)
+    written = state.written_under = state.written_under or _infer_record(config.timezone, raw, state)
     if written.timezone != config.timezone:
         _leave_zone(written, raw.files())
         written.timezone, written.timezone_stamp = config.timezone, state.stamp
@@ -42,8 +46,10 @@ def record_config(
 
 
 def record_snapshots(table: Table, state: RawState) -> None:
-    """Ingest calls this after a batch's rows too, which may have begun a snapshot."""
-    for shard in state.shards.values() if table.resnapshot != "auto" else ():
+    """Records `resnapshot`. Ingest calls this after a batch's rows too, since they may have begun a snapshot."""
+    if table.resnapshot == "auto":
+        return
+    for shard in state.shards.values():
         for snapshot in shard.snapshots:
             snapshot.partial = table.resnapshot == "partial"
 
@@ -68,12 +74,10 @@ def require_same_mode(table: Table, state: RawState) -> None:
 
 
 def require_same_kind(table: Table, state: RawState) -> None:
-    """Only `source` or `ddl` says that a table is Cassandra's, and its cells must not be taken for rows."""
-    dialects = {shard.dialect for shard in state.shards.values() if shard.dialect}
-    if dialects and ("cassandra" in dialects) != table.is_wide_column:
-        held, configured = (
-            ("rows", "a Cassandra table") if table.is_wide_column else ("Cassandra's cells", "relational")
-        )
+    """Only `source` or `ddl` says which model a table has, and one model must not read another's events."""
+    stored = {model_of_dialect(shard.dialect) for shard in state.shards.values() if shard.dialect}
+    if others := sorted(stored - {table.model}):
+        held, configured = _MODEL_WORDS[others[0]][0], _MODEL_WORDS[table.model][1]
         raise TableStopped(
             f"{table.name} holds {held}, but its `source` and `ddl` now make it {configured}.",
             f"Put them back, or start the table anew with `lakefeed reset {table.name}`.",
@@ -92,11 +96,13 @@ def folded_across(raw: RawTable, cutoff_ms: int) -> LakefeedError | None:
     """Why the rows as of the cutoff are not known, if it lies in the middle of a day that another zone folded."""
     former = raw.state.written_under.former_zones if raw.state.written_under else {}
     for zone, (first_ms, last_ms) in former.items():
-        if first_ms < cutoff_ms <= last_ms and _splits_a_day(raw, zone, cutoff_ms) and _lost_events(raw):
+        if first_ms < cutoff_ms <= last_ms and _splits_a_day(raw, zone, cutoff_ms) and _has_removed_events(raw):
+            which = f" ({zone})" if zone != _UNKNOWN_ZONE else ""
+            or_go_back = ", or set `timezone` back" if zone != _UNKNOWN_ZONE else ""
             return LakefeedError(
-                f"{raw.name} was written under another `timezone`{f' ({zone})' * bool(zone)}, and kept only each "
+                f"{raw.name} was written under another `timezone`{which}, and kept only each "
                 f"key's last change of those days. So its rows at {clock.iso(cutoff_ms)} are not known.",
-                f"Merge a day that ends after {clock.iso(last_ms + 999)}{', or set `timezone` back' * bool(zone)}. If "
+                f"Merge a day that ends after {clock.iso(last_ms + 999)}{or_go_back}. If "
                 f"Kafka still holds the table's whole life, `lakefeed reset {raw.name}` reads it anew.",
             )
     return None
@@ -110,7 +116,7 @@ def _splits_a_day(raw: RawTable, zone: str, cutoff_ms: int) -> bool:
     return day_end_ms > cutoff_ms and any(f.first_ms < day_end_ms and f.last_ms >= cutoff_ms for f in raw.files())
 
 
-def _lost_events(raw: RawTable) -> bool:
+def _has_removed_events(raw: RawTable) -> bool:
     """True if a fold or an expiry has removed any event."""
     with sql.connect(_SQL_MEMORY) as connection:
         ((kept,),) = connection.sql(f"SELECT count(topic) FROM {raw.scan(connection, raw.files())}").fetchall()
@@ -118,6 +124,7 @@ def _lost_events(raw: RawTable) -> bool:
 
 
 def _leave_zone(written: WrittenUnder, files: list[RawFile]) -> None:
+    """Notes the source times between which days were folded under the zone that the config no longer has."""
     zone = written.timezone
     if own := [file for file in files if file.stamp > written.timezone_stamp]:
         first_day = clock.day_of(min(file.first_ms for file in own), zone)
@@ -127,6 +134,7 @@ def _leave_zone(written: WrittenUnder, files: list[RawFile]) -> None:
 
 
 def _record_key(table: Table, raw: RawTable, state: RawState, written: WrittenUnder, coming: Sequence[Shape]) -> None:
+    """Turns folding off while rows are keyed by a `primary_key` that may prove not to be unique."""
     key = sorted(table.primary_key)
     if key and _is_message_key(key, raw, state, written, coming):
         written.configured_keys, written.unfolded_stamp = [], None
@@ -157,24 +165,26 @@ def _is_message_key(
     return written.unfolded_stamp is None if state.events else bool(with_rows)
 
 
-def _inferred(zone: str, raw: RawTable, state: RawState) -> WrittenUnder:
+def _infer_record(zone: str, raw: RawTable, state: RawState) -> WrittenUnder:
     """The record of a new table, or what the files of a format 1 table show of it."""
     written = WrittenUnder(zone, unchecked_schemas=state.schema_ids if state.events else [])
     if not state.events or not (files := raw.files()):
         return written
-    merged, history = (MergedTable(raw.store, raw.name, layer).state for layer in ("merged", "history"))
+    merged, history = (MergedTable(raw.store, raw.name, layer).state for layer in paths.VERSIONED_LAYERS)
     if history and history.generation == state.generation:
         # A history table that the merges have left behind was given up, unless raw still has all that it needs.
-        written.history = not merged or history.current.cursor == merged.current.cursor or not _lost_events(raw)
+        written.history = not merged or history.current.cursor == merged.current.cursor or not _has_removed_events(raw)
     elif not merged or merged.generation != state.generation:
         written.history = _was_compacted_without_folding(raw, files)
-    strays = [f for f in files if {clock.day_of(f.first_ms, zone), clock.day_of(f.last_ms, zone)} != {f.day}]
+    other_zone_files = [
+        file for file in files if {clock.day_of(file.first_ms, zone), clock.day_of(file.last_ms, zone)} != {file.day}
+    ]
     last_day = merged.days[-1] if merged and merged.days else None
     if last_day and last_day.day and last_day.cursor.cutoff_ms != clock.end_of(last_day.day, zone):
-        strays = files
-    if strays:
-        last_ms = min(max(file.last_ms for file in strays) + _DAY_MS, max(file.last_ms for file in files))
-        written.former_zones[_UNKNOWN_ZONE] = min(file.first_ms for file in strays) - _DAY_MS, last_ms
+        other_zone_files = files
+    if other_zone_files:
+        last_ms = min(max(file.last_ms for file in other_zone_files) + _DAY_MS, max(file.last_ms for file in files))
+        written.former_zones[_UNKNOWN_ZONE] = min(file.first_ms for file in other_zone_files) - _DAY_MS, last_ms
         written.timezone_stamp = state.stamp
     return written
 

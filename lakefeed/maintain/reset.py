@@ -5,13 +5,12 @@ from contextlib import suppress
 from deltalake.exceptions import DeltaError
 
 from lakefeed.errors import LakefeedError, Unavailable
+from lakefeed.lake import paths
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.notes import Notes
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
-
-_LAYERS = ("merged", "history", "raw")
 
 
 def reset(store: Store, table: str) -> None:
@@ -26,17 +25,17 @@ def reset(store: Store, table: str) -> None:
 
     raw.update(clear)
     Notes(store, table).clear_stop()
-    for folder in ("loads", "waiting"):
-        store.delete_folder(f"state/{table}/{folder}")
-    for layer in ("merged", "history"):
+    store.delete_folder(paths.loads(table))
+    store.delete_folder(paths.awaited_offsets_folder(table))
+    for layer in paths.VERSIONED_LAYERS:
         if _is_damaged(MergedTable(store, table, layer)):  # It serves no reader, and no merge can follow it.
             _delete_layer(store, table, layer)
 
 
 def drop_history(store: Store, table: str) -> None:
-    """Deletes the type 2 table, and lets raw be folded and expired again."""
+    """Deletes the history table, and lets raw be folded and expired again."""
     raw = RawTable(store, table)
-    _delete_layer(store, table, "history")
+    _delete_layer(store, table, paths.HISTORY)
 
     def give_up(state: RawState) -> FileChanges | None:
         if not (state.written_under and state.written_under.history):
@@ -48,24 +47,27 @@ def drop_history(store: Store, table: str) -> None:
 
 
 def drop(store: Store, table: str) -> None:
+    """Deletes all of the table but a note that it was dropped. If it is cut short, the next call finishes the work."""
     notes = Notes(store, table)
     if not notes.dropped_ms():
         RawTable(store, table)  # refuses a table that is not lakefeed's
     notes.record_drop()  # running consumers leave the table alone from here on
     with suppress(DeltaError, LakefeedError):  # a drop that was cut short leaves half a log
-        reset(store, table)  # and a commit that is under way fails
-    for layer in _LAYERS:
+        reset(store, table)  # makes any commit that is under way fail
+    for layer in paths.LAYERS:
         _delete_layer(store, table, layer)
-    store.delete(entry.path for entry in store.list(f"state/{table}") if not entry.path.endswith("/dropped.json"))
+    store.delete(entry.path for entry in store.list(paths.state(table)) if entry.path != paths.drop_note(table))
 
 
 def stored_files(store: Store, table: str) -> tuple[int, int]:
     """How many files and bytes a table has."""
-    entries = [entry for layer in (*_LAYERS, "state") for entry in store.list(f"{layer}/{table}")]
+    folders = [*(paths.delta_table(layer, table) for layer in paths.LAYERS), paths.state(table)]
+    entries = [entry for folder in folders for entry in store.list(folder)]
     return len(entries), sum(entry.size for entry in entries)
 
 
 def _is_damaged(merged: MergedTable) -> bool:
+    """True if the manifest of the current version is gone or unreadable."""
     try:
         for rows in (merged, merged.whole()):
             if merged.state:
@@ -79,7 +81,7 @@ def _is_damaged(merged: MergedTable) -> bool:
 
 def _delete_layer(store: Store, table: str, layer: str) -> None:
     # The log goes first, so that a deletion that is cut short leaves no table with files missing.
-    store.delete_folder(f"{layer}/{table}/_delta_log")
-    store.delete_folder(f"{layer}/{table}")
-    if layer == "merged":
-        store.delete_folder(f"state/{table}/untransformed")
+    store.delete_folder(paths.delta_log(paths.delta_table(layer, table)))
+    store.delete_folder(paths.delta_table(layer, table))
+    if layer == paths.MERGED:
+        store.delete_folder(paths.untransformed(table))

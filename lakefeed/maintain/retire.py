@@ -8,7 +8,7 @@ from lakefeed.lake.raw_state import Floor, RawState, Retirement, Shard
 
 
 def shards_named(raw: RawTable, name: str) -> list[str]:
-    """`name` is a shard's, its end such as database.table, or a topic, which stands for all the shards in it."""
+    """`name` is a shard's full name, its last parts such as database.table, or a topic, for all the shards in it."""
     shards = raw.state.shards
     if name in shards:
         return [name]
@@ -34,7 +34,8 @@ def retire(raw: RawTable, names: list[str], remove_from_ms: int | None) -> None:
             removed = shard.is_removed()
             if remove_from_ms is not None and shard.schemas and not removed:
                 last = max([shard.last_order, *(max(floor.order, floor.covers) for floor in shard.floors)])
-                shard.floors.append(Floor((int.from_bytes(last) + 1).to_bytes(len(last)), remove_from_ms))
+                just_above = (int.from_bytes(last) + 1).to_bytes(len(last))
+                shard.floors.append(Floor(just_above, remove_from_ms))
                 removed = True
             shard.retirement, shard.compared = Retirement(shard.last_order, clock.now_ms(), removed), False
         return FileChanges()

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 import duckdb
 import pyarrow as pa
-from msgspec.structs import replace
 
 from lakefeed import clock, sql
 from lakefeed.config import Table
@@ -16,13 +15,13 @@ from lakefeed.model import values
 from lakefeed.model.types import Column
 from lakefeed.replicate.targets.base import EXPIRES, EXPIRIES, WRITE_TIMES, TargetLayout
 from lakefeed.table.completeness.readiness import require_schema_changes, require_whole
-from lakefeed.table.current_table import CurrentTable
-from lakefeed.table.doubts.checks import require_right_rows
+from lakefeed.table_models import model_of
 from lakefeed.transforms import select
 from lakefeed.transforms.hashes import identity
 
-_CARRIED = (WRITE_TIMES, EXPIRIES, EXPIRES)
-_SHAPING = {"attributes", "sets", "nested", "ttl", "compress", "offload", "types", "truncate_timestamps"}
+_TIME_COLUMNS = (WRITE_TIMES, EXPIRIES, EXPIRES)
+# The settings that change how a row is stored, so that an edit of one must write every row again.
+_ENCODING_SETTINGS = {"attributes", "sets", "nested", "ttl", "compress", "offload", "types", "truncate_timestamps"}
 
 
 class DesiredRows:
@@ -30,33 +29,35 @@ class DesiredRows:
 
     def __init__(self, lake: Store, table: Table, target: TargetSettings, db: duckdb.DuckDBPyConnection) -> None:
         self.opened_ms = clock.now_ms()
-        self.live, self.target, self._db = CurrentTable(lake, table, db), target, db
-        if self.live.plan is None:
+        model = model_of(table)
+        live = model.current(lake, table, db)
+        if live is None:
             raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+        self.live, self.plan, self.target, self._db = live, live.plan, target, db
+        self.has_write_times = model.has_write_times
         require_whole(table, self.live.raw.state)
         require_schema_changes(table, self.live.raw, None)
-        require_right_rows(table, self.live.raw, self.live.plan, db)
-        self.plan, self._cells = self.live.plan, self.live.cells
-        unread = self._rows(lazily=True)  # only its types are asked for
+        model.require_right_rows(table, self.live.raw, self.plan, db)
+        unread = self._rows(lazily=True)  # this SQL is never run, only asked for its types
         self.stamp, self.generation = self.live.raw.state.stamp, self.live.raw.state.generation
         self._types = self._schema_of(unread)
         transform = target.transform or Transform()
         names = [item.name for item in self.plan.fields]
         self._primary = [self.plan.fields[at].name for at in self.plan.key]
-        outputs = select.outputs(transform, names, [*self._primary, *self._chosen_keys()])
+        outputs = select.outputs(transform, names, [*self._primary, *self._configured_keys()])
         self._outputs = {output.name: output for output in outputs}
         self._condition = select.condition(transform, names)
         if transform.where:
             with select.binding():
                 self._schema_of(self._select(f"({unread})", [self._condition]))
-        self._key = self._keys()
+        self._partition_key, self._sort_key = self._choose_keys()
         self._values = {output.name: select.value(output) for output in outputs}
-        self._values |= {name: name for name in _CARRIED if self._cells}
+        self._values |= {name: name for name in _TIME_COLUMNS if self.has_write_times}
         if expiry := self._expiry():
             self._values[EXPIRES] = expiry
         self._schema = self._schema_of(self._select(f"({unread})", self._numbered()))
-        self.layout().require("partition_key", self._key[0])
-        self.layout().require("clustering_key" if target.cql else "sort_key", self._key[1])
+        self.layout().require("partition_key", self._partition_key)
+        self.layout().require("clustering_key" if target.cql else "sort_key", self._sort_key)
 
     @property
     def signature(self) -> str:
@@ -66,42 +67,58 @@ class DesiredRows:
         return _digest(self.generation, floors, self.plan.fields, self.rows_from("t"), options)
 
     @property
-    def has_own_keys(self) -> bool:
-        """No two rows can have one key in the target."""
+    def has_unique_keys(self) -> bool:
+        """True if no two rows can have one key in the target."""
         parts = [self._outputs[name] for name in self.layout().key]
         distinct = {part.source for part in parts if not part.hash or part.hash.algorithm != "murmurhash3"}
         return len(self.plan.shards) == 1 and distinct >= set(self._primary)
 
     def layout(self, written_before: Sequence[str] = ()) -> TargetLayout:
         schema = pa.schema([(name, self._schema[at].type) for at, name in enumerate(self._outputs)])
-        retired = [name for name in written_before if name not in self._outputs]
-        return TargetLayout(schema, *self._key, self._declared(), retired, self._has_nulls, WRITE_TIMES in self._values)
+        return TargetLayout(
+            schema=schema,
+            partition_key=self._partition_key,
+            sort_key=self._sort_key,
+            declared=self._source_types(),
+            retired=[name for name in written_before if name not in self._outputs],
+            has_null_elements=self._has_null_elements,
+            carries_times=self.has_write_times,
+        )
 
     def all_rows(self) -> str:
         return self.rows_from(f"(SELECT *, false AS _deleted FROM ({self._rows()}))")
 
     def changed_since(self, stamp: int, expired_after_ms: int) -> str:
-        """The cells of a wide-column source also change by expiring."""
-        changes = self._cells.changed_since(stamp, True, expired_after_ms) if self._cells else None
-        return self.rows_from(f"({changes or self.live.changed_since(stamp)})")
+        """The rows that raw's commits after `stamp` touched, and those that lost a value to a TTL since that time."""
+        changes = self.live.changed_since(stamp, write_times=True, expired_after_ms=expired_after_ms)
+        return self.rows_from(f"({changes})")
 
     def rows_from(self, live: str) -> str:
-        """Has the values as v0, v1, ..., and what the ledger and the options need to know of each row."""
+        """The SQL that gives the values of the rows of `live` as v0, v1, ..., and these columns.
+
+        id, slot    the source's key and the target's, as text
+        keyed       no column of the target's key is null
+        wanted      the row is neither `deleted` nor filtered out
+        changed_ms  the time of its last change
+        digest      of its values, for the ledger; `size` is about their bytes
+        """
         key = [self._values[name] for name in self.layout().key]
-        id = _as_list(["_shard"] * (len(self.plan.shards) > 1) + [sql.identifier(name) for name in self._primary])
-        separator = [sql.literal(self.target.dynamodb.separator)] if self.target.dynamodb else []
+        shard = ["_shard"] if len(self.plan.shards) > 1 else []
+        id = _as_list(shard + [sql.identifier(name) for name in self._primary])
+        # Where DynamoDB joins several columns into one key, another separator moves every row.
+        joins_columns = len(self._partition_key) > 1 or len(self._sort_key) > 1
+        separator = [sql.literal(self.target.dynamodb.separator)] if self.target.dynamodb and joins_columns else []
         keyed = " AND ".join(f"{value} IS NOT NULL" for value in key)
         # A null adds nothing to the text, so a new empty column rewrites no row.
         cells = [
             f"{sql.literal(f'|{name}=')} || replace(CAST(v{at} AS VARCHAR), '|', '||')"
             for at, name in enumerate(self._values)
         ]
-        salt = _digest(self.target.store.model_dump(include=_SHAPING, exclude_defaults=True), self._hashes())
+        salt = _digest(self.target.store.model_dump(include=_ENCODING_SETTINGS, exclude_defaults=True), self._hashes())
         facts = [
             f"{id} AS id",
             f"{keyed} AS keyed",
-            f"CASE WHEN {keyed} THEN {_as_list(key + separator * (max(map(len, self._key)) > 1))} "
-            f"ELSE 'no key ' || {id} END AS slot",
+            f"CASE WHEN {keyed} THEN {_as_list(key + separator)} ELSE 'no key ' || {id} END AS slot",
             f"NOT _deleted AND {self._condition} AS wanted",
             "_deleted AS deleted",
             "_ts_ms AS changed_ms",
@@ -111,10 +128,11 @@ class DesiredRows:
             FROM (SELECT *, concat('{salt}', id, {", ".join(cells)}) AS text FROM ({rows})))"""
 
     def values_of(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """The values of a batch from `rows_from`, under their own names."""
         return batch.select([f"v{at}" for at in range(len(self._values))]).rename_columns(list(self._values))
 
     def _rows(self, lazily: bool = False) -> str:
-        return self._cells.rows(times=True) if self._cells else self.live.rows(lazily)
+        return self.live.rows(lazily, write_times=True)
 
     def _select(self, live: str, expressions: list[str]) -> str:
         return f"SELECT {', '.join(expressions)} FROM {live} AS live"
@@ -128,10 +146,11 @@ class DesiredRows:
     def _hashes(self) -> list[str]:
         return [identity(output.hash) for output in self._outputs.values() if output.hash]
 
-    def _chosen_keys(self) -> list[str]:
+    def _configured_keys(self) -> list[str]:
         return [*self.target.store.partition_key, *(self.target.sort_key or ())]
 
-    def _keys(self) -> tuple[list[str], list[str]]:
+    def _choose_keys(self) -> tuple[list[str], list[str]]:
+        """The target's partition key and sort key: as configured, or else from the source's primary key."""
         partition, sort = self.target.store.partition_key, self.target.sort_key
         if partition and sort is not None:
             return partition, sort
@@ -143,13 +162,14 @@ class DesiredRows:
                     f"The transform leaves out the key column {name!r}.", "Keep it, or choose both keys of the target."
                 )
             primary.append(made[0])
-        width = len(self._cells.partition_key) if self._cells else 1
+        width = len(self.live.partition_key)
         partition = partition or [name for name in primary if name not in (sort or ())][:width]
         if not partition:
             raise UsageError("No column is left for the target's partition key.", "Set `partition_key`.")
         return partition, [name for name in primary if name not in partition] if sort is None else sort
 
     def _expiry(self) -> str | None:
+        """The SQL for a row's expiry in epoch seconds, if `ttl` gives one."""
         ttl = self.target.store.ttl
         if ttl is None or (EXPIRES in self._values and not ttl.column and not ttl.after):
             return None
@@ -163,16 +183,11 @@ class DesiredRows:
             start = sql.identifier(ttl.column) if values.is_number(type) else f"epoch({sql.identifier(ttl.column)})"
         return f"CAST(ceil({start}) AS BIGINT) + {int(ttl.after.total_seconds())}"
 
-    def _declared(self) -> dict[str, Column]:
-        declared = dict(self._cells.declared) if self._cells else {}
-        layouts = sorted((layout for layout in self.plan.layouts if not layout.key_only), key=lambda found: found.last)
-        for item in () if self._cells else self.plan.fields:
-            if forms := [layout.columns[item.name] for layout in layouts if item.name in layout.columns]:
-                digits = 3 if forms[-1].wire == "millis" and forms[-1].digits is None else forms[-1].digits
-                declared[item.name] = replace(forms[-1], type=item.type, digits=digits)
+    def _source_types(self) -> dict[str, Column]:
+        declared = self.live.source_types()
         return {name: declared[name] for name, made in self._outputs.items() if name in declared and not made.hash}
 
-    def _has_nulls(self, name: str) -> bool:
+    def _has_null_elements(self, name: str) -> bool:
         column = sql.identifier(name)
         return bool(
             self._db.sql(f"FROM ({self._rows()}) WHERE list_count({column}) < len({column}) LIMIT 1").fetchall()

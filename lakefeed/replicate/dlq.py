@@ -17,7 +17,7 @@ _FIX = "Change the row or the target's settings, or mend the target and run `lak
 
 
 def list_causes(config: Config, store: Store, table: Table) -> list[Cause]:
-    with _dead(config, store, table) as (db, targets):
+    with _open_dead_letters(config, store, table) as (db, targets):
         query = "SELECT cause, count(*) AS rows, min(coalesce(id, key), 3) FROM {} GROUP BY cause ORDER BY rows DESC"
         return [
             Cause(table.name, cause, count, examples, _FIX)
@@ -29,7 +29,7 @@ def list_causes(config: Config, store: Store, table: Table) -> list[Cause]:
 def replay(config: Config, store: Store, table: Table, cause: str | None = None) -> int:
     """Hands the rows to the next pass of `replicate`, which writes their present state. Returns how many."""
     count = 0
-    with _dead(config, store, table) as (db, targets):
+    with _open_dead_letters(config, store, table) as (db, targets):
         for folder, dead in targets:
             chosen = f"SELECT 'dead' AS kind, slot, key FROM {dead}"
             chosen += f" WHERE cause = {sql.literal(cause)}" if cause else ""
@@ -40,9 +40,10 @@ def replay(config: Config, store: Store, table: Table, cause: str | None = None)
 
 
 @contextmanager
-def _dead(
+def _open_dead_letters(
     config: Config, store: Store, table: Table
 ) -> Iterator[tuple[duckdb.DuckDBPyConnection, list[tuple[TargetFolder, str]]]]:
+    """A connection, and for each target that has dead letters its folder and the SQL that lists them."""
     with sql.connect(config.merge.memory, temp_dir=config.merge.temp_dir) as db:
         store.attach(db)
         targets = []

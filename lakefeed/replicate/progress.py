@@ -6,8 +6,11 @@ from msgspec import Struct
 
 from lakefeed.config import Table
 from lakefeed.config.targets import TargetSettings
+from lakefeed.lake import paths
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+
+TargetState = Literal["not started", "backfilling", "following", "failed"]
 
 
 class Segment(Struct, omit_defaults=True):
@@ -37,7 +40,7 @@ class TargetProgress(Struct, omit_defaults=True):
 
 class TargetStatus(Struct):
     name: str
-    state: Literal["not started", "backfilling", "following", "failed"]
+    state: TargetState
     written: int
     deleted: int
     pending: int
@@ -48,14 +51,16 @@ class TargetStatus(Struct):
 
 
 class TargetFolder:
+    """Where the lake keeps one target's progress, ledger, requests and lock."""
+
     def __init__(self, lake: Store, table: Table, target: TargetSettings) -> None:
-        self.lake, self.path = lake, f"state/{table.name}/targets/{target.label}"
+        self.lake, self.path = lake, paths.target(table.name, target.label)
 
     def read(self) -> TargetProgress:
-        return self.lake.read_document(f"{self.path}/progress.json", TargetProgress) or TargetProgress()
+        return self.lake.read_document(paths.target_progress(self.path), TargetProgress) or TargetProgress()
 
     def save(self, progress: TargetProgress) -> None:
-        self.lake.write_document(f"{self.path}/progress.json", progress)
+        self.lake.write_document(paths.target_progress(self.path), progress)
 
 
 def target_statuses(store: Store, table: Table, stamp: int | None = None) -> list[TargetStatus]:
@@ -65,11 +70,23 @@ def target_statuses(store: Store, table: Table, stamp: int | None = None) -> lis
     return [_status(target.label, TargetFolder(store, table, target).read(), stamp) for target in table.targets]
 
 
-def _status(name: str, at: TargetProgress, stamp: int) -> TargetStatus:
-    counts = (at.written, at.deleted, at.pending, at.dead_letters)
-    status = TargetStatus(name, "following", *counts, at.caught_up_ms, at.stamp < stamp or at.pending > 0, at.error)
-    if at.error:
-        status.state = "failed"
-    elif not at.caught_up_ms:
-        status.state = "not started" if at.identity is None else "backfilling"
-    return status
+def _status(name: str, progress: TargetProgress, stamp: int) -> TargetStatus:
+    return TargetStatus(
+        name=name,
+        state=_state(progress),
+        written=progress.written,
+        deleted=progress.deleted,
+        pending=progress.pending,
+        dead_letters=progress.dead_letters,
+        caught_up_ms=progress.caught_up_ms,
+        behind=progress.stamp < stamp or progress.pending > 0,
+        error=progress.error,
+    )
+
+
+def _state(progress: TargetProgress) -> TargetState:
+    if progress.error:
+        return "failed"
+    if progress.caught_up_ms:
+        return "following"
+    return "not started" if progress.identity is None else "backfilling"

@@ -4,11 +4,12 @@ import logging
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import duckdb
 
+from lakefeed import retry
 from lakefeed.config import Table
 from lakefeed.config.targets import TargetSettings
 from lakefeed.errors import LakefeedError, NotReady, UsageError, explained
@@ -19,22 +20,23 @@ from lakefeed.replicate.desired_rows import DesiredRows
 from lakefeed.replicate.diff import TargetDiff
 from lakefeed.replicate.lease import lease
 from lakefeed.replicate.ledger import Ledger
-from lakefeed.replicate.pace import Pace, Stopped
-from lakefeed.replicate.progress import TargetFolder
-from lakefeed.replicate.sender import Sender
-from lakefeed.replicate.targets.base import Target, connect
+from lakefeed.replicate.progress import TargetFolder, TargetProgress
+from lakefeed.replicate.sender import Chunking, Sender
+from lakefeed.replicate.targets.base import Target
+from lakefeed.replicate.targets.registry import connect
+from lakefeed.replicate.throttle import StopRequested, TargetThrottle
 from lakefeed.table.completeness.readiness import has_history
 from lakefeed.table.current_table import explaining
 
 _log = logging.getLogger(__name__)
-_POLL_SECONDS, _WAIT_SECONDS = 1, 3
-_REPLAN_SECONDS = 30  # MySQL's TRUNCATE and ALTER reach the lake without a commit to raw.
-_LONGEST_PAUSE = 60
+_POLL_SECONDS = 1
+_REPLAN_SECONDS = 30  # A TRUNCATE or ALTER from a schema-change topic reaches the lake without a commit to raw.
+_END_OF_TIME_MS = 1 << 62
 
 
 @dataclass
 class ReplicationOutcome:
-    """Of one run."""
+    """The report of one run for one target."""
 
     table: str
     target: str
@@ -47,151 +49,179 @@ class ReplicationOutcome:
 
 class Replicator:
     def __init__(
-        self, lake: Store, table: Table, target: TargetSettings, db: duckdb.DuckDBPyConnection, stop: threading.Event
+        self,
+        lake: Store,
+        table: Table,
+        target: TargetSettings,
+        *,
+        db: duckdb.DuckDBPyConnection,
+        stop: threading.Event,
+        chunking: Chunking,
     ) -> None:
         """`db` is a cursor of its own."""
         self.lake, self.table, self.target, self.db, self.stop = lake, table, target, db, stop
         self.folder, self.outcome = TargetFolder(lake, table, target), ReplicationOutcome(table.name, target.label)
         self.done = 0  # rows of the present pass
-        self._labels, self._fields = (table.name, target.label), {"table": table.name, "target": target.label}
-        self._opened_for = ""
-        self._pause = _POLL_SECONDS
+        self._chunking = chunking
+        self._labels, self._log_fields = (table.name, target.label), {"table": table.name, "target": target.label}
+        self._opened_signature = ""  # of the desired rows that the target's table was last opened for
+        self._failures = 0  # in a row
 
-    def wanted(self) -> DesiredRows:
+    def desired_rows(self) -> DesiredRows:
         return DesiredRows(self.lake, self.table, self.target, self.db)
 
-    def pace(self) -> Pace:
-        pace = Pace(self.target.rate, self.target.retry_for, self.stop)
-        pace.on_retry = metrics.RETRIES.labels(*self._labels).inc
-        return pace
+    def connect_for_reading(self) -> Target:
+        """Needs no lease. The caller closes it."""
+        return connect(self.target, self._throttle(require_lease=lambda: None))
+
+    def wanted(self) -> DesiredRows:  # MOVED
+        return self.desired_rows()
+
+    def pace(self) -> TargetThrottle:  # MOVED
+        return self._throttle(require_lease=lambda: None)
 
     def drain(self) -> None:
         """One pass, up to what the lake holds now. A failure is left in `outcome`."""
-        self._session(lambda wanted: False)
+        self._run_session(follow=False)
 
     def follow(self) -> None:
-        """Until it is stopped, or the config proves wrong."""
+        """Makes passes until it is stopped, or the config proves wrong."""
         awaited = ""
         while not self.stop.is_set():
-            self._session(self._await_change)
-            if isinstance(error := self.outcome.error, UsageError):
-                return _log.error("replication stopped: %s", error, extra=self._fields)
+            self._run_session(follow=True)
+            error = self.outcome.error
+            if isinstance(error, UsageError):
+                _log.error("replication stopped: %s", error, extra=self._log_fields)
+                return
             if isinstance(error, NotReady):
                 if awaited != error.cause:
-                    _log.info("waiting: %s", error, extra=self._fields)
+                    _log.info("waiting: %s", error, extra=self._log_fields)
                 awaited = error.cause
-                self.stop.wait(_WAIT_SECONDS)
+                self.stop.wait(retry.for_replication(error).pause(1))
             elif error and not self.stop.is_set():
-                _log.warning("trying again in %d s: %s", self._pause, error, extra=self._fields)
-                self.stop.wait(self._pause)
-                self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+                self._failures += 1
+                pause = retry.for_replication(error).pause(self._failures)
+                _log.warning("trying again in %d s: %s", pause, error, extra=self._log_fields)
+                self.stop.wait(pause)
         self.outcome.error = None
-        return None
 
-    def _session(self, again: Callable[[DesiredRows], bool]) -> None:
-        """After a failure nothing is kept: the next session starts from the saved progress."""
-        self.outcome.error, self._opened_for = None, ""
+    def _throttle(self, require_lease: Callable[[], None]) -> TargetThrottle:
+        on_retry = metrics.RETRIES.labels(*self._labels).inc
+        return TargetThrottle(self.target, self.stop, require_lease=require_lease, on_retry=on_retry)
+
+    def _run_session(self, follow: bool) -> None:
+        """Holds the lease until the first failure. The next session starts from the saved progress alone."""
+        self.outcome.error, self._opened_signature = None, ""
         try:
-            with ExitStack() as stack:
-                pace = self.pace()
-                pace.require_lease = stack.enter_context(lease(self.folder, self.stop))
-                ledger = Ledger(self.folder, self.db)
+            with lease(self.folder, self.stop) as require_lease:
+                ledger = Ledger(self.folder, self.db, self._chunking.most_segments)
                 ledger.sweep()
                 try:
-                    wanted = self.wanted()
-                    store = stack.enter_context(closing(connect(self.target, pace)))
-                    while True:
-                        with explaining(self.table.name):
-                            self._pass(store, wanted, ledger, pace)
-                        if not again(wanted):
-                            break
-                        wanted = self.wanted()
+                    self._run_passes(ledger, self._throttle(require_lease), follow)
                 except Exception as error:
-                    with suppress(OSError, LakefeedError):
-                        pace.require_lease()
-                        ledger.progress.error = None if isinstance(error, Stopped | NotReady) else str(explained(error))
+                    with suppress(OSError, LakefeedError):  # for `status`
+                        require_lease()
+                        is_failure = not isinstance(error, StopRequested | NotReady)
+                        ledger.progress.error = str(explained(error)) if is_failure else None
                         ledger.save()
                     raise
-        except Stopped:
+        except StopRequested:
             self.outcome.error = LakefeedError("Stopped before it had caught up.", "Run it again to go on from there.")
         except Exception as error:
             _log.debug("replication failed", exc_info=True)
             self.outcome.error = explained(error)
-            metrics.FAILURES.labels(*self._labels).inc(not isinstance(error, NotReady))
+            metrics.FAILURES.labels(*self._labels).inc(0 if isinstance(error, NotReady) else 1)
 
-    def _pass(self, store: Target, wanted: DesiredRows, ledger: Ledger, pace: Pace) -> None:
-        started_ms, signature = wanted.opened_ms, wanted.signature
-        pace.require_lease()
-        self._require_rebuilt(wanted, ledger)
-        if signature != self._opened_for:
-            self._open(store, wanted, ledger)
-            self._opened_for = signature
+    def _run_passes(self, ledger: Ledger, throttle: TargetThrottle, follow: bool) -> None:
+        desired = self.desired_rows()
+        with closing(connect(self.target, throttle)) as target:
+            while True:
+                with explaining(self.table.name):
+                    self._run_pass(target, desired, ledger, throttle)
+                if not (follow and self._await_change(desired)):
+                    return
+                desired = self.desired_rows()
+
+    def _run_pass(self, target: Target, desired: DesiredRows, ledger: Ledger, throttle: TargetThrottle) -> None:
+        signature = desired.signature
+        throttle.require_lease()
+        self._require_merged_since_reset(desired, ledger)
+        if signature != self._opened_signature:
+            self._open(target, desired, ledger)
+            self._opened_signature = signature
         requests.accept(ledger, self.db)
         progress = ledger.progress
-        counted = [progress.written, progress.deleted]
-        before = tuple(counted)
+        written_before, deleted_before = progress.written, progress.deleted
+        written_reported, deleted_reported = written_before, deleted_before
 
         def report() -> None:
-            written, deleted = progress.written - counted[0], progress.deleted - counted[1]
-            counted[:] = progress.written, progress.deleted
-            self._count(written, deleted, progress.pending, progress.dead_letters)
+            nonlocal written_reported, deleted_reported
+            self._count(progress, progress.written - written_reported, progress.deleted - deleted_reported)
+            written_reported, deleted_reported = progress.written, progress.deleted
 
-        whole = signature != progress.signature or self._missed_changes(wanted, progress.stamp)
-        if whole or wanted.stamp > progress.stamp or wanted.live.cells:  # Cells expire with no commit.
+        whole = signature != progress.signature or self._missed_changes(desired, progress.stamp)
+        # Values that have a TTL expire with no commit to raw.
+        if whole or desired.stamp > progress.stamp or desired.has_write_times:
             progress.signature, progress.error = "" if whole else signature, None
-            with closing(TargetDiff(self.db, wanted, ledger, whole)) as work:
-                self.done, self.outcome.pending = 0, work.count
-                progress.pending = work.count
-                Sender(store, wanted, ledger, pace, report).send(work)
-            if work.count:
-                done = {"written": progress.written - before[0], "deleted": progress.deleted - before[1]}
+            with closing(TargetDiff(self.db, desired, ledger, whole)) as diff:
+                self.done, self.outcome.pending = 0, diff.count
+                progress.pending = diff.count
+                Sender(target, desired, ledger, throttle, self._chunking, after_chunk=report).send(diff)
+            if diff.count:
+                counts = {
+                    "written": progress.written - written_before,
+                    "deleted": progress.deleted - deleted_before,
+                    "dead_letters": progress.dead_letters,
+                }
                 level = logging.WARNING if progress.dead_letters else logging.INFO
-                _log.log(level, "replicated", extra=self._fields | done | {"dead_letters": progress.dead_letters})
-        progress.signature, progress.stamp, progress.generation = signature, wanted.stamp, wanted.generation
-        progress.caught_up_ms, progress.pending, progress.error = started_ms, 0, None
-        pace.require_lease()
+                _log.log(level, "replicated", extra=self._log_fields | counts)
+        progress.signature, progress.stamp, progress.generation = signature, desired.stamp, desired.generation
+        progress.caught_up_ms, progress.pending, progress.error = desired.opened_ms, 0, None
+        throttle.require_lease()
         ledger.save()
         report()
-        metrics.CAUGHT_UP.labels(*self._labels).set(started_ms / 1000)
-        self._pause = _POLL_SECONDS
+        metrics.CAUGHT_UP.labels(*self._labels).set(desired.opened_ms / 1000)
+        self._failures = 0
 
-    def _open(self, store: Target, wanted: DesiredRows, ledger: Ledger) -> None:
-        identity, created = store.open(wanted.layout(ledger.progress.columns), create=True)
+    def _open(self, target: Target, desired: DesiredRows, ledger: Ledger) -> None:
+        identity, created = target.open(desired.layout(ledger.progress.columns), create=True)
         if created or identity != ledger.progress.identity:
             ledger.start_over(identity, created)
-        ledger.progress.columns = list(dict.fromkeys([*ledger.progress.columns, *wanted.layout().schema.names]))
-        if not has_history(self.table, wanted.live.raw.state, 1 << 62):
-            _log.warning("the table has no snapshot yet, so the target lacks its older rows", extra=self._fields)
+        ledger.progress.columns = list(dict.fromkeys([*ledger.progress.columns, *desired.layout().schema.names]))
+        if not has_history(self.table, desired.live.raw.state, _END_OF_TIME_MS):
+            _log.warning("the table has no snapshot yet, so the target lacks its older rows", extra=self._log_fields)
 
-    def _require_rebuilt(self, wanted: DesiredRows, ledger: Ledger) -> None:
+    def _require_merged_since_reset(self, desired: DesiredRows, ledger: Ledger) -> None:
         """While a topic is read anew, the live table lacks rows and holds old ones."""
-        merged = wanted.live.merged.state
-        if ledger.progress.generation not in ("", wanted.generation) and (
-            merged is None or merged.generation != wanted.generation
+        merged = desired.live.merged.state
+        if ledger.progress.generation not in ("", desired.generation) and (
+            merged is None or merged.generation != desired.generation
         ):
             raise NotReady(
                 f"{self.table.name} was reset, and its targets stay as they are until its next merge.",
                 "Run `lakefeed merge` once ingest has caught up.",
             )
-        ledger.progress.generation = wanted.generation
+        ledger.progress.generation = desired.generation
 
-    def _missed_changes(self, wanted: DesiredRows, stamp: int) -> bool:
-        """Whether changes from after `stamp` may have expired from raw. None has that the oldest mark lacks."""
-        if wanted.stamp == stamp or not any(shard.expired for shard in wanted.live.raw.state.shards.values()):
+    def _missed_changes(self, desired: DesiredRows, stamp: int) -> bool:
+        """True if changes after `stamp` may have expired from raw. Only those that the oldest mark holds can have."""
+        if desired.stamp == stamp or not any(shard.expired for shard in desired.live.raw.state.shards.values()):
             return False
         merged = MergedTable(self.lake, self.table.name).state  # read after raw, as it is written before an expiry
         return not (merged and merged.marks) or merged.marks[0].cursor.stamp > stamp
 
-    def _await_change(self, wanted: DesiredRows) -> bool:
-        raw, stamp, since = wanted.live.raw, wanted.stamp, time.monotonic()
+    def _await_change(self, desired: DesiredRows) -> bool:
+        """Waits until another pass is due. False if it is stopped first."""
+        raw, stamp, since = desired.live.raw, desired.stamp, time.monotonic()
         while not self.stop.wait(_POLL_SECONDS):
             raw.refresh()
             if raw.state.stamp != stamp or time.monotonic() - since > _REPLAN_SECONDS or requests.waiting(self.folder):
                 return True
         return False
 
-    def _count(self, written: int, deleted: int, pending: int, dead_letters: int) -> None:
-        outcome = self.outcome
+    def _count(self, progress: TargetProgress, written: int, deleted: int) -> None:
+        """Adds the rows that were written and deleted since the last call to the outcome and the metrics."""
+        outcome, pending, dead_letters = self.outcome, progress.pending, progress.dead_letters
         self.done += max(outcome.pending - pending, 0)
         outcome.written, outcome.deleted = outcome.written + written, outcome.deleted + deleted
         outcome.pending, outcome.dead_letters = pending, dead_letters

@@ -4,7 +4,8 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakefeed.lake.raw import ROW_GROUP_ROWS, fresh_name
+from lakefeed.lake import paths
+from lakefeed.lake.raw import ROW_GROUP_ROWS
 from lakefeed.replicate.ledger import EXTRA, Ledger
 from lakefeed.replicate.progress import TargetFolder
 
@@ -13,22 +14,25 @@ REQUEST = pa.schema([("kind", pa.string()), ("slot", pa.string()), ("key", pa.st
 
 def request(folder: TargetFolder, db: duckdb.DuckDBPyConnection, query: str) -> None:
     """`query` gives `kind` (missing, changed, extra or dead), `slot` and `key`."""
-    draft = f"{folder.path}/requests/{fresh_name()}"
+    path = paths.new_target_request(folder.path)
+    draft = paths.draft_of(path)  # the writer must not read half a file
     with folder.lake.create(draft) as sink, pq.ParquetWriter(sink, REQUEST) as writer:
         for batch in db.sql(f"SELECT kind, slot, key FROM ({query})").to_arrow_reader(ROW_GROUP_ROWS):
             writer.write_batch(batch.cast(REQUEST))
-    folder.lake.files.move(folder.lake.native(draft), folder.lake.native(f"{draft}.parquet"))
+    folder.lake.storage.move(draft, path)
 
 
 def waiting(folder: TargetFolder) -> list[str]:
-    return [item.path for item in folder.lake.list(f"{folder.path}/requests") if item.path.endswith(".parquet")]
+    """The files of the requests that the writer has not accepted yet."""
+    stored = folder.lake.list(paths.target_requests(folder.path))
+    return [file.path for file in stored if file.path.endswith(".parquet")]
 
 
 def accept(ledger: Ledger, db: duckdb.DuckDBPyConnection) -> None:
-    """Turns the requests into entries that the next comparison of the whole table finds wanting."""
-    if not (paths := waiting(ledger.folder)):
+    """Turns the requests into ledger entries that match no row, so that the next pass writes or deletes those keys."""
+    if not (files := waiting(ledger.folder)):
         return
-    asked, known = ledger.folder.lake.scan(paths), ledger.current()
+    asked, known = ledger.folder.lake.scan(files), ledger.current()
     found = db.sql(f"""
         SELECT DISTINCT ON (slot) slot, id, known.key, NULL AS digest, error, false AS kept,
             kind = 'changed' OR (kind = 'missing' AND known.key IS NOT NULL) AS damaged, memo
@@ -41,4 +45,4 @@ def accept(ledger: Ledger, db: duckdb.DuckDBPyConnection) -> None:
     ledger.add(pa.table(batch) for batch in found.to_arrow_reader(ROW_GROUP_ROWS))
     ledger.progress.signature = ""
     ledger.save()
-    ledger.folder.lake.delete(paths)
+    ledger.folder.lake.delete(files)

@@ -8,6 +8,7 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
 from lakefeed.replicate.replicator import Replicator
+from lakefeed.replicate.sender import Chunking
 from lakefeed.table.current_table import open_duckdb
 from lakefeed.transforms.select import add_hashes
 
@@ -15,7 +16,10 @@ _TICK_SECONDS = 0.2
 
 
 @contextmanager
-def replicators(config: Config, tables: Sequence[Table], stop: threading.Event) -> Iterator[list[Replicator]]:
+def replicators(
+    config: Config, tables: Sequence[Table], stop: threading.Event, chunking: Chunking | None = None
+) -> Iterator[list[Replicator]]:
+    """One for each target of the tables."""
     for table in tables:
         labels = [target.label for target in table.targets]
         if twice := next((label for label in labels if labels.count(label) > 1), None):
@@ -27,13 +31,16 @@ def replicators(config: Config, tables: Sequence[Table], stop: threading.Event) 
     with open_duckdb(config, lake) as db:
         for _, target in targets:
             add_hashes(db, target.transform)
-        # A catalog for each, since two targets of one table make scratch tables of one name.
+        # Each gets a DuckDB database of its own, since their scratch tables have the same names.
         cursors = [db.cursor().execute(f"ATTACH ':memory:' AS own{at}; USE own{at}") for at in range(len(targets))]
-        yield [Replicator(lake, *pair, cursor, stop) for pair, cursor in zip(targets, cursors, strict=True)]
+        yield [
+            Replicator(lake, table, target, db=cursor, stop=stop, chunking=chunking or Chunking())
+            for (table, target), cursor in zip(targets, cursors, strict=True)
+        ]
 
 
 def run_all(chosen: Sequence[Replicator], work: Callable[[Replicator], None], tick: Callable[[], None]) -> None:
-    """A slow or failing target holds up no other."""
+    """Runs `work` for each in a thread, so that a slow target holds up no other. Calls `tick` until all are done."""
     threads = [threading.Thread(target=work, args=(replicator,), daemon=True) for replicator in chosen]
     for thread in threads:
         thread.start()

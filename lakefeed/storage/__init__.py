@@ -1,1 +1,5 @@
-"""Files on a disk or in a bucket, behind one interface."""
+"""The disk or object store that holds a lake, behind one interface. It knows nothing of what the files mean.
+
+`base.Storage` states the contract. To add a cloud, subclass `object_storage.ObjectStorage` in a new file, as `s3` does,
+and add a line to `schemes`.
+"""

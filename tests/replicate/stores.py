@@ -4,21 +4,23 @@ import threading
 from contextlib import closing, contextmanager
 
 from lakefeed.config.targets import TargetSettings
-from lakefeed.replicate.pace import Pace
-from lakefeed.replicate.targets.base import TargetLayout, TargetRow, connect
+from lakefeed.replicate.targets.base import TargetLayout, TargetRow
+from lakefeed.replicate.targets.registry import connect
+from lakefeed.replicate.throttle import TargetThrottle
 
 
 @contextmanager
-def opened(settings, batch, key=("id",), **layout):
+def opened(settings, batch, key=("id",), create=True, hooks=(), **layout):
+    """The store's `table` is what `open` returned. `hooks` are the throttle's."""
     target = TargetSettings.model_validate(settings)
-    pace = Pace(target.rate, target.retry_for, threading.Event())
+    throttle = TargetThrottle(target, threading.Event(), **dict(hooks))
     schema = batch.drop_columns([name for name in batch.schema.names if name.startswith("_")]).schema
-    with closing(connect(target, pace)) as store:
-        store.open(
+    with closing(connect(target, throttle)) as store:
+        store.table = store.open(
             TargetLayout(schema, key[:1], key[1:], carries_times="_write_times" in batch.schema.names, **layout),
-            create=True,
+            create=create,
         )
-        store.pace = pace
+        store.throttle = throttle
         yield store
 
 
@@ -29,14 +31,14 @@ def write(store, batch, clock=1000, **marks):
         for name, value in marks.items():
             setattr(row, name, value)
     fit = [row for row in rows if not row.error]
-    store.remember(fit, clock)
+    store.update_memos(fit, clock)
     store.put(fit, clock)
     return rows
 
 
 def delete(store, written, clock):
     rows = [TargetRow(row.key, memo=row.memo) for row in written]
-    store.remember(rows, clock)
+    store.update_memos(rows, clock)
     store.delete(rows, clock)
     return rows
 

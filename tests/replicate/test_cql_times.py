@@ -12,7 +12,7 @@ from cassandra.query import UNSET_VALUE
 from lakefeed.replicate import requests
 from lakefeed.replicate.ledger import Ledger
 from lakefeed.replicate.progress import TargetFolder
-from lakefeed.replicate.sender import Sender
+from lakefeed.replicate.sender import Chunking, Sender
 from lakefeed.replicate.targets.cql import target as cql
 from tests.replicate.stores import opened, write
 
@@ -43,7 +43,7 @@ def store(monkeypatch):
     )
     table = SimpleNamespace(name="k.t", types={"id": "bigint", "v": "text"}, open=lambda create: ("t", True))
     monkeypatch.setattr(cql, "CqlSession", lambda *_: session)
-    monkeypatch.setattr(cql, "CqlTable", lambda *_: table)
+    monkeypatch.setattr(cql, "CqlTargetTable", lambda *_: table)
     with opened(TARGET, row("a", 1)) as made:
         made.sent = sent
         yield made
@@ -92,10 +92,8 @@ def test_a_row_is_written_above_the_repair_that_deleted_its_key(rig, store):
     unknown = ", ".join(f"NULL::BOOLEAN AS {name}" for name in ("shared", "kept", "damaged"))
     put = f"SELECT '[1]' AS slot, '[1]' AS id, 1::UBIGINT AS digest, NULL::VARCHAR AS key, key AS memo, {unknown}"
     puts = db.sql(put).to_arrow_table().to_batches()
-    wanted = SimpleNamespace(
-        target=table.targets[0], live=SimpleNamespace(cells=True), values_of=lambda _: row("a", 10)
-    )
-    work = SimpleNamespace(removals=lambda: removals, strays=list, puts=lambda: puts)
-    Sender(store, wanted, ledger, store.pace, lambda: None).send(work)
+    desired = SimpleNamespace(target=table.targets[0], has_write_times=True, values_of=lambda _: row("a", 10))
+    diff = SimpleNamespace(deletes=lambda: removals, foreign_deletes=list, puts=lambda: puts)
+    Sender(store, desired, ledger, store.throttle, Chunking()).send(diff)
     [(deleted, _), written] = store.sent
     assert deleted > 10 and written == (1, "a", deleted + 1, 0)

@@ -1,7 +1,6 @@
 import random
-import threading
 import time
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import lz4.frame
@@ -10,7 +9,6 @@ import pytest
 
 from lakefeed.errors import TableStopped, Unavailable, UsageError
 from lakefeed.model.types import Column, Type
-from lakefeed.replicate import pace
 from tests.replicate.faulty import BusyDynamoDB
 from tests.replicate.stores import assert_scan_gives, opened, write
 
@@ -146,14 +144,17 @@ def test_compression_and_offloading(target, items, moto, name):
 @pytest.mark.parametrize("writes", ["batch", "single"])
 def test_throttling_loses_nothing(target, items, moto, writes):
     count = 400 if writes == "batch" else 30
+    retries = []
     with (
         BusyDynamoDB(moto.url, share=0.3) as busy,
-        opened(target(endpoint_url=busy.url, writes=writes), numbered(1)) as store,
+        opened(
+            target(endpoint_url=busy.url, writes=writes), numbered(1), hooks={"on_retry": lambda: retries.append(1)}
+        ) as store,
     ):
         store.delete(write(store, numbered(count))[10:], 2000)
     assert sorted(int(item["id"]["N"]) for item in items()) == list(range(10))
     assert busy.counts["throttled"] and bool(busy.counts["unprocessed"]) == (writes == "batch")
-    assert store.pace.retries >= busy.counts["throttled"] + busy.counts["unprocessed"]
+    assert len(retries) >= busy.counts["throttled"] + busy.counts["unprocessed"]
 
 
 def test_endless_throttling_ends_with_its_cause(target, moto):
@@ -165,21 +166,12 @@ def test_endless_throttling_ends_with_its_cause(target, moto):
         write(store, numbered(1))
 
 
-def test_the_rate_limit_spaces_the_writes(monkeypatch):
-    waits = []
-    monkeypatch.setattr(pace, "time", type("Clock", (), {"monotonic": lambda: 100.0, "sleep": waits.append}))
-    limit = pace.Pace(50, timedelta(0), threading.Event())
-    for _ in range(3):
-        limit.admit(25)
-    assert waits == [0, 0.5, 1]
-
-
 def test_a_row_that_appears_before_the_write_is_kept(target, items):
     theirs, ours = pa.record_batch({"id": [1], "by": ["them"]}), pa.record_batch({"id": [1, 2], "by": ["us", "us"]})
     with opened(target({"overwrite": False}), ours) as store:
         write(store, theirs)
         assert store.holds(store.keys(ours)) == [True, False]
-        assert [row.kept for row in write(store, ours, fresh=True)] == [True, False]
+        assert [row.kept for row in write(store, ours, is_new=True)] == [True, False]
     assert sorted(item["by"]["S"] for item in items()) == ["them", "us"]
 
 

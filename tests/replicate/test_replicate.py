@@ -10,9 +10,9 @@ import pytest
 
 from lakefeed import clock
 from lakefeed.lake.schema_history import Loss, SchemaHistory
-from lakefeed.replicate import lease, ledger, sender
-from lakefeed.replicate.progress import TargetFolder
-from lakefeed.replicate.targets.dynamodb.target import DynamoStore
+from lakefeed.replicate.sender import Chunking
+from lakefeed.replicate.service import replicators
+from lakefeed.replicate.targets.dynamodb.target import DynamoTarget
 from tests.replicate.corpus import statuses
 from tests.servers.base import free_port
 from tests.support.events import Stream
@@ -255,11 +255,15 @@ def test_failures_in_the_middle_of_writes_leave_nothing_behind(shop, monkeypatch
 
         return partly
 
-    monkeypatch.setattr(DynamoStore, "put", dying(DynamoStore.put))
-    monkeypatch.setattr(DynamoStore, "delete", dying(DynamoStore.delete))
-    monkeypatch.setattr(ledger, "_MERGE_AT", 3)
-    monkeypatch.setattr(sender, "_FIRST_CHUNK", 3)
-    monkeypatch.setattr(sender, "_CHUNK_SECONDS", 0)
+    monkeypatch.setattr(DynamoTarget, "put", dying(DynamoTarget.put))
+    monkeypatch.setattr(DynamoTarget, "delete", dying(DynamoTarget.delete))
+
+    def replicate_in_small_chunks():
+        config, chunking = shop.rig.config, Chunking(first_rows=3, seconds=0, most_segments=3)
+        with replicators(config, [config.table("items")], threading.Event(), chunking) as [replicator]:
+            replicator.drain()
+        return replicator.outcome
+
     failures = 0
     for round in range(8):
         records = [stream.truncate()] if round == 5 else []
@@ -271,31 +275,15 @@ def test_failures_in_the_middle_of_writes_leave_nothing_behind(shop, monkeypatch
             else:
                 rows[id] = dice.choice("ab")
                 records.append(stream.update(id=id, name=rows[id]))
-        if shop.replicate(*records, status=None)["error"]:
+        shop.ingest(*records)
+        if error := replicate_in_small_chunks().error:
+            assert "cut off" in error.cause
             failures += 1
         else:
             assert shop.names() == rows
     failing = False
     shop.replicate()
     assert shop.names() == rows and failures >= 3
-
-
-def test_a_lease_on_s3_has_one_holder_and_outlasts_none(rig, moto, monkeypatch, name):
-    for variable, value in moto.env.items():
-        monkeypatch.setenv(variable, value)
-    monkeypatch.setattr(lease, "RENEW_SECONDS", 0.3)
-    monkeypatch.setattr(lease, "_VALID_FOR", 200)
-    moto.client("s3").create_bucket(Bucket=name)
-    rig.configure(lake=f"s3://{name}/lake")
-    rig.table("items", topics=["items"], targets=[{"dynamodb": {"table": name}}])
-    table, stop = rig.config.table("items"), threading.Event()
-    folder = TargetFolder(rig.store, table, table.targets[0])
-    folder.lake.write_document(f"{folder.path}/lease.json", ["a killed process", ""])
-    with lease.lease(folder, stop) as check:
-        with pytest.raises(lease.Busy), lease.lease(folder, stop):
-            pass
-        check()
-    assert not lease.is_held(folder)
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
-"""What replicate needs of a store, and the rows that it hands over."""
+"""`Target`: what `replicate` needs of a store, and the rows that it hands over."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import pyarrow as pa
 
@@ -10,24 +11,26 @@ from lakefeed.config.targets import TargetSettings
 from lakefeed.errors import UsageError
 from lakefeed.model.types import Column
 from lakefeed.model.values import Convert, as_python, same
-from lakefeed.replicate.pace import Pace
+from lakefeed.replicate.throttle import TargetThrottle
 
 # Columns that a batch may have beside the table's own.
 EXPIRES = "_expires"  # when the row expires, in seconds since 1970
-WRITE_TIMES = "_write_times"  # of a wide-column source: column name -> microseconds since 1970
-EXPIRIES = "_expiries"  # of a wide-column source: column name -> seconds since 1970, for the cells that expire
+WRITE_TIMES = "_write_times"  # if the source has them: column name -> microseconds since 1970
+EXPIRIES = "_expiries"  # if the source has them: column name -> seconds since 1970, for the cells that expire
+
+CLOCK_STEP = 1000  # the microseconds that one `put` or `delete` may use for write times of its own
 
 
 @dataclass(frozen=True)
 class TargetLayout:
-    """The rows that a target gets."""
+    """The columns and keys of the rows that a target gets."""
 
     schema: pa.Schema
     partition_key: Sequence[str]
     sort_key: Sequence[str] = ()
-    declared: Mapping[str, Column] = field(default_factory=dict)  # what Arrow's types leave out
+    declared: Mapping[str, Column] = field(default_factory=dict)  # the source's types, which say more than Arrow's
     retired: Sequence[str] = ()  # columns that were written once, and are no longer
-    has_null_elements: Callable[[str], bool] = lambda name: False
+    has_null_elements: Callable[[str], bool] = lambda name: False  # of an array column; it reads the table
     carries_times: bool = False  # the rows have WRITE_TIMES
 
     @property
@@ -35,9 +38,11 @@ class TargetLayout:
         return [*self.partition_key, *self.sort_key]
 
     def is_numeric_text(self, name: str) -> bool:
+        """True for a column of numbers that the lake holds as text, since no decimal type fits them."""
         return name in self.declared and self.declared[name].type.element.kind == "numeric"
 
     def require(self, setting: str, names: Sequence[str]) -> None:
+        """Refuses a setting that names a column which the rows lack."""
         for name in names:
             if name not in self.schema.names:
                 raise UsageError(
@@ -48,14 +53,16 @@ class TargetLayout:
 
 @dataclass(slots=True)
 class TargetRow:
+    """One row on its way to a store. The target sets the first three fields, and the sender what the ledger knows."""
+
     key: str | None  # the store's own key, as text that its `delete` takes; None if it can have no such key
-    payload: Any = None
+    payload: Any = None  # the values, in whatever form the target likes
     error: str | None = None  # why the store cannot hold the row
-    fresh: bool = False  # the store is known to have nothing under the key
+    is_new: bool = False  # the store is known to have nothing under the key
     damaged: bool = False  # the store holds something else than was written, perhaps with a later write time
-    memo: str | None = None  # what `remember` noted when the key was last written
-    cleared: str | None = None  # what it noted when a repair deleted an extra row of the key
-    kept: bool = False  # a fresh row was not written, because somebody else wrote one first
+    memo: str | None = None  # what `update_memos` noted when the key was last written
+    repair_memo: str | None = None  # what it noted when a repair deleted an extra row of the key
+    kept: bool = False  # without `overwrite`: somebody else's row is there, and stays; `put` may set this too
 
 
 class UnfitForTarget(Exception):
@@ -76,51 +83,93 @@ def converted(batch: pa.RecordBatch, name: str, convert: Convert, rows: Sequence
     return values
 
 
-class Target(Protocol):
-    """`put` and `delete` set `error` on the rows that the store refuses, and raise if it cannot be reached.
+class OpenedTable(NamedTuple):
+    identity: str  # tells the table from an earlier one of the same name, which was dropped
+    created: bool  # it was made just now, and so is empty
 
-    Their `clock` is a time in microseconds. That of a later call is the same or at least CLOCK_STEP greater.
+
+class Target(ABC):
+    """One table in a store that `replicate` writes. tests/replicate/contract.py checks every implementation.
+
+    A target only turns rows into the store's form and moves them. What to send, and how far a pass has come, is the
+    business of the diff and the ledger.
+
+    - `open` comes first, and again whenever the layout changes. One thread makes all the calls.
+    - `put` replaces a whole row, and `delete` ignores a key that is not there. Both can be repeated without harm.
+    - When a call returns or raises, it has no request under way that could undo a later call.
+    - A row that the store cannot hold gets its `error` set, which never quotes a value, and the other rows go on.
+    - Each write passes `TargetThrottle.admit`. Throttling and outages are retried with `RequestRetries`, which raises
+      `Unavailable` in the end. A fault of the table or the permissions is `TableStopped`, and one of the settings is
+      `UsageError`.
+    - `clock` is a time in microseconds, for a store that orders writes by one. That of a later call is the same, or at
+      least `CLOCK_STEP` greater.
     """
 
-    def open(self, layout: TargetLayout, create: bool) -> tuple[str, bool]:
-        """Returns what tells the table from an earlier one of its name, and whether it was made just now."""
+    # The store keeps a write time for each cell, so it can be given those of the source.
+    keeps_write_times: ClassVar[bool] = False
 
-    def keys(self, batch: pa.RecordBatch) -> list[TargetRow]: ...
+    @abstractmethod
+    def __init__(self, settings: TargetSettings, throttle: TargetThrottle) -> None:
+        """Connects to the store."""
 
-    def encode(self, batch: pa.RecordBatch) -> list[TargetRow]: ...
+    @abstractmethod
+    def open(self, layout: TargetLayout, create: bool) -> OpenedTable:
+        """Checks that the table fits the layout. With `create`, it makes what is missing; without, it raises."""
 
-    def remember(self, rows: Sequence[TargetRow], clock: int) -> None:
-        """Comes before `put`, or with rows that have no payload before `delete`. It may change their `memo`."""
+    @abstractmethod
+    def close(self) -> None:
+        """Ends the connection."""
 
-    def put(self, rows: Sequence[TargetRow], clock: int) -> None: ...
+    @property
+    @abstractmethod
+    def expires_rows(self) -> bool:
+        """True if a row with an `EXPIRES` time leaves the store by itself then."""
 
-    def delete(self, rows: Sequence[TargetRow], clock: int) -> None: ...
+    # Rows in the store's form. These make no request.
 
-    def holds(self, rows: Sequence[TargetRow]) -> list[bool]: ...
+    @abstractmethod
+    def encode(self, batch: pa.RecordBatch) -> list[TargetRow]:
+        """One row for each of the batch, with its key and payload, or with its `error`."""
 
-    def scan(self) -> Iterator[tuple[str, dict[str, bytes]]]:
-        """The key and cells of every stored row. Equal values are equal bytes."""
+    @abstractmethod
+    def keys(self, batch: pa.RecordBatch) -> list[TargetRow]:
+        """The same keys as `encode` gives, from the key columns alone."""
 
+    @abstractmethod
     def cells(self, row: TargetRow) -> dict[str, bytes]:
-        """What `scan` gives for a row once it is written."""
+        """What `scan` gives for an encoded row once it is written."""
 
+    @abstractmethod
     def describe(self, key: str) -> str:
         """A key, for people."""
 
-    def close(self) -> None: ...
+    def update_memos(self, rows: Sequence[TargetRow], clock: int) -> None:  # noqa: B027 (most stores need no memo)
+        """May change each row's `memo`, which the ledger then stores before the write and hands back at the next.
+
+        It comes before `put`, or with rows that have no payload before `delete`.
+        """
+
+    # Requests
+
+    @abstractmethod
+    def put(self, rows: Sequence[TargetRow], clock: int) -> None:
+        """Writes encoded rows that have no `error`. Their keys differ."""
+
+    @abstractmethod
+    def delete(self, rows: Sequence[TargetRow], clock: int) -> None:
+        """Deletes by `key` alone, which may come from the ledger or from `scan`."""
+
+    @abstractmethod
+    def holds(self, rows: Sequence[TargetRow]) -> list[bool]:
+        """For each row, whether the store has anything under its key."""
+
+    @abstractmethod
+    def scan(self) -> Iterator[tuple[str, dict[str, bytes]]]:
+        """The key and the cells of every stored row. Equal values are equal bytes, and a null has no cell."""
 
 
-CLOCK_STEP = 1000
+def connect(settings: TargetSettings, throttle: TargetThrottle) -> Target:  # MOVED to registry.py
+    import pkgutil
 
-
-def connect(target: TargetSettings, pace: Pace) -> Target:
-    if target.dynamodb:
-        from lakefeed.replicate.targets.dynamodb.target import DynamoStore
-
-        return DynamoStore(target.dynamodb, pace, target.workers or 8, target.overwrite)
-    try:
-        from lakefeed.replicate.targets.cql.target import CqlStore
-    except ModuleNotFoundError:
-        raise UsageError("A `cql` target needs the Cassandra driver.", "Install lakefeed[cassandra].") from None
-    assert target.cql
-    return CqlStore(target.cql, pace, target.workers or 64)
+    target: Target = pkgutil.resolve_name("lakefeed.replicate.targets.registry:connect")(settings, throttle)
+    return target

@@ -47,7 +47,7 @@ class World:
         with (
             patch("lakefeed.clock.now_ms", lambda: self.database.now),
             patch("lakefeed.table.completeness.readiness.KafkaCluster", lambda _: self.kafka),
-            patch("lakefeed.maintain.compact.KafkaCluster", lambda _: self.kafka),
+            patch("lakefeed.maintain.expiry.KafkaCluster", lambda _: self.kafka),
         ):
             yield
 

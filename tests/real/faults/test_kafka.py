@@ -176,14 +176,16 @@ def test_replicas_share_a_table_and_pick_up_new_topics_and_partitions(rig, kafka
         with following(rig) as second:
             await_events(rig, 1)
             add_partition(kafka, items.topic)
-            eventually(lambda: len(first.slots[0].partitions) == len(second.slots[0].partitions) == 1, "a share each")
+            eventually(
+                lambda: len(first.runners[0].partitions) == len(second.runners[0].partitions) == 1, "a share each"
+            )
             with closing(Rig(rig.folder, kafka)) as later:
                 later.topics.add(items.topic)
                 later.send(items.insert(id=id, name="b")._replace(partition=id % 2) for id in (2, 3))
             await_events(rig, 3)
         rig.send([Stream(connector=items.connector, database="shard2").insert(id=4, name="c")])
         await_events(rig, 4)
-        eventually(lambda: len(first.slots[0].partitions) == 3, "all partitions")
+        eventually(lambda: len(first.runners[0].partitions) == 3, "all partitions")
     assert offsets(rig) == [0, 0, 0, 1]
 
 
@@ -203,7 +205,7 @@ def test_tls_and_passwords(tmp_path):
 
         rig.configure(kafka=kafka.secure_properties)
         with following(rig) as consumer:
-            assert "CERTIFICATE_VERIFY_FAILED" in str(eventually(lambda: consumer.slots[0].error))
+            assert "CERTIFICATE_VERIFY_FAILED" in str(eventually(lambda: consumer.runners[0].error))
         rig.configure(schema_registry=registry | {"ca_file": str(kafka.folder / "ca.pem")})
         rig.sync()
         case.assert_equals(name, rig.delta("merged", name))

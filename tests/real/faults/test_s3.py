@@ -52,7 +52,8 @@ def test_every_command(rig, items, moto, bucket, monkeypatch):
     rig.run("rollback", "--to", "2026-03-01")
     assert names(rig.merged("items")) == loaded
     rig.run("merge")
-    assert "items" in rig.run("status", status=None).out
+    [status] = rig.run("status", "--json").json["tables"]
+    assert (status["table"], status["state"], status["rows"], status["lag"]) == ("items", "ok", 8, 0)
 
     present = clock.now_ms
     monkeypatch.setattr(clock, "now_ms", lambda: present() + 8 * DAY)
@@ -98,10 +99,10 @@ def test_a_profile_gives_endpoint_and_credentials_that_are_renewed(rig, items, m
     monkeypatch.setenv("AWS_PROFILE", "lake")
     issue("first")
     store = rig.store
-    files = store.files
+    clients = store.storage.filesystem, store.storage.client
     issue("second")
     assert (store.delta_options["aws_access_key_id"], store.delta_options["aws_endpoint_url"]) == ("second", moto.url)
-    assert store.files is not files
+    assert store.storage.filesystem is not clients[0] and store.storage.client is not clients[1]
 
     rig.send([items.insert(id=1, name="a")])
     rig.sync()

@@ -1,4 +1,4 @@
-"""Watches lakefeed's durable steps from the outside, so that a test can make one fail."""
+"""Watches lakefeed's durable steps on a disk from the outside, so that a test can make one fail."""
 
 import os
 import sys
@@ -10,6 +10,7 @@ from deltalake.table import TableAlterer
 from lakefeed.cli import main
 from lakefeed.lake import delta
 from lakefeed.lake.store import Store
+from lakefeed.storage.disk import DiskStorage
 
 CRASHED = 86
 
@@ -33,28 +34,28 @@ def watch(hook, patch=setattr):
     around(TableAlterer, "add_feature", "commit")
     around(Store, "write_document", "document")
     around(Store, "copy", "copy")
-    create, delete, delete_folder = Store.create, Store.delete, Store.delete_folder
+    create, delete, delete_folder = DiskStorage.create, DiskStorage.delete, DiskStorage.delete_folder
 
     @contextmanager
-    def watched_create(store, path):
+    def watched_create(storage, path):
         hook("file", "before")
-        with create(store, path) as file:
+        with create(storage, path) as file:
             hook("file", "during")
             yield file
         hook("file", "after")
 
-    def watched_delete(store, paths):
+    def watched_delete(storage, paths):
         for path in paths:
-            delete(store, [path])
+            delete(storage, [path])
             hook("delete", "after")
 
-    def watched_delete_folder(store, folder):
-        store.delete(entry.path for entry in store.list(folder))
-        delete_folder(store, folder)
+    def watched_delete_folder(storage, folder):
+        storage.delete(entry.path for entry in storage.list(folder))
+        delete_folder(storage, folder)
 
-    patch(Store, "create", watched_create)
-    patch(Store, "delete", watched_delete)
-    patch(Store, "delete_folder", watched_delete_folder)
+    patch(DiskStorage, "create", watched_create)
+    patch(DiskStorage, "delete", watched_delete)
+    patch(DiskStorage, "delete_folder", watched_delete_folder)
 
 
 def crash_at(number, arguments):

@@ -6,7 +6,7 @@ from collections import Counter
 from lakefeed.config.targets import Cql
 from lakefeed.errors import TableStopped, UsageError
 from lakefeed.model import values
-from lakefeed.replicate.targets.base import TargetLayout
+from lakefeed.replicate.targets.base import OpenedTable, TargetLayout
 from lakefeed.replicate.targets.cql.session import CqlSession
 from lakefeed.replicate.targets.cql.types import cql_type, quoted
 
@@ -22,7 +22,7 @@ class CqlTargetTable:
         self.name = f"{self._keyspace}.{quoted(settings.table)}"
         self.types: dict[str, str] = {}  # of the columns that the table has
 
-    def open(self, create: bool) -> tuple[str, bool]:
+    def open(self, create: bool) -> OpenedTable:
         layout = self._layout
         layout.require("types", list(self._settings.types))
         created = not self._read_columns()
@@ -48,12 +48,13 @@ class CqlTargetTable:
                     raise TableStopped(f"{self.name} has no column {name!r}.", "Run `lakefeed replicate`.")
                 self._session.execute(f"ALTER TABLE {self.name} ADD {self._definition(name)}")
                 self._read_columns()
-        if self._settings.cosmos:  # Nothing says that its table ids last.
-            return "", created
+        if self._settings.cosmos:  # Its documentation does not promise that a table keeps its id.
+            return OpenedTable("", created)
         [(table_id,)] = self._session.execute(f"SELECT id FROM system_schema.tables {_OF_TABLE}", self._names)
-        return str(table_id), created
+        return OpenedTable(str(table_id), created)
 
     def _read_columns(self) -> bool:
+        """False if there is no such table."""
         found = self._session.execute(
             f"SELECT position, column_name, kind, type FROM system_schema.columns {_OF_TABLE}", self._names
         )
@@ -94,11 +95,11 @@ class CqlTargetTable:
         type = layout.schema.field(name).type
         if values.is_list(type) and layout.has_null_elements(name):
             return f"{quoted(name)} text"
-        made: dict[str, str] = {}
+        user_types: dict[str, str] = {}
         stem = re.sub(r"[^A-Za-z0-9]", "_", f"{settings.table}_{name}")
         rounds = settings.truncate_timestamps and name not in layout.key
-        chosen = cql_type(type, layout.declared.get(name), stem, made, rounds)
-        for user_type, fields in made.items():
+        chosen = cql_type(type, layout.declared.get(name), stem, user_types, rounds)
+        for user_type, fields in user_types.items():
             if not fields:
                 raise UsageError(f"{name!r} is a struct without fields.", "Set it to text under `types`.")
             self._session.execute(f"CREATE TYPE IF NOT EXISTS {self._keyspace}.{quoted(user_type)} ({fields})")

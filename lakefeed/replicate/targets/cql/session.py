@@ -1,4 +1,4 @@
-"""A connection to Cassandra, ScyllaDB or Cosmos DB, and its answers under load."""
+"""A connection to Cassandra, ScyllaDB or Cosmos DB, that retries while the store is overloaded."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -12,14 +12,14 @@ from cassandra.query import SimpleStatement
 from lakefeed.cassandra.source.connection import PASSING, connect, reason
 from lakefeed.config.targets import Cql
 from lakefeed.errors import TableStopped
-from lakefeed.replicate.pace import Backoff, Pace
+from lakefeed.replicate.throttle import RequestRetries, TargetThrottle
 
 _PAGE_ROWS = 1000
 
 
 class CqlSession:
-    def __init__(self, settings: Cql, pace: Pace, workers: int) -> None:
-        self._pace, self._workers = pace, workers
+    def __init__(self, settings: Cql, throttle: TargetThrottle, workers: int) -> None:
+        self._throttle, self._workers = throttle, workers
         self._where = ", ".join(settings.hosts)
         fix = "Check the target's `hosts`, `port`, `datacenter`, `tls`, `username` and `password`."
         self._session = connect(settings, fix)
@@ -29,7 +29,7 @@ class CqlSession:
         self.cluster.shutdown()
 
     def prepare(self, text: str) -> Any:
-        return self._patiently(lambda: self._session.prepare(text))
+        return self._with_retries(lambda: self._session.prepare(text))
 
     def execute(self, text: str, parameters: Sequence[Any] | None = None) -> list[Any]:
         return list(self.rows(text, parameters))
@@ -38,7 +38,7 @@ class CqlSession:
         statement = SimpleStatement(text, fetch_size=_PAGE_ROWS)
 
         def page(state: bytes | None) -> Any:
-            return self._patiently(lambda: self._session.execute(statement, parameters, paging_state=state))
+            return self._with_retries(lambda: self._session.execute(statement, parameters, paging_state=state))
 
         found = page(None)
         yield from found.current_rows
@@ -49,10 +49,11 @@ class CqlSession:
     def run_all(self, count: int, request: Callable[[int, int], tuple[Any, Sequence[Any]]]) -> list[Any]:
         """Runs `request(index, attempt)` for each index. Gives its result, or the reason why it is invalid."""
         results: list[Any] = [None] * count
-        size = self._pace.portion(count) or 1
+        size = self._throttle.rows_at_once(count) or 1
         for start in range(0, count, size):
-            left, attempt, backoff = list(range(start, min(start + size, count))), 0, Backoff(self._pace)
-            self._pace.admit(len(left))
+            left = list(range(start, min(start + size, count)))
+            attempt, retries = 0, RequestRetries(self._throttle)
+            self._throttle.admit(len(left))
             while left:
                 # After a refusal, a few requests find out whether the store is back.
                 sent = left[: self._workers * 4] if attempt else left
@@ -66,15 +67,15 @@ class CqlSession:
                     elif isinstance(answer, PASSING):
                         failed.append((at, answer))
                     else:
-                        results[at] = self._invalid(answer)
+                        results[at] = self._refusal_reason(answer)
                 left, attempt = left[len(sent) :] + [at for at, _ in failed], attempt + 1
                 if len(failed) < len(sent):
-                    backoff.progressed()
+                    retries.progressed()
                 if failed:
-                    backoff.wait(reason(failed[0][1]), max(_asked_wait(error) for _, error in failed))
+                    retries.wait(reason(failed[0][1]), max(_requested_pause(error) for _, error in failed))
         return results
 
-    def _invalid(self, error: Exception) -> str:
+    def _refusal_reason(self, error: Exception) -> str:
         """Why one row was refused. Raises if the fault is not the row's."""
         about_the_table = re.search(
             r"does not exist|unconfigured|undefined column|unknown identifier", str(error), re.I
@@ -85,13 +86,13 @@ class CqlSession:
             return "a value does not fit its column's type"
         raise self._stopped(error)
 
-    def _patiently(self, request: Callable[[], Any]) -> Any:
-        backoff = Backoff(self._pace)
+    def _with_retries(self, request: Callable[[], Any]) -> Any:
+        retries = RequestRetries(self._throttle)
         while True:
             try:
                 return request()
             except PASSING as error:
-                backoff.wait(reason(error), _asked_wait(error))
+                retries.wait(reason(error), _requested_pause(error))
             except (cassandra.DriverException, ErrorMessage) as error:
                 raise self._stopped(error) from None
 
@@ -99,7 +100,7 @@ class CqlSession:
         return TableStopped(f"{self._where}: {reason(error)}", "Check the target's settings, table and permissions.")
 
 
-def _asked_wait(error: Exception) -> float:
+def _requested_pause(error: Exception) -> float:
     """Cosmos DB says in the text of its Overloaded error when to come back."""
     asked = re.search(r"RetryAfterMs=(\d{1,5})", str(error))
     return int(asked[1]) / 1000 if asked else 0

@@ -10,39 +10,42 @@ import pyarrow as pa
 import xxhash
 from cassandra.query import UNSET_VALUE
 
-from lakefeed.config.targets import Cql
+from lakefeed.config.targets import Cql, TargetSettings
 from lakefeed.errors import TableStopped
 from lakefeed.model import values
-from lakefeed.replicate.pace import Pace
 from lakefeed.replicate.targets.base import (
     CLOCK_STEP,
     EXPIRES,
     EXPIRIES,
     WRITE_TIMES,
+    OpenedTable,
+    Target,
     TargetLayout,
     TargetRow,
     converted,
 )
 from lakefeed.replicate.targets.cql.schema import CqlTargetTable
 from lakefeed.replicate.targets.cql.session import CqlSession
-from lakefeed.replicate.targets.cql.times import (
+from lakefeed.replicate.targets.cql.types import TypeMismatch, canonical, converter, key_as_json, quoted
+from lakefeed.replicate.targets.cql.write_times import (
     RETRY_ROOM,
     ROW,
     Content,
     Times,
     WrittenCell,
-    after_clearing,
     after_delete,
     after_put,
+    after_repair,
     memo_of,
     read_times,
 )
-from lakefeed.replicate.targets.cql.types import TypeMismatch, canonical, converter, quoted, shown
+from lakefeed.replicate.throttle import TargetThrottle
 
+_DEFAULT_WORKERS = 64
 _PROTOCOL = 4
 _MAX_KEY_BYTES = 65_535
 _MAX_TTL = 630_720_000  # 20 years
-_MARKER = "\0"  # no column's name
+_MARKER = "\0"  # in a memo, stands for the row marker that each INSERT writes; no column has this name
 _PUT_AFTER_DELETE = 2  # A collection that is not frozen is cleared one microsecond before its write.
 
 
@@ -53,14 +56,30 @@ class CqlPayload(NamedTuple):
     expiries: Sequence[tuple[str, int]] | None
 
 
-class CqlStore:
-    def __init__(self, settings: Cql, pace: Pace, workers: int) -> None:
-        self._settings = settings
-        self._session = CqlSession(settings, pace, workers)
+class _Insert(NamedTuple):
+    """One statement. It writes those of a row's cells that share a write time and an expiry."""
 
-    def open(self, layout: TargetLayout, create: bool) -> tuple[str, bool]:
+    cells: Sequence[Any]
+    timestamp: int
+    retry_room: int  # how far retries may raise the timestamp
+    expires: int | None
+
+
+class CqlTarget(Target):
+    keeps_write_times = True
+
+    def __init__(self, settings: TargetSettings, throttle: TargetThrottle) -> None:
+        assert settings.cql
+        self._settings: Cql = settings.cql
+        self._session = CqlSession(self._settings, throttle, settings.workers or _DEFAULT_WORKERS)
+
+    @property
+    def expires_rows(self) -> bool:
+        return True
+
+    def open(self, layout: TargetLayout, create: bool) -> OpenedTable:
         table = CqlTargetTable(self._session, self._settings, layout)
-        identity = table.open(create)
+        opened = table.open(create)
         self._key_size, self._carries_times = len(layout.key), layout.carries_times
         self._written = layout.key + [name for name in layout.schema.names if name not in layout.key]
         self._names = self._written + [name for name in layout.retired if name in table.types]
@@ -74,9 +93,9 @@ class CqlStore:
         self._types = [column.type for column in self._insert.column_metadata[: len(self._names)]]
         self._canonical = [canonical(type, _PROTOCOL) for type in self._types]
         # Cassandra keeps no difference between an empty collection that is not frozen, and none.
-        self._loose = {name for name in self._names if table.types[name].startswith(("list<", "set<", "map<"))}
-        self._lists = {name for name in self._loose if table.types[name].startswith("list<")}
-        self._loose_user_types = {
+        self._unfrozen = {name for name in self._names if table.types[name].startswith(("list<", "set<", "map<"))}
+        self._unfrozen_lists = {name for name in self._unfrozen if table.types[name].startswith("list<")}
+        self._unfrozen_user_types = {
             name
             for name, type in zip(self._names, self._types, strict=True)
             if getattr(type, "fieldnames", None) and not table.types[name].startswith("frozen<")
@@ -92,7 +111,7 @@ class CqlStore:
                     f"{name!r} is {type} in the lake and {table.types[name]} in {table.name}, which cannot hold it.",
                     "Drop the CQL table so that it is made and filled again, or use a new one.",
                 ) from None
-        return identity
+        return opened
 
     def keys(self, batch: pa.RecordBatch) -> list[TargetRow]:
         return self._rows(batch, self._key_size)[0]
@@ -108,23 +127,25 @@ class CqlStore:
             row.payload = CqlPayload(cells, *row_times)
         return rows
 
-    def remember(self, rows: Sequence[TargetRow], clock: int) -> None:
-        for row in rows if self._carries_times else ():
-            known = after_clearing(read_times(row.memo), read_times(row.cleared))
-            row.memo = memo_of(self._times(row, known, clock) if row.payload else after_delete(known, clock))
+    def update_memos(self, rows: Sequence[TargetRow], clock: int) -> None:
+        if not self._carries_times:
+            return
+        for row in rows:
+            known = after_repair(read_times(row.memo), read_times(row.repair_memo))
+            row.memo = memo_of(self._choose_times(row, known, clock) if row.payload else after_delete(known, clock))
 
     def put(self, rows: Sequence[TargetRow], clock: int) -> None:
-        writes = [(row, *write) for row in rows for write in self._writes(row, clock)]
+        inserts = [(row, insert) for row in rows for insert in self._inserts(row, clock)]
         # Unset leaves it to the table's default_time_to_live, which must not end a cell that its source keeps.
         no_ttl = 0 if self._carries_times else UNSET_VALUE
 
         def request(at: int, attempt: int) -> tuple[Any, Sequence[Any]]:
-            _, cells, first, room, expires = writes[at]
-            timestamp = first + min(attempt, room)
-            ttl = no_ttl if expires is None else min(max(expires - int(time.time()), 1), _MAX_TTL)
-            return self._insert, (*cells, timestamp, ttl)
+            _, insert = inserts[at]
+            timestamp = insert.timestamp + min(attempt, insert.retry_room)
+            ttl = no_ttl if insert.expires is None else min(max(insert.expires - int(time.time()), 1), _MAX_TTL)
+            return self._insert, (*insert.cells, timestamp, ttl)
 
-        for (row, *_), result in zip(writes, self._session.run_all(len(writes), request), strict=True):
+        for (row, _), result in zip(inserts, self._session.run_all(len(inserts), request), strict=True):
             if isinstance(result, str):
                 row.error = result
 
@@ -153,12 +174,13 @@ class CqlStore:
 
     def describe(self, key: str) -> str:
         parts = zip(self._types, key.split(":"), strict=False)
-        return shown([type.from_binary(bytes.fromhex(part), _PROTOCOL) for type, part in parts])
+        return key_as_json([type.from_binary(bytes.fromhex(part), _PROTOCOL) for type, part in parts])
 
     def close(self) -> None:
         self._session.close()
 
     def _rows(self, batch: pa.RecordBatch, count: int) -> tuple[list[TargetRow], list[list[Any]]]:
+        """The rows with their keys, and the first `count` columns as the driver's values."""
         rows = [TargetRow(None) for _ in range(batch.num_rows)]
 
         def convert(at: int) -> list[Any]:
@@ -184,10 +206,10 @@ class CqlStore:
         return {
             name: type.to_binary(form(value), _PROTOCOL)
             for name, type, form, value in zip(self._names, self._types, self._canonical, row, strict=True)
-            if value is not None and (name not in self._loose or len(value))
+            if value is not None and (name not in self._unfrozen or len(value))
         }
 
-    def _times(self, row: TargetRow, known: Times, clock: int) -> Times:
+    def _choose_times(self, row: TargetRow, known: Times, clock: int) -> Times:
         payload: CqlPayload = row.payload
         names, expiries = self._names[self._key_size :], self._expiries(payload)
         try:
@@ -204,45 +226,41 @@ class CqlStore:
         if self._settings.cosmos:  # It has one write time for a whole row.
             latest = max([*carried.values(), *(cell.micros + 1 for cell in known.values())], default=clock)
             carried = dict.fromkeys(names, latest)
-        times = after_put(known, cells, carried, self._loose | self._loose_user_types, self._lists)
+        times = after_put(known, cells, carried, self._unfrozen | self._unfrozen_user_types, self._unfrozen_lists)
         # The row's marker, which is all that a row of keys and nulls has.
         before = known.get(_MARKER, times[ROW])
         least = max([times[ROW].micros + 1, before.micros, *(c.micros for c in times.values()), *carried.values()])
         # Every write gives the marker its TTL, so one that may have another than the row's needs a later write.
         given = {*expiries.values(), before.expires if before.live else payload.expires}
-        least += bool(given - {payload.expires}) and not self._settings.cosmos
+        if given - {payload.expires} and not self._settings.cosmos:
+            least += 1
         return times | {_MARKER: WrittenCell(least if carried else max(least, clock), True, expires=payload.expires)}
 
     def _expiries(self, payload: CqlPayload) -> dict[str, int | None]:
-        """The write of a null renews the row's marker too, which must not outlive the row."""
+        """Each cell's expiry. The write of a null renews the row's marker too, which must not outlive the row."""
         own = {} if self._settings.cosmos else dict(payload.expiries or ())
         return {
             name: own.get(name) if own and cell is not None else payload.expires
             for name, cell in zip(self._names[self._key_size :], payload.cells[self._key_size :], strict=True)
         }
 
-    def _writes(self, row: TargetRow, clock: int) -> Iterator[tuple[Sequence[Any], int, int, int | None]]:
-        """A row's cells, in one write for each write time and expiry that they carry.
-
-        Each has its cells, its timestamp, how far retries may raise that, and its expiry.
-        """
+    def _inserts(self, row: TargetRow, clock: int) -> Iterator[_Insert]:
         payload: CqlPayload = row.payload
         if not self._carries_times:
             # A null is a tombstone, which is of no use where there was nothing.
-            cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.fresh else payload.cells
-            yield cells, clock + _PUT_AFTER_DELETE, CLOCK_STEP - _PUT_AFTER_DELETE - 1, payload.expires
+            cells = [UNSET_VALUE if cell is None else cell for cell in payload.cells] if row.is_new else payload.cells
+            yield _Insert(cells, clock + _PUT_AFTER_DELETE, CLOCK_STEP - _PUT_AFTER_DELETE - 1, payload.expires)
             return
         times, expiries = read_times(row.memo), self._expiries(payload)
         groups: dict[tuple[int, int, int | None], list[int]] = defaultdict(list)
         for at, name in enumerate(self._names):
             if name in times:
-                room = RETRY_ROOM * (name in self._lists and times[name].live)
+                room = RETRY_ROOM if name in self._unfrozen_lists and times[name].live else 0
                 groups[times[name].micros - room, room, expiries[name]].append(at)
         marker = times[_MARKER].micros
-        if all(cell is None for cell in payload.cells[self._key_size :]) or all(
-            first + room < marker for first, room, _ in groups
-        ):
-            groups.setdefault((marker, 0, payload.expires), [])
+        has_only_key = all(cell is None for cell in payload.cells[self._key_size :])
+        if has_only_key or all(first + room < marker for first, room, _ in groups):
+            groups.setdefault((marker, 0, payload.expires), [])  # a write of the row marker alone
         for when, members in groups.items():
             chosen = {*range(self._key_size), *members}
-            yield [cell if at in chosen else UNSET_VALUE for at, cell in enumerate(payload.cells)], *when
+            yield _Insert([cell if at in chosen else UNSET_VALUE for at, cell in enumerate(payload.cells)], *when)

@@ -30,7 +30,7 @@ _PLAIN = {
     pa.float64(): "double",
     pa.date32(): "date",
 }
-_FIRST_DAY = 1 << 31  # The driver takes a number as days since then.
+_EPOCH_DAY = 1 << 31  # the number that CQL gives to 1970-01-01
 _MICROS_A_DAY = 86_400_000_000
 _EPOCH = datetime(1970, 1, 1)
 
@@ -43,21 +43,26 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def cql_type(type: pa.DataType, declared: Column | None, name: str, made: dict[str, str], rounds: bool) -> str:
-    """`made` collects the user types that it needs, innermost first, with `name` as the stem of their names."""
+def cql_type(type: pa.DataType, declared: Column | None, name: str, user_types: dict[str, str], rounds: bool) -> str:
+    """The CQL type of a new column. With `rounds`, timestamps may lose what is finer than a millisecond.
+
+    `user_types` collects the user types that it needs, innermost first, with `name` as the stem of their names.
+    """
 
     def inner(type: pa.DataType, suffix: str, declared: Column | None = None) -> str:
-        return cql_type(type, declared, f"{name}_{suffix}", made, rounds)
+        return cql_type(type, declared, f"{name}_{suffix}", user_types, rounds)
 
     if isinstance(declared, CqlDeclared):
-        return _as_at_source(declared.cql, made)
+        return _as_at_source(declared.cql, user_types)
     # Frozen, since rows are written whole: a collection that is not leaves a tombstone at each write.
     if pa.types.is_map(type):
         return f"frozen<map<{inner(type.key_type, 'key')}, {inner(type.item_type, 'value')}>>"
     if values.is_list(type):
         return f"frozen<list<{inner(type.value_type, 'item', declared)}>>"
     if pa.types.is_struct(type):
-        made[name] = ", ".join(f"{quoted(field.name)} {inner(field.type, str(at))}" for at, field in enumerate(type))
+        user_types[name] = ", ".join(
+            f"{quoted(field.name)} {inner(field.type, str(at))}" for at, field in enumerate(type)
+        )
         return f"frozen<{quoted(name)}>"
     if pa.types.is_timestamp(type):  # CQL's timestamp ends at milliseconds.
         fits = declared is not None and declared.digits is not None and declared.digits <= 3
@@ -69,17 +74,20 @@ def cql_type(type: pa.DataType, declared: Column | None, name: str, made: dict[s
     return "blob" if values.is_binary(type) else _PLAIN.get(type, "text")
 
 
-def _as_at_source(type: CqlType, made: dict[str, str]) -> str:
-    items = [_as_at_source(item, made) for item in type.items]
+def _as_at_source(type: CqlType, user_types: dict[str, str]) -> str:
+    items = [_as_at_source(item, user_types) for item in type.items]
     if type.label:
-        made[type.label] = ", ".join(f"{quoted(name)} {item}" for name, item in zip(type.fields, items, strict=True))
+        user_types[type.label] = ", ".join(
+            f"{quoted(name)} {item}" for name, item in zip(type.fields, items, strict=True)
+        )
     return "bigint" if type.name == "counter" else str(type)  # a counter can be added to, but not set
 
 
-def _bare(type: DriverType) -> DriverType:
-    return (
-        _bare(type.subtypes[0]) if type.typename in ("frozen", "org.apache.cassandra.db.marshal.ReversedType") else type
-    )
+def _unwrapped(type: DriverType) -> DriverType:
+    """Without the wrappers for `frozen` and for a descending clustering order, which change no value."""
+    while type.typename in ("frozen", "org.apache.cassandra.db.marshal.ReversedType"):
+        type = type.subtypes[0]
+    return type
 
 
 def _has_fields(type: DriverType) -> bool:
@@ -87,12 +95,13 @@ def _has_fields(type: DriverType) -> bool:
 
 
 def converter(type: pa.DataType, target: DriverType, rounds: bool) -> Convert:
-    target = _bare(target)
+    """Turns the lake's values into the driver's for the table's type. Raises TypeMismatch if none could fit."""
+    target = _unwrapped(target)
     if _has_fields(target) or target.subtypes:
         return _nested(type, target, rounds)
     if getattr(target, "vector_size", 0) and values.is_list(type):
         element = converter(type.value_type, target.subtype, rounds)
-        return lambda elements: [element(_present(value)) for value in elements]
+        return lambda elements: [element(_non_null(value)) for value in elements]
     name = target.typename
     if name in ("text", "varchar"):
         return values.as_text(type)
@@ -101,7 +110,7 @@ def converter(type: pa.DataType, target: DriverType, rounds: bool) -> Convert:
     if name == "timestamp" and pa.types.is_timestamp(type):
         return (lambda micros: micros // 1000) if rounds else _whole_millis
     if name == "date" and pa.types.is_date32(type):
-        return lambda days: days + _FIRST_DAY
+        return lambda days: days + _EPOCH_DAY
     if name == "time" and type == pa.int64():
         return _time_of_day
     if name in _INTEGER_BITS and pa.types.is_integer(type) and type.bit_width <= _INTEGER_BITS[name]:
@@ -136,11 +145,11 @@ def _nested(type: pa.DataType, target: DriverType, rounds: bool) -> Convert:
     if target.typename == "map" and pa.types.is_map(type):
         key = converter(type.key_type, target.subtypes[0], rounds)
         item = converter(type.item_type, target.subtypes[1], rounds)
-        return lambda pairs: _Pairs((key(name), item(_present(value))) for name, value in pairs)
+        return lambda pairs: _Pairs((key(name), item(_non_null(value))) for name, value in pairs)
     if target.typename in ("list", "set") and values.is_list(type):
         element = converter(type.value_type, target.subtypes[0], rounds)
         checked = _distinct if target.typename == "set" else values.same
-        return lambda elements: checked([element(_present(value)) for value in elements])
+        return lambda elements: checked([element(_non_null(value)) for value in elements])
     raise TypeMismatch
 
 
@@ -151,7 +160,7 @@ class _Pairs(list[tuple[Any, Any]]):
         return self
 
 
-def _present(value: Any) -> Any:
+def _non_null(value: Any) -> Any:
     if value is None:
         raise UnfitForTarget(
             "CQL collections cannot hold null; set the column to text under `types`, and drop the CQL table"
@@ -209,7 +218,7 @@ _PARSERS: dict[str, Convert] = {
 
 def canonical(type: DriverType, protocol: int) -> Convert:
     """Brings a value that is to be written, and the same one read back, to one form that can be written."""
-    type = _bare(type)
+    type = _unwrapped(type)
     if type.typename == "timestamp":
         return lambda at: round((at - _EPOCH) / timedelta(milliseconds=1)) if isinstance(at, datetime) else at
     inner = [canonical(subtype, protocol) for subtype in type.subtypes]
@@ -228,5 +237,5 @@ def canonical(type: DriverType, protocol: int) -> Convert:
     return (lambda elements: list(map(inner[0], elements))) if inner else values.same
 
 
-def shown(key: list[Any]) -> str:
+def key_as_json(key: list[Any]) -> str:
     return json.dumps(key, ensure_ascii=False, default=lambda part: part.hex() if type(part) is bytes else str(part))

@@ -32,6 +32,8 @@ class DynamoPayload:
 
 @dataclass(frozen=True)
 class KeyPart:
+    """The partition key or the sort key. Several columns are joined into one text."""
+
     attribute: str
     columns: Sequence[str]
     type: str  # S, N or B
@@ -47,12 +49,19 @@ def key_parts(settings: DynamoDB, layout: TargetLayout) -> list[KeyPart]:
             parts.append(KeyPart(chosen or joined, columns, "S"))
         elif columns:
             type = layout.schema.field(columns[0]).type
-            letter = "N" if values.is_number(type) else "B" if values.is_binary(type) else "S"
-            parts.append(KeyPart(chosen or settings.attributes.get(columns[0], columns[0]), columns, letter))
+            parts.append(KeyPart(chosen or settings.attributes.get(columns[0], columns[0]), columns, _key_type(type)))
     return parts
 
 
-class Items:
+def _key_type(type: pa.DataType) -> str:
+    if values.is_number(type):
+        return "N"
+    return "B" if values.is_binary(type) else "S"
+
+
+class ItemEncoder:
+    """Checks the settings against the layout, and turns the layout's rows into items."""
+
     def __init__(self, settings: DynamoDB, layout: TargetLayout, parts: Sequence[KeyPart]) -> None:
         self._settings, self._layout, self._parts = settings, layout, parts
         offloaded = settings.offload.columns if settings.offload else []
@@ -72,7 +81,7 @@ class Items:
                 "Rename one with `attributes`, `partition_attribute`, `sort_attribute` or `ttl.attribute`.",
             )
         self._encoders = {name: self._encoder(name) for name in self._attributes}
-        self._movable = {name: self._attributes[name] for name in offloaded or self._attributes}
+        self._offloadable = {name: self._attributes[name] for name in offloaded or self._attributes}
         self._compressed = {self._attributes[name] for name in settings.compress}
 
     def keys(self, batch: pa.RecordBatch) -> list[TargetRow]:
@@ -113,10 +122,10 @@ class Items:
 
     def cells(self, item: Item) -> dict[str, bytes]:
         # Another version of LZ4 may pack the same value into other bytes.
-        plain = {name: _unpacked(value) if name in self._compressed else value for name, value in item.items()}
+        plain = {name: _decompressed(value) if name in self._compressed else value for name, value in item.items()}
         return {name: repr(_comparable(value)).encode() for name, value in plain.items()}
 
-    def folder(self, key: str) -> tuple[str, str]:
+    def offload_folder(self, key: str) -> tuple[str, str]:
         """The bucket and the prefix of a row's offloaded values."""
         assert self._settings.offload
         bucket, _, prefix = self._settings.offload.to.removeprefix("s3://").partition("/")
@@ -133,10 +142,10 @@ class Items:
             convert: Convert = {"S": texts[0], "N": lambda value: _key_number(texts[0](value)), "B": bytes}[part.type]
             return converted(batch, part.columns[0], convert, rows)
         columns = [converted(batch, name, text, rows) for name, text in zip(part.columns, texts, strict=True)]
-        mark = self._settings.separator
-        escapes = str.maketrans({"\\": "\\\\", mark: "\\" + mark})
+        separator = self._settings.separator
+        escapes = str.maketrans({"\\": "\\\\", separator: "\\" + separator})
         return [
-            None if None in pieces else mark.join(piece.translate(escapes) for piece in pieces)
+            None if None in pieces else separator.join(piece.translate(escapes) for piece in pieces)
             for pieces in zip(*columns, strict=True)
         ]
 
@@ -153,21 +162,21 @@ class Items:
         if self._settings.nested == "json" and pa.types.is_nested(type):
             text = values.as_text(type)
             return lambda value: {"S": text(value)}
-        return _present_encoder(type, numeric)
+        return _non_null_encoder(type, numeric)
 
     def _offload(self, row: TargetRow, batch: pa.RecordBatch, at: int) -> None:
         """Moves the values past the limit to S3, and then the largest until the item fits."""
         assert self._settings.offload and row.key
         item = row.payload.item
-        sizes = {name: _size(item[attribute]) for name, attribute in self._movable.items() if attribute in item}
+        sizes = {name: _size(item[attribute]) for name, attribute in self._offloadable.items() if attribute in item}
         for name in sorted(sizes, key=sizes.__getitem__, reverse=True):
             if sizes[name] <= self._settings.offload.over and _item_size(item) <= MAX_ITEM_BYTES:
                 break
-            attribute = self._movable[name]
+            attribute = self._offloadable[name]
             body = item[attribute].get("B")
             if body is None:
                 body = _as_bytes(batch.schema.field(name).type)(values.as_python(batch.column(name).slice(at, 1))[0])
-            bucket, prefix = self.folder(row.key)
+            bucket, prefix = self.offload_folder(row.key)
             # Named by content, so that a reader of the old item never gets the new item's value.
             key = prefix + hashlib.sha256(body).hexdigest()
             row.payload.objects[key] = body
@@ -182,7 +191,7 @@ def _lz4() -> Any:
     return lz4.frame
 
 
-def _unpacked(value: Value) -> Value:
+def _decompressed(value: Value) -> Value:
     try:
         return {"LZ4": _lz4().decompress(value["B"]).hex()} if "B" in value else value
     except RuntimeError:
@@ -214,11 +223,11 @@ def _key_number(text: str) -> Any:
 
 
 def _encoder(type: pa.DataType, numeric: bool) -> Convert:
-    encode = _present_encoder(type, numeric)
+    encode = _non_null_encoder(type, numeric)
     return lambda value: _NULL if value is None else encode(value)
 
 
-def _present_encoder(type: pa.DataType, numeric: bool) -> Convert:
+def _non_null_encoder(type: pa.DataType, numeric: bool) -> Convert:
     if pa.types.is_map(type):
         name, item = values.as_text(type.key_type), _encoder(type.item_type, False)
         return lambda pairs: {"M": {name(key): item(value) for key, value in pairs}}
@@ -252,7 +261,7 @@ def _as_set(elements: list[Value]) -> Value:
 
 
 def _comparable(value: Value) -> tuple[str, Any]:
-    """DynamoDB trims the zeros of numbers, and reorders sets and maps."""
+    """One form for a value as written and as read back: DynamoDB trims numbers' zeros, and reorders sets and maps."""
     [(kind, content)] = value.items()
     if kind == "N":
         return kind, format(Decimal(content).normalize(_DIGITS) or Decimal(0), "f")
@@ -270,6 +279,7 @@ def _item_size(item: Mapping[str, Value]) -> int:
 
 
 def _size(value: Value) -> int:
+    """The bytes that DynamoDB counts for a value."""
     [(kind, content)] = value.items()
     if kind == "S":
         return len(content.encode())

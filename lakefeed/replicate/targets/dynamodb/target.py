@@ -13,16 +13,17 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.loaders import create_loader
 
-from lakefeed.config.targets import DynamoDB
+from lakefeed.config.targets import DynamoDB, TargetSettings
 from lakefeed.errors import TableStopped, Unavailable, UsageError
-from lakefeed.replicate.pace import Backoff, Pace
-from lakefeed.replicate.targets.base import TargetLayout, TargetRow
-from lakefeed.replicate.targets.dynamodb.items import Item, Items, KeyPart, key_parts
+from lakefeed.replicate.targets.base import OpenedTable, Target, TargetLayout, TargetRow
+from lakefeed.replicate.targets.dynamodb.items import Item, ItemEncoder, KeyPart, key_parts
+from lakefeed.replicate.throttle import RequestRetries, TargetThrottle
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _MODELS, _MODELS_LOCK = create_loader(), threading.Lock()  # AWS's descriptions of its services, slow to load
+_DEFAULT_WORKERS = 8
 _BATCH_ITEMS = 25
 _THROTTLED = {
     "ProvisionedThroughputExceededException",
@@ -37,7 +38,7 @@ _BAD_ITEM = ("ValidationException", "ItemCollectionSizeLimitExceededException")
 
 
 class _Refused(Exception):
-    """An answer that the caller of a request expects."""
+    """An error that the caller of a request listed as expected. Its arguments are the code and the message."""
 
 
 def _client(service: str, region: str | None, endpoint_url: str | None, config: Config) -> Any:
@@ -48,10 +49,12 @@ def _client(service: str, region: str | None, endpoint_url: str | None, config: 
         return session.create_client(service, region, endpoint_url=endpoint_url, config=config)
 
 
-class DynamoStore:
-    def __init__(self, settings: DynamoDB, pace: Pace, workers: int, overwrite: bool) -> None:
-        self._settings, self._pace, self._overwrite = settings, pace, overwrite
-        self._table = settings.table
+class DynamoTarget(Target):
+    def __init__(self, settings: TargetSettings, throttle: TargetThrottle) -> None:
+        assert settings.dynamodb
+        self._settings: DynamoDB = settings.dynamodb
+        self._throttle, self._overwrite, self._table = throttle, settings.overwrite, self._settings.table
+        region, offload, workers = self._settings.region, self._settings.offload, settings.workers or _DEFAULT_WORKERS
         # Retries are made here, where they are counted and can be interrupted.
         config = Config(
             retries={"total_max_attempts": 1},
@@ -60,76 +63,77 @@ class DynamoStore:
             parameter_validation=False,
         )
         try:
-            self._client = _client("dynamodb", settings.region, settings.endpoint_url, config)
-            if settings.offload:
-                self._s3 = _client("s3", settings.region, settings.offload.endpoint_url, config)
+            self._client = _client("dynamodb", region, self._settings.endpoint_url, config)
+            if offload:
+                self._s3 = _client("s3", region, offload.endpoint_url, config)
         except (exceptions.BotoCoreError, ValueError) as error:
             raise UsageError(f"DynamoDB: {error}", "Check the target's `region` and `endpoint_url`.") from None
         self._pool = ThreadPoolExecutor(workers)
 
-    def open(self, layout: TargetLayout, create: bool) -> tuple[str, bool]:
+    def open(self, layout: TargetLayout, create: bool) -> OpenedTable:
         parts = key_parts(self._settings, layout)
-        Items(self._settings, layout, parts)  # Wrong settings are found before a table is made from them.
+        ItemEncoder(self._settings, layout, parts)  # Wrong settings are found before a table is made from them.
         table, created = self._describe(), False
         if table is None:
             if not create:
                 raise TableStopped(f"DynamoDB has no table {self._table}.", "Run `lakefeed replicate`.")
             created = self._create(parts)
             table = self._describe()
-        backoff = Backoff(self._pace)
+        retries = RequestRetries(self._throttle)
         while table is None or table["TableStatus"] not in ("ACTIVE", "UPDATING"):
-            backoff.wait(f"the table {self._table} is not active.")
+            retries.wait(f"the table {self._table} is not active.")
             table = self._describe()
-        self._items = Items(self._settings, layout, self._stored_parts(table, parts, layout))
+        self._encoder = ItemEncoder(self._settings, layout, self._stored_parts(table, parts, layout))
         self._partition_attribute = parts[0].attribute
         if create and self._settings.ttl:
             self._enable_ttl(self._settings.ttl.attribute)
-        return str(table.get("TableId") or table["CreationDateTime"].timestamp()), created
+        return OpenedTable(str(table.get("TableId") or table["CreationDateTime"].timestamp()), created)
+
+    @property
+    def expires_rows(self) -> bool:
+        return self._settings.ttl is not None
 
     def keys(self, batch: pa.RecordBatch) -> list[TargetRow]:
-        return self._items.keys(batch)
+        return self._encoder.keys(batch)
 
     def encode(self, batch: pa.RecordBatch) -> list[TargetRow]:
-        return self._items.encode(batch)
-
-    def remember(self, rows: Sequence[TargetRow], clock: int) -> None:
-        """An item is replaced whole, so its past does not matter."""
+        return self._encoder.encode(batch)
 
     def put(self, rows: Sequence[TargetRow], clock: int) -> None:
-        self._each(self._upload, [row for row in rows if row.payload.objects])
+        self._in_parallel(self._upload, [row for row in rows if row.payload.objects])
         if self._settings.writes == "single" or not self._overwrite:  # A batch takes no conditions.
-            self._each(self._put_one, rows)
+            self._in_parallel(self._put_one, rows)
         else:
             self._in_batches(rows, lambda row: {"PutRequest": {"Item": row.payload.item}}, self._put_one)
         if self._settings.offload:
-            self._each(self._remove_objects, [row for row in rows if not (row.fresh or row.error)])
+            self._in_parallel(self._delete_unused_objects, [row for row in rows if not (row.is_new or row.error)])
 
     def delete(self, rows: Sequence[TargetRow], clock: int) -> None:
         if self._settings.writes == "single":
-            self._each(self._delete_one, rows)
+            self._in_parallel(self._delete_one, rows)
         else:
             self._in_batches(rows, lambda row: {"DeleteRequest": {"Key": self._key(row)}}, self._delete_one)
         if self._settings.offload:
-            self._each(self._remove_objects, [TargetRow(row.key) for row in rows if not row.error])
+            self._in_parallel(self._delete_unused_objects, [TargetRow(row.key) for row in rows if not row.error])
 
     def holds(self, rows: Sequence[TargetRow]) -> list[bool]:
         def held(row: TargetRow) -> bool:
             found = self._call(self._client.get_item, TableName=self._table, Key=self._key(row), ConsistentRead=True)
             return "Item" in found
 
-        return self._each(held, rows)
+        return self._in_parallel(held, rows)
 
     def scan(self) -> Iterator[tuple[str, dict[str, bytes]]]:
         start: dict[str, Any] | None = {}
         while start is not None:
             found = self._call(self._client.scan, TableName=self._table, ConsistentRead=True, **start)
             items = [item for item in found["Items"] if not self._expired(item)]
-            for item in self._each(self._with_objects, items) if self._settings.offload else items:
-                yield self._items.key_text(item), self._items.cells(item)
+            for item in self._in_parallel(self._without_lost_values, items) if self._settings.offload else items:
+                yield self._encoder.key_text(item), self._encoder.cells(item)
             start = {"ExclusiveStartKey": found["LastEvaluatedKey"]} if "LastEvaluatedKey" in found else None
 
     def cells(self, row: TargetRow) -> dict[str, bytes]:
-        return self._items.cells(row.payload.item)
+        return self._encoder.cells(row.payload.item)
 
     def describe(self, key: str) -> str:
         return key
@@ -140,9 +144,9 @@ class DynamoStore:
 
     def _key(self, row: TargetRow) -> Item:
         assert row.key
-        return self._items.key(row.key)
+        return self._encoder.key(row.key)
 
-    def _each(self, work: Callable[[T], R], things: Iterable[T]) -> list[R]:
+    def _in_parallel(self, work: Callable[[T], R], things: Iterable[T]) -> list[R]:
         """Leaves no request behind when one fails: it could land after a newer one."""
         futures = [self._pool.submit(work, thing) for thing in things]
         try:
@@ -152,7 +156,8 @@ class DynamoStore:
                 future.exception()
 
     def _call(self, request: Callable[..., Any], expected: Sequence[str] = (), **arguments: Any) -> Any:
-        backoff = Backoff(self._pace)
+        """Makes one request, again while DynamoDB throttles or is down. Raises `_Refused` for the `expected` codes."""
+        retries = RequestRetries(self._throttle)
         while True:
             try:
                 return request(**arguments)
@@ -162,18 +167,18 @@ class DynamoStore:
                     raise _Refused(code, error.response["Error"].get("Message", "")) from None
                 if code not in _THROTTLED and error.response["ResponseMetadata"]["HTTPStatusCode"] < 500:
                     raise TableStopped(f"{error}.", "Check the target's settings and its AWS permissions.") from None
-                backoff.wait(f"{code}.")
+                retries.wait(f"{code}.")
             except (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.ChecksumError) as error:
-                backoff.wait(f"{error}.")
+                retries.wait(f"{error}.")
             except exceptions.BotoCoreError as error:
                 raise Unavailable(f"DynamoDB: {error}.", "Check the AWS credentials.") from None
 
     def _in_batches(
-        self, rows: Sequence[TargetRow], request: Callable[[TargetRow], Any], alone: Callable[[TargetRow], None]
+        self, rows: Sequence[TargetRow], request: Callable[[TargetRow], Any], send_alone: Callable[[TargetRow], None]
     ) -> None:
         def send(batch: Sequence[TargetRow]) -> None:
-            self._pace.admit(len(batch))
-            left, backoff = [request(row) for row in batch], Backoff(self._pace)
+            self._throttle.admit(len(batch))
+            left, retries = [request(row) for row in batch], RequestRetries(self._throttle)
             try:
                 while True:
                     answer = self._call(self._client.batch_write_item, _BAD_ITEM, RequestItems={self._table: left})
@@ -181,30 +186,30 @@ class DynamoStore:
                     if not left:
                         return
                     if len(left) < sent:
-                        backoff.progressed()
-                    backoff.wait("it left items unprocessed.")
+                        retries.progressed()
+                    retries.wait("it left items unprocessed.")
             except _Refused:  # One bad item fails the batch, and the answer does not say which.
                 for row in batch:
-                    alone(row)
+                    send_alone(row)
 
-        size = self._pace.portion(_BATCH_ITEMS)
-        self._each(send, (rows[at : at + size] for at in range(0, len(rows), size)))
+        size = self._throttle.rows_at_once(_BATCH_ITEMS)
+        self._in_parallel(send, (rows[at : at + size] for at in range(0, len(rows), size)))
 
     def _put_one(self, row: TargetRow) -> None:
         condition = {}
-        if row.fresh and not self._overwrite:
+        if row.is_new and not self._overwrite:
             names = {"#key": self._partition_attribute}
             condition = {"ConditionExpression": "attribute_not_exists(#key)", "ExpressionAttributeNames": names}
         self._write_one(row, self._client.put_item, Item=row.payload.item, **condition)
         if row.kept:  # It may be this very item, from a request whose answer was lost.
             found = self._call(self._client.get_item, TableName=self._table, Key=self._key(row), ConsistentRead=True)
-            row.kept = self._items.cells(found.get("Item", {})) != self.cells(row)
+            row.kept = self._encoder.cells(found.get("Item", {})) != self.cells(row)
 
     def _delete_one(self, row: TargetRow) -> None:
         self._write_one(row, self._client.delete_item, Key=self._key(row))
 
     def _write_one(self, row: TargetRow, request: Callable[..., Any], **arguments: Any) -> None:
-        self._pace.admit(1)
+        self._throttle.admit(1)
         try:
             self._call(request, (*_BAD_ITEM, "ConditionalCheckFailedException"), TableName=self._table, **arguments)
         except _Refused as refusal:
@@ -220,42 +225,45 @@ class DynamoStore:
         return expiry is not None and float(expiry) <= time.time()
 
     def _upload(self, row: TargetRow) -> None:
-        bucket, _ = self._items.folder(row.key or "")
+        bucket, _ = self._encoder.offload_folder(row.key or "")
         for key, body in row.payload.objects.items():
             self._call(self._s3.put_object, Bucket=bucket, Key=key, Body=body)
 
-    def _objects(self, key: str) -> tuple[str, list[str]]:
-        bucket, prefix = self._items.folder(key)
+    def _list_objects(self, key: str) -> tuple[str, list[str]]:
+        bucket, prefix = self._encoder.offload_folder(key)
         listing = self._call(self._s3.list_objects_v2, Bucket=bucket, Prefix=prefix)
         return bucket, [found["Key"] for found in listing.get("Contents", [])]
 
-    def _remove_objects(self, row: TargetRow) -> None:
+    def _delete_unused_objects(self, row: TargetRow) -> None:
         """Removes the offloaded values that the row no longer has."""
-        bucket, keys = self._objects(row.key or "")
+        bucket, keys = self._list_objects(row.key or "")
         for key in keys:
             if not row.payload or key not in row.payload.objects:
                 self._call(self._s3.delete_object, Bucket=bucket, Key=key)
 
-    def _with_objects(self, item: Item) -> Item:
+    def _without_lost_values(self, item: Item) -> Item:
         """The item without the attributes whose offloaded value is lost."""
         links = {name: value["M"]["s3"].get("S", "") for name, value in item.items() if "s3" in value.get("M", ())}
         if not links:
             return item
-        key = self._items.key_text(item)
-        bucket, keys = self._objects(key)
-        folder, stored = "s3://{}/{}".format(*self._items.folder(key)), {f"s3://{bucket}/{key}" for key in keys}
+        key = self._encoder.key_text(item)
+        bucket, keys = self._list_objects(key)
+        folder, stored = (
+            "s3://{}/{}".format(*self._encoder.offload_folder(key)),
+            {f"s3://{bucket}/{key}" for key in keys},
+        )
         lost = {name for name, link in links.items() if link.startswith(folder) and link not in stored}
         return {name: value for name, value in item.items() if name not in lost}
 
     def _describe(self) -> Any:
         try:
-            return self._call(self._client.describe_table, ["ResourceNotFoundException"], TableName=self._table)[
-                "Table"
-            ]
+            answer = self._call(self._client.describe_table, ["ResourceNotFoundException"], TableName=self._table)
         except _Refused:
             return None
+        return answer["Table"]
 
     def _create(self, parts: list[KeyPart]) -> bool:
+        """False if another process made the table first."""
         roles = zip(parts, ("HASH", "RANGE"), strict=False)
         try:
             self._call(

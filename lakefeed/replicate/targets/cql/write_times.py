@@ -1,4 +1,4 @@
-"""The write times of a row that carries those of its source.
+"""Chooses the write times for a row that carries those of its source.
 
 Such times lie in the past, so a write or a delete at the present time would hide the source's next change. The
 ledger remembers the time of each cell that was written, and a time is raised only as far as is needed to beat it.
@@ -21,8 +21,10 @@ class Content(NamedTuple):
 
 
 class WrittenCell(NamedTuple):
-    micros: int
-    live: bool
+    """Stored in the ledger's memos as an array, so the order of the fields is part of the lake's format."""
+
+    micros: int  # its write time
+    live: bool  # it was written with a value, not deleted
     digest: int = 0
     expires: int | None = None
 
@@ -45,12 +47,13 @@ def after_put(
     known: Times,
     cells: Mapping[str, Content | None],
     carried: Mapping[str, int],
-    loose: Collection[str],
-    appended: Collection[str],
+    unfrozen: Collection[str],
+    unfrozen_lists: Collection[str],
 ) -> Times:
-    """A null is written only over a cell that may be there.
+    """The times at which to write `cells`, given those `known` from the last write and those `carried` by the row.
 
-    `loose` names the columns that are not frozen, whose write clears only older elements. `appended` are their lists.
+    A null is written only over a cell that may be there. The write of an `unfrozen` column clears only the elements
+    that are older than it, so it always needs a later time.
     """
     newest = max(carried.values(), default=1)
     deleted = known.get(ROW, WrittenCell(0, False))
@@ -58,22 +61,25 @@ def after_put(
     for name, content in cells.items():
         before = known.get(name, deleted)
         if content:
-            least = before.micros + (not before.live or name in loose)
+            least = before.micros + 1 if name in unfrozen or not before.live else before.micros
             wanted = carried.get(name, newest)
             # Of two writes of one time, the store keeps the greater value and not the later.
             loses = wanted < before.micros or (wanted == before.micros and not before.holds(content))
-            first = max(wanted, least + (before.live and loses))
-            times[name] = WrittenCell(first + RETRY_ROOM * (name in appended), True, *content)
+            if before.live and loses:
+                least += 1
+            room = RETRY_ROOM if name in unfrozen_lists else 0
+            times[name] = WrittenCell(max(wanted, least) + room, True, *content)
         elif name in known or name in carried:
-            times[name] = WrittenCell(max(carried.get(name, 0), before.micros + (name in loose)), False)
+            least = before.micros + 1 if name in unfrozen else before.micros
+            times[name] = WrittenCell(max(carried.get(name, 0), least), False)
     return times
 
 
-def after_clearing(known: Times, cleared: Times) -> Times:
-    """Adds a delete of the same key that was remembered elsewhere."""
-    if not cleared:
+def after_repair(known: Times, repair: Times) -> Times:
+    """Adds the delete with which a repair removed an extra row of the same key."""
+    if not repair:
         return known
-    tombstone = cleared[ROW]
+    tombstone = repair[ROW]
     return {ROW: tombstone} | {
         name: cell if cell.micros > tombstone.micros else tombstone for name, cell in known.items()
     }

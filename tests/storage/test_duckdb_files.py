@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 
-from lakefeed.storage.shared_file import SharedFile
+from lakefeed.storage.duckdb_files import SharedFile
 
 
 def test_another_threads_seek_does_not_move_a_read():
