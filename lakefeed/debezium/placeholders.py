@@ -10,7 +10,7 @@ from lakefeed.model.types import MAX_DIGITS, Column, Kind
 
 _SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
 
-# How a column without a placeholder was recognised:
+# A column is unmarked if its unchanged values arrive as null, with no placeholder. How that was recognised:
 #   certain  by its type
 #   strings  it is an array of strings, which has a placeholder only if they are text in the database too
 #   numeric  it is a NUMERIC of any length, which takes thousands of digits to be TOASTed
@@ -72,13 +72,17 @@ def unmarked_by_schema(field: dict[str, Any]) -> Unmarked | None:
     if field["type"] != "array":
         if name == "Bits":
             return "certain" if int(parameters["length"]) > _ALWAYS_INLINE_BITS else None
-        return "numeric" if name == "VariableScaleDecimal" else "certain" if name in _UNMARKED_NAMES else None
+        if name == "VariableScaleDecimal":
+            return "numeric"
+        return "certain" if name in _UNMARKED_NAMES else None
     items = field["items"]["type"], _short_name(field["items"])
     declared = parameters.get("__debezium.source.column.type", "").lower()
     if items not in _MARKED_ITEMS or declared not in ("", *_MARKED_ARRAYS.values()):
         return "certain"
     if items == ("string", ""):
-        return "certain" if declared == "_bytea" else None if declared else "strings"
+        if not declared:
+            return "strings"
+        return "certain" if declared == "_bytea" else None
     return None
 
 
@@ -87,6 +91,8 @@ def _short_name(field: dict[str, Any]) -> str:
 
 
 class Placeholder:
+    """A connector's `unavailable.value.placeholder`, in each spelling that a column's type gives it."""
+
     def __init__(self, settings: dict[str, str]) -> None:
         given = settings.get(_SETTING, _DEFAULT)
         self._bytes = bytes.fromhex(given[4:]) if given.startswith("hex:") else given.encode()

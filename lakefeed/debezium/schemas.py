@@ -17,6 +17,7 @@ SHARD_FIELD = "__dbz__physicalTableIdentifier"
 UNKNOWN = "?"
 
 _IMAGES = {"before", "after"}  # all that the schema of Flink CDC's envelopes lists
+_MASK_PARAMETERS = {"masked", "truncateLength"}
 _PRIMITIVES: dict[str, Kind] = {
     "boolean": "boolean",
     "int8": "int8",
@@ -92,16 +93,24 @@ def row_fields(schema: ConnectSchema) -> list[ConnectSchema]:
 
 
 def described(names: tuple[str, ...], key: tuple[str, ...], fields: list[ConnectSchema], key_only: bool) -> Schema:
-    """`names` are those that a record has: the fields that flattening adds are not among them."""
+    """The schema of rows with these `names`. Other `fields`, such as those that flattening adds, are left out."""
     fields = [field for field in fields if field["field"] in names]
     source_types = tuple((field["field"], found) for field in fields if (found := _source_type(field)))
-    masked = tuple(f["field"] for f in fields if not {"masked", "truncateLength"}.isdisjoint(f.get("parameters") or ()))
+    masked = tuple(field["field"] for field in fields if _MASK_PARAMETERS.intersection(field.get("parameters") or ()))
     unmarked = tuple((field["field"], how) for field in fields if (how := unmarked_by_schema(field)))
-    return Schema(names, key, tuple(map(_column, fields)), source_types, key_only, masked=masked, unmarked=unmarked)
+    return Schema(
+        names=names,
+        key=key,
+        columns=tuple(map(_column, fields)),
+        source_types=source_types,
+        key_only=key_only,
+        masked=masked,
+        unmarked=unmarked,
+    )
 
 
 def unescape(name: str, settings: dict[str, str]) -> str:
-    """The database's name for a field."""
+    """The database's name for a field, where the connector has escaped it for Avro."""
     if settings.get("field.name.adjustment.mode") != "avro_unicode":
         return name
     units = re.sub(r"_u([0-9a-f]{4})", lambda match: chr(int(match[1], 16)), name)
@@ -115,6 +124,9 @@ def _column(field: ConnectSchema) -> Column:
         type, wire = (Type("text"), "json") if wire == "json" else (Type("array", item=type), wire)
     name = element.get("name") or ""
     known = name in _NAMED or wire != "plain" or type.element.kind == "text" or not name.startswith(_DEBEZIUM)
+    declared = "" if known else UNKNOWN + name
+    if name.endswith(".MicroDuration"):
+        declared = MICROSECONDS
     default = field.get("default")
     # Debezium reports now() as the epoch, gen_random_uuid() as zeros.
     computed = default is not None and (
@@ -131,7 +143,7 @@ def _column(field: ConnectSchema) -> Column:
         nullable=bool(field.get("optional", True)),
         default=None if default is None or computed else msgspec.json.encode(default).decode(),
         computed_default=computed,
-        declared=MICROSECONDS if name.endswith(".MicroDuration") else "" if known else UNKNOWN + name,
+        declared=declared,
         wire_scale=int(element["parameters"]["scale"]) if wire == "unscaled" else None,
     )
 

@@ -50,7 +50,6 @@ class Ingest:
         self, config: Config, tables: list[Table], stop: threading.Event, limits: IngestLimits | None = None
     ) -> None:
         self.runners = [TableRunner(table) for table in tables if table.topics]
-        self.slots = self.runners  # TEMPORARY
         self.progress_at = time.monotonic()  # when the loop last moved, for the liveness check
         self.ready = False  # for the readiness check
         self._worker_process = WorkerProcess()

@@ -4,7 +4,6 @@ from contextlib import closing
 from itertools import groupby
 
 import duckdb
-from msgspec import Struct
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
@@ -18,6 +17,7 @@ from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.dead_letters import SOURCE_TOPIC, DeadLetter, read_letters
+from lakefeed.lake.dead_letters import Cause as Cause
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.store import Store
@@ -34,14 +34,6 @@ _FIXES = {
     NO_KEY_COLUMN: "Correct `primary_key`, then `lakefeed dlq replay`.",
     **{cause: fix for model in MODELS.values() for cause, fix in model.dead_letter_fixes.items()},
 }
-
-
-class Cause(Struct):
-    table: str
-    cause: str
-    count: int
-    examples: list[str]  # topic[partition]@offset
-    fix: str
 
 
 def fix_for(cause: str) -> str:

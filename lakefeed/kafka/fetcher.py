@@ -14,23 +14,25 @@ from lakefeed.kafka.records import KafkaRecords
 
 _log = logging.getLogger(__name__)
 _PORTION_BYTES = 8 << 20
-_WAIT = 0.1  # seconds
-# So few messages stay in the processor's cache until they are columns, and their memory serves the next.
-_SIP_BYTES, _SIP_MESSAGES = 5 << 20, 4096
-_RECORD_BYTES, _HEADER_BYTES, _SIP_OVERHEAD = 300, 200, 2000  # in memory, beside the key and the value
-_GONE = (KafkaError._AUTO_OFFSET_RESET, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION)
+_FETCH_SECONDS = 0.1
+# A poll is kept small, so that its messages stay in the processor's cache until they are copied into columns.
+_POLL_BYTES, _POLL_MESSAGES = 5 << 20, 4096
+# Estimates of the memory that is used beside keys and values.
+_RECORD_BYTES, _HEADER_BYTES, _POLL_OVERHEAD_BYTES = 300, 200, 2000
+# The offset or the topic is gone. Ingest explains that itself, so the log does not warn.
+_EXPECTED_ERRORS = (KafkaError._AUTO_OFFSET_RESET, KafkaError.UNKNOWN_TOPIC_OR_PART, KafkaError._UNKNOWN_PARTITION)
 
 
 @dataclass
 class Portion:
     records: KafkaRecords
-    size: int
+    size: int  # about its bytes in memory
 
 
 @dataclass
 class Fetched:
-    portions: dict[str, Portion] = field(default_factory=dict)
-    reached: dict[Partition, int] = field(default_factory=dict)
+    portions: dict[str, Portion] = field(default_factory=dict)  # by topic
+    reached: dict[Partition, int] = field(default_factory=dict)  # the end offsets of those read to their end
     last_read: dict[Partition, LastRead] = field(default_factory=dict)
     broken: dict[str | None, str] = field(default_factory=dict)  # by topic: why its position no longer holds
 
@@ -51,49 +53,53 @@ class Fetcher:
         self._consumer = cluster.consumer()
         self._consumer.assign(list(positions.values()))
         self._ends = ends
-        self._count = 100
-        self._broken: Fetched | None = None
+        self._poll_count = 100  # grows once the size of the messages is known
+        self._pending_error: Fetched | None = None
 
     def fetch(self) -> Fetched:
-        if broken := self._broken:
-            self._broken = None
+        """Returns within about a tenth of a second, perhaps with nothing."""
+        if broken := self._pending_error:
+            self._pending_error = None
             return broken
-        fetched, sips = Fetched(), defaultdict[str, list[Portion]](list)
-        size, deadline = 0, time.monotonic() + _WAIT
+        fetched, parts = Fetched(), defaultdict[str, list[Portion]](list)
+        size, deadline = 0, time.monotonic() + _FETCH_SECONDS
         while size < _PORTION_BYTES and (wait := deadline - time.monotonic()) > 0:
-            sip = self._sip(wait)
-            if sip.broken:  # It waits, so that what came before it is committed.
-                self._broken = sip
+            polled = self._poll(wait)
+            if polled.broken:  # The next call reports it, so that what came before it is committed.
+                self._pending_error = polled
                 break
-            fetched.reached |= sip.reached
-            fetched.last_read |= sip.last_read
-            for topic, portion in sip.portions.items():
-                sips[topic].append(portion)
+            fetched.reached |= polled.reached
+            fetched.last_read |= polled.last_read
+            for topic, portion in polled.portions.items():
+                parts[topic].append(portion)
                 size += portion.size
-        for topic, own in sips.items():
-            fetched.portions[topic] = Portion(KafkaRecords.joined([p.records for p in own]), sum(p.size for p in own))
+        for topic, own in parts.items():
+            records = KafkaRecords.joined([portion.records for portion in own])
+            fetched.portions[topic] = Portion(records, sum(portion.size for portion in own))
         return fetched
 
     def close(self) -> None:
         self._consumer.close()
 
-    def _sip(self, wait: float) -> Fetched:
-        messages, sip = self._consumer.consume(self._count, wait), Fetched()
+    def _poll(self, wait: float) -> Fetched:
+        messages, polled = self._consumer.consume(self._poll_count, wait), Fetched()
         if any(map(Message.error, messages)):
             for message in filter(Message.error, messages):
-                self._note(message, sip)
+                self._note_event(message, polled)
             messages = [message for message in messages if not message.error()]
         for own in _by_topic(messages):
             records = KafkaRecords.of(own)
-            wanted = self._before_ends(records, sip)
-            sip.last_read |= _last_read(own, records, wanted)
+            wanted = self._before_ends(records, polled)
+            polled.last_read |= _last_read(own, records, wanted)
             if records := records.filter(wanted):
-                sip.portions[records.topic] = Portion(records, _size(records))
-        if size := sum(portion.size for portion in sip.portions.values()):
-            self._count = max(1, min(self._count * 4, _SIP_MESSAGES, _SIP_BYTES * len(messages) // size))
-        return sip
+                polled.portions[records.topic] = Portion(records, _size(records))
+        if size := sum(portion.size for portion in polled.portions.values()):
+            fitting = _POLL_BYTES * len(messages) // size
+            self._poll_count = max(1, min(self._poll_count * 4, _POLL_MESSAGES, fitting))
+        return polled
 
     def _before_ends(self, records: KafkaRecords, fetched: Fetched) -> np.ndarray:
+        """Which records lie before the end offsets. A partition that has passed its end is paused."""
         wanted = np.ones(len(records), bool)
         if self._ends is None:
             return wanted
@@ -106,7 +112,7 @@ class Fetcher:
                 self._consumer.pause([TopicPartition(topic, number)])
         return wanted
 
-    def _note(self, message: Message, fetched: Fetched) -> None:
+    def _note_event(self, message: Message, fetched: Fetched) -> None:
         error, topic = message.error(), message.topic()
         assert error
         if error.code() == KafkaError._PARTITION_EOF:
@@ -115,7 +121,9 @@ class Fetcher:
         else:
             # After a corrupt or undecodable message set, librdkafka would go on behind it.
             fetched.broken[topic] = error.str()
-            _log.log(logging.INFO if error.code() in _GONE else logging.WARNING, "fetch failed: %s", error.str())
+            _log.log(
+                logging.INFO if error.code() in _EXPECTED_ERRORS else logging.WARNING, "fetch failed: %s", error.str()
+            )
 
 
 def _by_topic(messages: list[Message]) -> Iterable[list[Message]]:
@@ -138,4 +146,4 @@ def _last_read(messages: list[Message], records: KafkaRecords, wanted: np.ndarra
 
 def _size(records: KafkaRecords) -> int:
     beside = _RECORD_BYTES * len(records) + _HEADER_BYTES * sum(map(len, filter(None, records.headers)))
-    return int(records.table.get_total_buffer_size()) + beside + _SIP_OVERHEAD
+    return int(records.table.get_total_buffer_size()) + beside + _POLL_OVERHEAD_BYTES

@@ -1,4 +1,4 @@
-"""Kafka records as Arrow columns. Going over thousands of Python objects misses the processor's cache at each one."""
+"""Kafka records as Arrow columns, which are much quicker to go through than thousands of Python objects."""
 
 import struct
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ Headers = list[tuple[str, bytes | None]] | None
 
 UNREADABLE_HEADERS = "lakefeed: unreadable headers"  # stands in for all headers, if a name among them is not UTF-8
 
-_NAMES = ["key", "value", "partition", "offset", "time"]
+_COLUMNS = ["key", "value", "partition", "offset", "time"]
 _CREATE_TIME = 1
 
 
@@ -32,6 +32,8 @@ class Record(Protocol):
 
 @dataclass(slots=True)
 class _Row:
+    """One row of `KafkaRecords`, as a `Record`."""
+
     _topic: str
     _headers: Headers
     _key: bytes | None
@@ -74,9 +76,9 @@ class KafkaRecords(Sequence[Record]):
     def of(cls, records: Sequence[Record]) -> "KafkaRecords":
         """The records must be of one class."""
         kind = type(records[0])
-        texts = [pa.array(list(map(kind.key, records)), pa.binary()), _joined(list(map(kind.value, records)))]
+        texts = [pa.array(list(map(kind.key, records)), pa.binary()), _binary_array(list(map(kind.value, records)))]
         numbers = [map(kind.partition, records), map(kind.offset, records), [r.timestamp()[1] for r in records]]
-        table = pa.Table.from_arrays([*texts, *(pa.array(_numbers(own, len(records))) for own in numbers)], _NAMES)
+        table = pa.Table.from_arrays([*texts, *(pa.array(_numbers(own, len(records))) for own in numbers)], _COLUMNS)
         try:
             headers = list(map(kind.headers, records))
         except SystemError:
@@ -136,7 +138,7 @@ def _numbers(values: Iterable[int], count: int) -> np.ndarray:
     return np.frombuffer(struct.pack(f"{count}q", *values), np.int64)  # quicker than np.fromiter
 
 
-def _joined(values: list[bytes | None]) -> pa.Array:
+def _binary_array(values: list[bytes | None]) -> pa.Array:
     """Copies each value once. `pa.array` copies them all again whenever its buffer grows."""
     edges = np.zeros(len(values) + 1, np.int32)
     sizes = _numbers(map(length_hint, values), len(values))  # which is 0 for None
@@ -151,5 +153,5 @@ def _joined(values: list[bytes | None]) -> pa.Array:
 def _headers(record: Record) -> Any:
     try:
         return record.headers()
-    except SystemError:  # as which the client reports a name that is not UTF-8
+    except SystemError:  # That is how the client reports a name that is not UTF-8.
         return [(UNREADABLE_HEADERS, None)]

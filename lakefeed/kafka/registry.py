@@ -37,6 +37,7 @@ class SchemaRegistry:
         try:
             if text := self._client.get_schema(id).schema_str:
                 return str(text)
+            self._client.clear_caches()  # or it would keep that answer
             reason = "its answer holds no schema"
         except Exception as error:  # The client passes on the errors of HTTP, of TLS and of an answer that is no JSON.
             if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:

@@ -15,11 +15,11 @@ _EMPTY = re.compile(EMPTY.encode())
 
 
 def real_columns(before: dict[str, Any], schema: Schema, message_key: tuple[str, ...]) -> list[str]:
-    """The columns beside the key whose values do not look invented. Without a schema, a default looks real."""
+    """The columns beside the key whose values do not look filled in. Without a schema, a default looks real."""
     defaults = {column.name: (column.default or "").encode() for column in schema.columns}
-    passed_over = {*message_key, *schema.masked, *dict(schema.hidden)}  # The hash of an empty value is not empty.
+    ignored = {*message_key, *schema.masked, *dict(schema.hidden)}  # The hash of an empty value is not empty.
     return [
         name
         for name, value in before.items()
-        if not (name in passed_over or _EMPTY.fullmatch(bytes(value)) or same_value(value, defaults.get(name, b"")))
+        if not (name in ignored or _EMPTY.fullmatch(bytes(value)) or same_value(value, defaults.get(name, b"")))
     ]

@@ -23,7 +23,7 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false")
 class KeyForm(Struct, frozen=True, omit_defaults=True):
     """How the keys of a topic relate to its rows. A tombstone has no row, so it is read as the rows before it were."""
 
-    router: str | None = None  # the member that names the row's table, and is no column
+    router: str | None = None  # the member that a topic router added: it names the row's table, and is no column
     text_columns: tuple[str, ...] = ()  # those of the table's key whose values are JSON strings
     fields: tuple[ConnectSchema, ...] = ()  # the row's schema for the table's key
     identifies_row: bool = True  # the message key holds the values of `primary_key`
@@ -65,14 +65,22 @@ def router_field(key: dict[str, Any], row_names: Collection[str]) -> str | None:
 
 
 def key_form(key: bytes, row: dict[str, Any], fields: list[ConnectSchema], primary_key: Sequence[str]) -> KeyForm:
-    """From one record that has both a key and a row."""
+    """Learns it from one record that has both a key and a row."""
     text_columns = tuple(name for name in primary_key if bytes(row[name]).startswith(b'"'))
     sent = key_members(key, primary_key, text_columns)
     columns = primary_key or list(sent)
-    # A default is a value, which the table's `mask` may have to hide.
-    own = [{part: field[part] for part in field if part != "default"} for field in fields if field["field"] in columns]
+    # The form is stored, so it leaves out defaults: a default is a value, which the table's `mask` may have to hide.
+    key_fields = tuple(
+        {part: field[part] for part in field if part != "default"} for field in fields if field["field"] in columns
+    )
     identifies_row = all(name in sent and same_value(sent[name], row[name]) for name in primary_key)
-    return KeyForm(router_field(sent, row), text_columns, tuple(own), identifies_row, tuple(columns))
+    return KeyForm(
+        router=router_field(sent, row),
+        text_columns=text_columns,
+        fields=key_fields,
+        identifies_row=identifies_row,
+        columns=tuple(columns),
+    )
 
 
 def deleted_key(key: bytes, form: KeyForm, primary_key: Sequence[str]) -> dict[str, Any]:
@@ -94,7 +102,7 @@ def left_out(primary_key: Sequence[str], message_key: Sequence[str]) -> list[str
 
 
 def same_value(one: Any, other: Any) -> bool:
-    """Of two JSON texts."""
+    """True if two JSON texts spell the same value."""
     try:
         return bytes(one) == bytes(other) or bool(msgspec.json.decode(one) == msgspec.json.decode(other))
     except ValueError:

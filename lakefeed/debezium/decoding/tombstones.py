@@ -1,4 +1,4 @@
-"""Finds the tombstones that are the only word of a delete.
+"""Finds the tombstones that stand for a delete by themselves, called lone tombstones.
 
 Debezium sends a tombstone after each delete event, and sends both again when it repeats itself. Such a tombstone says
 nothing new. Any other is a delete: flattening has turned the event into it, or log compaction has removed the event.
@@ -15,15 +15,16 @@ from lakefeed.debezium.decoding.keys import KeyForm
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.model.arrays import Flags, Ints
 
-_UNNAMED = 0  # the sender of an event that does not name its connector
-_NO_EVENT = -1
+# A sender is the connector that wrote an event, as a number.
+_UNNAMED = 0  # The event does not name its connector.
+_NO_EVENT = -1  # The record is no event.
 
 
 class TopicForm(Struct, frozen=True, omit_defaults=True):
-    """What a topic's latest row has shown."""
+    """How a topic writes its keys and its deletes, as its latest row shows."""
 
     key: KeyForm = KeyForm()
-    has_delete_events: bool = True  # and not only tombstones, as when it is flattened without `__deleted`
+    has_delete_events: bool = True  # false if it has only tombstones, as when it is flattened without `__deleted`
 
 
 class TopicMemory(Struct, omit_defaults=True):
@@ -32,7 +33,7 @@ class TopicMemory(Struct, omit_defaults=True):
     form: TopicForm | None = None
     # By partition and sender, if its last record there was a delete event: a checksum of the key.
     last_deletes: dict[int, dict[int, int]] = {}
-    late_labels: list[str] = []  # those of `Origin.labels` that its first rows lacked
+    late_labels: list[str] = []  # the names in `Origin.labels` that the topic's first rows lacked
 
 
 def sender_number(connector_name: str | None) -> int:
@@ -44,7 +45,7 @@ def lone_tombstones(
 ) -> list[int]:
     """The indexes of the tombstones that belong to no delete event. Brings `memory` up to date.
 
-    `events` are those of the batch's other records, usable or not.
+    `events` are those of the batch's other records, usable or not. A `masked` table remembers nothing of a key.
     """
     deletes, senders = np.zeros(len(batch), bool), np.full(len(batch), _NO_EVENT)
     deletes[events["record"].filter(pc.equal(events["op"], "d")).to_numpy()] = True
@@ -53,18 +54,21 @@ def lone_tombstones(
     lone = {at for at in after_gap if tombstones[at]}  # Log compaction may have removed an insert and its delete.
     for partition in np.flatnonzero(np.bincount(batch.partitions)).tolist():
         rows = np.flatnonzero(batch.partitions == partition)
-        own = _Partition(batch.table["key"].take(rows), tombstones[rows], deletes[rows], senders[rows], masked)
+        own = _PartitionRecords(batch.table["key"].take(rows), tombstones[rows], deletes[rows], senders[rows], masked)
         if waiting := own.pair(memory.last_deletes.pop(partition, {})):
             memory.last_deletes[partition] = waiting
         lone.update(rows[own.lone()].tolist())
     return sorted(lone)
 
 
-class _Partition:
-    """Several connectors may write to it, and one's records may come between another's delete and its tombstone."""
+class _PartitionRecords:
+    """Pairs the deletes and the tombstones of one partition.
+
+    Several connectors may write to it, and one's records may come between another's delete and its tombstone.
+    """
 
     def __init__(self, keys: pa.ChunkedArray, tombstones: Flags, deletes: Flags, senders: Ints, masked: bool) -> None:
-        self._keys, self._senders, self._masked, self._gone = keys, senders, masked, tombstones | deletes
+        self._keys, self._senders, self._masked, self._removes_row = keys, senders, masked, tombstones | deletes
         self._tombstones, self._deletes = tombstones.copy(), deletes.copy()  # those that are not paired yet
         # Nearly always the delete is the very record before.
         before = np.flatnonzero(deletes[:-1] & tombstones[1:])
@@ -87,10 +91,13 @@ class _Partition:
     def lone(self) -> Flags:
         if not self._tombstones.any():
             return self._tombstones
-        return self._tombstones & ~_follow_a_delete(self._keys, self._gone)
+        return self._tombstones & ~_follow_a_delete(self._keys, self._removes_row)
 
     def _still_waits(self, sender: int, checksum: int, start: int, masked: bool) -> bool:
-        """Looks for a delete's tombstone, which comes before the next event that may be of the same connector."""
+        """Pairs a delete with its tombstone, which comes before the next event that may be of the same connector.
+
+        True if the batch ends before either comes.
+        """
         later = self._senders[start:]
         ends = later != _NO_EVENT if sender == _UNNAMED else (later == sender) | (later == _UNNAMED)
         end = start + int(ends.argmax()) if ends.any() else len(self._senders)
@@ -104,10 +111,10 @@ class _Partition:
         return 0 if masked else zlib.crc32(self._keys[at].as_py() or b"")  # A masked key could be guessed from it.
 
 
-def _follow_a_delete(keys: pa.ChunkedArray, gone: Flags) -> Flags:
+def _follow_a_delete(keys: pa.ChunkedArray, removes_row: Flags) -> Flags:
     """For each record of one partition, whether its key's previous record was a delete or a tombstone."""
     codes = pc.dictionary_encode(keys.combine_chunks(), "encode").indices.to_numpy()
     by_key = np.argsort(codes, kind="stable")
     follows = np.zeros(len(codes), bool)
-    follows[by_key[1:]] = (np.diff(codes[by_key]) == 0) & gone[by_key[:-1]]
+    follows[by_key[1:]] = (np.diff(codes[by_key]) == 0) & removes_row[by_key[:-1]]
     return follows

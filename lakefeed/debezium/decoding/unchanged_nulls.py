@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lakefeed import sql
+from lakefeed.debezium.decoding.keys import OLD_KEY_HEADER
 from lakefeed.debezium.decoding.shapes import Origin, Shape
 from lakefeed.debezium.formats.screening import as_strings
 from lakefeed.debezium.placeholders import Placeholder, Unmarked, unmarked_by_declaration
@@ -28,9 +29,9 @@ Rows = NDArray[np.intp]  # indexes into the events
 
 MARKED_ROW = '{"__lakefeed_null_may_be_unchanged":true,'  # how the JSON of such a row starts
 
-_OLD_KEY = "__debezium.oldkey"  # the header of the create that a key update ends in
 _NO_BEFORE = b'{"before":null'
-_INVENTED_AS_BLANK = ("int16", "int32", "int64", "float", "double", "text")
+# Where a column is not in the replica identity, Debezium fills `before` with zero or '' for these kinds.
+_FILLED_WITH_BLANK = ("int16", "int32", "int64", "float", "double", "text")
 
 
 def unmarked(schema: Schema, name: str, declared: Column | None, settings: dict[str, str]) -> Unmarked | None:
@@ -43,7 +44,7 @@ def unmarked(schema: Schema, name: str, declared: Column | None, settings: dict[
 
 @dataclass
 class _Events:
-    """Those of one call, with what the decoder knew of their records."""
+    """The events of one batch. Each `with_` method keeps those of the given rows that have what it names."""
 
     connection: duckdb.DuckDBPyConnection
     table: pa.Table
@@ -54,19 +55,29 @@ class _Events:
         return np.asarray(rows[pc.is_in(self.table["op"].take(rows), pa.array(ops)).to_numpy()])
 
     def with_null(self, rows: Rows, names: list[str]) -> Rows:
-        rows = rows[pc.match_substring(self.table["json_record"].take(rows), "null").to_numpy()] if names else rows[:0]
+        """In one of these fields."""
+        rows = self._containing(rows, "null") if names else rows[:0]
         lacking = " OR ".join(f"members[{at}] IS NULL" for at in range(1, len(names) + 1))
         return self._where(rows, self.table["json_record"].take(rows), "text", names, lacking)
+
+    def with_array_like(self, rows: Rows, pattern: str) -> Rows:
+        """`pattern` matches the text of an array. It is slow to compile and to run, so few rows are tried."""
+        rows = self._containing(rows, "[")
+        if not len(rows):
+            return rows
+        return np.asarray(rows[pc.match_substring_regex(self.table["json_record"].take(rows), pattern).to_numpy()])
 
     def with_before(self, rows: Rows) -> Rows:
         rows = rows[~pc.starts_with(self._envelopes(rows), _NO_BEFORE).to_numpy(zero_copy_only=False)]
         return self._where(rows, as_strings(self._envelopes(rows))[0], "text", ["before"], "members[1] IS NOT NULL")
 
     def with_whole_before(self, rows: Rows, witnesses: dict[str, bool]) -> Rows:
-        """`witnesses` says of some columns whether they are nullable.
+        """`witnesses` are the columns to look at, each with whether it is nullable.
 
         A `before` that holds only the replica identity has null in those that are, and zero or '' in the others.
         """
+        if not witnesses:
+            return rows[:0]
         rows = rows[~pc.starts_with(self._envelopes(rows), _NO_BEFORE).to_numpy(zero_copy_only=False)]
         real = " OR ".join(
             f"members[{at}] IS NOT NULL" if nullable else f"regexp_matches(members[{at}], '[1-9a-z]')"
@@ -77,12 +88,16 @@ class _Events:
 
     def with_old_key(self, rows: Rows) -> Rows:
         headers = (self.headers[at] or () for at in self.table["record"].take(rows).to_pylist())
-        return np.asarray(rows[np.fromiter((_OLD_KEY in dict(own) for own in headers), bool, len(rows))])
+        return np.asarray(rows[np.fromiter((OLD_KEY_HEADER in dict(own) for own in headers), bool, len(rows))])
+
+    def _containing(self, rows: Rows, text: str) -> Rows:
+        return np.asarray(rows[pc.match_substring(self.table["json_record"].take(rows), text).to_numpy()])
 
     def _envelopes(self, rows: Rows) -> pa.Array:
         return self.envelopes.take(self.table["record"].take(rows)).combine_chunks()
 
     def _where(self, rows: Rows, texts: pa.Array, row: str, names: list[str], condition: str) -> Rows:
+        """`row` is SQL for a JSON object within `text`. `condition` reads its `names` as the list `members`."""
         if not len(rows) or not names:
             return rows[:0]
         members = f"try(json_extract_string({row}, [{', '.join(map(sql.pointer, names))}]))"
@@ -91,14 +106,14 @@ class _Events:
 
 
 class UnchangedNulls:
-    """Serves one decoder."""
+    """Serves one decoder, since it remembers each table's replica identity from one batch to the next."""
 
     def __init__(self, settings: dict[str, str], source_blocks: SourceBlocks) -> None:
         # The table's `ddl` or `source` and its dialect. It narrows down the columns that messages give no type for.
         self.defined: tuple[Definition, str] | None = None
         self._settings, self._source_blocks = settings, source_blocks
         self._placeholders = "|".join(re.escape(trace) for trace in Placeholder(settings).fraction_traces())
-        self._is_full: dict[Origin, bool] = {}  # what the last events showed of a table's replica identity
+        self._has_full_identity: dict[Origin, bool] = {}  # as the last events showed
 
     def mark(
         self,
@@ -122,8 +137,7 @@ class UnchangedNulls:
         for shape, names in fields.items():
             rows, witnesses = rows_of(shape), self._witnesses(shape, names)
             written = events.with_op(rows, "c", "u")
-            has_placeholder = pc.match_substring_regex(table["json_record"].take(written), self._placeholders)
-            partial[written[has_placeholder.to_numpy()]] = True
+            partial[events.with_array_like(written, self._placeholders)] = True
 
             nulled = events.with_null(events.with_op(rows, "u"), list(names))
             marked[np.setdiff1d(nulled, events.with_whole_before(nulled, witnesses))] = True
@@ -131,7 +145,7 @@ class UnchangedNulls:
             # A flattened record that does not name its op is read as an update.
             creates = written if shape.origin.flattened else events.with_op(rows, "c")
             certain = [name for name, how in names.items() if how == "certain"]
-            moved = events.with_old_key(events.with_null(creates, certain))
+            moved = events.with_null(events.with_old_key(creates), certain)
             of_table = rows_of(*(other for other in shapes if other.origin == shape.origin))
             moved = self._without_full_identity(events, shape.origin, moved, of_table, witnesses)
             marked[moved] = created[moved] = True
@@ -155,15 +169,15 @@ class UnchangedNulls:
         shown = positions[events.with_whole_before(deletes[np.isin(positions[deletes], positions[moved])], witnesses)]
         updates = events.with_op(of_table, "u")
         updates = updates[np.argsort(positions[updates], kind="stable")]
-        was_full = np.append(self._is_full.get(origin, False), np.isin(updates, events.with_before(updates)))
+        was_full = np.append(self._has_full_identity.get(origin, False), np.isin(updates, events.with_before(updates)))
         after_full = was_full[np.searchsorted(positions[updates], positions[moved])]
         return np.asarray(moved[~after_full & ~np.isin(positions[moved], shown[shown >= 0])])
 
     def _note_identity(self, events: _Events, origin: Origin, of_table: Rows, witnesses: dict[str, bool]) -> None:
         if len(last_update := events.with_op(of_table, "u")[-1:]):
-            self._is_full[origin] = bool(len(events.with_before(last_update)))
+            self._has_full_identity[origin] = bool(len(events.with_before(last_update)))
         elif len(last_delete := events.with_op(of_table, "d")[-1:]):
-            self._is_full[origin] = bool(len(events.with_whole_before(last_delete, witnesses)))
+            self._has_full_identity[origin] = bool(len(events.with_whole_before(last_delete, witnesses)))
 
     def unmarked_fields(self, shape: Shape) -> dict[str, Unmarked]:
         schema, dialect = shape.schema, shape.origin.dialect or (self.defined[1] if self.defined else None)
@@ -181,7 +195,7 @@ class UnchangedNulls:
             column = columns.get(name)
             if column is None or column.default is not None or column.computed_default:
                 continue
-            if column.nullable or (column.type.kind in _INVENTED_AS_BLANK and name not in unmarked_fields):
+            if column.nullable or (column.type.kind in _FILLED_WITH_BLANK and name not in unmarked_fields):
                 witnesses[name] = column.nullable
         return witnesses
 
