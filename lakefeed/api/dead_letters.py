@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lakefeed.api.report import Report, for_each_table
 from lakefeed.config import Config, Table
 from lakefeed.ingest import dlq as ingest_dlq
-from lakefeed.ingest.dlq import Cause
+from lakefeed.lake.dead_letters import Cause
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.replicate import dlq as target_dlq

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from lakefeed.api.retire import RetireReport
     from lakefeed.api.run import RunReport
     from lakefeed.connectors.facts import CheckFinding
-    from lakefeed.ingest.dlq import Cause
+    from lakefeed.lake.dead_letters import Cause
     from lakefeed.lake.notes import MergeRun
     from lakefeed.maintain.compact import Compaction
     from lakefeed.model.verify_report import VerifyReport
