@@ -162,11 +162,6 @@ class Table(Section):
         """Its settings if the table is kept up to date by reading its source at intervals."""
         return self.cassandra.poll
 
-    @property
-    def is_wide_column(self) -> bool:
-        """Its source is Cassandra or ScyllaDB, whose changes are cells and not rows."""
-        return self.model == "cells"
-
     def reads(self, topic: str) -> bool:
         """Whether one of its `topics` is this topic, or a pattern that matches it."""
         return any(re.match(t, topic) if t.startswith("^") else t == topic for t in self.topics)

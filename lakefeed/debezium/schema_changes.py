@@ -31,9 +31,3 @@ class SchemaChange(Struct, omit_defaults=True):
     renamed_from: str = ""  # of a swap: the table that took this one's name
     is_new: bool = False  # of a create: it would have failed if the table had existed
     repeated_ms: int = 0  # when the connector last sent it again
-
-
-def schema_changes(body: bytes) -> list[SchemaChange]:  # MOVED
-    from lakefeed.connectors.mysql import schema_records
-
-    return schema_records.schema_changes(body)

@@ -127,7 +127,7 @@ def _record_findings(
             "warning", "no-topic", f"The broker has no topic {topic}.", "Check its name, and the table's cdc option."
         )
         return
-    decoder = CellDecoder(primary_key=[], settings=settings, lookup=sampler.registry.schema, max_size=1 << 30)
+    decoder = CellDecoder(settings=settings, lookup=sampler.registry.schema, max_size=1 << 30)
     decoded, reader = decoder.read(sampler.tails([topic], count)[topic]), MessageReader(table, settings)
     causes = set(decoded.unusable.values())
     for event in decoded.events.to_pylist():
