@@ -12,7 +12,7 @@ from lakefeed.connectors.source import Source
 
 
 def _open(address: Address, table: Table, index: int) -> Source:
-    from lakefeed.connectors.mysql.source import MySQLSource
+    from lakefeed.connectors.mysql.source import MySQLSource  # noqa: PLC0415 (its driver is an optional extra)
 
     return MySQLSource(address, table, index)
 

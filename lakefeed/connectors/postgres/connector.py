@@ -12,7 +12,7 @@ from lakefeed.connectors.source import Source
 
 
 def _open(address: Address, table: Table, index: int) -> Source:
-    from lakefeed.connectors.postgres.source import PostgresSource
+    from lakefeed.connectors.postgres.source import PostgresSource  # noqa: PLC0415 (its driver is an optional extra)
 
     return PostgresSource(address, table, index)
 
