@@ -78,15 +78,19 @@ class SourceCopier:
     def finish(self, tables: Iterable[Table] = ()) -> None:
         """Has `tables` copied if that is due, and waits for all copies for as long as answers keep coming.
 
-        Call it after the last commit. No copy is begun or stored afterwards.
+        Call it after the last commit. No copy is begun or stored afterwards, and another call does nothing. A drain
+        gives its tables, and waits longer for those that cannot be read yet. A service that is told to stop gives none.
         """
+        if self._is_finished:
+            return
+        tables = list(tables)
         for table in tables:
             with suppress(Exception):  # ingest has reported a table that cannot be opened
                 if table.source and (raw := RawTable(self._store, table.name)).exists:
                     self.note(table, raw, despite_failures=True)
         began = time.monotonic()
         unanswered = self._wait(began, self._patience)
-        if any(map(self._cannot_be_read, unanswered)):
+        if any(table in tables and self._cannot_be_read(table) for table in unanswered):
             unanswered = self._wait(began, _NEEDED_PATIENCE)
         with self._changed:
             self._is_finished = True

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+import time
 from decimal import Decimal
 
 import pytest
@@ -151,6 +152,16 @@ def test_a_drain_waits_longer_for_a_source_that_its_rows_need(lake, database):
     threading.Timer(0.3, database.may_answer.set).start()
     SourceCopier(lake.store, database.ask, patience=0.05).finish([lake.table])
     assert lake.merge().rows == 1
+
+
+def test_a_service_that_stops_does_not_wait_long_for_the_source(lake, database):
+    copier = SourceCopier(lake.store, database.ask, patience=0.05)
+    copier.note(lake.table, lake.raw)
+    began = time.monotonic()
+    copier.finish()
+    copier.finish([lake.table])
+    assert time.monotonic() - began < 30  # a drain would wait for 60 seconds
+    assert "did not answer" in StoredDefinitions(lake.store, lake.table).source_outage().cause
 
 
 def test_a_late_answer_leaves_no_file_of_a_dropped_table(lake, database):
