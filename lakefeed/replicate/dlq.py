@@ -7,7 +7,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
-from lakefeed.ingest.dlq import Cause
+from lakefeed.lake.dead_letters import Cause
 from lakefeed.lake.store import Store
 from lakefeed.replicate.ledger import Ledger
 from lakefeed.replicate.progress import TargetFolder
