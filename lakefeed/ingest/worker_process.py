@@ -159,6 +159,8 @@ def _unnamed_file() -> IO[bytes]:
 
 def serve(shared_file: int) -> None:
     """The worker process's main function."""
+    # Arrow imports pandas if it is installed, which takes longer than all the other imports together.
+    sys.modules["pandas"] = None  # type: ignore[assignment]
     channel = _Channel(sys.stdin.buffer, sys.stdout.buffer, shared_file)
     with suppress(EOFError, BrokenPipeError):
         while True:

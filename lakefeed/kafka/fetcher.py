@@ -10,13 +10,15 @@ import numpy as np
 from confluent_kafka import KafkaError, Message, TopicPartition
 
 from lakefeed.kafka.cluster import KafkaCluster, LastRead, Partition, position_after
-from lakefeed.kafka.records import KafkaRecords
+from lakefeed.kafka.records import KafkaRecords, RecordCollector
 
 _log = logging.getLogger(__name__)
 _PORTION_BYTES = 8 << 20
 _FETCH_SECONDS = 0.1
-# A poll is kept small, so that its messages stay in the processor's cache until they are copied into columns.
+# A poll is kept small, so that its values stay in the processor's cache until they are copied into one array.
 _POLL_BYTES, _POLL_MESSAGES = 5 << 20, 4096
+# With 700 new objects alive, Python's garbage collector would run, and now and then walk every object of the process.
+_CONSUME_MESSAGES = 512
 # Estimates of the memory that is used beside keys and values.
 _RECORD_BYTES, _HEADER_BYTES, _POLL_OVERHEAD_BYTES = 300, 200, 2000
 # The offset or the topic is gone. Ingest explains that itself, so the log does not warn.
@@ -63,8 +65,8 @@ class Fetcher:
             return broken
         fetched, parts = Fetched(), defaultdict[str, list[Portion]](list)
         size, deadline = 0, time.monotonic() + _FETCH_SECONDS
-        while size < _PORTION_BYTES and (wait := deadline - time.monotonic()) > 0:
-            polled = self._poll(wait)
+        while size < _PORTION_BYTES and time.monotonic() < deadline:
+            polled = self._poll(deadline)
             if polled.broken:  # The next call reports it, so that what came before it is committed.
                 self._pending_error = polled
                 break
@@ -81,22 +83,40 @@ class Fetcher:
     def close(self) -> None:
         self._consumer.close()
 
-    def _poll(self, wait: float) -> Fetched:
-        messages, polled = self._consumer.consume(self._poll_count, wait), Fetched()
+    def _poll(self, deadline: float) -> Fetched:
+        polled, count = Fetched(), 0
+        collectors: dict[str, RecordCollector] = {}
+        epochs = defaultdict[str, list[int | None]](list)  # of the leader, for each record
+        while count < self._poll_count and not polled.broken and (wait := deadline - time.monotonic()) > 0:
+            for topic, messages in self._consume(min(self._poll_count - count, _CONSUME_MESSAGES), wait, polled):
+                collectors.setdefault(topic, RecordCollector(topic)).add(messages)
+                epochs[topic] += map(Message.leader_epoch, messages)
+                count += len(messages)
+                messages.clear()  # frees them before the next ones are made
+        for topic, collector in collectors.items():
+            records = collector.records()
+            wanted = self._before_ends(records, polled)
+            polled.last_read |= _last_read(records, epochs[topic], wanted)
+            if records := records.filter(wanted):
+                polled.portions[topic] = Portion(records, _size(records))
+        if size := sum(portion.size for portion in polled.portions.values()):
+            fitting = _POLL_BYTES * count // size
+            self._poll_count = max(1, min(self._poll_count * 4, _POLL_MESSAGES, fitting))
+        return polled
+
+    def _consume(self, count: int, wait: float, polled: Fetched) -> Iterable[tuple[str, list[Message]]]:
+        """The records, by topic. Errors and the ends of partitions are noted in `polled`."""
+        messages = self._consumer.consume(count, wait)
         if any(map(Message.error, messages)):
             for message in filter(Message.error, messages):
                 self._note_event(message, polled)
             messages = [message for message in messages if not message.error()]
-        for own in _by_topic(messages):
-            records = KafkaRecords.of(own)
-            wanted = self._before_ends(records, polled)
-            polled.last_read |= _last_read(own, records, wanted)
-            if records := records.filter(wanted):
-                polled.portions[records.topic] = Portion(records, _size(records))
-        if size := sum(portion.size for portion in polled.portions.values()):
-            fitting = _POLL_BYTES * len(messages) // size
-            self._poll_count = max(1, min(self._poll_count * 4, _POLL_MESSAGES, fitting))
-        return polled
+        if len(set(map(Message.topic, messages))) == 1:
+            return [(str(messages[0].topic()), messages)]
+        by_topic = defaultdict(list)
+        for message in messages:
+            by_topic[str(message.topic())].append(message)
+        return by_topic.items()
 
     def _before_ends(self, records: KafkaRecords, fetched: Fetched) -> np.ndarray:
         """Which records lie before the end offsets. A partition that has passed its end is paused."""
@@ -126,21 +146,12 @@ class Fetcher:
             )
 
 
-def _by_topic(messages: list[Message]) -> Iterable[list[Message]]:
-    if len(set(map(Message.topic, messages))) == 1:
-        return [messages]
-    by_topic = defaultdict(list)
-    for message in messages:
-        by_topic[message.topic()].append(message)
-    return by_topic.values()
-
-
-def _last_read(messages: list[Message], records: KafkaRecords, wanted: np.ndarray) -> dict[Partition, LastRead]:
+def _last_read(records: KafkaRecords, epochs: list[int | None], wanted: np.ndarray) -> dict[Partition, LastRead]:
     found, partitions = {}, records.partitions
     for number in np.flatnonzero(np.bincount(partitions[wanted])).tolist():
-        last = messages[np.flatnonzero(wanted & (partitions == number))[-1]]
-        if (epoch := last.leader_epoch()) is not None:
-            found[records.topic, number] = (last.offset() or 0, epoch)
+        last = int(np.flatnonzero(wanted & (partitions == number))[-1])
+        if (epoch := epochs[last]) is not None:
+            found[records.topic, number] = (int(records.offsets[last]), epoch)
     return found
 
 

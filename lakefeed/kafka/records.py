@@ -75,15 +75,9 @@ class KafkaRecords(Sequence[Record]):
     @classmethod
     def of(cls, records: Sequence[Record]) -> "KafkaRecords":
         """The records must be of one class."""
-        kind = type(records[0])
-        texts = [pa.array(list(map(kind.key, records)), pa.binary()), _binary_array(list(map(kind.value, records)))]
-        numbers = [map(kind.partition, records), map(kind.offset, records), [r.timestamp()[1] for r in records]]
-        table = pa.Table.from_arrays([*texts, *(pa.array(_numbers(own, len(records))) for own in numbers)], _COLUMNS)
-        try:
-            headers = list(map(kind.headers, records))
-        except SystemError:
-            headers = list(map(_headers, records))
-        return cls(records[0].topic(), table, headers)
+        collector = RecordCollector(records[0].topic())
+        collector.add(records)
+        return collector.records()
 
     @classmethod
     def joined(cls, parts: Sequence["KafkaRecords"]) -> "KafkaRecords":
@@ -132,6 +126,39 @@ class KafkaRecords(Sequence[Record]):
     def __iter__(self) -> Iterator[Record]:
         columns = (column.to_pylist() for column in self.table.columns)
         return (_Row(self.topic, *row) for row in zip(self.headers, *columns, strict=True))
+
+
+class RecordCollector:
+    """Takes the parts of one topic's records a few at a time, so that the records' objects can be freed."""
+
+    def __init__(self, topic: str) -> None:
+        self._topic = topic
+        self._keys: list[bytes | None] = []
+        self._values: list[bytes | None] = []
+        self._partitions: list[int] = []
+        self._offsets: list[int] = []
+        self._times: list[int] = []
+        self._headers: list[Headers] = []
+
+    def add(self, records: Sequence[Record]) -> None:
+        """The records must be of one class."""
+        kind = type(records[0])
+        self._keys += map(kind.key, records)
+        self._values += map(kind.value, records)
+        self._partitions += map(kind.partition, records)
+        self._offsets += map(kind.offset, records)
+        self._times += [record.timestamp()[1] for record in records]
+        try:
+            self._headers += list(map(kind.headers, records))
+        except SystemError:
+            self._headers += map(_headers, records)
+
+    def records(self) -> KafkaRecords:
+        numbers = [pa.array(_numbers(own, len(own))) for own in (self._partitions, self._offsets, self._times)]
+        table = pa.Table.from_arrays(
+            [pa.array(self._keys, pa.binary()), _binary_array(self._values), *numbers], _COLUMNS
+        )
+        return KafkaRecords(self._topic, table, self._headers)
 
 
 def _numbers(values: Iterable[int], count: int) -> np.ndarray:
