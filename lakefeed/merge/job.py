@@ -62,7 +62,7 @@ class Merger:
         self,
         config: Config,
         store: Store,
-        readiness: object = None,  # TEMPORARY
+        *,
         engine: str | None = None,
         dry_run: bool = False,
         kafka: KafkaCluster | None = None,

@@ -10,8 +10,6 @@ MARKER = ""
 UNKNOWN = -(1 << 62)
 # The fields that Debezium adds to every row, for a delete of a range.
 RANGE_ENDS = ("_range_start", "_range_end")
-# What dead letters give as the topic of a row that was read from the source. No topic can have this name.
-SOURCE = "(source)"
 
 _ORDER = struct.Struct(">qqqq")
 _LONGEST_PLAUSIBLE_LAG_MS = 7 * 86_400_000

@@ -48,14 +48,14 @@ class CurrentCells(CurrentRows):
         """The SQL of every record, with the tombstones and the rows that are no longer visible."""
         return CellResolver(self.plan, self.raw, self._connection).current(self.plan.stored_paths)
 
-    def rows(self, lazily: bool = False, *, write_times: bool = False, times: bool = False) -> str:
-        extra = _TIME_COLUMNS if write_times or times else ""
+    def rows(self, lazily: bool = False, *, write_times: bool = False) -> str:
+        extra = _TIME_COLUMNS if write_times else ""
         return f"SELECT {published(self.plan)}{extra} FROM {self.records} WHERE _visible"
 
     def changed_since(
-        self, stamp: int, lazily: bool = False, expired_after_ms: int | None = None, *, write_times: bool = False
+        self, stamp: int, lazily: bool = False, *, write_times: bool = False, expired_after_ms: int | None = None
     ) -> str:
-        extra = _TIME_COLUMNS if write_times or (lazily and expired_after_ms is not None) else ""
+        extra = _TIME_COLUMNS if write_times else ""
         expired_after = (stamp if expired_after_ms is None else expired_after_ms) // 1000
         return f"""
             SELECT {published(self.plan, "_visible")}{extra}, NOT _visible AS _deleted FROM {self.records}
@@ -73,10 +73,6 @@ class CurrentCells(CurrentRows):
             for column, field in zip(self.plan.definition.columns, self.plan.fields, strict=True)
             if column.type.in_lake() == field.type
         }
-
-    @property
-    def declared(self) -> dict[str, Column]:
-        return self.source_types()
 
     def keys_only(self) -> "CurrentCells":
         """Whether a row exists depends on all its cells, so none can be left out."""

@@ -174,20 +174,3 @@ class SyncPass:
 
     def _put(self, entry: MetastoreEntry) -> None:
         self._metastore.put(entry, self._stored.get(entry.name))
-
-
-# TEMPORARY: until the callers use `Catalogs`.
-def _catalogs(config: Config, store: Store) -> Any:
-    from lakefeed.catalogs import catalogs_of
-
-    return catalogs_of(config, store)
-
-
-def sync_catalog(config: Config, store: Store, table: Table, may_write_files: bool = True) -> None:
-    from lakefeed.table_models import model_of
-
-    _catalogs(config, store).sync(table, model_of(table), may_write_files=may_write_files)
-
-
-def named_folders(config: Config, store: Store, table: Table) -> set[str]:
-    return set(_catalogs(config, store).pinned_locations(table))

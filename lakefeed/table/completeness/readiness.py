@@ -136,11 +136,3 @@ def followed_shards(table: Table, state: RawState) -> list[Shard]:
     """The shards that ingest still reads: not retired, and with their topic still in the config."""
     shards = state.active_shards.values()
     return [shard for shard in shards if not (table.topics and shard.topic) or table.reads(shard.topic)]
-
-
-class Readiness:
-    """TEMPORARY: `Merger` makes its own now."""
-
-    def __init__(self, *_: object) -> None: ...
-
-    def close(self) -> None: ...

@@ -18,8 +18,6 @@ from lakefeed.table.plan import Plan
 
 def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
     """`connection` comes from `open_duckdb`. Returns the shards that were shown not to be copies."""
-    if not plan.layouts:
-        return set()
     with explaining(table.name):
         require_older_values(plan, raw, connection)
         require_sound_key(table, raw, plan, connection)
@@ -29,10 +27,8 @@ def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duck
     return comparison.distinct
 
 
-def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan | None, remember: bool = False) -> None:
+def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan, remember: bool = False) -> None:
     """The same on a connection of its own. With `remember`, raw's state notes the shards that proved distinct."""
-    if plan is None:
-        return
     if not (has_configured_key(table, raw, plan) or len(plan.shards) > 1 or any(f.unknown for f in plan.fields)):
         return
     with open_duckdb(config, raw.store) as connection:
