@@ -13,7 +13,7 @@ from lakefeed.model.literals import FALSE, TRUE, array_items, clock_micros, exac
 from lakefeed.model.types import Column, Type
 
 _FAULTS = (ValueError, OverflowError, pa.ArrowException)
-_TRUE, _FALSE = pa.array([*TRUE, "\x01", "0x01"]), pa.array([*FALSE, "\x00", "0x00"])
+_TRUE, _FALSE = (*TRUE, "\x01", "0x01"), (*FALSE, "\x00", "0x00")
 _DIGITS = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,6})?$|^(NaN|-?Infinity)$"
 _LARGEST_EXACT_DOUBLE = 2.0**53
 
@@ -99,8 +99,9 @@ class ColumnReader:
         match type.kind:
             case "boolean":
                 lower = pc.ascii_lower(text)
-                is_true = pc.is_in(lower, _TRUE)
-                if not pc.all(pc.or_(pc.or_(is_true, pc.is_in(lower, _FALSE)), text.is_null())).as_py():
+                is_true = pc.is_in(lower, pa.array(_TRUE))
+                is_false = pc.is_in(lower, pa.array(_FALSE))
+                if not pc.all(pc.or_(pc.or_(is_true, is_false), text.is_null())).as_py():
                     raise ValueError("not a boolean")
                 return pc.if_else(text.is_null(), None, is_true)
             case "date" | "datetime" | "instant":

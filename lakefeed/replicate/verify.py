@@ -22,7 +22,7 @@ from lakefeed.replicate.lease import Busy, is_held
 from lakefeed.replicate.ledger import copy_active_entries
 from lakefeed.replicate.replicator import Replicator
 from lakefeed.replicate.service import replicators
-from lakefeed.replicate.targets.base import EXPIRES, Target, connect
+from lakefeed.replicate.targets.base import EXPIRES, Target
 from lakefeed.table.access.progress import require_not_stopped
 from lakefeed.table.completeness.readiness import has_history
 from lakefeed.table.current_table import explaining
@@ -97,13 +97,13 @@ class _TargetComparison:
 
     def run(self) -> VerifyReport:
         replicator = self._replicator
-        wanted = replicator.wanted()
+        wanted = replicator.desired_rows()
 
         def caught_up() -> bool:
             progress = replicator.folder.read()
             return bool(progress.signature) and progress.stamp >= wanted.stamp
 
-        with closing(connect(self._target, replicator.pace())) as store, explaining(replicator.table.name):
+        with closing(replicator.connect_for_reading()) as store, explaining(replicator.table.name):
             _await_writer(replicator, caught_up)
             store.open(wanted.layout(replicator.folder.read().columns), create=False)
             copy_active_entries(replicator.folder, self._db, "ledger")
@@ -135,7 +135,7 @@ class _TargetComparison:
         for batch in self._batches(f"{wanted.all_rows()} WHERE wanted"):
             values = wanted.values_of(batch)
             rows = store.encode(values)
-            expires = EXPIRES in values.schema.names and (self._target.cql or self._target.store.ttl)
+            expires = EXPIRES in values.schema.names and store.expires_rows
             yield {
                 "id": batch["id"],
                 "slot": batch["slot"],
@@ -146,7 +146,7 @@ class _TargetComparison:
             }
 
     def _changing(self, store: Target, then: DesiredRows) -> Iterator[dict[str, object]]:
-        now = self._replicator.wanted()
+        now = self._replicator.desired_rows()
         if now.signature != then.signature:
             raise NotReady("The table was truncated, loaded or altered during the comparison.", "Verify it again.")
         for batch in self._batches(now.changed_since(then.stamp, then.opened_ms)):

@@ -22,7 +22,7 @@ from lakefeed.exports.options import NO_NULL, ExportError, ExportOptions
 from lakefeed.model.types import Column
 
 NULL_MARKERS = ("\\N", "NULL", "null", "")
-_MARKER_CELLS = pa.array([cell.encode() for marker in NULL_MARKERS for cell in (marker, f'"{marker}"')])
+_MARKER_CELLS = [cell.encode() for marker in NULL_MARKERS for cell in (marker, f'"{marker}"')]
 _TAB = ord("\t")
 
 
@@ -59,7 +59,7 @@ class StyleEvidence:
             row = pc.index(mask, True).as_py()
             return f"{file.path}, line {rows.lines[row]}, column {column.name!r}" if row >= 0 else ""
 
-        is_text, is_marker = holds_any_text(column), pc.is_in(cells, _MARKER_CELLS)
+        is_text, is_marker = holds_any_text(column), pc.is_in(cells, pa.array(_MARKER_CELLS))
         for cell in pc.unique(cells.filter(is_marker)).to_pylist():
             self.quoted_empty |= cell == b'""' and is_text
             if not is_text:
