@@ -17,3 +17,7 @@ MODELS: dict[str, TableModel] = {model.name: model for model in _ALL}
 
 def model_of(table: Table) -> TableModel:
     return MODELS[table.model]
+
+
+def all_models() -> list[TableModel]:
+    return list(MODELS.values())
