@@ -16,8 +16,7 @@ from lakefeed.ingest.writer import TOO_OLD, BatchWriter
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
-from lakefeed.lake.dead_letters import SOURCE_TOPIC, DeadLetter, read_letters
-from lakefeed.lake.dead_letters import Cause as Cause
+from lakefeed.lake.dead_letters import SOURCE_TOPIC, Cause, DeadLetter, read_letters
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.store import Store

@@ -70,11 +70,7 @@ _ENVELOPE = msgspec.json.Decoder(_Envelope)
 
 
 class CellDecoder(RecordDecoder):
-    def __init__(
-        self, *old: Any, settings: Any = None, lookup: Any = None, max_size: int = 0, primary_key: Any = None
-    ) -> None:
-        if old:  # TEMPORARY
-            _, settings, lookup, max_size = old
+    def __init__(self, *, settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
         super().__init__()
         self._values, self._keys, self._max_size = Unframer(lookup), Unframer(lookup), max_size
         advanced = settings.get("cdc.output.format", "").lower() == "advanced"
