@@ -11,7 +11,7 @@ from lakefeed.cassandra.events.changes import RANGE_ENDS, Form, Order
 from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.formats.framing import Unframer, Unusable, members
+from lakefeed.debezium.formats.framing import SchemaLookup, Unframer, Unusable, members
 from lakefeed.debezium.formats.screening import TOO_DEEP, too_deep
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.schemas import Schema
