@@ -21,7 +21,7 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadFile, RawState
 from lakefeed.lake.store import Store
 from lakefeed.table.schema.source_copy import copy_source_definition
-from lakefeed.table_models import MODELS
+from lakefeed.table_models import all_models
 
 _EXAMPLES = 3
 _FIXES = {
@@ -31,12 +31,12 @@ _FIXES = {
     NO_KEY: "Set `primary_key`, then `lakefeed dlq replay`.",
     NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
     NO_KEY_COLUMN: "Correct `primary_key`, then `lakefeed dlq replay`.",
-    **{cause: fix for model in MODELS.values() for cause, fix in model.dead_letter_fixes.items()},
 }
 
 
 def fix_for(cause: str) -> str:
-    return _FIXES.get(cause, "Mend the producer, `lakefeed dlq dismiss`, then `lakefeed verify --repair`.")
+    fixes = _FIXES | {own: fix for model in all_models() for own, fix in model.dead_letter_fixes.items()}
+    return fixes.get(cause, "Mend the producer, `lakefeed dlq dismiss`, then `lakefeed verify --repair`.")
 
 
 def list_causes(store: Store, table: Table) -> list[Cause]:
