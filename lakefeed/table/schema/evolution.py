@@ -7,18 +7,18 @@ from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import OWN_COLUMNS
 from lakefeed.model.types import Column, Type
-from lakefeed.table.schema.absent_columns import require_none_absent
 from lakefeed.table.schema.advice import or_load_anew
-from lakefeed.table.schema.backfill import Backfill
 from lakefeed.table.schema.column_types import ColumnTypes
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layout_history import LayoutHistory
 from lakefeed.table.schema.layouts import Layout
-from lakefeed.table.schema.masked_columns import masked_fields
 from lakefeed.table.schema.readings import UNDECLARED
 from lakefeed.table.schema.renames import Namer
-from lakefeed.table.schema.replaced_columns import ReplacedColumns
+from lakefeed.table.schema.rules.absent_columns import require_none_absent
+from lakefeed.table.schema.rules.backfill import Backfill
+from lakefeed.table.schema.rules.masked_columns import masked_fields
+from lakefeed.table.schema.rules.replaced_columns import ReplacedColumns
 from lakefeed.table.schema.statements import DISPLACED
 
 

@@ -5,13 +5,13 @@ import json
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column
-from lakefeed.table.schema.added_columns import AddedColumn, UnknownValue
 from lakefeed.table.schema.advice import name_in, or_load_anew
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field, UnknownValues
 from lakefeed.table.schema.layout_history import LayoutHistory
 from lakefeed.table.schema.orders import just_below
 from lakefeed.table.schema.renames import Namer
+from lakefeed.table.schema.rules.added_columns import AddedColumn, UnknownValue
 
 
 class Backfill:
