@@ -1,11 +1,13 @@
 """Late rows, stopped parts, lost offsets and kills."""
 
+import logging
 from contextlib import closing
 
 from confluent_kafka import OFFSET_END, TopicPartition
 
 from lakefeed.connectors import Source
 from lakefeed.lake.store import Store
+from lakefeed.relational.verify.checkpoint import Checkpoint
 from lakefeed.relational.verify.repair import Corrections
 from lakefeed.verify import VerifyOptions, verify_tables
 from lakefeed.verify.ingest_wait import IngestWait
@@ -154,7 +156,7 @@ def test_a_killed_run_is_resumed_with_what_it_had_found(shop, lake, monkeypatch)
 
 
 @on("mariadb")
-def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch, caplog):
+def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch):
     shop.orders(20)
     lake.add("orders")
     lake.run("snapshot", "orders")
@@ -168,9 +170,11 @@ def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch, caplog):
         raise PermissionError(path)
 
     monkeypatch.setattr(Store, "create", refuse)
+    logged = []
+    monkeypatch.setattr(logging.getLogger(Checkpoint.__module__), "filters", [logged.append])
     [report] = verify_tables(lake.config, [lake.config.table("orders")], VerifyOptions(save_every=0))
     assert (report.state, report.found) == ("different", 3)
-    assert "cannot be resumed" in caplog.text
+    assert ["cannot be resumed" in record.getMessage() for record in logged] == [True]
     result = lake.run("verify", status=1)
     assert [" ".join(line.split()) for line in result.out.splitlines() if "─" not in line] == [
         "orders: different. The lake had 20 rows; 1 missing, 1 extra, 1 changed.",
