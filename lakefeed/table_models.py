@@ -1,23 +1,35 @@
-"""The wiring of table models: which `TableModel` a table has. The jobs import this module, and `table` does not."""
+"""The wiring of table models: which `TableModel` a table has. The jobs import this module, and `table` does not.
 
-from lakefeed.cassandra.access.access import CassandraAccess
-from lakefeed.cassandra.model import CassandraCells
+To add a model, write a function here that creates it with the class that reads its source, list that function in
+`_MODELS`, and have the config's `Table.model` give its name.
+"""
+
+from collections.abc import Callable
+
 from lakefeed.config import Table
 from lakefeed.relational.access import RelationalAccess
 from lakefeed.table.model import TableModel
 from lakefeed.table.whole_rows.model import WholeRows
 
-# To add a model, list it here with the class that reads its source, and let the config's `Table.model` give its name.
-_ALL = (
-    WholeRows(RelationalAccess),
-    CassandraCells(CassandraAccess),
-)
-MODELS: dict[str, TableModel] = {model.name: model for model in _ALL}
+
+def _whole_rows() -> TableModel:
+    return WholeRows(RelationalAccess)
+
+
+def _cassandra_cells() -> TableModel:
+    # Imported here for the CLI's start-up: a lake without Cassandra tables does not load these 35 modules.
+    from lakefeed.cassandra.access.access import CassandraAccess
+    from lakefeed.cassandra.model import CassandraCells
+
+    return CassandraCells(CassandraAccess)
+
+
+_MODELS: dict[str, Callable[[], TableModel]] = {"rows": _whole_rows, "cells": _cassandra_cells}
 
 
 def model_of(table: Table) -> TableModel:
-    return MODELS[table.model]
+    return _MODELS[table.model]()
 
 
 def all_models() -> list[TableModel]:
-    return list(MODELS.values())
+    return [create() for create in _MODELS.values()]

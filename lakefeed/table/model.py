@@ -91,10 +91,10 @@ class TableModel(ABC):
     - Where the rows are in doubt it raises `TableStopped`, and what it cannot do at all it refuses with `UsageError`.
       Both name the cause and the fix.
 
-    A model keeps no state, so one instance serves all its tables and threads. Importing it needs no optional driver.
+    A model keeps no state, so any instance serves any of its tables, on any thread. Importing it needs no optional driver.
     """
 
-    name: ClassVar[str]
+    name: ClassVar[str]  # what the config's `Table.model` gives for its tables
     description: ClassVar[str]  # for messages; it completes "orders is ..."
 
     # A later event of a key replaces the earlier ones. If not, each holds a part of the row, and raw keeps them all.

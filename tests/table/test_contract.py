@@ -11,7 +11,7 @@ from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable
 from lakefeed.merge.job import Merger
 from lakefeed.table.current_table import open_duckdb
-from lakefeed.table_models import MODELS, model_of
+from lakefeed.table_models import all_models, model_of
 from tests.cassandra.messages import Connector
 from tests.support.direct import Direct
 from tests.support.events import Stream, ms
@@ -61,9 +61,9 @@ class CellEvents:
 EVENTS = {"rows": RowEvents, "cells": CellEvents}
 
 
-@pytest.fixture(params=MODELS)
+@pytest.fixture(params=all_models(), ids=lambda model: model.name)
 def model(request):
-    return MODELS[request.param]
+    return request.param
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def events(model, tmp_path):
 @pytest.fixture
 def lake(model, events, tmp_path):
     made = Direct(tmp_path, events.settings)
-    assert model_of(made.table) is model
+    assert model_of(made.table).name == model.name
     return made
 
 
@@ -181,7 +181,7 @@ def test_its_sql_gives_the_rows_or_it_refuses_other_engines(model, lake, events,
 
 
 def test_no_model_or_catalog_imports_an_optional_driver():
-    program = "import sys, lakefeed.table_models, lakefeed.catalogs; print(*sys.modules)"
+    program = "import sys, lakefeed.catalogs, lakefeed.table_models as wiring; wiring.all_models(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert "lakefeed.cassandra.model" in loaded
     assert not {"cassandra", "pyspark", "thrift", "pymetastore"} & set(loaded)
