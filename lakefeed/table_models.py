@@ -17,9 +17,9 @@ def _whole_rows() -> TableModel:
 
 
 def _cassandra_cells() -> TableModel:
-    # Imported here for the CLI's start-up: a lake without Cassandra tables does not load these 35 modules.
-    from lakefeed.cassandra.access.access import CassandraAccess
-    from lakefeed.cassandra.model import CassandraCells
+    # Imported here for the CLI's start-up: a lake without Cassandra tables does not load that package.
+    from lakefeed.cassandra.access.access import CassandraAccess  # noqa: PLC0415 (start-up)
+    from lakefeed.cassandra.model import CassandraCells  # noqa: PLC0415 (start-up)
 
     return CassandraCells(CassandraAccess)
 

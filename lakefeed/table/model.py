@@ -91,7 +91,7 @@ class TableModel(ABC):
     - Where the rows are in doubt it raises `TableStopped`, and what it cannot do at all it refuses with `UsageError`.
       Both name the cause and the fix.
 
-    A model keeps no state, so any instance serves any of its tables, on any thread. Importing it needs no optional driver.
+    A model keeps no state, so an instance serves any table on any thread. Importing it needs no optional driver.
     """
 
     name: ClassVar[str]  # what the config's `Table.model` gives for its tables

@@ -72,6 +72,6 @@ class HiveCatalog(Catalog):
         return self._connect(hive_name(table.database), owner=store.url(paths.merged(table.name)))
 
     def _connect(self, database: str, owner: str) -> "AbstractContextManager[Metastore]":
-        from lakefeed.catalogs.hive.metastore import open_metastore
+        from lakefeed.catalogs.hive.metastore import open_metastore  # noqa: PLC0415 (needs the `hive` extra)
 
         return open_metastore(self._uris, database, owner)

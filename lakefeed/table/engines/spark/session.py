@@ -50,8 +50,8 @@ def stop() -> None:
 def _application(config: Config) -> Any:
     global _application_started_here
     try:
-        from pyspark import SparkContext
-        from pyspark.sql import SparkSession
+        from pyspark import SparkContext  # noqa: PLC0415 (needs the `spark` extra)
+        from pyspark.sql import SparkSession  # noqa: PLC0415 (needs the `spark` extra)
     except ImportError:
         raise UsageError("The Spark engine needs PySpark.", "Install it: pip install 'lakefeed[spark]'.") from None
     if SparkContext._active_spark_context and _is_alive(SparkContext):
@@ -78,7 +78,7 @@ def _application(config: Config) -> Any:
 def _is_alive(context: Any) -> bool:
     """If not, PySpark is made to forget the application, which it would otherwise hand out for ever."""
     global _application_started_here
-    from pyspark.sql import SparkSession
+    from pyspark.sql import SparkSession  # noqa: PLC0415 (needs the `spark` extra)
 
     try:
         if not context._active_spark_context._jsc.sc().isStopped():
