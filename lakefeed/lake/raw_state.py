@@ -35,7 +35,8 @@ class Floor(Struct, omit_defaults=True):
     loaded: bool = False  # set by a load, not by a truncate
     # An export has no position in the log, only the time at which it was taken. It replaces every event up to then.
     taken_ms: int | None = None
-    covers: bytes = field(default=b"", name="covers")  # the order of the last event that the export replaces
+    # The order of the last event that the export replaces.
+    covers: bytes = field(default=b"", name="covers")
     # The order of the first event after those. A fold may rely on that event, so the export never comes to replace it.
     later: bytes | None = None
 
@@ -80,7 +81,8 @@ class Shard(Struct, omit_defaults=True):
     incremental_ms: int = 0  # the source time of the last row of a snapshot that marks no end
     first_loaded_ms: int | None = None
     loaded_ms: int = 0  # when it was last loaded or repaired in full
-    whole_ms: list[int] = field(default_factory=list, name="whole_ms")  # the last few values of `loaded_ms`
+    # The latest times at which it was loaded or repaired in full.
+    whole_ms: list[int] = field(default_factory=list, name="whole_ms")
     repaired: Floor | None = None  # the order and the time of the last repair, though that removes nothing
     expired: bytes = b""  # the greatest order that has left raw
     expired_ms: int = 0  # the latest time of a row that has left raw

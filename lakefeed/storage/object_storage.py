@@ -35,6 +35,7 @@ _UNUSABLE_ROOT = re.compile(r"//|/\.\.?(/|$)|[\x00-\x1f\x7f]")
 _MISSING_BUCKET = re.compile(r"<Code>(NoSuchBucket|ContainerNotFound)<")
 _NOT_IMPLEMENTED = "status code: 501"
 _SERVER_ERROR = re.compile(r"<Code>(.*?)</Code>(?:\s*<Message>(.*?)</Message>)?", re.DOTALL)
+_NETWORK_ERROR = re.compile(r'(?:message|error): "([^"]+)"|error: (InvalidCertificate)\(\s*(\w+)')
 _REQUEST_DETAILS = re.compile(r"Error performing \w+ \S+ in .*? - ")
 
 
@@ -200,15 +201,16 @@ class ObjectStorage(Storage):
             yield
         except FileNotFoundError as error:
             if _MISSING_BUCKET.search(str(error)):
-                raise self.outage(_reason(error)) from None
+                raise self.outage(self._reason(error)) from None
             raise
         except BaseError as error:
-            raise self.outage(_reason(error)) from None
+            raise self.outage(self._reason(error)) from None
 
-
-def _reason(error: Exception) -> str:
-    """Leaves out durations and request ids, so that an outage reads the same each time and is logged only once."""
-    message = str(error).partition("Debug source:")[0]
-    if answer := _SERVER_ERROR.search(message):
-        return ": ".join(filter(None, answer.groups()))
-    return " ".join(_REQUEST_DETAILS.sub("", message).split())
+    def _reason(self, error: Exception) -> str:
+        """Leaves out durations and request ids, so that an outage reads the same each time and is logged only once."""
+        message, _, details = str(error).partition("Debug source:")
+        if answer := _SERVER_ERROR.search(message):
+            return ": ".join(filter(None, answer.groups()))
+        if failure := _NETWORK_ERROR.search(details):
+            return ": ".join(filter(None, [f"cannot reach {self.server}", *failure.groups()]))
+        return " ".join(_REQUEST_DETAILS.sub("", message).split())

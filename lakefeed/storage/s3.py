@@ -1,7 +1,7 @@
 """A lake on Amazon S3 or a compatible store.
 
-boto3 finds the credentials, the region and the endpoint, since it alone knows all of profiles, SSO and
-`credential_process`. obstore, Arrow and delta-rs are then given the same.
+botocore, the core of boto3, finds the credentials, the region and the endpoint, since it alone knows all of profiles,
+SSO and `credential_process`. obstore, Arrow and delta-rs are then given the same.
 """
 
 import os
@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urlsplit
 
-import boto3
+import botocore.session
 import pyarrow.fs
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import create_loader
 from obstore.store import S3Store
 
 from lakefeed.errors import UsageError
@@ -23,6 +24,7 @@ from lakefeed.storage.object_storage import ObjectStorage
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Config
 
+_SERVICE_MODELS = create_loader()  # AWS's descriptions of its services, which are slow to load
 _CONNECT_TIMEOUT = timedelta(seconds=10)
 _SILENCE_TIMEOUT = timedelta(seconds=60)
 _REQUEST_TIMEOUT = timedelta(minutes=15)  # of a whole request; the copy of a large file is the longest
@@ -41,21 +43,25 @@ class S3Storage(ObjectStorage):
         super().__init__(root, lease_timing)
         self._ca_bundle = os.environ.get("AWS_CA_BUNDLE")
         try:
-            session = boto3.Session(region_name=os.environ.get("AWS_REGION"))
+            session = botocore.session.get_session()
+            session.register_component("data_loader", _SERVICE_MODELS)
+            if "AWS_REGION" in os.environ:  # botocore itself reads only AWS_DEFAULT_REGION
+                session.set_config_variable("region", os.environ["AWS_REGION"])
+            region = session.get_config_variable("region")
             self._credentials = session.get_credentials()
             if self._credentials is None:
                 raise UsageError(
                     f"No AWS credentials were found for s3://{self.bucket}.",
                     "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, or give the process a role.",
                 )
-            endpoint = urlsplit(session.client("s3").meta.endpoint_url)
+            endpoint = urlsplit(session.create_client("s3").meta.endpoint_url)
         except (BotoCoreError, ValueError) as error:
             raise UsageError(
                 f"The AWS settings are wrong: {error}.", "Check AWS_PROFILE, AWS_REGION and AWS_ENDPOINT_URL."
             ) from None
         is_amazon = (endpoint.hostname or "").startswith("s3.") and endpoint.netloc.endswith(".amazonaws.com")
         self._custom_endpoint = None if is_amazon else endpoint
-        self._region = session.region_name or (pyarrow.fs.resolve_s3_region(self.bucket) if is_amazon else "us-east-1")
+        self._region = region or (pyarrow.fs.resolve_s3_region(self.bucket) if is_amazon else "us-east-1")
         self._clients: _Clients | None = None
 
     @property
@@ -83,7 +89,7 @@ class S3Storage(ObjectStorage):
         return options
 
     def _keys(self) -> Any:
-        """boto3 renews temporary credentials here, well before they expire."""
+        """botocore renews temporary credentials here, well before they expire."""
         try:
             return self._credentials.get_frozen_credentials()
         except (BotoCoreError, ClientError) as error:

@@ -46,7 +46,7 @@ def test_the_empty_objects_that_hadoop_leaves_for_folders_are_no_files(storage, 
     assert [file.path for file in storage.list("t")] == ["t/_SUCCESS"]
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("bucket", "NoSuchBucket"), ("server", "error sending request")])
+@pytest.mark.parametrize(("fault", "cause"), [("bucket", "NoSuchBucket"), ("server", f"{HOST}.*Connection refused")])
 def test_an_outage_is_no_missing_file_and_reads_the_same_each_time(bucket, monkeypatch, fault, cause):
     if fault == "server":
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{HOST}:{free_port()}")
