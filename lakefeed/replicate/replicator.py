@@ -74,12 +74,6 @@ class Replicator:
         """Needs no lease. The caller closes it."""
         return connect(self.target, self._throttle(require_lease=lambda: None))
 
-    def wanted(self) -> DesiredRows:  # MOVED
-        return self.desired_rows()
-
-    def pace(self) -> TargetThrottle:  # MOVED
-        return self._throttle(require_lease=lambda: None)
-
     def drain(self) -> None:
         """One pass, up to what the lake holds now. A failure is left in `outcome`."""
         self._run_session(follow=False)

@@ -166,10 +166,3 @@ class Target(ABC):
     @abstractmethod
     def scan(self) -> Iterator[tuple[str, dict[str, bytes]]]:
         """The key and the cells of every stored row. Equal values are equal bytes, and a null has no cell."""
-
-
-def connect(settings: TargetSettings, throttle: TargetThrottle) -> Target:  # MOVED to registry.py
-    import pkgutil
-
-    target: Target = pkgutil.resolve_name("lakefeed.replicate.targets.registry:connect")(settings, throttle)
-    return target
