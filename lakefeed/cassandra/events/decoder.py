@@ -42,7 +42,6 @@ _EVENTS = pa.schema(
 )
 # There is no log position, and no event replaces another.
 _CONSTANT_COLUMNS = {
-    "position": pa.scalar(None, pa.int64()),
     "within": 0,
     "lsn_only": False,
     "server": 0,
@@ -99,6 +98,7 @@ class CellDecoder(RecordDecoder):
                     unusable[at] = str(cause)
         columns = [list(column) for column in zip(*events, strict=True)]
         table = pa.table(columns, _EVENTS) if events else _EVENTS.empty_table()
+        table = table.append_column("position", pa.nulls(len(table), pa.int64()))
         for name, value in _CONSTANT_COLUMNS.items():
             table = table.append_column(name, pa.repeat(value, len(table)))
         return Decoded(table, list(shapes), unusable)

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from lakefeed import sql
 from lakefeed.debezium.decoding.keys import OLD_KEY_HEADER
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.formats.screening import as_strings
+from lakefeed.debezium.formats.screening import as_strings, joined_chunks
 from lakefeed.debezium.placeholders import Placeholder, Unmarked, unmarked_by_declaration
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.debezium.source_block import SourceBlocks
@@ -56,16 +56,16 @@ class _Events:
 
     def with_null(self, rows: Rows, names: list[str]) -> Rows:
         """In one of these fields."""
-        rows = self._containing(rows, "null") if names else rows[:0]
+        rows = rows[pc.match_substring(self.table["json_record"].take(rows), "null").to_numpy()] if names else rows[:0]
         lacking = " OR ".join(f"members[{at}] IS NULL" for at in range(1, len(names) + 1))
         return self._where(rows, self.table["json_record"].take(rows), "text", names, lacking)
 
     def with_array_like(self, rows: Rows, pattern: str) -> Rows:
-        """`pattern` matches the text of an array. It is slow to compile and to run, so few rows are tried."""
-        rows = self._containing(rows, "[")
-        if not len(rows):
-            return rows
-        return np.asarray(rows[pc.match_substring_regex(self.table["json_record"].take(rows), pattern).to_numpy()])
+        """`pattern` matches the text of an array. It is slow to compile, so a batch with no array is spared that."""
+        texts = self.table["json_record"].take(rows)
+        if not any(b"[" in chunk for chunk in joined_chunks(texts)):
+            return rows[:0]
+        return np.asarray(rows[pc.match_substring_regex(texts, pattern).to_numpy()])
 
     def with_before(self, rows: Rows) -> Rows:
         rows = rows[~pc.starts_with(self._envelopes(rows), _NO_BEFORE).to_numpy(zero_copy_only=False)]
@@ -89,9 +89,6 @@ class _Events:
     def with_old_key(self, rows: Rows) -> Rows:
         headers = (self.headers[at] or () for at in self.table["record"].take(rows).to_pylist())
         return np.asarray(rows[np.fromiter((OLD_KEY_HEADER in dict(own) for own in headers), bool, len(rows))])
-
-    def _containing(self, rows: Rows, text: str) -> Rows:
-        return np.asarray(rows[pc.match_substring(self.table["json_record"].take(rows), text).to_numpy()])
 
     def _envelopes(self, rows: Rows) -> pa.Array:
         return self.envelopes.take(self.table["record"].take(rows)).combine_chunks()
