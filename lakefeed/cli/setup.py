@@ -11,6 +11,7 @@ from lakefeed import CheckFinding, InitResult
 from lakefeed.cli.common import AsJson, Tables, config_path, exit_for, note, open_pipeline, print_json
 from lakefeed.connectors.facts import listed
 from lakefeed.errors import UsageError
+from lakefeed.storage.schemes import LOCATION_FORMS
 
 _LEVELS = ("ok", "warning", "loss", "failed")
 
@@ -21,7 +22,7 @@ def _text(metavar: str, help: str) -> Any:
 
 def init(
     bootstrap_servers: Annotated[str | None, _text("HOST:PORT", "The Kafka brokers.")] = None,
-    lake: Annotated[str | None, _text("PATH", "A folder or s3://bucket/prefix. Default: ./lake.")] = None,
+    lake: Annotated[str | None, _text("PATH", f"{LOCATION_FORMS.capitalize()}. Default: ./lake.")] = None,
     kafka: Annotated[list[str] | None, _text("NAME=VALUE", "A librdkafka property; repeatable.")] = None,
     schema_registry: Annotated[str | None, _text("URL", "Needed for Avro.")] = None,
     connect: Annotated[str | None, _text("URL", "Kafka Connect, for the connectors' settings.")] = None,

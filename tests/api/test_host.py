@@ -31,3 +31,13 @@ import lakefeed.cli
 print(json.dumps([imported, sorted({"duckdb", "pyarrow", "deltalake", "confluent_kafka"} & sys.modules.keys())]))
 """
     assert python("-c", script) == [["lakefeed"], []]
+
+
+def test_no_module_makes_an_arrow_value_as_it_is_imported():
+    """PyArrow imports pandas for its first value, which would slow the start of every command."""
+    script = """
+import json, sys
+from lakefeed import *
+print(json.dumps("pandas" in sys.modules))
+"""
+    assert python("-c", script) is False
