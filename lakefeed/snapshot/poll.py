@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 def poll_tables(config: Config, tables: Sequence[Table], *, stop: threading.Event | None = None) -> list[PollReport]:
     """Makes one round of each table. A table that fails has the error in its report, and the others go on."""
-    if not tables or not all(table.cassandra.poll for table in tables):
+    if not tables or not all(table.poll for table in tables):
         raise UsageError("Only tables with `cassandra.poll` are polled.", "Add `cassandra: {poll: true}` to the table.")
     store, reports = Store(config.lake), []
     for table in tables:
@@ -43,8 +43,8 @@ def poll_if_due(
 
     A table that was dropped since the service started is left alone. A failure is raised.
     """
-    assert table.cassandra.poll
-    every_ms, last = clock.millis(table.cassandra.poll.every), last_poll(store, table)
+    assert table.poll
+    every_ms, last = clock.millis(table.poll.every), last_poll(store, table)
     if Notes(store, table.name).dropped_ms() >= running_since_ms:
         return clock.now_ms() + every_ms
     if last is None or clock.now_ms() >= last.started_ms + every_ms:
@@ -77,8 +77,8 @@ def _poll(config: Config, store: Store, table: Table, stop: threading.Event | No
 
 def _first_round(config: Config, table: Table, stop: threading.Event | None) -> PolledRows:
     """With nothing to compare yet, the round is a snapshot."""
-    assert table.cassandra.poll
-    [scan] = scan_sources(config, [table], ScanOptions(rate=table.cassandra.poll.rate), stop=stop)
+    assert table.poll
+    [scan] = scan_sources(config, [table], ScanOptions(rate=table.poll.rate), stop=stop)
     if scan.errors:
         raise scan.errors[0]
     return PolledRows(rows=scan.rows, changed=scan.rows)

@@ -47,7 +47,7 @@ class CassandraCluster:
         self.address = parse_source(url, settings)
         self.name = f"{self.address.keyspace}.{self.address.table}"
         try:
-            from lakefeed.cassandra.source.session import Session
+            from lakefeed.cassandra.source.session import Session  # noqa: PLC0415 (the driver is an extra)
         except ModuleNotFoundError:
             raise UsageError("A cassandra:// source needs its driver.", "Install lakefeed[cassandra].") from None
         self.session = Session(self.address, settings.page_rows, settings.retry_for, stop or threading.Event())

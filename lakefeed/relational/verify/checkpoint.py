@@ -2,6 +2,7 @@
 
 import logging
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec import Struct, field
@@ -52,14 +53,19 @@ class Checkpoint:
         with self._store.open(path) as file:
             return pq.read_table(file)
 
-    def save(self, progress: ComparisonProgress, rows: pa.RecordBatchReader, *, replace: bool = False) -> None:
+    def save(self, progress: ComparisonProgress, rows: duckdb.DuckDBPyRelation, *, replace: bool = False) -> None:
         """`rows` are added to those saved before, or `replace` them."""
         if not self._may_save:
             return
         earlier_files, path = progress.files, paths.new_verify_rows_file(self._folder)
         try:
-            with self._store.create(path) as file, pq.ParquetWriter(file, rows.schema) as writer:
-                for batch in rows:
+            # The reader is closed even after a failure, since the connection takes no other query until then.
+            with (
+                rows.to_arrow_reader() as batches,
+                self._store.create(path) as file,
+                pq.ParquetWriter(file, batches.schema) as writer,
+            ):
+                for batch in batches:
                     writer.write_batch(batch)
             progress.files = [path] if replace else [*earlier_files, path]
             progress.saved_ms = clock.now_ms()

@@ -66,7 +66,7 @@ class ChecksumComparison(ShardComparison):
     def pause(self) -> int:
         self._source.close()
         self._progress.rounds = self.rounds
-        self._checkpoint.save(self._progress, self._db.table(self._suspects.table).to_arrow_reader(), replace=True)
+        self._checkpoint.save(self._progress, self._db.table(self._suspects.table), replace=True)
         return self._progress.read_ms
 
     def recheck(self, is_last: bool) -> bool:
@@ -201,8 +201,7 @@ class ChecksumComparison(ShardComparison):
                     continue
                 progress.rows, progress.after = progress.rows + step.rows, step.upto
                 if step.upto and time.monotonic() - saved_at > self._options.save_every:
-                    unsaved = db.sql(f"FROM listed WHERE rowid >= {saved_rows}")
-                    self._checkpoint.save(progress, unsaved.to_arrow_reader())
+                    self._checkpoint.save(progress, db.sql(f"FROM listed WHERE rowid >= {saved_rows}"))
                     saved_at, saved_rows = time.monotonic(), self._count("listed")
                 self._context.progress(label, progress.rows, lake_rows)
         if pairing.why_no_checksums:  # Any of the lake's rows may be one that the source lacks.

@@ -173,7 +173,7 @@ def test_comparing_needs_no_right_to_write(shop, lake, monkeypatch):
     logged = []
     monkeypatch.setattr(logging.getLogger(Checkpoint.__module__), "filters", [logged.append])
     [report] = verify_tables(lake.config, [lake.config.table("orders")], VerifyOptions(save_every=0))
-    assert (report.state, report.found) == ("different", 3)
+    assert (report.errors, report.state, report.found) == ([], "different", 3)
     assert ["cannot be resumed" in record.getMessage() for record in logged] == [True]
     result = lake.run("verify", status=1)
     assert [" ".join(line.split()) for line in result.out.splitlines() if "─" not in line] == [
