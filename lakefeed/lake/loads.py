@@ -5,8 +5,8 @@ then on they are changes like any other: the current rows show them, and a rollb
 """
 
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import ClassVar, Literal, Self, TypeVar
+from collections.abc import Sequence
+from typing import ClassVar, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,6 @@ _CLOCK_SKEW_MS = 1000
 _KEPT_SCANS = 100
 
 LoadKind = Literal["export", "scan", "repair"]
-T = TypeVar("T")
 
 
 class LoadPlace(Struct, frozen=True):
@@ -163,22 +162,6 @@ def _events_around(config: Config, raw: RawTable, shard: str, taken_ms: int) -> 
         ((last,),) = connection.execute(by_then, [shard, taken_ms]).fetchall()
         later = connection.execute(f"SELECT min(log_order) {rows} AND log_order > ?", [shard, last or b""]).fetchall()
         return last or b"", later[0][0]
-
-
-def gathered(
-    items: Iterable[T], size_of: Callable[[T], int], file_bytes: int, most_items: int | None = None
-) -> Iterator[list[T]]:
-    """Groups rows, or batches of them, so that each group makes one staged file of about `file_bytes`."""
-    group: list[T] = []
-    size = 0
-    for item in items:
-        group.append(item)
-        size += size_of(item)
-        if size >= file_bytes or len(group) == most_items:
-            yield group
-            group, size = [], 0
-    if group:
-        yield group
 
 
 class Load:

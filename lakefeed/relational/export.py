@@ -12,9 +12,10 @@ from lakefeed.connectors import connector_for
 from lakefeed.connectors.source import is_sent
 from lakefeed.errors import UsageError
 from lakefeed.exports import read_export
-from lakefeed.lake.loads import Load, gathered, place_export
+from lakefeed.lake.loads import Load, place_export
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Shard
+from lakefeed.lake.row_groups import group_by_size
 from lakefeed.model.types import Column, Definition
 from lakefeed.table.access.export import ExportReader, ExportRequest, StagedRows
 from lakefeed.table.completeness.readiness import history_since
@@ -67,7 +68,7 @@ class RowExportReader(ExportReader):
 
     def stage(self, file_bytes: int) -> Iterator[StagedRows]:
         assert self._batches
-        for batches in gathered(chain([self._first_batch], self._batches), lambda batch: batch.nbytes, file_bytes):
+        for batches in group_by_size(chain([self._first_batch], self._batches), lambda batch: batch.nbytes, file_bytes):
             rows = pa.concat_tables(batches)
             yield StagedRows(len(rows), self._load.write(rows))
 

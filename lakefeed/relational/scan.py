@@ -14,8 +14,9 @@ from lakefeed.connectors import Key, KeyRange, Source, SourcePosition
 from lakefeed.connectors.source import not_unique
 from lakefeed.errors import LakefeedError
 from lakefeed.lake import paths
-from lakefeed.lake.loads import Load, gathered
+from lakefeed.lake.loads import Load
 from lakefeed.lake.raw import RawFile, RawTable
+from lakefeed.lake.row_groups import group_by_size
 from lakefeed.model.types import Definition
 from lakefeed.rate_limit import RateLimiter
 from lakefeed.retry import retried
@@ -134,7 +135,7 @@ class KeyRangeReader(ShardReader[KeyScanStart, KeyChunk]):
     def _stage(self, source: Source, chunk: KeyChunk, limiter: RateLimiter, prepaid: int) -> list[RawFile]:
         files: list[RawFile] = []
         read = source.read(KeyRange(source.seek_key(), chunk.after, chunk.upto))
-        for batches in gathered(read, lambda batch: batch.nbytes, _FILE_BYTES):
+        for batches in group_by_size(read, lambda batch: batch.nbytes, _FILE_BYTES):
             if self.stop.is_set():
                 break
             rows = pa.Table.from_batches(batches)

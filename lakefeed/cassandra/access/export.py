@@ -8,8 +8,9 @@ from lakefeed.cassandra.source.copy_files import read_copy
 from lakefeed.cassandra.table.definition import definition_of
 from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
-from lakefeed.lake.loads import Load, gathered
+from lakefeed.lake.loads import Load
 from lakefeed.lake.raw import RawTable
+from lakefeed.lake.row_groups import group_by_size
 from lakefeed.table.access.export import ExportReader, ExportRequest, StagedRows
 
 
@@ -28,7 +29,7 @@ class CopyFileReader(ExportReader):
     def stage(self, file_bytes: int) -> Iterator[StagedRows]:
         request = self._request
         rows = read_copy(request.path, self._definition, request.options, request.note)
-        for images in gathered(rows, lambda image: image.size, file_bytes, most_items=FILE_ROWS):
+        for images in group_by_size(rows, lambda image: image.size, file_bytes, most_items=FILE_ROWS):
             yield StagedRows(len(images), self._load.write_images(images))
 
     def final_notes(self) -> list[str]:
