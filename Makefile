@@ -26,6 +26,7 @@ test-real: servers
 lint: .venv/real.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports
 	$(BIN)/mypy
 
 bench: .venv/real.installed

@@ -53,7 +53,7 @@ def _verdict(met: bool) -> str:
 
 
 def chart(results: list[Result], path: Path) -> None:
-    from matplotlib.figure import Figure  # noqa: PLC0415 (an optional extra)
+    from matplotlib.figure import Figure
 
     shown = [[name for name in result.runs if "tenth" not in name] for result in results]
     figure = Figure(figsize=(8, sum(0.45 + 0.25 * len(names) for names in shown)), layout="constrained")

@@ -19,7 +19,7 @@ _PUBLIC_NAMES = {
     "lakefeed.api.retire": ["RetireReport"],
     "lakefeed.api.run": ["RunReport"],
     "lakefeed.errors": ["Conflict", "LakefeedError", "NotReady", "TableStopped", "Unavailable", "UsageError"],
-    "lakefeed.lake.dead_letters": ["Cause"],
+    "lakefeed.lake.dead_letters": ["DeadLetterCause"],
     "lakefeed.lake.notes": ["MergeRun"],
     "lakefeed.maintain.compact": ["Compaction"],
     "lakefeed.model.verify_report": ["Difference", "VerifyReport"],

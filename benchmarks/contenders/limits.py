@@ -25,7 +25,7 @@ def bare_loop(address: str, topic: str, ends: list[int], at_a_time: int) -> list
 
 
 def rewrite(files: list[str], target: str) -> list[int]:
-    import duckdb  # noqa: PLC0415 (it would add to the bare loop's memory)
+    import duckdb
 
     with timed(), duckdb.connect() as connection:
         connection.execute("SET preserve_insertion_order = false")

@@ -41,7 +41,7 @@ def jars() -> list[str]:
 
 
 def _session(folder: str) -> Any:
-    from pyspark.sql import SparkSession  # noqa: PLC0415 (an optional extra)
+    from pyspark.sql import SparkSession
 
     cores = os.cpu_count() or 1
     settings = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lakefeed.api.report import Report, for_each_table
 from lakefeed.config import Config, Table
 from lakefeed.ingest import dlq as ingest_dlq
-from lakefeed.lake.dead_letters import Cause
+from lakefeed.lake.dead_letters import DeadLetterCause
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.replicate import dlq as target_dlq
@@ -25,7 +25,7 @@ class Dismissed:
     dismissed: int
 
 
-def list_causes(config: Config, tables: list[Table]) -> Report[Cause]:
+def list_causes(config: Config, tables: list[Table]) -> Report[DeadLetterCause]:
     store = Store(config.lake)
     of_ingest = [cause for table in tables for cause in ingest_dlq.list_causes(store, table)]
     of_targets = [cause for table in tables for cause in target_dlq.list_causes(config, store, table)]

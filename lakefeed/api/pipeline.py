@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from lakefeed.api.retire import RetireReport
     from lakefeed.api.run import RunReport
     from lakefeed.connectors.facts import CheckFinding
-    from lakefeed.lake.dead_letters import Cause
+    from lakefeed.lake.dead_letters import DeadLetterCause
     from lakefeed.lake.notes import MergeRun
     from lakefeed.maintain.compact import Compaction
     from lakefeed.model.verify_report import VerifyReport
@@ -397,7 +397,7 @@ class Pipeline:
         return _checked(compact(self._config, self._select(table), stop), strict)
 
     @explaining_errors()
-    def dlq_list(self, table: Names = None) -> Report[Cause]:
+    def dlq_list(self, table: Names = None) -> Report[DeadLetterCause]:
         """The dead letters, by cause."""
         from lakefeed.api.dead_letters import list_causes
 

@@ -9,7 +9,7 @@ from lakefeed.api.report import explaining_errors
 from lakefeed.config import Config
 from lakefeed.lake.store import Store
 from lakefeed.query.session import run_query
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 
 
 def query(config: Config, sql: str, as_of_ms: int | None) -> pa.RecordBatchReader:

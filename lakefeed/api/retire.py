@@ -12,8 +12,8 @@ from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
 from lakefeed.maintain import retire as retirement
 from lakefeed.table.completeness.shard_changes import successors
-from lakefeed.table.current_table import explaining, open_duckdb
 from lakefeed.table.doubts.copied_shards import ShardPair, compare_shards
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table_models import model_of
 
 
@@ -71,7 +71,7 @@ def _replaced_ms(table: Table, state: RawState, names: list[str], copies: list[S
 def _inspect_shards(config: Config, store: Store, table: Table) -> tuple[dict[str, int] | None, list[ShardPair]]:
     """The rows of each shard, and the shards that are copies. The table may be unreadable until a shard has gone."""
     model = model_of(table)
-    with suppress(TableStopped), open_duckdb(config, store) as connection, explaining(table.name):
+    with suppress(TableStopped), open_duckdb(config, store) as connection, explaining_bad_values(table.name):
         live = model.current(store, table, connection, forgiving=True)
         if live and model.has_shards:
             copies = compare_shards(table, live.raw, live.plan, connection).copies

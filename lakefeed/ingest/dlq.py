@@ -11,14 +11,14 @@ from lakefeed.debezium.decoding.base import TOO_LARGE
 from lakefeed.debezium.decoding.images import NO_KEY, NO_KEY_COLUMN, NOT_AN_OBJECT
 from lakefeed.debezium.formats.framing import UNKNOWN_AVRO_SCHEMA
 from lakefeed.errors import Conflict
-from lakefeed.ingest.batch import Batch, new_decoder
-from lakefeed.ingest.writer import TOO_OLD, BatchWriter
+from lakefeed.ingest.writing.batch import Batch, new_decoder
+from lakefeed.ingest.writing.writer import TOO_OLD, BatchWriter
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
-from lakefeed.lake.dead_letters import SOURCE_TOPIC, Cause, DeadLetter, read_letters
+from lakefeed.lake.dead_letters import SOURCE_TOPIC, DeadLetter, DeadLetterCause, read_letters
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.raw_state import DeadFile, RawState
+from lakefeed.lake.raw_state import DeadLetterFile, RawState
 from lakefeed.lake.store import Store
 from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table_models import all_models
@@ -39,12 +39,12 @@ def fix_for(cause: str) -> str:
     return fixes.get(cause, "Mend the producer, `lakefeed dlq dismiss`, then `lakefeed verify --repair`.")
 
 
-def list_causes(store: Store, table: Table) -> list[Cause]:
+def list_causes(store: Store, table: Table) -> list[DeadLetterCause]:
     raw = RawTable(store, table.name)
-    causes: dict[str, Cause] = {}
+    causes: dict[str, DeadLetterCause] = {}
     for file in raw.state.dead:
         for cause, count in file.causes.items():
-            causes.setdefault(cause, Cause(table.name, cause, 0, [], fix_for(cause))).count += count
+            causes.setdefault(cause, DeadLetterCause(table.name, cause, 0, [], fix_for(cause))).count += count
         if any(len(causes[cause].examples) < _EXAMPLES for cause in file.causes):
             for letter in read_letters(raw, file):
                 if len(examples := causes[letter.cause].examples) < _EXAMPLES:
@@ -118,7 +118,7 @@ def _settle(config: Config, store: Store, table: Table, cause: str | None, *, re
             if replaying:
                 _decode_again(config, connection, chosen, batch)
 
-            def remove(state: RawState, file: DeadFile = file) -> None:
+            def remove(state: RawState, file: DeadLetterFile = file) -> None:
                 if file not in state.dead:
                     raise Conflict(f"Another process is settling the dead letters of {table.name}.", "Try again.")
                 state.dead.remove(file)

@@ -18,16 +18,16 @@ from lakefeed import clock, metrics
 from lakefeed.config import Config, Table
 from lakefeed.debezium.decoding.images import NO_KEY, NOT_AN_OBJECT
 from lakefeed.errors import Conflict, LakefeedError, TableStopped, explained
-from lakefeed.ingest.batch import Batch, new_decoder
 from lakefeed.ingest.resume import resume
 from lakefeed.ingest.schema_topic import copy_schema_changes, schema_topics
 from lakefeed.ingest.source_copier import SourceCopier
 from lakefeed.ingest.worker_process import WorkerProcess
-from lakefeed.ingest.writer import BatchWriter
+from lakefeed.ingest.writing.batch import Batch, new_decoder
+from lakefeed.ingest.writing.writer import BatchWriter
 from lakefeed.kafka.cluster import KafkaCluster, LastRead, Partition
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, gap_error
 from lakefeed.lake.store import Store
@@ -86,7 +86,7 @@ class Feed:
     def __init__(self, context: IngestContext, table: Table, partitions: list[Partition]) -> None:
         self.table = table
         self._context = context
-        self._notes = Notes(context.store, table.name)
+        self._notes = TableNotes(context.store, table.name)
         self._refuse_if_dropped()
         self.raw = RawTable(context.store, table.name)
         resumption = resume(self.raw, context.cluster, partitions)

@@ -7,7 +7,7 @@ from lakefeed.errors import Conflict
 from lakefeed.kafka.cluster import KafkaCluster, LastRead, Partition
 from lakefeed.kafka.losses import OffsetBreak, break_in, first_record_ms
 from lakefeed.lake.raw import FileChanges, RawTable
-from lakefeed.lake.raw_state import Gap, RawState, gap_error
+from lakefeed.lake.raw_state import OffsetGap, RawState, gap_error
 
 
 @dataclass
@@ -97,14 +97,14 @@ def _positions(state: RawState) -> str:
     return repr((state.offsets, state.leader_epochs, state.topic_ids, state.gaps))
 
 
-def _gap(cluster: KafkaCluster, partition: Partition, lost: OffsetBreak, end: int, topic_id: str | None) -> Gap:
+def _gap(cluster: KafkaCluster, partition: Partition, lost: OffsetBreak, end: int, topic_id: str | None) -> OffsetGap:
     resume_ms = first_record_ms(cluster, partition, lost.resume, end)
-    return Gap(*partition, lost.cause, lost.resume, resume_ms, end, noticed_ms=clock.now_ms(), topic_id=topic_id)
+    return OffsetGap(*partition, lost.cause, lost.resume, resume_ms, end, noticed_ms=clock.now_ms(), topic_id=topic_id)
 
 
 def _step_over_gaps(state: RawState, starts: dict[Partition, int]) -> None:
     """Moves the offsets past the gaps, which a snapshot has made up for, and keeps only their spans of time."""
-    state.blind = state.blind_spans()
+    state.lost_intervals = state.all_lost_intervals()
     for gap in state.gaps:
         offsets = state.offsets.setdefault(gap.topic, {})
         if gap.topic_id and state.topic_ids.get(gap.topic, gap.topic_id) != gap.topic_id:

@@ -15,7 +15,7 @@ from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.losses import break_in, first_record_ms
 from lakefeed.lake.raw_state import RawState
-from lakefeed.lake.schema_history import Loss, SchemaHistory, SchemaTopicProgress
+from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicLoss, SchemaTopicProgress
 from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
@@ -47,7 +47,7 @@ def copy_schema_changes(
             if lost and progress.offsets:
                 _log.warning("schema changes were lost: %s", lost.cause, extra={"topic": topic})
                 resume_ms = first_record_ms(cluster, partition, lost.resume, end)
-                history.add_loss(Loss(lost.cause, resume_ms, clock.now_ms()))
+                history.add_loss(SchemaTopicLoss(lost.cause, resume_ms, clock.now_ms()))
             for message in cluster.read(partition, first if lost else stored, end):
                 for change in _changes_in(message, topic, unframer, tables):
                     history.add(change)

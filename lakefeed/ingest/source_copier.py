@@ -15,7 +15,7 @@ from lakefeed.config import Table
 from lakefeed.connectors import parse_address
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.lake.definitions import KnownRows, StoredDefinitions
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.table.schema.copy_age import known_rows
@@ -160,7 +160,7 @@ class SourceCopier:
                 StoredDefinitions(self._store, table).record_source_outage(cause)
 
     def _is_dropped(self, table: Table) -> bool:
-        return Notes(self._store, table.name).dropped_ms() >= self._started_ms
+        return TableNotes(self._store, table.name).dropped_ms() >= self._started_ms
 
 
 def _server_of(table: Table) -> str:

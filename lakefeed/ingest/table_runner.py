@@ -10,7 +10,7 @@ from lakefeed.config import Table
 from lakefeed.errors import Conflict, LakefeedError, Unexpected
 from lakefeed.ingest.feed import Dropped, Feed
 from lakefeed.kafka.cluster import Partition
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class TableRunner:
         metrics.INGEST_FAILURES.labels(self.table.name).inc()
         is_transient = retry.is_transient(error)
         with suppress(OSError, LakefeedError):
-            notes = Notes(store, self.table.name)
+            notes = TableNotes(store, self.table.name)
             if not (is_transient or isinstance(error, Dropped)):
                 # A library may quote a row in its message, and that of a table with a mask must not reach the lake.
                 notes.record_stop(

@@ -12,7 +12,7 @@ from msgspec import Struct
 from lakefeed.kafka.records import Record
 from lakefeed.lake import paths
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.raw_state import DeadFile
+from lakefeed.lake.raw_state import DeadLetterFile
 
 SOURCE_TOPIC = "(source)"  # the topic of a dead letter that was read from the source database, not from Kafka
 _SCHEMA = pa.schema(
@@ -29,7 +29,7 @@ _SCHEMA = pa.schema(
 )
 
 
-class Cause(Struct):
+class DeadLetterCause(Struct):
     """A table's dead letters that have one cause, as `lakefeed dlq list` shows them."""
 
     table: str
@@ -81,14 +81,14 @@ class DeadLetter:
         return [(header["name"], header["value"]) for header in self.row["headers"]]
 
 
-def path_of(raw: RawTable, file: DeadFile) -> str:
+def path_of(raw: RawTable, file: DeadLetterFile) -> str:
     return paths.join(paths.dead_letters(raw.name), file.name)
 
 
-def write_letters(raw: RawTable, letters: Sequence[DeadLetter]) -> DeadFile:
+def write_letters(raw: RawTable, letters: Sequence[DeadLetter]) -> DeadLetterFile:
     """Writes a file, which counts once the caller has committed it in `RawState.dead`."""
     causes = dict(Counter(letter.cause for letter in letters))
-    file = DeadFile(f"{paths.fresh_name()}.parquet", causes, {})
+    file = DeadLetterFile(f"{paths.fresh_name()}.parquet", causes, {})
     for letter in sorted(letters, key=DeadLetter.offset):
         file.offsets.setdefault(letter.topic(), {}).setdefault(letter.partition(), letter.offset())
     with raw.store.create(path_of(raw, file)) as sink:
@@ -96,6 +96,6 @@ def write_letters(raw: RawTable, letters: Sequence[DeadLetter]) -> DeadFile:
     return file
 
 
-def read_letters(raw: RawTable, file: DeadFile) -> list[DeadLetter]:
+def read_letters(raw: RawTable, file: DeadLetterFile) -> list[DeadLetter]:
     with raw.store.open(path_of(raw, file)) as source:
         return [DeadLetter(row) for row in pq.read_table(source).to_pylist()]

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from lakefeed import clock
 from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState
-from lakefeed.lake.row_groups import gathered
+from lakefeed.lake.row_groups import join_small_tables
 from lakefeed.sql import literal
 
 RowNumbers = dict[RawFile, NDArray[np.integer]]
@@ -80,7 +80,8 @@ def _rank(state: RawState) -> str:
     An event that an export covers may have a greater order than the export's row, and still loses to it.
     """
     last_covered = {
-        name: max((floor.covers for floor in shard.floors), default=b"") for name, shard in state.shards.items()
+        name: max((floor.last_covered_order for floor in shard.floors), default=b"")
+        for name, shard in state.shards.items()
     }
     cases = " ".join(f"WHEN {literal(name)} THEN unhex('{last.hex()}')" for name, last in last_covered.items() if last)
     covered = f"topic IS NOT NULL AND log_order <= CASE shard {cases} END"
@@ -133,7 +134,9 @@ def rewrite(raw: RawTable, files: Sequence[RawFile], dropped: RowNumbers) -> lis
 
     def write(group: list[RawFile]) -> RawFile:
         parts = chain.from_iterable(_read_kept_rows(raw, file, dropped.get(file)) for file in group)
-        return replace(raw.write(group[0].day, gathered(parts, _PART_BYTES)), stamp=max(file.stamp for file in group))
+        return replace(
+            raw.write(group[0].day, join_small_tables(parts, _PART_BYTES)), stamp=max(file.stamp for file in group)
+        )
 
     with ThreadPoolExecutor(_WRITERS) as pool:
         return list(pool.map(write, groups))

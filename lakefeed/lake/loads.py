@@ -14,13 +14,13 @@ from msgspec import Struct
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
-from lakefeed.debezium.order import Log, words
+from lakefeed.debezium.order import Log, order_bytes
 from lakefeed.debezium.order.marks import Mark
 from lakefeed.debezium.schemas import Schema
 from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake import paths
 from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
-from lakefeed.lake.raw_state import Floor, RawState, Shard, Span
+from lakefeed.lake.raw_state import Floor, RawState, SchemaSpan, Shard
 from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Definition, Type
 from lakefeed.transforms.mask import Mask
@@ -100,7 +100,7 @@ def place_export(config: Config, raw: RawTable, table: Table, shard_name: str | 
             f"The lake holds history of {table.name} from after {clock.iso(taken_ms)}.", "Load a newer export."
         )
     last = max([shard.expired, _events_around(config, raw, name, taken_ms)[0]])
-    order = words.load_after(last, clock.now_ms())
+    order = order_bytes.load_after(last, clock.now_ms())
     guessed = shard_name is None and shard.topic is None
     return new_place(raw, "export", shard=name, order=order, taken_ms=taken_ms, guessed=guessed)
 
@@ -129,8 +129,8 @@ def place_read(
     if log.placed_ms > log.unplaced_ms:
         sent_ms = max(time_ms, log.placed_ms) if not replica else time_ms
     at = log.place_of_load(position, sent_ms, time_ms if replica else None)
-    found = words.load_after(words.first_at(at), clock.now_ms())
-    if found < max([shard.forgotten, *(max(floor.order, floor.covers) for floor in shard.floors)]):
+    found = order_bytes.load_after(order_bytes.first_at(at), clock.now_ms())
+    if found < max([shard.delete_horizon, *(max(floor.order, floor.last_covered_order) for floor in shard.floors)]):
         raise LakefeedError(
             f"The server is behind what the lake already holds of {raw.name}, or its log is not the connector's.",
             "Point `source` at the server that the connector reads, or wait for the replica.",
@@ -242,7 +242,7 @@ class Load:
             if place.shard not in state.shards and (name != place.shard or (place.guessed and state.shards)):
                 raise LakefeedError(f"The first events of {raw.name} came during the load.", "Start it again.")
             shard = state.shards.setdefault(place.shard, Shard())
-            if files and place.order < shard.forgotten:  # its rows could bring back one that was deleted since
+            if files and place.order < shard.delete_horizon:  # its rows could bring back one that was deleted since
                 raise LakefeedError(f"Changes of {raw.name} that follow the load have expired.", "Start it again.")
             self._record_in(shard, bool(files), complete)
             if place.kind != "export" and self.rows_take_load_time:
@@ -264,20 +264,22 @@ class Load:
     def _record_in(self, shard: Shard, has_rows: bool, complete: bool) -> None:
         place = self.place
         if has_rows:
-            span = shard.schemas.setdefault(self._schema.id, Span(place.order, place.order, place.taken_ms))
+            span = shard.schemas.setdefault(self._schema.id, SchemaSpan(place.order, place.order, place.taken_ms))
             span.first, span.last = min(span.first, place.order), max(span.last, place.order)
         if place.kind != "repair":
             floor = Floor(place.order, place.taken_ms, loaded=True)
             if place.kind == "export":
                 floor.taken_ms = place.taken_ms
-                floor.covers, floor.later = _events_around(self._config, self._raw, place.shard, place.taken_ms)
+                floor.last_covered_order, floor.later = _events_around(
+                    self._config, self._raw, place.shard, place.taken_ms
+                )
             shard.floors.append(floor)
             shard.guessed = place.guessed
         elif has_rows:
             shard.repaired = Floor(place.order, place.taken_ms)
         if complete:
             shard.loaded_ms = max(shard.loaded_ms, place.taken_ms)
-            shard.whole_ms = sorted({*shard.whole_ms, place.taken_ms})[-100:]
+            shard.full_load_times_ms = sorted({*shard.full_load_times_ms, place.taken_ms})[-100:]
             shard.first_loaded_ms = min(shard.first_loaded_ms or place.taken_ms, place.taken_ms)
 
     def _stage(self, texts: pa.Table, op: str, schema_id: str | None) -> RawFile:

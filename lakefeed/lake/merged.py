@@ -16,7 +16,7 @@ from lakefeed.errors import LakefeedError
 from lakefeed.lake import paths
 from lakefeed.lake.delta import StatefulTable
 from lakefeed.lake.raw import RawFile
-from lakefeed.lake.row_groups import gathered
+from lakefeed.lake.row_groups import join_small_tables
 from lakefeed.lake.store import Store
 from lakefeed.model.types import Type
 
@@ -43,7 +43,7 @@ class StoredColumn(Struct, frozen=True):
     type: Type
     source_name: str  # before `renames`
     # By shard, if the column was dropped and added again: the order of the last row from before that.
-    reborn: dict[str, bytes] = field(default_factory=dict, name="reborn")
+    readded_at: dict[str, bytes] = field(default_factory=dict, name="reborn")
     backfill: str = ""  # the setting, as JSON, that its older rows took
 
 
@@ -79,7 +79,7 @@ class Manifest(Struct, omit_defaults=True):
         return merged_schema(self.columns)
 
     @property
-    def has_int96(self) -> bool:
+    def has_format1_times(self) -> bool:
         """True for a version of format 1 with timestamps or dates, which a merge must rewrite.
 
         Some readers misread its INT96 timestamps, and Spark 3 refuses its old dates, whose calendar is not marked.
@@ -202,7 +202,7 @@ class MergedTable:
         options["write_statistics"] = [column for column in schema.names if column not in ("_shard", "_order")]
         with self.store.create(self.path(folder, name)) as sink:
             with pq.ParquetWriter(sink, schema, **options) as writer:
-                for part in gathered((part.cast(schema) for part in parts), _ROW_GROUP_BYTES):
+                for part in join_small_tables((part.cast(schema) for part in parts), _ROW_GROUP_BYTES):
                     writer.write_table(part, 2 * ROW_GROUP_ROWS)
                     rows += len(part)
                 writer.add_key_value_metadata(_GREGORIAN)

@@ -41,7 +41,7 @@ class MergeRun(Struct):
     message: str = ""
 
 
-class Notes:
+class TableNotes:
     """They inform `status` and other processes, and are not part of any commit."""
 
     def __init__(self, store: Store, table: str) -> None:

@@ -13,12 +13,12 @@ from lakefeed.config import Table
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import Origin
 from lakefeed.debezium.decoding.tombstones import TopicMemory
-from lakefeed.debezium.order import Log, words
+from lakefeed.debezium.order import Log, order_bytes
 from lakefeed.debezium.order.assignment import Loaded
 from lakefeed.errors import TableStopped
 
 
-class Span(Struct, array_like=True):
+class SchemaSpan(Struct, array_like=True):
     """The orders between which a schema was in use."""
 
     first: bytes
@@ -36,7 +36,7 @@ class Floor(Struct, omit_defaults=True):
     # An export has no position in the log, only the time at which it was taken. It replaces every event up to then.
     taken_ms: int | None = None
     # The order of the last event that the export replaces.
-    covers: bytes = field(default=b"", name="covers")
+    last_covered_order: bytes = field(default=b"", name="covers")
     # The order of the first event after those. A fold may rely on that event, so the export never comes to replace it.
     later: bytes | None = None
 
@@ -75,22 +75,22 @@ class Shard(Struct, omit_defaults=True):
     flattened: bool = False  # its records are bare rows, without Debezium's envelope
     labels: dict[str, str] = {}  # all that its events have said of their table, as in `Origin`
     guessed: bool = False  # loaded with no shard named, before any event
-    schemas: dict[str, Span] = {}
+    schemas: dict[str, SchemaSpan] = {}
     floors: list[Floor] = []
     snapshots: list[ConnectorSnapshot] = []
     incremental_ms: int = 0  # the source time of the last row of a snapshot that marks no end
     first_loaded_ms: int | None = None
     loaded_ms: int = 0  # when it was last loaded or repaired in full
     # The latest times at which it was loaded or repaired in full.
-    whole_ms: list[int] = field(default_factory=list, name="whole_ms")
+    full_load_times_ms: list[int] = field(default_factory=list, name="whole_ms")
     repaired: Floor | None = None  # the order and the time of the last repair, though that removes nothing
     expired: bytes = b""  # the greatest order that has left raw
     expired_ms: int = 0  # the latest time of a row that has left raw
     # An event below this order is refused, since it could undo a change, such as a delete, that has left raw.
-    forgotten: bytes = field(default=b"", name="forgotten")
+    delete_horizon: bytes = field(default=b"", name="forgotten")
     retirement: Retirement | None = None
     # The table's shards at the time when this one's topic was taken out of `topics`. None while it is read.
-    left_beside: list[str] | None = field(default=None, name="left_beside")
+    shards_when_left_out: list[str] | None = field(default=None, name="left_beside")
     compared: bool = False  # a merge has found that it does not repeat another shard's rows
 
     @property
@@ -134,7 +134,7 @@ class Shard(Struct, omit_defaults=True):
         return None
 
 
-class Gap(Struct, omit_defaults=True):
+class OffsetGap(Struct, omit_defaults=True):
     """Records of a partition that can no longer be read."""
 
     topic: str
@@ -147,7 +147,7 @@ class Gap(Struct, omit_defaults=True):
     topic_id: str | None = None
 
 
-def gap_error(table: str, gaps: list[Gap]) -> TableStopped:
+def gap_error(table: str, gaps: list[OffsetGap]) -> TableStopped:
     causes = " ".join(list(dict.fromkeys(gap.cause for gap in gaps))[:5])
     return TableStopped(
         causes,
@@ -156,7 +156,7 @@ def gap_error(table: str, gaps: list[Gap]) -> TableStopped:
     )
 
 
-class DeadFile(Struct):
+class DeadLetterFile(Struct):
     """A file of dead letters."""
 
     name: str
@@ -195,14 +195,14 @@ class RawState(Struct, omit_defaults=True):
     missing_start: list[str] = []  # topics whose beginning was gone at the first read
     retained_ms: dict[str, int] = {}  # for each of those, the time from which all its records were left
     first_read_ms: int = 0
-    gaps: list[Gap] = []
+    gaps: list[OffsetGap] = []
     # The spans of source time in which changes are missing, for the gaps that ingest has since stepped over.
-    blind: list[tuple[int, int]] = field(default_factory=list, name="blind")
+    lost_intervals: list[tuple[int, int]] = field(default_factory=list, name="blind")
     scans: list[tuple[int, int]] = []  # when the latest scans and repairs began and ended
     shards: dict[str, Shard] = {}
     logs: dict[str, Log] = {}
     partial: bool = False  # some rows are not full images
-    dead: list[DeadFile] = []  # the dead letters
+    dead: list[DeadLetterFile] = []  # the dead letters
     dead_in_a_row: int = 0  # how many unusable records have come in a row
     events: int = 0  # all that were ever committed
     ingested_ms: int = 0
@@ -245,10 +245,10 @@ class RawState(Struct, omit_defaults=True):
         """True if the shard's topic was read once, and the config no longer names it."""
         return shard.topic is not None and shard.topic in self.offsets and not table.reads(shard.topic)
 
-    def companions(self, shard: Shard) -> list[str]:
+    def concurrent_shards(self, shard: Shard) -> list[str]:
         """The shards that were there while this one's topic was read."""
-        if shard.left_beside is not None:
-            return shard.left_beside
+        if shard.shards_when_left_out is not None:
+            return shard.shards_when_left_out
         # Format 1 may have read its successor already, which then began after its last event.
         last_ms = self.newest_ms(shard) if self.written_under is None else None
         return [name for name, other in self.shards.items() if last_ms is None or other.first_ms <= last_ms]
@@ -258,22 +258,22 @@ class RawState(Struct, omit_defaults=True):
         streamed_ms = self.logs[shard.log].source_ms if shard.log in self.logs else 0
         return max([streamed_ms, shard.first_ms, shard.incremental_ms, *(item.source_ms for item in shard.snapshots)])
 
-    def open_gaps(self) -> list[Gap]:
+    def open_gaps(self) -> list[OffsetGap]:
         """Those that no load has made up for."""
         return [gap for gap in self.gaps if self.loaded_ms(gap.topic) < gap.resume_ms]
 
-    def blind_spans(self) -> list[tuple[int, int]]:
+    def all_lost_intervals(self) -> list[tuple[int, int]]:
         """For each gap, the source time of the last change before it, and that of the load that made up for it."""
 
-        def last_read_ms(gap: Gap) -> int:
+        def last_read_ms(gap: OffsetGap) -> int:
             cursors = (log.cursors.get(f"{gap.topic}/{gap.partition}") for log in self.logs.values())
             return min((cursor.time for cursor in cursors if cursor), default=0)
 
-        return sorted({*self.blind, *((last_read_ms(gap), self.loaded_ms(gap.topic)) for gap in self.gaps)})
+        return sorted({*self.lost_intervals, *((last_read_ms(gap), self.loaded_ms(gap.topic)) for gap in self.gaps)})
 
-    def blind_at(self, cutoff_ms: int) -> tuple[int, int] | None:
+    def lost_interval_at(self, cutoff_ms: int) -> tuple[int, int] | None:
         """The span of missing changes in which the cutoff lies. The rows as of then are not known."""
-        return next((span for span in self.blind_spans() if span[0] < cutoff_ms <= span[1]), None)
+        return next((span for span in self.all_lost_intervals() if span[0] < cutoff_ms <= span[1]), None)
 
     def last_load(self, log_name: str) -> list[Loaded]:
         """The highest of the log's scans and repairs. An export is left out, since it has no position of its own."""
@@ -281,7 +281,7 @@ class RawState(Struct, omit_defaults=True):
         scans = [floor for shard in shards for floor in shard.floors if floor.loaded and floor.taken_ms is None]
         repairs = [shard.repaired for shard in shards if shard.repaired]
         last = max(scans + repairs, key=lambda floor: floor.order, default=None)
-        return [Loaded(words.place_of(last.order), last.source_ms)] if last else []
+        return [Loaded(order_bytes.place_of(last.order), last.source_ms)] if last else []
 
     def scan_across(self, cutoff_ms: int) -> tuple[int, int] | None:
         """The start and end of a scan that was under way at the cutoff.

@@ -24,6 +24,6 @@ def group_by_size(
         yield group
 
 
-def gathered(parts: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+def join_small_tables(parts: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
     """Joins tables until they hold `size` bytes."""
     return map(pa.concat_tables, group_by_size(parts, lambda part: part.nbytes, size))

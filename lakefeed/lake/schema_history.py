@@ -14,7 +14,7 @@ class SchemaTopicProgress(Struct):
     leader_epochs: dict[int, tuple[int, int]] = {}  # as in `RawState`
 
 
-class Loss(Struct):
+class SchemaTopicLoss(Struct):
     """Records of the schema-change topic that Kafka removed before they were read.
 
     A TRUNCATE may have been among them.
@@ -36,12 +36,12 @@ class SchemaHistory:
     def save_progress(self, progress: SchemaTopicProgress) -> None:
         self._store.write_document(paths.schema_topic_progress(self._folder), progress)
 
-    def add_loss(self, loss: Loss) -> None:
+    def add_loss(self, loss: SchemaTopicLoss) -> None:
         """It gets a file of its own, since another replica may overwrite the progress."""
         self._store.write_document(paths.schema_topic_loss(self._folder, loss.resume_ms), loss)
 
-    def losses(self) -> list[Loss]:
-        return self._store.read_documents(paths.schema_topic_losses(self._folder), Loss)
+    def losses(self) -> list[SchemaTopicLoss]:
+        return self._store.read_documents(paths.schema_topic_losses(self._folder), SchemaTopicLoss)
 
     def add(self, change: SchemaChange) -> None:
         """The file is named by the change's position in the log, so all replicas and replays write the same one.

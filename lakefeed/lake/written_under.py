@@ -32,7 +32,7 @@ def record_config(
 ) -> WrittenUnder:
     """Amends `state`, which the caller commits. Ingest calls it with a batch's shapes, before it adds the rows."""
     for shard in state.shards.values():
-        shard.left_beside = state.companions(shard) if state.is_left_out(table, shard) else None
+        shard.shards_when_left_out = state.concurrent_shards(shard) if state.is_left_out(table, shard) else None
     record_snapshots(table, state)
     written = state.written_under = state.written_under or _infer_record(config.timezone, raw, state)
     if written.timezone != config.timezone:

@@ -112,7 +112,7 @@ def _record(state: RawState, rows: _Expired) -> None:
     shard.expired_ms = max(shard.expired_ms, rows.last_ms)
     # A merged row beats an older event by its order. A delete leaves no such row, and partial images may need more.
     horizon = rows.last_order if state.partial else rows.last_delete_order or b""
-    shard.forgotten = max(shard.forgotten, horizon)
+    shard.delete_horizon = max(shard.delete_horizon, horizon)
     # Of the truncates and loads that have now left raw, only the last still matters.
     passed = sorted((floor for floor in shard.floors if floor.order <= shard.expired), key=lambda floor: floor.order)
     shard.floors = [floor for floor in shard.floors if floor not in passed[:-1]]

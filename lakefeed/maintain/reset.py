@@ -7,7 +7,7 @@ from deltalake.exceptions import DeltaError
 from lakefeed.errors import LakefeedError, Unavailable
 from lakefeed.lake import paths
 from lakefeed.lake.merged import MergedTable
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
@@ -24,7 +24,7 @@ def reset(store: Store, table: str) -> None:
         return FileChanges(remove=raw.files()) if raw.exists else None
 
     raw.update(clear)
-    Notes(store, table).clear_stop()
+    TableNotes(store, table).clear_stop()
     store.delete_folder(paths.loads(table))
     store.delete_folder(paths.awaited_offsets_folder(table))
     for layer in paths.VERSIONED_LAYERS:
@@ -48,7 +48,7 @@ def drop_history(store: Store, table: str) -> None:
 
 def drop(store: Store, table: str) -> None:
     """Deletes all of the table but a note that it was dropped. If it is cut short, the next call finishes the work."""
-    notes = Notes(store, table)
+    notes = TableNotes(store, table)
     if not notes.dropped_ms():
         RawTable(store, table)  # refuses a table that is not lakefeed's
     notes.record_drop()  # running consumers leave the table alone from here on

@@ -2,7 +2,7 @@
 
 from lakefeed import clock
 from lakefeed.errors import Conflict, UsageError
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import Floor, RawState, Retirement, Shard
 
@@ -33,7 +33,7 @@ def retire(raw: RawTable, names: list[str], remove_from_ms: int | None) -> None:
         for shard in (state.shards.setdefault(name, Shard(topic=name)) for name in names):
             removed = shard.is_removed()
             if remove_from_ms is not None and shard.schemas and not removed:
-                last = max([shard.last_order, *(max(floor.order, floor.covers) for floor in shard.floors)])
+                last = max([shard.last_order, *(max(floor.order, floor.last_covered_order) for floor in shard.floors)])
                 just_above = (int.from_bytes(last) + 1).to_bytes(len(last))
                 shard.floors.append(Floor(just_above, remove_from_ms))
                 removed = True
@@ -41,4 +41,4 @@ def retire(raw: RawTable, names: list[str], remove_from_ms: int | None) -> None:
         return FileChanges()
 
     raw.update(mark)
-    Notes(raw.store, raw.name).clear_stop()
+    TableNotes(raw.store, raw.name).clear_stop()

@@ -11,7 +11,7 @@ from lakefeed.errors import NotReady, Unavailable
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.losses import break_in
 from lakefeed.lake import paths
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicProgress
 from lakefeed.lake.store import Store
@@ -96,7 +96,7 @@ class IngestProgress:
 
     def why_stopped(self, table: Table) -> str:
         """Empty unless the table's ingest has stopped."""
-        stop = Notes(self._store, table.name).stop()
+        stop = TableNotes(self._store, table.name).stop()
         return f"Its ingest has stopped: {stop.cause} {stop.fix}" if stop else ""
 
     def _require_same_topics(

@@ -12,7 +12,7 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, explained
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.merged import Manifest, MergedTable, Version
-from lakefeed.lake.notes import MergeRun, Notes
+from lakefeed.lake.notes import MergeRun, TableNotes
 from lakefeed.lake.publish import publish
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -27,7 +27,7 @@ from lakefeed.merge.ingested import IngestProgress
 from lakefeed.merge.readiness import Readiness
 from lakefeed.merge.undated import require_all_rows
 from lakefeed.merge.version import build_version
-from lakefeed.table.completeness.readiness import (
+from lakefeed.table.completeness.known_rows import (
     has_history,
     lost_schema_changes,
     require_no_loss,
@@ -84,7 +84,7 @@ class Merger:
 
         It never raises, because one table's failure must not keep the others from merging.
         """
-        outcome, notes = MergeOutcome([]), Notes(self.store, table.name)
+        outcome, notes = MergeOutcome([]), TableNotes(self.store, table.name)
         run = self._new_run(table, day)
         try:
             generation = RawTable(self.store, table.name).state.generation if day else None
@@ -124,7 +124,7 @@ class Merger:
         cutoff_ms = clock.end_of(day, self.config.timezone) if day else None
         return MergeRun(table.name, "failed", day, cutoff_ms, clock.now_ms(), engine=self.engine or table.engine)
 
-    def _finish(self, run: MergeRun, outcome: MergeOutcome, notes: Notes | None) -> None:
+    def _finish(self, run: MergeRun, outcome: MergeOutcome, notes: TableNotes | None) -> None:
         run.finished_ms = clock.now_ms()
         outcome.runs.append(run)
         try:
@@ -160,7 +160,7 @@ class Merger:
         """True if raw can still tell the rows at the end of a missed day."""
         cutoff_ms = clock.end_of(day, self.config.timezone)
         return has_history(table, raw.state, cutoff_ms) and not (
-            raw.state.blind_at(cutoff_ms)
+            raw.state.lost_interval_at(cutoff_ms)
             or self._has_passed(merged, raw, day)
             or raw.state.scan_across(cutoff_ms)
             or lost_schema_changes(table, raw, cutoff_ms)

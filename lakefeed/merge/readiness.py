@@ -16,10 +16,10 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard
 from lakefeed.lake.store import Store
 from lakefeed.merge.ingested import IngestProgress
-from lakefeed.table.completeness.readiness import followed_shards, has_history
+from lakefeed.table.completeness.known_rows import followed_shards, has_history
 from lakefeed.table.completeness.resnapshots import looks_filtered, unapplied
 from lakefeed.table.completeness.shard_changes import former_topics, left_out, require_nothing_unread
-from lakefeed.table.current_table import explaining, open_duckdb
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table_models import model_of
 
 
@@ -102,7 +102,7 @@ class Readiness:
 
     def _rows_below(self, table: Table, shard: str, snapshot: ConnectorSnapshot) -> int:
         """How many current rows the snapshot would remove."""
-        with open_duckdb(self._config, self._store) as connection, explaining(table.name):
+        with open_duckdb(self._config, self._store) as connection, explaining_bad_values(table.name):
             current = model_of(table).current(self._store, table, connection, forgiving=True)
             assert current
             keys = current.keys_only()  # the snapshot may be there to mend a value that cannot be read

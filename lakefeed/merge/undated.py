@@ -10,7 +10,7 @@ from lakefeed.lake.merged import Manifest, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.merge.readiness import Readiness
-from lakefeed.table.completeness.readiness import history_since
+from lakefeed.table.completeness.known_rows import history_since
 
 _SQL_MEMORY = 256 << 20
 

@@ -10,7 +10,7 @@ from lakefeed.errors import LakefeedError, explained
 from lakefeed.kafka.cluster import KafkaCluster, Partition
 from lakefeed.lake import paths
 from lakefeed.lake.merged import MergedState, MergedTable
-from lakefeed.lake.notes import MergeRun, Notes, StopNote
+from lakefeed.lake.notes import MergeRun, StopNote, TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
@@ -70,7 +70,7 @@ class LakeReader:
             opened = MergedTable(self.store, table.name)
             return opened.state, opened.manifest(opened.state.current).rows if opened.state else None
 
-        notes, memory = Notes(self.store, table.name), read_table_memory(self.store, table.name)
+        notes, memory = TableNotes(self.store, table.name), read_table_memory(self.store, table.name)
         state, rows = self._cached(paths.merged(table.name), merged) or (None, None)
         raw = self.raw_state(table.name)
         targets = target_statuses(self.store, table, raw.stamp)

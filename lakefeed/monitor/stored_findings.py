@@ -7,7 +7,7 @@ from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.written_under import require_same_kind, require_same_mode
 from lakefeed.monitor.findings import Finding, counted, without_values
 from lakefeed.monitor.readings import TableReading
-from lakefeed.table.completeness.readiness import has_history
+from lakefeed.table.completeness.known_rows import has_history
 from lakefeed.table.completeness.shard_changes import require_settled_shards
 
 STORED = "standing"  # the name under which the monitor's notes keep these findings

@@ -14,8 +14,8 @@ from lakefeed.lake import paths
 from lakefeed.lake.merged import OWN_COLUMNS, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.table.completeness.readiness import require_whole
-from lakefeed.table.current_table import with_zone
+from lakefeed.table.completeness.known_rows import require_whole
+from lakefeed.table.duckdb_session import with_zone
 from lakefeed.table.history.build import unpublished_versions
 from lakefeed.table.history.query import valid_at
 from lakefeed.table.model import CurrentRows

@@ -17,7 +17,7 @@ from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.access.comparison import ShardComparison, VerifyContext
 from lakefeed.table.access.export import ExportReader, ExportRequest
 from lakefeed.table.access.scan import ScanOptions, ShardReader
-from lakefeed.table.current_table import explaining
+from lakefeed.table.duckdb_session import explaining_bad_values
 from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table.source_shards import sources_by_shard
 from lakefeed.table.vanished_shards import empty_shard, witness_of_vanishing
@@ -58,7 +58,7 @@ class RelationalAccess(TableSourceAccess):
             return []
         if raw.state.shards.keys() - sources.keys():
             try:
-                with explaining(self.table.name):
+                with explaining_bad_values(self.table.name):
                     check_lake_shards(self, context, sources, report)
             except Exception as error:  # The shards that do have a source can still be compared.
                 report.fail(explained(error))

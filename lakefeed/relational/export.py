@@ -18,12 +18,12 @@ from lakefeed.lake.raw_state import Shard
 from lakefeed.lake.row_groups import group_by_size
 from lakefeed.model.types import Column, Definition
 from lakefeed.table.access.export import ExportReader, ExportRequest, StagedRows
-from lakefeed.table.completeness.readiness import history_since
-from lakefeed.table.schema.column_types import chosen_type
+from lakefeed.table.completeness.known_rows import history_since
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.layouts import layouts_of
 from lakefeed.table.schema.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.table.schema.renames import Namer
+from lakefeed.table.schema.rules.column_types import chosen_type
 from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table.source_shards import masked_columns
 

@@ -8,7 +8,7 @@ from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import RawState, Shard
-from lakefeed.table.completeness.readiness import history_since
+from lakefeed.table.completeness.known_rows import history_since
 from lakefeed.table.source_shards import masked_columns, sources_by_shard, streamed_schemas
 
 

@@ -14,7 +14,7 @@ from lakefeed.lake.store import Store
 from lakefeed.model import values
 from lakefeed.model.types import Column
 from lakefeed.replicate.targets.base import EXPIRES, EXPIRIES, WRITE_TIMES, TargetLayout
-from lakefeed.table.completeness.readiness import require_schema_changes, require_whole
+from lakefeed.table.completeness.known_rows import require_schema_changes, require_whole
 from lakefeed.table_models import model_of
 from lakefeed.transforms import select
 from lakefeed.transforms.hashes import identity

@@ -7,7 +7,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
-from lakefeed.lake.dead_letters import Cause
+from lakefeed.lake.dead_letters import DeadLetterCause
 from lakefeed.lake.store import Store
 from lakefeed.replicate.ledger import Ledger
 from lakefeed.replicate.progress import TargetFolder
@@ -16,11 +16,11 @@ from lakefeed.replicate.requests import request
 _FIX = "Change the row or the target's settings, or mend the target and run `lakefeed dlq replay`."
 
 
-def list_causes(config: Config, store: Store, table: Table) -> list[Cause]:
+def list_causes(config: Config, store: Store, table: Table) -> list[DeadLetterCause]:
     with _open_dead_letters(config, store, table) as (db, targets):
         query = "SELECT cause, count(*) AS rows, min(coalesce(id, key), 3) FROM {} GROUP BY cause ORDER BY rows DESC"
         return [
-            Cause(table.name, cause, count, examples, _FIX)
+            DeadLetterCause(table.name, cause, count, examples, _FIX)
             for _, dead in targets
             for cause, count, examples in db.sql(query.format(dead)).fetchall()
         ]

@@ -25,8 +25,8 @@ from lakefeed.replicate.sender import Chunking, Sender
 from lakefeed.replicate.targets.base import Target
 from lakefeed.replicate.targets.registry import connect
 from lakefeed.replicate.throttle import StopRequested, TargetThrottle
-from lakefeed.table.completeness.readiness import has_history
-from lakefeed.table.current_table import explaining
+from lakefeed.table.completeness.known_rows import has_history
+from lakefeed.table.duckdb_session import explaining_bad_values
 
 _log = logging.getLogger(__name__)
 _POLL_SECONDS = 1
@@ -130,7 +130,7 @@ class Replicator:
         desired = self.desired_rows()
         with closing(connect(self.target, throttle)) as target:
             while True:
-                with explaining(self.table.name):
+                with explaining_bad_values(self.table.name):
                     self._run_pass(target, desired, ledger, throttle)
                 if not (follow and self._await_change(desired)):
                     return

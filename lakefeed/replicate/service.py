@@ -9,7 +9,7 @@ from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
 from lakefeed.replicate.replicator import Replicator
 from lakefeed.replicate.sender import Chunking
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.transforms.select import add_hashes
 
 _TICK_SECONDS = 0.2

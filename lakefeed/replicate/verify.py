@@ -24,8 +24,8 @@ from lakefeed.replicate.replicator import Replicator
 from lakefeed.replicate.service import replicators
 from lakefeed.replicate.targets.base import EXPIRES, Target
 from lakefeed.table.access.progress import require_not_stopped
-from lakefeed.table.completeness.readiness import has_history
-from lakefeed.table.current_table import explaining
+from lakefeed.table.completeness.known_rows import has_history
+from lakefeed.table.duckdb_session import explaining_bad_values
 
 _log = logging.getLogger(__name__)
 _EXAMPLES_OF_EACH_KIND = 10
@@ -103,7 +103,7 @@ class _TargetComparison:
             progress = replicator.folder.read()
             return bool(progress.signature) and progress.stamp >= wanted.stamp
 
-        with closing(replicator.connect_for_reading()) as store, explaining(replicator.table.name):
+        with closing(replicator.connect_for_reading()) as store, explaining_bad_values(replicator.table.name):
             _await_writer(replicator, caught_up)
             store.open(wanted.layout(replicator.folder.read().columns), create=False)
             copy_active_entries(replicator.folder, self._db, "ledger")

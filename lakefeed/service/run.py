@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.lake.merged import MergedTable
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.maintain.upkeep import compact_table
@@ -19,7 +19,7 @@ from lakefeed.monitor.runner import Monitor
 from lakefeed.scheduler import Scheduler
 from lakefeed.service.table_job import TableJob
 from lakefeed.snapshot import poll_if_due
-from lakefeed.table.completeness.readiness import has_history
+from lakefeed.table.completeness.known_rows import has_history
 
 _log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ class Service:
                 run.state = "skipped"
                 run.message = f"{outcome.error.cause} A merge without --date before the nightly one costs that day."
                 _log.warning("day not published: %s", run.message, extra={"table": table.name, "day": day})
-                Notes(self._store, table.name).record_run(run)
+                TableNotes(self._store, table.name).record_run(run)
             elif outcome.error:
                 raise outcome.error
         return self._merge_time(day + timedelta(1))
@@ -93,7 +93,7 @@ class Service:
         return int(moment.timestamp()) * 1000
 
     def _needs_merge(self, table: Table, day: date) -> bool:
-        notes = Notes(self._store, table.name)
+        notes = TableNotes(self._store, table.name)
         if notes.dropped_ms() >= self._started_ms:
             return False
         merged, raw = MergedTable(self._store, table.name).state, RawTable(self._store, table.name).state

@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import cache
 
 from lakefeed.connectors import Connector, Source, closing_all, connector_for, is_relational, open_sources
-from lakefeed.connectors.ddl.definitions import read_table
 from lakefeed.connectors.ddl.tables import DdlScript, DeclaredTable
+from lakefeed.connectors.ddl_files import read_table
 from lakefeed.connectors.facts import CheckFinding, TableFacts
 from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.debezium.formats.framing import Unframer, Unusable

@@ -5,10 +5,10 @@ import threading
 from collections.abc import Sequence
 
 from lakefeed import clock
-from lakefeed.cassandra.last_poll import last_poll, note_poll
 from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError, explained
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.last_poll import last_poll, note_poll
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.snapshot.from_source import scan_sources
@@ -45,7 +45,7 @@ def poll_if_due(
     """
     assert table.poll
     every_ms, last = clock.millis(table.poll.every), last_poll(store, table)
-    if Notes(store, table.name).dropped_ms() >= running_since_ms:
+    if TableNotes(store, table.name).dropped_ms() >= running_since_ms:
         return clock.now_ms() + every_ms
     if last is None or clock.now_ms() >= last.started_ms + every_ms:
         return _poll(config, store, table, stop).started_ms + every_ms

@@ -149,4 +149,4 @@ class ShardScan:
 def _is_outdated(place: LoadPlace, state: RawState) -> bool:
     """True if a later load has replaced the shard, or a delete that the rows need has expired from raw."""
     shard = state.shards.get(place.shard, Shard())
-    return place.order < max([shard.forgotten, *(floor.order for floor in shard.floors if floor.loaded)])
+    return place.order < max([shard.delete_horizon, *(floor.order for floor in shard.floors if floor.loaded)])

@@ -81,7 +81,9 @@ class CurrentRowsQuery:
         """The rows of `raw` that meet `condition`, with the columns in `row`, `_op`, `_source_ms`, m<n> and n<n>."""
         floors = self.plan.floors
         condition += self._above("shard", "log_order", {shard: floor.order for shard, floor in floors.items()})
-        if covered := {shard: floor.covers + b"\0" for shard, floor in floors.items() if floor.covers}:
+        if covered := {
+            shard: floor.last_covered_order + b"\0" for shard, floor in floors.items() if floor.last_covered_order
+        }:
             condition += f" AND (topic IS NULL OR true{self._above('shard', 'log_order', covered)})"
         # Layouts that are parsed by the same SQL, as those of several shards often are, share one pass over the rows.
         passes: dict[_Parsing, list[str]] = {}
@@ -113,7 +115,7 @@ FROM (SELECT {texts}, {kept}
             if stored := base.columns.get(field.name):
                 value = sql.stored(f"stored.{sql.identifier(stored.name)}", stored.type)
                 value = sql.convert(value, stored.type, field.type, field.name)
-                if stored.reborn != field.reborn:
+                if stored.readded_at != field.readded_at:
                     value = self._default_if_readded(field, "_shard", "_order", value)
                 if field.backfill not in ("", stored.backfill):
                     later = self._above("_shard", "_order", {at: last + b"\0" for at, last in field.backfilled.items()})
@@ -231,9 +233,9 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
 
     def _default_if_readded(self, field: Field, shard: str, order: str, value: str) -> str:
         """A column that was dropped and added again has its default in the rows from before, not its old value."""
-        if not field.reborn:
+        if not field.readded_at:
             return value
-        later = self._above(shard, order, {name: last + b"\0" for name, last in field.reborn.items()})
+        later = self._above(shard, order, {name: last + b"\0" for name, last in field.readded_at.items()})
         return f"CASE WHEN true{later} THEN {value} ELSE {self._default(field)} END"
 
     def _rows_of(self, layout: Layout) -> str:

@@ -73,7 +73,7 @@ class Plan:
     @property
     def columns(self) -> list[StoredColumn]:
         return [
-            StoredColumn(item.name, item.type, item.source_name, item.reborn, item.backfill) for item in self.fields
+            StoredColumn(item.name, item.type, item.source_name, item.readded_at, item.backfill) for item in self.fields
         ]
 
     @property
@@ -86,12 +86,12 @@ class Plan:
         """
         applied = self.base.manifest.floors if self.base else {}
         new = {shard: floor for shard, floor in self.floors.items() if floor.order != applied.get(shard)}
-        return {shard: max(floor.order, floor.covers + b"\0") for shard, floor in new.items()}
+        return {shard: max(floor.order, floor.last_covered_order + b"\0") for shard, floor in new.items()}
 
     @property
     def rewrites_base(self) -> bool:
         """True if the base's files cannot be reused, even those that no change touches."""
-        if self.base is None or self.base.manifest.has_int96:
+        if self.base is None or self.base.manifest.has_format1_times:
             return True
         return bool(self.new_floors) or self.columns != self.base.manifest.columns
 

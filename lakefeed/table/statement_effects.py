@@ -78,7 +78,7 @@ def _is_made_up_for(shard: Shard, item: Statement, cutoff_ms: int | None) -> boo
     """Whether the shard was loaded or repaired in full after the statement."""
     # The source stamps a statement's start, and the connector sees it only once it has ended.
     ended_ms = max(item.source_ms, item.change.stamped_ms)
-    loads = (shard.first_loaded_ms or 0, *shard.whole_ms, shard.loaded_ms)
+    loads = (shard.first_loaded_ms or 0, *shard.full_load_times_ms, shard.loaded_ms)
     repaired = any(ended_ms < at and (cutoff_ms is None or at < cutoff_ms) for at in loads)
     return repaired or _is_exported(shard, item, cutoff_ms)
 

@@ -24,7 +24,7 @@ from lakefeed.lake.merged import (
     merged_schema,
 )
 from lakefeed.model.types import Type
-from lakefeed.table.current_table import explaining, open_duckdb, with_zone
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb, with_zone
 from lakefeed.transforms import select
 from lakefeed.transforms.hashes import identity
 
@@ -62,7 +62,7 @@ def write_transformed(
     zoned = [f"{with_zone(sql.identifier(c.name), c.type)} AS {sql.identifier(c.name)}" for c in whole.columns]
     key = [output.name for output in outputs if output.source in whole.key]
     files: list[DataFile] = []
-    with open_duckdb(config, merged.store) as db, explaining(merged.name):
+    with open_duckdb(config, merged.store) as db, explaining_bad_values(merged.name):
         for file in whole.files:
             source = merged.store.scan([merged.untransformed().path(folder, file.name)])
             rows = f"SELECT {', '.join(zoned + OWN_COLUMNS.names)} FROM {source}"

@@ -8,7 +8,7 @@ from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.errors import NotReady
 from lakefeed.kafka.cluster import KafkaCluster, Partition
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.lake.schema_history import SchemaHistory
@@ -144,7 +144,7 @@ class IngestWait:
                 "Check that `lakefeed ingest` runs and that the connector has caught up, then run the command again.",
             )
         topic, number = behind[0]
-        if stopped := Notes(self._store, name).stop():
+        if stopped := TableNotes(self._store, name).stop():
             fix = f"Its ingest has stopped: {stopped.cause} {stopped.fix}"
         else:
             fix = "Keep `lakefeed ingest` running, or run `lakefeed ingest --drain`; then run the command again."

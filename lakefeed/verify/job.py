@@ -18,7 +18,7 @@ from lakefeed.rate_limit import RateLimiter
 from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.access.comparison import VerifyContext, VerifyOptions
 from lakefeed.table.access.progress import OnProgress, ignore_progress, require_not_stopped
-from lakefeed.table.current_table import explaining, open_duckdb
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table_models import model_of
 from lakefeed.verify.shard_check import ShardCheck, VerifyRun
 
@@ -91,7 +91,7 @@ def _require_no_repair_due(access: TableSourceAccess, context: VerifyContext, re
 @contextmanager
 def _reporting_failure(report: VerifyReport) -> Iterator[None]:
     try:
-        with explaining(report.table):
+        with explaining_bad_values(report.table):
             yield
     except Exception as error:
         _log.debug("verify failed", exc_info=True)

@@ -49,7 +49,7 @@ def is_for_a_library(category):
 
 
 def use_lakefeed():
-    import lakefeed  # noqa: PLC0415 (the import is part of what is watched)
+    import lakefeed
 
     for name in lakefeed.__all__:
         getattr(lakefeed, name)

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lakefeed.connectors import connector_for
-from lakefeed.connectors.ddl.definitions import read_ddl, read_table
+from lakefeed.connectors.ddl_files import read_ddl, read_table
 from lakefeed.connectors.mysql.alterations import renamed_columns
 from lakefeed.errors import LakefeedError, TableStopped, UsageError
 from lakefeed.model.types import Type

@@ -18,7 +18,7 @@ from lakefeed.ingest.source_copier import SourceCopier
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.fetcher import Fetcher
 from lakefeed.kafka.registry import SchemaRegistry
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.service.run import Service
 from tests.support.events import Stream, ms
 from tests.support.faults.helpers import DAY, GO_ON, HOUR, lake_files, names
@@ -80,7 +80,7 @@ def test_thirty_days_stay_level(rig, items, now):
                 days.append((*map(mean, zip(*costs, strict=True)), *map(max, zip(*stored, strict=True))))
                 print("day {}: {:.3f} CPU s and {:,.0f} bytes a batch, {} files, {:,} bytes".format(day + 1, *days[-1]))
 
-    merges = [run.day for run in Notes(rig.store, "items").runs() if run.state == "succeeded"]
+    merges = [run.day for run in TableNotes(rig.store, "items").runs() if run.state == "succeeded"]
     assert merges == [date(2026, 3, 1) + timedelta(day) for day in range(29)]
     assert names(rig.live("items")) == source
     # The first period ends seven days after the first merge. Its first day, with the load of all rows, would flatter.
@@ -114,7 +114,7 @@ def test_two_hundred_tables_run_in_a_gigabyte(rig):
     process, store = rig.start("run"), rig.store
 
     for name in tables:
-        notes = Notes(store, name)
+        notes = TableNotes(store, name)
         eventually(lambda notes=notes: rows in (run.rows for run in notes.runs()), f"the merge of {name}", 1800)
         eventually(lambda name=name: f"compacted table={name}" in process.log.read_text(), "a compaction", 1800)
     peak = int(re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024

@@ -1,6 +1,6 @@
 import pyarrow.parquet as pq
 
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from tests.support.faults.helpers import DAY, following, lake_files, names
 from tests.support.rig import Record, eventually
 
@@ -52,7 +52,7 @@ def test_a_flood_stops_its_table_alone_and_stays_in_kafka(rig, items):
     assert (causes(rig), rig.raw("flooded").state.offsets) == ({}, {"junk": {0: 0}})
     assert names(rig.live("items")) == {1: "a"}
 
-    notes = Notes(rig.store, "flooded")
+    notes = TableNotes(rig.store, "flooded")
     stopped = notes.stop()
     with following(rig, interval="1ms") as consumer:
         eventually(lambda: consumer.runners[1].failures > 1)

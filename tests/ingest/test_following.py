@@ -9,7 +9,7 @@ import pytest
 from confluent_kafka import Consumer, TopicPartition
 
 from lakefeed.ingest.consumer import IngestLimits
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from tests.servers.base import free_port
 from tests.support.corpus import Case
 from tests.support.events import Stream
@@ -104,7 +104,7 @@ def test_reset_and_drop_beside_the_consumer(rig, items):
         eventually(lambda: "was dropped" in str(consumer.runners[0].error))
         await_events(rig, 2, "other")
     assert {path for path in lake_files(rig) if "/items/" in path} == {"state/items/dropped.json"}
-    assert Notes(rig.store, "other").stop() is None
+    assert TableNotes(rig.store, "other").stop() is None
 
 
 @pytest.mark.parametrize("command", ["reset", "drop"])

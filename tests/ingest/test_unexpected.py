@@ -8,7 +8,7 @@ import pytest
 from deltalake.exceptions import DeltaError, SchemaMismatchError
 
 from lakefeed.errors import StorageOutage, TableStopped, Unavailable, explained
-from lakefeed.ingest.writer import BatchWriter
+from lakefeed.ingest.writing.writer import BatchWriter
 from tests.support.events import Stream
 from tests.support.faults.helpers import await_events, following
 from tests.support.rig import eventually

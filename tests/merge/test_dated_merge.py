@@ -2,9 +2,9 @@
 
 import pytest
 
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import FileChanges
-from lakefeed.lake.raw_state import Gap
+from lakefeed.lake.raw_state import OffsetGap
 from tests.merge.support import at, ingest, items, names
 from tests.support.events import Stream, ms
 from tests.support.rig import Record, eventually
@@ -37,7 +37,7 @@ def test_a_day_holds_what_was_stamped_before_its_end_and_its_run_is_recorded(rig
     ingest(rig, last, at(stream, "2026-03-03T00:00Z").delete(id=3))
     merge(rig, "2026-03-02")
     assert names(rig.merged("items")) == {1: "new", 3: "old", 4: None, 5: "last"}
-    run = Notes(rig.store, "items").runs()[-1]
+    run = TableNotes(rig.store, "items").runs()[-1]
     assert (run.state, run.cutoff_ms, run.offsets) == ("succeeded", ms("2026-03-03T00:00Z"), {stream.topic: {0: 8}})
     assert (run.rows, run.inserted, run.updated, run.deleted) == (4, 2, 1, 1)
 
@@ -76,7 +76,7 @@ def test_it_waits_for_history_the_connector_ingest_and_dead_letters_in_turn(rig)
     rig.run("ingest", "--drain")
     rig.send([stream.insert(id=4)])  # the database goes on, and that holds nothing back
     assert "dead letters" in waits(rig, "2026-03-01")
-    assert [run.state for run in Notes(rig.store, "items").runs()] == ["waiting"]
+    assert [run.state for run in TableNotes(rig.store, "items").runs()] == ["waiting"]
 
     rig.run("dlq", "dismiss")
     merge(rig, "2026-03-01")
@@ -147,7 +147,7 @@ def test_wait_blocks_until_the_table_is_ready_or_the_limit(rig):
     merge(rig, "2026-03-01", 75, "--wait", "200ms")
     (rig.folder / "lake/state/items/runs.json").unlink()
     process = rig.start("merge", "--date", "2026-03-01", "--wait", "5m")
-    eventually(Notes(rig.store, "items").runs)
+    eventually(TableNotes(rig.store, "items").runs)
     ingest(rig, at(stream, "2026-03-02T00:01Z").insert(id=2))
     assert process.wait(120) == 0
     assert names(rig.merged("items")) == {1: "a"}
@@ -189,7 +189,7 @@ def test_days_whose_records_were_lost_are_never_published(rig):
     ingest(rig, stream.insert(id=1, name="a"))
     merge(rig, "2026-03-01")
     lost_until = ms("2026-03-03T06:00Z")
-    gap = Gap(stream.topic, 0, "Records were removed.", 1, lost_until, 1, lost_until)
+    gap = OffsetGap(stream.topic, 0, "Records were removed.", 1, lost_until, 1, lost_until)
     rig.raw("items").update(lambda state: state.gaps.append(gap) or FileChanges())
     assert "Records were removed" in merge(rig, "2026-03-02", 1).err
 

@@ -11,7 +11,7 @@ from lakefeed import clock
 from lakefeed.errors import NotReady, TableStopped, Unavailable
 from lakefeed.ingest.resume import resume
 from lakefeed.ingest.schema_topic import copy_schema_changes
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import FileChanges
 from lakefeed.maintain.reset import reset
 from lakefeed.merge.job import MergeOutcome, Merger
@@ -183,7 +183,7 @@ def test_run_records_a_night_that_an_undated_merge_has_passed(tmp_path):
     lake.ingest([stream.insert(id=1)])
     lake.merge()
     Service(lake.config, [lake.table]).merging.do_due(threading.Event())
-    run = Notes(lake.store, "items").runs()[-1]
+    run = TableNotes(lake.store, "items").runs()[-1]
     assert run.day and run.state == "skipped" and "already holds" in run.message
 
 

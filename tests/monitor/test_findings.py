@@ -4,14 +4,14 @@ from unittest.mock import Mock
 
 import pyarrow as pa
 
-from lakefeed.cassandra.last_poll import note_poll
 from lakefeed.errors import explained
+from lakefeed.lake.last_poll import note_poll
 from lakefeed.lake.loads import Load, place_read
 from lakefeed.model.types import Column, Definition, Type
 from lakefeed.monitor.findings import without_values
 from lakefeed.monitor.probes.ids import IdRange
 from lakefeed.monitor.probes.suspects import IdComparison
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table_models import model_of
 from tests.monitor.watching import DAY, MINUTE, found, watched
 

@@ -9,7 +9,7 @@ import httpx
 import pytest
 
 from lakefeed import clock
-from lakefeed.lake.schema_history import Loss, SchemaHistory
+from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicLoss
 from lakefeed.replicate.sender import Chunking
 from lakefeed.replicate.service import replicators
 from lakefeed.replicate.targets.dynamodb.target import DynamoTarget
@@ -315,5 +315,7 @@ def test_a_repair_waits_for_the_table_s_snapshot(shop):
 
 def test_lost_schema_changes_stop_a_target(shop):
     shop.fill("a")
-    SchemaHistory(shop.rig.store, "db").add_loss(Loss("Offsets were removed.", clock.now_ms(), clock.now_ms()))
+    SchemaHistory(shop.rig.store, "db").add_loss(
+        SchemaTopicLoss("Offsets were removed.", clock.now_ms(), clock.now_ms())
+    )
     assert "TRUNCATE of items may have been missed" in shop.replicate(status=1)["error"]

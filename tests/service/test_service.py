@@ -4,7 +4,7 @@ from datetime import date
 
 from lakefeed import clock
 from lakefeed.lake.merged import MergedTable
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.service.run import Service
 from tests.support.events import ms
 from tests.support.faults.helpers import DAY, GO_ON, HOUR, lake_files, names
@@ -40,7 +40,7 @@ def test_the_merge_waits_for_its_time_and_for_the_connector_and_catches_up(rig, 
 
     now.ms += DAY
     merging.do_due(GO_ON)
-    assert Notes(rig.store, "items").runs()[-1].state == "waiting"
+    assert TableNotes(rig.store, "items").runs()[-1].state == "waiting"
     change_on(rig, items, now, "2026-03-03T02:31+09:00", "third")
     now.ms += 5 * 60_000
     merging.do_due(GO_ON)
@@ -50,9 +50,9 @@ def test_the_merge_waits_for_its_time_and_for_the_connector_and_catches_up(rig, 
     now.ms = ms("2026-03-06T10:00+09:00")
     service(rig).merging.do_due(GO_ON)
     assert (merged_days(rig), names(rig.merged("items"))) == ([1, 2, 3, 4, 5], {1: "third"})
-    runs = Notes(rig.store, "items").runs()
+    runs = TableNotes(rig.store, "items").runs()
     service(rig).merging.do_due(GO_ON)  # another replica
-    assert Notes(rig.store, "items").runs() == runs
+    assert TableNotes(rig.store, "items").runs() == runs
 
 
 def test_a_day_from_before_the_snapshot_is_not_waited_for(rig, items, now):
@@ -60,7 +60,7 @@ def test_a_day_from_before_the_snapshot_is_not_waited_for(rig, items, now):
     rig.send(items.snapshot([{"id": 1}, {"id": 2}]))
     rig.run("ingest", "--drain")
     service(rig).merging.do_due(GO_ON)
-    assert Notes(rig.store, "items").runs() == []
+    assert TableNotes(rig.store, "items").runs() == []
 
 
 def test_compaction_keeps_its_interval_over_restarts_and_past_a_broken_table(rig, items, now):

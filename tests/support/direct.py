@@ -3,8 +3,8 @@
 from collections import Counter
 
 from lakefeed.config import Config
-from lakefeed.ingest.batch import Batch, new_decoder
-from lakefeed.ingest.writer import BatchWriter
+from lakefeed.ingest.writing.batch import Batch, new_decoder
+from lakefeed.ingest.writing.writer import BatchWriter
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
@@ -12,7 +12,7 @@ from lakefeed.lake.store import Store
 from lakefeed.maintain.compact import compact
 from lakefeed.merge.job import Merger
 from lakefeed.query.session import run_query
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table_models import model_of
 from tests.support.rig import by_key
 

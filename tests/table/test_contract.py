@@ -10,7 +10,7 @@ import pytest
 from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable
 from lakefeed.merge.job import Merger
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table_models import all_models, model_of
 from tests.cassandra.messages import Connector
 from tests.support.direct import Direct

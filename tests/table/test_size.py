@@ -12,7 +12,7 @@ import pytest
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table.engines.duckdb.spill import spill_folder
 from lakefeed.table_models import model_of
 from tests.support.direct import Direct

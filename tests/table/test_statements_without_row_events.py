@@ -13,7 +13,7 @@ from lakefeed.lake.loads import Load, place_export, place_read
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.model.types import Column, Definition, Type
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table.history.build import unpublished_versions
 from lakefeed.table.whole_rows.plan import make_plan
 from tests.support.direct import Direct

@@ -17,7 +17,7 @@ from lakefeed.table.access.comparison import ShardComparison, VerifyContext
 from lakefeed.table.access.export import ExportReader, ExportRequest
 from lakefeed.table.access.progress import OnProgress
 from lakefeed.table.access.scan import ScanOptions, ShardReader
-from lakefeed.table.completeness.readiness import has_history
+from lakefeed.table.completeness.known_rows import has_history
 
 
 class CassandraAccess(TableSourceAccess):

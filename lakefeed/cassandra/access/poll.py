@@ -11,7 +11,7 @@ from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.rate_limit import RateLimiter
 from lakefeed.table.access.base import PolledRows
 from lakefeed.table.access.progress import OnProgress
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 
 
 def load_changed_rows(config: Config, table: Table, raw: RawTable, progress: OnProgress) -> PolledRows:

@@ -16,7 +16,7 @@ from lakefeed.config import Config
 from lakefeed.lake import paths
 from lakefeed.lake.merged import ROW_GROUP_ROWS, MergedTable, merged_schema
 from lakefeed.lake.raw import RawTable
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table.engines.base import WrittenVersion
 
 _log = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class _Writer:
             self._write_range(resolver.records, b"", None)
             return self._parts
         manifest = plan.base.manifest
-        reusable = plan.columns == manifest.columns and not (plan.columns_changed or manifest.has_int96)
+        reusable = plan.columns == manifest.columns and not (plan.columns_changed or manifest.has_format1_times)
         ends = [part.start for part in plan.stored.parts[1:]]
         for part, path, end in zip(plan.stored.parts, plan.stored_paths, [*ends, None], strict=True):
             if reusable and not self._db.sql(f"{_within(resolver.touched, part.start, end)} LIMIT 1").fetchall():

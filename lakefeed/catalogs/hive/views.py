@@ -24,7 +24,7 @@ from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.model.types import Type
-from lakefeed.table.completeness.readiness import require_whole
+from lakefeed.table.completeness.known_rows import require_whole
 from lakefeed.table.completeness.resnapshots import fully_ingested
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.portable import PortableDialect

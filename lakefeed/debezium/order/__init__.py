@@ -1,6 +1,6 @@
 """The database's order of changes, as 32 bytes that sort. docs/order.md gives the rule.
 
-words       the bytes themselves
+order_bytes the bytes themselves
 marks       what a record says of its place: position, server and two clocks
 log         what a table remembers of one connector: its `epochs`, `cursors` and `trail`
 ordering    the steps that order a batch
@@ -13,6 +13,6 @@ format1     reads what a lake of format 1 remembered; `format1_statements` keeps
 
 from lakefeed.debezium.order.log import Log
 from lakefeed.debezium.order.marks import Read
-from lakefeed.debezium.order.words import Rank
+from lakefeed.debezium.order.order_bytes import Rank
 
 __all__ = ["Log", "Rank", "Read"]

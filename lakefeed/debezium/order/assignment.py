@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from lakefeed.debezium.order.epochs import Epoch, epochs_of, split
 from lakefeed.debezium.order.falls import falls_between_partitions
 from lakefeed.debezium.order.marks import Mark, Marks, Read
+from lakefeed.debezium.order.order_bytes import Place
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
-from lakefeed.debezium.order.words import Place
 from lakefeed.model.arrays import Flags, Ints
 
 UNKNOWN = -1

@@ -6,7 +6,7 @@ had missed. So something else must show that the record cannot be of the same lo
 
 import numpy as np
 
-from lakefeed.debezium.order import words
+from lakefeed.debezium.order import order_bytes
 from lakefeed.debezium.order.marks import Marks, Read, just_below, same_file
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.model.arrays import Flags, Ints
@@ -18,7 +18,7 @@ def falls_between_partitions(marks: Marks, lsn_only: Flags, restarts: Restarts) 
     """Among the marks of one epoch: the highest before each fall, and the fallen, as indexes."""
     in_turn = np.argsort(marks.clock_ms, kind="stable")
     sent = marks.take(in_turn)
-    highest = words.highest_so_far(sent.position)
+    highest = order_bytes.highest_so_far(sent.position)
     previous = np.searchsorted(sent.clock_ms, sent.sent_ms) - 1  # the last that was surely sent before each
     fallen = np.flatnonzero((previous >= 0) & (sent.position < sent.position[highest[previous]]))
     if not len(fallen):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from lakefeed.debezium.order import words
+from lakefeed.debezium.order import order_bytes
 from lakefeed.debezium.order.epochs import Epoch, epochs_of
 from lakefeed.debezium.order.marks import Mark, Marks
 from lakefeed.debezium.order.unplaced import Unplaced
@@ -37,7 +37,7 @@ class Format1Rows(Struct):
     bursts: list[Burst]
     unplaced: Unplaced
 
-    def covers(self, change: SchemaChange) -> bool:
+    def includes(self, change: SchemaChange) -> bool:
         return change.stamped_ms <= self.last_sent_ms
 
     def orders(self, changes: Sequence[SchemaChange]) -> list[bytes]:
@@ -49,9 +49,9 @@ class Format1Rows(Struct):
             own = self.epochs[epochs_of(self.epochs, marks)[0]].name, change.position
             epoch, position = self._place(change, own)
             moved = (epoch, position) != own
-            order = words.first_at((max(epoch, self.unplaced.lift_at(change.stamped_ms)), position, 0))
+            order = order_bytes.first_at((max(epoch, self.unplaced.lift_at(change.stamped_ms)), position, 0))
             if not self.unplaced.had_positions_at(change.stamped_ms):
-                order = words.first_at((change.stamped_ms, 0, 0))
+                order = order_bytes.first_at((change.stamped_ms, 0, 0))
             at_odds = last and _at_odds(_latest(last), last.position, _earliest(change), change.position)
             if (moved or last_moved or at_odds) and order <= last_order:
                 order, moved = (int.from_bytes(last_order) + 1).to_bytes(len(last_order)), True

@@ -8,7 +8,7 @@ from msgspec import field
 from msgspec.structs import replace
 
 from lakefeed import clock
-from lakefeed.debezium.order import words
+from lakefeed.debezium.order import order_bytes
 from lakefeed.debezium.order.assignment import Loaded
 from lakefeed.debezium.order.cursors import PartitionCursor
 from lakefeed.debezium.order.epochs import Epoch, epochs_of, places_in, split
@@ -60,7 +60,7 @@ class Log(Format1Fields, omit_defaults=True):
         self.trail = self._without_old_epochs(trail).encode()
         return ordered
 
-    def place_of(self, mark: Mark) -> words.Place:
+    def place_of(self, mark: Mark) -> order_bytes.Place:
         """Below every event at a mark's position, by the epochs that are known."""
         marks = Marks.of([mark])
         name, position, within = places_in(self.epochs, epochs_of(self.epochs, marks), marks.position, marks.read * 0)[
@@ -85,16 +85,16 @@ class Log(Format1Fields, omit_defaults=True):
         first = Mark(position, source_ms, 0, max(clock.now_ms(), after.sent_ms + 1), Read.LOAD)
         split(self.epochs, len(self.epochs) - 1, after, first, after.position, None)
 
-    def place_of_load(self, position: int, sent_ms: int, replica_ms: int | None = None) -> words.Place:
+    def place_of_load(self, position: int, sent_ms: int, replica_ms: int | None = None) -> order_bytes.Place:
         """Above every event at a position, or at the connector's time `sent_ms` where the events have none.
 
         A replica may still be in an earlier epoch, so it gives the source's time that it has reached.
         """
         if not self.unplaced.had_positions_at(sent_ms):
-            return sent_ms, 0, words.END_OF_POSITION
+            return sent_ms, 0, order_bytes.END_OF_POSITION
         marks = Marks.of([Mark(position, replica_ms or 0, 0, replica_ms or 0)])
         epoch = np.array([len(self.epochs) - 1]) if replica_ms is None else epochs_of(self.epochs, marks)
-        name, kept, within = places_in(self.epochs, epoch, marks.position, np.array([words.END_OF_POSITION]))[
+        name, kept, within = places_in(self.epochs, epoch, marks.position, np.array([order_bytes.END_OF_POSITION]))[
             0
         ].tolist()
         return max(name, self.unplaced.lift_at(sent_ms)), kept, within

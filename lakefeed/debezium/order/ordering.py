@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lakefeed.debezium.order import words
+from lakefeed.debezium.order import order_bytes
 from lakefeed.debezium.order.assignment import UNKNOWN, Assignment, Loaded
 from lakefeed.debezium.order.cursors import PartitionCursor
 from lakefeed.debezium.order.epochs import Epoch, places_in
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
+from lakefeed.debezium.order.order_bytes import Rank
 from lakefeed.debezium.order.originals import Originals
 from lakefeed.debezium.order.repeats import Repeats
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.unplaced import Unplaced
-from lakefeed.debezium.order.words import Rank
 from lakefeed.model.arrays import Flags, Ints
 
 _PARTITION_BITS = 63  # more partitions than that share bits
@@ -102,8 +102,8 @@ def _keep_offset_order(cursor: PartitionCursor, orders: Ints, rows: Ints) -> Non
     """Whatever clocks and positions said, no new record of a partition ends up below the one before it."""
     orders[rows[0]] = cursor.last_order
     own = orders[rows]
-    if words.goes_back(own):
-        own = orders[rows] = own[words.highest_so_far(words.heights(own))]
+    if order_bytes.goes_back(own):
+        own = orders[rows] = own[order_bytes.highest_so_far(order_bytes.heights(own))]
     cursor.last_order = tuple(own[-1].tolist())
 
 

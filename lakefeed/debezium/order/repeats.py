@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec.structs import replace
 
-from lakefeed.debezium.order import words
+from lakefeed.debezium.order import order_bytes
 from lakefeed.debezium.order.epochs import Epoch, epochs_of, is_surely_another_log
 from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read, just_below, same_file
 from lakefeed.debezium.order.originals import NOWHERE, Originals
@@ -33,7 +33,7 @@ class Repeats:
         back = [
             rows
             for rows in partitions
-            if words.goes_back(places[rows]) or self._originals.may_be_of_earlier_epochs(rows, len(self._epochs))
+            if order_bytes.goes_back(places[rows]) or self._originals.may_be_of_earlier_epochs(rows, len(self._epochs))
             if position[rows].max() != NO_POSITION
         ]
         for rows in back:
@@ -50,13 +50,13 @@ class Repeats:
         new_again = (seen_in != NOWHERE) & ~seen
         # A change without a position counts as new even if it is a repeat. What follows it must then be new too.
         placed = marks.position != NO_POSITION
-        height = words.heights(places) + above_all * np.cumsum(~placed & (marks.read == Read.STREAM))
+        height = order_bytes.heights(places) + above_all * np.cumsum(~placed & (marks.read == Read.STREAM))
         # A repeat from an earlier log may lie above the present one.
         of_old_log = np.zeros(len(places), bool)
         for index, item in enumerate(self._epochs[1:], 1):
             of_old_log |= self._of_old_log(partition, item.before, item.first, index - 1, item.has_begun(marks))
         while True:
-            top = words.highest_so_far(np.where(of_old_log, -1, height))
+            top = order_bytes.highest_so_far(np.where(of_old_log, -1, height))
             below = placed & (height < height[top]) & ~of_old_log
             in_restart = self._in_restart(marks, top) & (epoch[top] == epoch)
             overlapping = _overlapping(events, top, in_restart) & (~new_again | new_again[top])

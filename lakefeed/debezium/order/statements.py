@@ -6,7 +6,7 @@ They come by another topic, and may lie in a log of which the table has no row. 
 import copy
 from collections.abc import Sequence
 
-from lakefeed.debezium.order import words
+from lakefeed.debezium.order import order_bytes
 from lakefeed.debezium.order.log import Log
 from lakefeed.debezium.order.marks import Events, Mark, Marks, Read
 from lakefeed.debezium.schema_changes import SchemaChange
@@ -31,7 +31,7 @@ def statement_orders(log: Log, changes: Sequence[SchemaChange]) -> list[bytes]:
 
 
 def _is_format1(log: Log, change: SchemaChange) -> bool:
-    return log.format1_rows is not None and log.format1_rows.covers(change)
+    return log.format1_rows is not None and log.format1_rows.includes(change)
 
 
 def _orders(log: Log, changes: Sequence[SchemaChange]) -> list[bytes]:
@@ -39,10 +39,12 @@ def _orders(log: Log, changes: Sequence[SchemaChange]) -> list[bytes]:
         return []
     log = copy.deepcopy(log)
     places = log.follow([], as_events(log, changes)).places.tolist()
-    return [words.first_at(_place(log, change, tuple(place))) for change, place in zip(changes, places, strict=True)]
+    return [
+        order_bytes.first_at(_place(log, change, tuple(place))) for change, place in zip(changes, places, strict=True)
+    ]
 
 
-def _place(log: Log, change: SchemaChange, first_place: words.Place) -> words.Place:
+def _place(log: Log, change: SchemaChange, first_place: order_bytes.Place) -> order_bytes.Place:
     """If the repeats around a statement were taken for new records, it moves with them."""
     last_ms = max(change.stamped_ms, change.repeated_ms)
     if not log.unplaced.had_positions_at(change.stamped_ms):

@@ -6,8 +6,8 @@ from zoneinfo import ZoneInfo
 from msgspec.structs import replace
 
 from lakefeed import clock
-from lakefeed.cassandra.last_poll import last_poll
 from lakefeed.config import Config
+from lakefeed.lake.last_poll import last_poll
 from lakefeed.monitor.findings import Finding, counted, ingest_outage, repair_command, span, without_values
 from lakefeed.monitor.memory import ChartSample, EndOffsets
 from lakefeed.monitor.probes.round import Round

@@ -11,7 +11,7 @@ import duckdb
 from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.connectors import KeyRange, Source
-from lakefeed.table.current_table import lazily_first
+from lakefeed.table.duckdb_session import lazily_first
 from lakefeed.table.model import CurrentRows
 
 RANGE_ROWS = 10_000

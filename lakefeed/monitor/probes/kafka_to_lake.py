@@ -5,8 +5,8 @@ from confluent_kafka import Message
 
 from lakefeed import clock, sql
 from lakefeed.config import Table
-from lakefeed.ingest.batch import Batch, new_decoder
-from lakefeed.ingest.placement import place
+from lakefeed.ingest.writing.batch import Batch, new_decoder
+from lakefeed.ingest.writing.placement import place
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.kafka.registry import SchemaRegistry
 from lakefeed.lake.raw import RawTable

@@ -14,7 +14,7 @@ from lakefeed.monitor.probes.round import Round
 from lakefeed.monitor.probes.suspects import IdComparison, range_of
 from lakefeed.monitor.readings import TableReading
 from lakefeed.monitor.stored_findings import has_older_rows
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import sources_by_shard
 from lakefeed.table_models import model_of

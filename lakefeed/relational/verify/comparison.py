@@ -21,8 +21,8 @@ from lakefeed.relational.verify.suspects import SuspectKeys
 from lakefeed.relational.verify.verdict import Verdict
 from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.access.comparison import Findings, ShardComparison, VerifyContext
-from lakefeed.table.completeness.readiness import history_since
-from lakefeed.table.current_table import lazily_first
+from lakefeed.table.completeness.known_rows import history_since
+from lakefeed.table.duckdb_session import lazily_first
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import place_at
 

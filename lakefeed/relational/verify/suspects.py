@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 
 from lakefeed.relational.verify.pairing import ColumnPairing
-from lakefeed.table.current_table import lazily_first
+from lakefeed.table.duckdb_session import lazily_first
 from lakefeed.table.model import CurrentRows
 
 _table_numbers = count()

@@ -25,13 +25,13 @@ def require_settled_shards(table: Table, state: RawState) -> None:
 
 def successors(table: Table, state: RawState, shard: Shard) -> list[str]:
     """The shards that came after this one left `topics`, and have its table's name or are all that is read now."""
-    companions = state.companions(shard)
+    concurrent_shards = state.concurrent_shards(shard)
     read = {name: other for name, other in state.active_shards.items() if not state.is_left_out(table, other)}
-    replaced_all = read.keys().isdisjoint(companions)
+    replaced_all = read.keys().isdisjoint(concurrent_shards)
     return [
         name
         for name, other in read.items()
-        if name not in companions and (replaced_all or other.captured[-2:] == shard.captured[-2:])
+        if name not in concurrent_shards and (replaced_all or other.captured[-2:] == shard.captured[-2:])
     ]
 
 

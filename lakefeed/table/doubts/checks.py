@@ -9,16 +9,16 @@ import duckdb
 from lakefeed.config import Config, Table
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import RawState
-from lakefeed.table.current_table import explaining, open_duckdb
 from lakefeed.table.doubts.copied_shards import compare_shards, copy_error
 from lakefeed.table.doubts.key_checks import has_configured_key, require_sound_key
 from lakefeed.table.doubts.older_rows import require_older_values
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table.plan import Plan
 
 
 def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
     """`connection` comes from `open_duckdb`. Returns the shards that were shown not to be copies."""
-    with explaining(table.name):
+    with explaining_bad_values(table.name):
         require_older_values(plan, raw, connection)
         require_sound_key(table, raw, plan, connection)
         comparison = compare_shards(table, raw, plan, connection)

@@ -19,7 +19,7 @@ def require_older_values(plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyC
         if field.unknown is None:
             continue
         stored = plan.base.columns.get(field.name) if plan.base else None
-        is_merged = stored is not None and stored.reborn == field.reborn and not field.unknown.even_merged
+        is_merged = stored is not None and stored.readded_at == field.readded_at and not field.unknown.even_merged
         if _has_rows(plan, raw, connection, field.unknown.through, unmerged_only=is_merged):
             raise field.unknown.error
 

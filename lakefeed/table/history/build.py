@@ -16,9 +16,9 @@ from lakefeed.lake.publish import publish
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.lake.store import Store
-from lakefeed.table.completeness.readiness import has_history, require_no_loss, require_no_scan_across, require_whole
-from lakefeed.table.current_table import explaining, open_duckdb
+from lakefeed.table.completeness.known_rows import has_history, require_no_loss, require_no_scan_across, require_whole
 from lakefeed.table.doubts.checks import require_right_rows
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table.engines.duckdb.spill import hash_partitions, memory_of
 from lakefeed.table.history.plan import ADDED_COLUMNS, HistoryPlan, plan_history, require_known_rows
 from lakefeed.table.history.query import HistoryQuery, valid_at
@@ -45,14 +45,18 @@ def publish_history(config: Config, table: Table, raw: RawTable, merged: MergedT
     if merged.state is None or merged.state.current.folder != folder:
         return  # another merge or a rollback has published since, and brings the history up to its own version
     target, inputs = merged.state.current, _stored_inputs(history, raw)
-    if history.state and inputs.merged_folder == folder and not history.manifest(history.state.current).has_int96:
+    if (
+        history.state
+        and inputs.merged_folder == folder
+        and not history.manifest(history.state.current).has_format1_times
+    ):
         history_folder, manifest = history.state.current.folder, history.manifest(history.state.current)
         if history.state.current.day == target.day:
             return
     else:
         history_folder, inputs.merged_folder = history.new_folder(), folder
         try:
-            with open_duckdb(config, history.store) as connection, explaining(table.name):
+            with open_duckdb(config, history.store) as connection, explaining_bad_values(table.name):
                 history_plan = _plan(table, raw, plan, inputs, connection)
                 files = _write(config, history_plan, raw, history, history_folder, connection)
             manifest = Manifest(
@@ -171,7 +175,7 @@ def _versions_at(
     query = HistoryQuery(history_plan)
     nothing = query.versions(f"({query.changes(raw.scan(connection, []), 'false')})", zoned=True)
     connection.execute(f"CREATE TEMP TABLE {name} AS {nothing}")
-    with explaining(history_plan.plan.table):
+    with explaining_bad_values(history_plan.plan.table):
         for versions in _versions(history_plan, raw, connection, MergeSettings().file_rows, zoned=True):
             connection.execute(f"INSERT INTO {name} {valid_at(versions, moment_ms)}")
     return f"SELECT * FROM {name}"

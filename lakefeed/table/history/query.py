@@ -8,8 +8,8 @@ a moment are the same rows that a merge with that cutoff gives: for each key, th
 from lakefeed.debezium.order import Rank
 from lakefeed.lake.raw_state import Floor
 from lakefeed.table.current_rows import CurrentRowsQuery
-from lakefeed.table.current_table import with_zone
 from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.duckdb_session import with_zone
 from lakefeed.table.history.plan import ADDED_COLUMNS, HistoryPlan
 
 _OPEN = 1 << 62  # stands for the end of a version that is still valid
@@ -114,11 +114,11 @@ class HistoryQuery(CurrentRowsQuery):
         binary = self.sql.binary
         cases = [
             f"""WHEN _shard = {self.sql.text(shard)} AND _order[25:25] = {binary(bytes([Rank.LOAD]))}
-                AND _order BETWEEN {binary(floor.order)} AND {binary(floor.covers)}
+                AND _order BETWEEN {binary(floor.order)} AND {binary(floor.last_covered_order)}
                 THEN {binary(_first_order_after(floor))} || _order"""
             for shard, floors in self._history.floors.items()
             for floor in sorted(floors, key=_first_order_after, reverse=True)
-            if floor.covers > floor.order
+            if floor.last_covered_order > floor.order
         ]
         return f"CASE {' '.join(cases)} ELSE _order END" if cases else "_order"
 
@@ -139,4 +139,4 @@ def valid_at(versions: str, moment_ms: int) -> str:
 
 
 def _first_order_after(floor: Floor) -> bytes:
-    return floor.covers + b"\0" if floor.covers > floor.order else floor.order
+    return floor.last_covered_order + b"\0" if floor.last_covered_order > floor.order else floor.order

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from lakefeed.config import Table
 from lakefeed.connectors import connector_for
-from lakefeed.connectors.ddl.definitions import read_ddl
+from lakefeed.connectors.ddl_files import read_ddl
 from lakefeed.connectors.registry import CONFIG_TYPES
 from lakefeed.debezium.schemas import SourceType
 from lakefeed.errors import TableStopped

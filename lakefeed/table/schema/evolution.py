@@ -8,7 +8,6 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import OWN_COLUMNS
 from lakefeed.model.types import Column, Type
 from lakefeed.table.schema.advice import or_load_anew
-from lakefeed.table.schema.column_types import ColumnTypes
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layout_history import LayoutHistory
@@ -17,6 +16,7 @@ from lakefeed.table.schema.readings import UNDECLARED
 from lakefeed.table.schema.renames import Namer
 from lakefeed.table.schema.rules.absent_columns import require_none_absent
 from lakefeed.table.schema.rules.backfill import Backfill
+from lakefeed.table.schema.rules.column_types import ColumnTypes
 from lakefeed.table.schema.rules.masked_columns import masked_fields
 from lakefeed.table.schema.rules.replaced_columns import ReplacedColumns
 from lakefeed.table.schema.statements import DISPLACED
@@ -108,7 +108,7 @@ class Evolution:
             source_name=source_name,
             type=self._types.published(name, source_name),
             nullable=any(layout.columns[name].nullable for layout in having),
-            reborn=self._history.readded_at(name),
+            readded_at=self._history.readded_at(name),
         )
         self._backfill.apply(field)
         return field

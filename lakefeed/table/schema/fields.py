@@ -23,7 +23,7 @@ class Field:
     nullable: bool
     default: Column | None = None  # holds the value of rows from before it was added
     # For a column that was dropped and added again: by shard, the last order at which the table lacked it.
-    reborn: dict[str, bytes] = field(default_factory=dict)
+    readded_at: dict[str, bytes] = field(default_factory=dict)
     unknown: UnknownValues | None = None  # in place of `default`
     # By shard, the last row that takes `backfill`. It rises while a shard lacks the column, which is no reason for
     # `replicate` to compare every row again, so it is not in the repr.

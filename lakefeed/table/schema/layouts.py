@@ -10,7 +10,7 @@ from lakefeed.connectors import connector_for
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.raw_state import Floor, Span
+from lakefeed.lake.raw_state import Floor, SchemaSpan
 from lakefeed.model.types import Column
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.definition_readers import propagated_column
@@ -58,11 +58,11 @@ def layouts_of(
     declarations.wait_for_source_copy()
     shard = _ShardLayouts(table, raw, shard_name, declarations, namer, cutoff_ms)
     layouts = shard.of_rows()
-    lowest_kept = max(floor.order, floor.covers) if floor else b""
+    lowest_kept = max(floor.order, floor.last_covered_order) if floor else b""
     for layout in layouts:
         # A later export with the same schema may lie among the events that the floor covers, too.
         if layout.loaded and floor and floor.order <= layout.last <= lowest_kept:
-            layout.first = layout.last = max(layout.last, floor.covers)
+            layout.first = layout.last = max(layout.last, floor.last_covered_order)
     whole_rows = sorted((layout for layout in layouts if not layout.key_only), key=lambda layout: layout.last)
     latest = whole_rows[-1] if whole_rows else None
     if latest and (without_rows := shard.after_last_row(latest)):
@@ -119,7 +119,7 @@ class _ShardLayouts:
             key=last.key,
         )
 
-    def _of_schema(self, schema: Schema, span: Span) -> Iterator[Layout]:
+    def _of_schema(self, schema: Schema, span: SchemaSpan) -> Iterator[Layout]:
         """One for each stretch between the places at which a declaration changes."""
         cuts = [] if schema.loaded else [statement.order for statement in self._statements]
         # Rows that have neither a schema nor a statement before them are read as `source` and `ddl` said.

@@ -52,7 +52,9 @@ def _latest_schemas(raw: RawTable, shard: Shard) -> Iterator[Schema]:
     """Those of the newest whole event that no load has replaced, and of any later load or repair."""
     load = max((floor for floor in shard.floors if floor.loaded), key=lambda floor: floor.order, default=None)
     for id, span in sorted(shard.schemas.items(), key=lambda item: item[1].last, reverse=True):
-        replaced = load is not None and span.last != load.order and span.last <= max(load.order, load.covers)
+        replaced = (
+            load is not None and span.last != load.order and span.last <= max(load.order, load.last_covered_order)
+        )
         if not replaced and not (schema := raw.schema(id)).key_only:
             yield schema
             if not schema.loaded:

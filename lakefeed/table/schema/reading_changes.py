@@ -95,7 +95,7 @@ class ReadingChanges:
     def _first_load_after(self, entry: LoggedDefinition, new: Column) -> bytes | None:
         """The order of the first load, snapshot or truncate that is known to have come after the change."""
         shard = self._raw.state.shards[self._shard]
-        starts = [(max(floor.order, floor.covers), floor.source_ms) for floor in shard.floors]
+        starts = [(max(floor.order, floor.last_covered_order), floor.source_ms) for floor in shard.floors]
         if self._table.resnapshot != "partial":
             starts += [(snapshot.order, snapshot.source_ms) for snapshot in shard.snapshots]
         if entry.seen.generation != self._raw.state.generation:

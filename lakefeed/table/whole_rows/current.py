@@ -15,8 +15,8 @@ from lakefeed.lake.store import Store
 from lakefeed.model.types import Column
 from lakefeed.table.completeness.resnapshots import fully_ingested
 from lakefeed.table.current_rows import LOST_VALUE, CurrentRowsQuery
-from lakefeed.table.current_table import explaining, raw_rows, with_zone
 from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.duckdb_session import explaining_bad_values, raw_rows, with_zone
 from lakefeed.table.engines.duckdb.ranged_changes import StoredWinners, fit_at_once
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.plan import Plan
@@ -129,6 +129,6 @@ class CurrentWholeRows(CurrentRows):
     def _winners(self) -> StoredWinners | None:
         """None if some value cannot be read. That must fail only the queries that ask for the value."""
         events = raw_rows(self.plan, self.raw, self._connection)
-        with suppress(TableStopped), explaining(self.plan.table):
+        with suppress(TableStopped), explaining_bad_values(self.plan.table):
             return StoredWinners(self._connection, self._query(for_lookups=False), self.raw.store, events)
         return None

@@ -44,7 +44,7 @@ def make_plan(
         if version is None:
             require_unexpired(table, shard, own)
         if own:
-            floors[name] = max(own, key=lambda floor: max(floor.order, floor.covers))
+            floors[name] = max(own, key=lambda floor: max(floor.order, floor.last_covered_order))
         # The columns of a shard that was retired with its rows count only while the table has no other shard.
         if not (shard.is_removed(cutoff_ms) and state.active_shards):
             layouts += layouts_of(table, raw, name, declarations, namer, floors.get(name), cutoff_ms)
@@ -63,9 +63,9 @@ def make_plan(
         base = _merged_base(merged, version, manifest, namer)
         for item in fields:
             stored = base.columns.get(item.name)
-            if stored and stored.reborn == item.reborn:
+            if stored and stored.readded_at == item.readded_at:
                 item.type = evolution.stored_type(item, stored.type)
-            elif not stored and not item.reborn:
+            elif not stored and not item.readded_at:
                 require_never_dropped(table, state, item.name, layouts, manifest, version.cursor)
 
     held = version.cursor if version else None

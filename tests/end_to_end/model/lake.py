@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from lakefeed.connectors import SourcePosition
 from lakefeed.connectors.mysql.binlog import binlog_position
-from lakefeed.ingest.batch import Batch, new_decoder
-from lakefeed.ingest.writer import BatchWriter
+from lakefeed.ingest.writing.batch import Batch, new_decoder
+from lakefeed.ingest.writing.writer import BatchWriter
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.loads import Load
 from lakefeed.lake.merged import MergedTable

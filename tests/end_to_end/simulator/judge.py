@@ -10,11 +10,11 @@ import numpy as np
 from lakefeed.connectors import source_blocks
 from lakefeed.connectors.mysql.schema_records import schema_changes
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
-from lakefeed.debezium.order import Log, words
+from lakefeed.debezium.order import Log, order_bytes
 from lakefeed.debezium.order.marks import Events
 from lakefeed.debezium.order.statements import as_events, statement_orders
-from lakefeed.ingest.batch import Batch
-from lakefeed.ingest.placement import as_given
+from lakefeed.ingest.writing.batch import Batch
+from lakefeed.ingest.writing.placement import as_given
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw_state import RawState
@@ -58,7 +58,7 @@ def orders_of(history, partitions, events):
             ordered = log.follow(partitions, Events.joined(own, as_events(log, list(statements.values()))))
             log = msgspec.json.decode(msgspec.json.encode(log), type=Log)
             offset = np.array([offsets.update([row.partition]) or offsets[row.partition] for row in rows])
-            orders = words.pack(ordered.places[: len(rows)], ordered.rank[: len(rows)], offset).to_pylist()
+            orders = order_bytes.pack(ordered.places[: len(rows)], ordered.rank[: len(rows)], offset).to_pylist()
             found += zip(orders, rows, strict=True)
     return found, statement_orders(log, list(statements.values()))
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from lakefeed.cassandra.access.load import ImageLoad
-from lakefeed.cassandra.last_poll import last_poll
 from lakefeed.cassandra.source.reader import CassandraReader
+from lakefeed.lake.last_poll import last_poll
 from tests.cassandra.messages import Connector
 from tests.replicate.faulty import LikeCosmos
 from tests.servers import packages

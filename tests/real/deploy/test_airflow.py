@@ -11,7 +11,7 @@ import sys
 from contextlib import closing, suppress
 from pathlib import Path
 
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from tests.merge.support import at, ingest, items, names
 from tests.servers import packages, tools
 from tests.support.events import Stream
@@ -63,7 +63,7 @@ def test_a_lagging_consumer_holds_the_dag_back_and_a_failure_is_not_retried(rig)
         retried = "SELECT 1 FROM task_instance WHERE task_id = 'items' AND try_number > 1"
         eventually(lambda: run.poll() is not None or select(retried), "a retry", 300)
         assert run.poll() is None, log.read_text()[-5000:]
-        assert "waits for ingest" in Notes(rig.store, "items").runs()[-1].message
+        assert "waits for ingest" in TableNotes(rig.store, "items").runs()[-1].message
         assert not select("SELECT 1 FROM asset_event") and not (rig.folder / "lake/merged/items").exists()
         rig.run("ingest", "--drain")
         run.wait(300)

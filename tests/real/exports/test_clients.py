@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from lakefeed.connectors import connector_for
-from lakefeed.connectors.ddl.definitions import read_ddl
+from lakefeed.connectors.ddl_files import read_ddl
 from lakefeed.exports import ExportError, ExportOptions, read_export
 from tests.servers.base import HOST
 from tests.servers.database import PASSWORD, USER

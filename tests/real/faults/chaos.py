@@ -12,7 +12,7 @@ import psutil
 from confluent_kafka import Consumer, KafkaError, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
-from lakefeed.ingest.writer import TOO_OLD
+from lakefeed.ingest.writing.writer import TOO_OLD
 from lakefeed.kafka.cluster import KafkaCluster
 from tests.support.rig import eventually
 

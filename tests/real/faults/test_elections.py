@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from lakefeed import clock
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw import FileChanges
 from tests.servers.kafka import Broker, Kafka
 from tests.support.events import Stream
@@ -56,7 +56,7 @@ class Pipeline:
         self.rig.run("snapshot", "items", "--from", export, "--taken-at", datetime.fromtimestamp(taken_ms / 1000, UTC))
 
     def stop_cause(self):
-        return getattr(Notes(self.rig.store, "items").stop(), "cause", "")
+        return getattr(TableNotes(self.rig.store, "items").stop(), "cause", "")
 
     def assert_equals_the_source(self):
         self.rig.sync()

@@ -9,7 +9,7 @@ from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from lakefeed.kafka.cluster import KafkaCluster
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from tests.servers.kafka import PASSWORD, Kafka
 from tests.support.corpus import Case
 from tests.support.events import Stream
@@ -62,7 +62,7 @@ def test_offsets_lost_to_retention_stop_the_table_until_a_snapshot(rig, kafka, i
         await_events(rig, 3)
     rig.run("merge")
     assert names(rig.merged("items")) == {2: "b", 3: "c", 4: "d"}
-    assert Notes(rig.store, "items").stop() is None
+    assert TableNotes(rig.store, "items").stop() is None
 
 
 def test_a_topic_with_no_beginning_is_ingested_but_not_merged(rig, kafka, items):
@@ -89,7 +89,7 @@ def test_a_new_partition_with_no_beginning_is_a_loss(rig, kafka, items):
 
 def test_a_topic_that_is_made_again_stops_the_table_even_if_it_is_longer(rig, kafka, items):
     rig.send([items.insert(id=1, name="a")])
-    notes = Notes(rig.store, "items")
+    notes = TableNotes(rig.store, "items")
     with following(rig):
         await_events(rig, 1)
         kafka.delete_topic(items.topic)

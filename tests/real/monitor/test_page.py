@@ -3,7 +3,7 @@ from contextlib import closing
 import httpx
 
 from lakefeed.errors import TableStopped
-from lakefeed.lake.notes import Notes
+from lakefeed.lake.notes import TableNotes
 from lakefeed.monitor.web.server import serve
 from tests.monitor.watching import MINUTE, Clock, found, watched
 from tests.real.monitor.browser import Browser
@@ -29,7 +29,7 @@ def test_the_page_in_a_browser(rig, monkeypatch):
         rig.run("ingest", "--drain")
         time.advance(5 * MINUTE)
     rig.run("merge", status=1)
-    Notes(rig.store, "halted").record_stop(TableStopped(MARKUP, "Mend <s>it</s>."))
+    TableNotes(rig.store, "halted").record_stop(TableStopped(MARKUP, "Mend <s>it</s>."))
 
     with closing(serve("0", rig.config, rig.config.select(None))) as server:
         served = eventually(lambda: (reply := httpx.get(f"{server.url}/status.json", timeout=60)).is_success and reply)

@@ -8,8 +8,8 @@ from lakefeed.errors import TableStopped
 from lakefeed.ingest.resume import resume
 from lakefeed.maintain.retire import retire as retire_shards
 from lakefeed.maintain.retire import shards_named
-from lakefeed.table.current_table import open_duckdb
 from lakefeed.table.doubts.copied_shards import compare_shards, copy_error
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table_models import model_of
 from tests.lake.test_config_edits import as_format_1, edit
 from tests.merge.support import at, ingest

@@ -3,7 +3,7 @@
 import pytest
 
 from lakefeed.catalogs.hive.entries import hive_name
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from tests.support.events import Stream
 
 

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from lakefeed.query.session import run_query
-from lakefeed.table.current_table import open_duckdb
+from lakefeed.table.duckdb_session import open_duckdb
 from tests.merge.support import at, ingest, items, names
 from tests.support.corpus import Case
 from tests.support.direct import Direct

@@ -12,8 +12,8 @@ from lakefeed.config import Config
 from lakefeed.lake.merged import DataFile, MergedTable, merged_schema
 from lakefeed.lake.raw import RawTable
 from lakefeed.table.current_rows import CurrentRowsQuery
-from lakefeed.table.current_table import explaining, open_duckdb, raw_rows
 from lakefeed.table.dialects.duckdb import DuckDBDialect
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb, raw_rows
 from lakefeed.table.engines.base import WrittenVersion, files_at_once
 from lakefeed.table.engines.duckdb.ranged_changes import RangedChanges
 from lakefeed.table.engines.duckdb.ranges import keeps_clustering
@@ -25,7 +25,7 @@ _BATCH_ROWS = 8192
 def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
     store, query = merged.store, CurrentRowsQuery(plan, DuckDBDialect())
     threads = files_at_once(config)
-    with open_duckdb(config, store, threads) as connection, explaining(plan.table), ExitStack() as stack:
+    with open_duckdb(config, store, threads) as connection, explaining_bad_values(plan.table), ExitStack() as stack:
         changes = RangedChanges(
             connection, query, store, raw_rows(plan, raw, connection), config.merge.file_rows, threads
         )

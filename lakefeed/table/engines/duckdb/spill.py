@@ -10,7 +10,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from lakefeed.lake.row_groups import gathered
+from lakefeed.lake.row_groups import join_small_tables
 
 _BATCH_ROWS = 2048
 # The rows that wait to be split take at most an eighth of the memory, and no more than this.
@@ -63,7 +63,7 @@ def hash_partitions(connection: duckdb.DuckDBPyConnection, rows: str, key: list[
 
 
 def _split(reader: pa.RecordBatchReader, buffer_bytes: int) -> Iterator[tuple[int, pa.RecordBatch]]:
-    for table in gathered((pa.Table.from_batches([batch]) for batch in filter(len, reader)), buffer_bytes):
+    for table in join_small_tables((pa.Table.from_batches([batch]) for batch in filter(len, reader)), buffer_bytes):
         numbers = table["_part"].to_numpy()
         by_part = np.argsort(numbers, kind="stable")
         groups = np.split(by_part, np.flatnonzero(np.diff(numbers[by_part])) + 1)

@@ -68,7 +68,7 @@ class AddedColumn:
 
     @property
     def _readded_at(self) -> bytes:
-        return self.field.reborn.get(self.shard, b"")
+        return self.field.readded_at.get(self.shard, b"")
 
     def _from_statements(self) -> Column | None:
         (statement, column), sent = self.stated[0], self._sent

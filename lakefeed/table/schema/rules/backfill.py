@@ -41,7 +41,7 @@ class Backfill:
 
     def _last_rows_without(self, field: Field) -> dict[str, bytes]:
         """By shard, the order of the last row that lacks the column."""
-        found = dict(field.reborn)
+        found = dict(field.readded_at)
         for layout in self._history.layouts:
             if not layout.key_only and (field.name not in layout.columns or field.name in layout.absent):
                 found[layout.shard] = max(found.get(layout.shard, b""), layout.last)
@@ -51,7 +51,7 @@ class Backfill:
         """The last row from before the column. A repair may lack a column that the rows before it have."""
         layouts = (layout for layout in self._history.layouts if layout.shard == shard and not layout.key_only)
         starts = (layout.first for layout in layouts if field.name in layout.columns.keys() - layout.absent)
-        return min([last_lacking, *(just_below(start) for start in starts if start > field.reborn.get(shard, b""))])
+        return min([last_lacking, *(just_below(start) for start in starts if start > field.readded_at.get(shard, b""))])
 
     def _configured(self, field: Field, setting: str) -> Column | None:
         value = self._table.backfill[setting]
@@ -63,7 +63,7 @@ class Backfill:
     def _added_column(self, field: Field) -> AddedColumn:
         """The column as one shard that has it saw it being added."""
         having = [shard for shard in self._history.by_shard if field.name in self._history.latest(shard).columns]
-        shard = next((shard for shard in having if shard in field.reborn), having[0])
+        shard = next((shard for shard in having if shard in field.readded_at), having[0])
         timeline = self._history.of_column(shard, field.name)
         start = max((at + 1 for at, (_, layout) in enumerate(timeline) if layout is None), default=0)
         first_with = timeline[start][0]

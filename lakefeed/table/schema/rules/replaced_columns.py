@@ -36,7 +36,7 @@ class ReplacedColumns:
         for field in fields:
             last_old = self._last_old_row(field)
             # A key that is replaced, as to widen it, keeps its values.
-            if last_old <= field.reborn.get(self._shard, b"") or field.name in self._key:
+            if last_old <= field.readded_at.get(self._shard, b"") or field.name in self._key:
                 continue
             error = TableStopped(
                 f"Column {field.name!r} of {self._table.name} was replaced by another of that name, so its value "
@@ -52,7 +52,7 @@ class ReplacedColumns:
         if field.name in self._moved:
             return self._moved[field.name]
         renumbering = self._renumbered.get(field.source_name)
-        if renumbering and field.reborn.get(self._shard, b"") <= renumbering.merged:
+        if renumbering and field.readded_at.get(self._shard, b"") <= renumbering.merged:
             return renumbering.seen
         return b""
 

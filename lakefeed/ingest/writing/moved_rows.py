@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
 from lakefeed.debezium.formats.framing import Unusable, members
-from lakefeed.ingest.stored_changes import RowChange, StoredChanges, untagged
+from lakefeed.ingest.writing.stored_changes import RowChange, StoredChanges, untagged
 from lakefeed.model.arrays import Ints
 from lakefeed.table.schema.orders import PLACE
 

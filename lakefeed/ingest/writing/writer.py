@@ -13,20 +13,20 @@ import pyarrow.compute as pc
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError
-from lakefeed.ingest.batch import Batch
-from lakefeed.ingest.lone_tombstones import with_positions
-from lakefeed.ingest.moved_rows import with_real_nulls
-from lakefeed.ingest.placement import UnreadStatements, place
-from lakefeed.ingest.shards import assign_shards
-from lakefeed.ingest.shared_keys import SharedKeys
-from lakefeed.ingest.statement_feed import statement_feed
-from lakefeed.ingest.stored_changes import StoredChanges
-from lakefeed.ingest.unclear import require_settled, under_wrong_key
+from lakefeed.ingest.writing.batch import Batch
+from lakefeed.ingest.writing.lone_tombstones import with_positions
+from lakefeed.ingest.writing.moved_rows import with_real_nulls
+from lakefeed.ingest.writing.placement import UnreadStatements, place
+from lakefeed.ingest.writing.shards import assign_shards
+from lakefeed.ingest.writing.shared_keys import SharedKeys
+from lakefeed.ingest.writing.statement_feed import statement_feed
+from lakefeed.ingest.writing.stored_changes import StoredChanges
+from lakefeed.ingest.writing.unclear import require_settled, under_wrong_key
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
 from lakefeed.lake.definitions import StreamPlace
 from lakefeed.lake.fold import fold, superseded
 from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
-from lakefeed.lake.raw_state import DeadFile, RawState
+from lakefeed.lake.raw_state import DeadLetterFile, RawState
 from lakefeed.lake.written_under import record_config, record_snapshots
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table_models import model_of
@@ -44,7 +44,7 @@ class _Written:
     dead_letters: list[DeadLetter]
     rows: pa.Table | None = None  # only the columns in _OUTCOME
     files: list[RawFile] = field(default_factory=list)
-    dead_files: list[DeadFile] = field(default_factory=list)
+    dead_files: list[DeadLetterFile] = field(default_factory=list)
 
 
 class BatchWriter:

@@ -100,7 +100,7 @@ class StoredChanges:
         """In order, and without those that a truncate or a load has replaced."""
         floors = self._state.shards[shard].floors
         least = max((floor.order for floor in floors), default=b"")
-        covered = max((floor.covers for floor in floors), default=b"")
+        covered = max((floor.last_covered_order for floor in floors), default=b"")
         kept = (own for own in changes if own.log_order >= least and (own.offset is None or own.log_order > covered))
         return sorted(kept, key=lambda change: change.log_order)
 

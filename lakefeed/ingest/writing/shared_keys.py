@@ -17,11 +17,11 @@ import pyarrow.compute as pc
 from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.connectors import connector_for
-from lakefeed.debezium.decoding.invented import EMPTY
+from lakefeed.debezium.decoding.filled_in_values import EMPTY
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import SHARD_FIELD
-from lakefeed.ingest.key_holders import (
+from lakefeed.ingest.writing.key_holders import (
     KeyHolders,
     NewChange,
     SurvivingRow,
@@ -30,8 +30,8 @@ from lakefeed.ingest.key_holders import (
     is_move,
     is_same_row,
 )
-from lakefeed.ingest.stored_changes import KeyHistory, RowChange, StoredChanges, untagged
-from lakefeed.ingest.unclear import Unclear
+from lakefeed.ingest.writing.stored_changes import KeyHistory, RowChange, StoredChanges, untagged
+from lakefeed.ingest.writing.unclear import Unclear
 from lakefeed.lake.raw_state import RawState
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.table.schema.orders import LOG_POSITION, PLACE, POSITION

@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from lakefeed.connectors import connector_for
+from lakefeed.debezium.decoding.filled_in_values import real_columns
 from lakefeed.debezium.decoding.images import NO_OLD_KEY
-from lakefeed.debezium.decoding.invented import real_columns
 from lakefeed.debezium.decoding.keys import NO_DELETED_KEY, left_out
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.formats.framing import Unusable, members

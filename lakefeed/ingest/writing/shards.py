@@ -16,8 +16,8 @@ from lakefeed.config import Table
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import ROUTED, Origin, Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
-from lakefeed.ingest.stored_changes import StoredChanges
-from lakefeed.ingest.unclear import Unclear
+from lakefeed.ingest.writing.stored_changes import StoredChanges
+from lakefeed.ingest.writing.unclear import Unclear
 from lakefeed.lake.raw_state import RawState, Shard
 
 _SEVERAL_TABLES = (

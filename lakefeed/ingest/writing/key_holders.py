@@ -7,12 +7,12 @@ create 2, delete 2, create 1. The second delete is of the row that had key 2 bef
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakefeed.debezium.decoding.invented import real_columns
+from lakefeed.debezium.decoding.filled_in_values import real_columns
 from lakefeed.debezium.decoding.keys import same_value
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.schemas import Schema
-from lakefeed.ingest.stored_changes import RowChange
+from lakefeed.ingest.writing.stored_changes import RowChange
 
 _UNKNOWN = RowChange("u", b"", 0, "{}")  # a row that holds the key, and whose values are not known
 

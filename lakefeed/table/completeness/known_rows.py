@@ -9,7 +9,7 @@ from lakefeed.config import Table
 from lakefeed.errors import LakefeedError, NotReady, TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard, gap_error
-from lakefeed.lake.schema_history import Loss, SchemaHistory
+from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicLoss
 from lakefeed.lake.written_under import require_same_kind
 from lakefeed.table.completeness.shard_changes import require_settled_shards
 
@@ -39,7 +39,7 @@ def _load_times(shard: Shard) -> list[int]:
     return [
         shard.first_loaded_ms,
         shard.loaded_ms,
-        *shard.whole_ms,
+        *shard.full_load_times_ms,
         *(at for at in between if shard.first_loaded_ms < at < shard.loaded_ms),
     ]
 
@@ -78,7 +78,7 @@ def require_whole(table: Table, state: RawState) -> None:
             )
 
 
-def lost_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -> Loss | None:
+def lost_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -> SchemaTopicLoss | None:
     """Records that were lost from a schema-change topic, unless a load before the cutoff has made up for them."""
     shards = followed_shards(table, raw.state)
     for topic in sorted({shard.schema_topic for shard in shards if shard.schema_topic}):
@@ -106,7 +106,7 @@ def require_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -
 
 def require_no_loss(table: Table, state: RawState, cutoff_ms: int) -> None:
     """Raises if the cutoff lies between a loss of records and the snapshot that made up for it."""
-    if span := state.blind_at(cutoff_ms):
+    if span := state.lost_interval_at(cutoff_ms):
         raise LakefeedError(
             f"Changes of {table.name} from before {clock.iso(cutoff_ms)} were lost, so its rows then are not known.",
             f"It is whole again from its snapshot of {clock.iso(span[1])} on.",

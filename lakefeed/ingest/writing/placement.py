@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.order import Log, Read, statements, words
+from lakefeed.debezium.order import Log, Read, order_bytes, statements
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
 from lakefeed.lake.raw import FILE_SCHEMA
-from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard, Span
+from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.table.schema.orders import PLACE, POSITION
 
@@ -48,8 +48,8 @@ def place(
     for number, rows in zip(used, _rows_by_shape(shape, len(shapes)), strict=True):
         shard, schema = state.shards[shard_names[number]], shapes[number].schema
         own = facts if len(used) == 1 else facts.take(rows)
-        if schema and shard.forgotten:
-            too_old[rows] = pc.less(own["log_order"], pa.scalar(shard.forgotten)).to_numpy()
+        if schema and shard.delete_horizon:
+            too_old[rows] = pc.less(own["log_order"], pa.scalar(shard.delete_horizon)).to_numpy()
         if schema and schema.id not in shard.schemas:
             new_schemas.append(schema)
         _note_in_shard(shard, schema, own)
@@ -95,7 +95,7 @@ def _orders(
         places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
     if "log_order" in events.column_names:  # the table model's decoder has ordered them, as by write times
         return events["log_order"].combine_chunks()
-    return words.pack(places, rank, events["offset"].to_numpy())
+    return order_bytes.pack(places, rank, events["offset"].to_numpy())
 
 
 def _rows_by_shape(shape: Ints, shape_count: int) -> list[Ints]:
@@ -146,7 +146,7 @@ def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table) -> Non
                 shard.floors.append(truncate)
         return
     orders, earliest = pc.min_max(events["log_order"]).as_py(), pc.min(events["source_ts_ms"]).as_py()
-    span = shard.schemas.setdefault(schema.id, Span(orders["min"], orders["max"], earliest, ops=""))
+    span = shard.schemas.setdefault(schema.id, SchemaSpan(orders["min"], orders["max"], earliest, ops=""))
     span.ops = "".join(sorted({*span.ops, *pc.unique(events["op"]).to_pylist()}))
     span.first, span.last = min(span.first, orders["min"]), max(span.last, orders["max"])
     span.first_ms = min(span.first_ms, earliest)
@@ -155,7 +155,9 @@ def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table) -> Non
 
 
 def _is_repeat(truncate: Floor, known: Floor) -> bool:
-    return truncate.source_ms == known.source_ms and words.place_of(truncate.order) <= words.place_of(known.order)
+    return truncate.source_ms == known.source_ms and order_bytes.place_of(truncate.order) <= order_bytes.place_of(
+        known.order
+    )
 
 
 def _extend_export(export: Floor, events: pa.Table) -> None:
@@ -164,8 +166,8 @@ def _extend_export(export: Floor, events: pa.Table) -> None:
     stamped_ms = pc.max_element_wise(events["ts_ms"], events["source_ts_ms"])
     covered = orders.filter(pc.less_equal(stamped_ms, export.taken_ms))
     covered = covered.filter(pc.less(covered, export.later)) if export.later else covered
-    export.covers = max(export.covers, pc.max(covered).as_py() or b"")
-    first = pc.min(orders.filter(pc.greater(orders, max(export.covers, export.order)))).as_py()
+    export.last_covered_order = max(export.last_covered_order, pc.max(covered).as_py() or b"")
+    first = pc.min(orders.filter(pc.greater(orders, max(export.last_covered_order, export.order)))).as_py()
     export.later = min(filter(None, (export.later, first)), default=None)
 
 

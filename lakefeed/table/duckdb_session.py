@@ -34,7 +34,7 @@ def open_duckdb(config: Config, store: Store, threads: int | None = None) -> duc
 
 
 @contextmanager
-def explaining(table: str) -> Iterator[None]:
+def explaining_bad_values(table: str) -> Iterator[None]:
     """Turns DuckDB's failure on some value of the table into an error with the cause and the fix."""
     try:
         yield

@@ -12,7 +12,7 @@ from lakefeed.debezium.decoding.keys import NEW_KEY_HEADER, OLD_KEY_HEADER
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.formats.framing import SchemaLookup
-from lakefeed.ingest.unclear import Unclear, without_key
+from lakefeed.ingest.writing.unclear import Unclear, without_key
 from lakefeed.kafka.records import KafkaRecords, Record
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
@@ -42,7 +42,7 @@ class Batch:
         self._memory: dict[str, TopicMemory] = {}
         self._partitions: set[tuple[str, int]] = set()
         self._shape_numbers: dict[Shape, int] = {}
-        horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.forgotten]
+        horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.delete_horizon]
         self._suspect_before = 0 if decoder.hides_values else max(horizons, default=0)
 
     def events(self) -> pa.Table | None:
