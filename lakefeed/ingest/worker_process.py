@@ -18,6 +18,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from typing import IO, Any, TypeVar
 
+import pyarrow as pa
+
 _log = logging.getLogger(__name__)
 _SMALL_BUFFER_BYTES = 32 << 10
 _ALIGNMENT = 64  # as Arrow lays out its buffers
@@ -144,8 +146,8 @@ class _Channel:
         """Raises EOFError once the other process has ended."""
         pickled, places = pickle.load(self._incoming)
         size = places[-1].stop if places else 0
-        data = memoryview(os.pread(self._shared_file, size, 0))
-        if len(data) < size:
+        data = memoryview(pa.allocate_buffer(size))  # Arrow uses its memory again, where the system would clear it.
+        if os.preadv(self._shared_file, [data], 0) < size:
             raise OSError("the shared file was read only in part")
         return pickle.loads(pickled, buffers=[data[place] for place in places])
 

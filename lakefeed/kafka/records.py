@@ -156,25 +156,13 @@ class RecordCollector:
     def records(self) -> KafkaRecords:
         numbers = [pa.array(_numbers(own, len(own))) for own in (self._partitions, self._offsets, self._times)]
         table = pa.Table.from_arrays(
-            [pa.array(self._keys, pa.binary()), _binary_array(self._values), *numbers], _COLUMNS
+            [pa.array(self._keys, pa.binary()), pa.array(self._values, pa.binary()), *numbers], _COLUMNS
         )
         return KafkaRecords(self._topic, table, self._headers)
 
 
 def _numbers(values: Iterable[int], count: int) -> np.ndarray:
     return np.frombuffer(struct.pack(f"{count}q", *values), np.int64)  # quicker than np.fromiter
-
-
-def _binary_array(values: list[bytes | None]) -> pa.Array:
-    """Copies each value once. `pa.array` copies them all again whenever its buffer grows."""
-    edges = np.zeros(len(values) + 1, np.int32)
-    sizes = _numbers(map(length_hint, values), len(values))  # which is 0 for None
-    sizes.cumsum(out=edges[1:])
-    present = sizes > 0
-    empty = np.flatnonzero(~present).tolist()
-    present[empty] = [values[at] is not None for at in empty]
-    buffers = (np.packbits(present, bitorder="little"), edges, b"".join(filter(None, values)))
-    return pa.Array.from_buffers(pa.binary(), len(values), list(map(pa.py_buffer, buffers)))
 
 
 def _headers(record: Record) -> Any:

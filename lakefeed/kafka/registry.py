@@ -53,7 +53,7 @@ class SchemaRegistry:
     @cached_property
     def _client(self) -> Any:
         # For the CLI's start-up: this import takes a third of a second, and only Avro needs it.
-        from confluent_kafka.schema_registry import SchemaRegistryClient
+        from confluent_kafka.schema_registry import SchemaRegistryClient  # noqa: PLC0415
 
         settings, system = self._settings, ssl.get_default_verify_paths()
         assert settings

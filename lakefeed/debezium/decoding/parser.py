@@ -21,7 +21,7 @@ from lakefeed.debezium.source_block import Number, SourceBlock, SourceBlocks, Te
 
 BAD_ENVELOPE = "malformed envelope or schema"
 
-_SLICE_RECORDS = 2048  # so few that their Python objects stay in the processor's cache
+_SLICE_RECORDS = 4096  # so few that their Python objects stay in the processor's cache
 _NULL = msgspec.Raw(b"null")
 # JSON has no such numbers, but some producers write them, and every reader of the raw table takes them.
 _STRING_OR_NON_FINITE = re.compile(rb"%b|(NaN|-?Infinity)" % JSON_STRING.pattern, re.DOTALL)
@@ -194,7 +194,7 @@ def _slices(bodies: pa.ChunkedArray) -> Iterator[tuple[int, pa.Array]]:
     start = end = 0
     for chunk in bodies.chunks:
         end += len(chunk)
-        if end - start >= _SLICE_RECORDS // 4 or start < end == len(bodies):
+        if end - start >= _SLICE_RECORDS // 8 or start < end == len(bodies):
             joined = chunk if end - start == len(chunk) else bodies[start:end].combine_chunks()
             for offset in range(0, len(joined), _SLICE_RECORDS):
                 yield start + offset, joined.slice(offset, _SLICE_RECORDS)

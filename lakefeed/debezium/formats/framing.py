@@ -137,7 +137,7 @@ class Unframer:
         schema = self._avro.get(header)
         if not _HAS_AVRO_EXTRA or len(messages) < BULK_AVRO_MESSAGES or schema is None:
             return None
-        from lakefeed.debezium.formats.avro_batches import as_json
+        from lakefeed.debezium.formats.avro_batches import as_json  # noqa: PLC0415 (needs the `avro` extra)
 
         def decode(start: int) -> pa.Array | None:
             block = messages[start : start + _AVRO_BLOCK_MESSAGES].combine_chunks()

@@ -77,8 +77,9 @@ class Ordering:
             _keep_repeats_behind(orders[rows, 0], behind[rows])
 
         trail = trail.extended(Trail.of(marks.take(new), epoch[new], orders[new, 0], bits[new]))
-        found = np.empty((batch.marks.size, 4), np.int64)
-        found[given[in_batch]] = orders[in_batch]
+        row_of = np.empty(batch.marks.size, np.int64)
+        row_of[given[in_batch]] = np.flatnonzero(in_batch)
+        found = orders.take(row_of, axis=0)
         return Ordered(found[:, :3], found[:, 3]), trail
 
     def _by_partition(self, batch: Events) -> tuple[Events, Ints, list[slice]]:
@@ -86,7 +87,9 @@ class Ordering:
         count = len(self._cursors)
         heads = Events.of(Marks.of(cursor.top for cursor in self._cursors), np.arange(count))
         events = Events.joined(heads, batch)
-        rows = np.argsort(events.partition, kind="stable")
+        rows = np.argsort(
+            events.partition.astype(np.min_scalar_type(-count - 1)), kind="stable"
+        )  # narrow ones sort faster
         events = events.take(rows)
         edges = np.searchsorted(events.partition, np.arange(count + 1)).tolist()
         partitions = [slice(*ends) for ends in pairwise(edges)]
@@ -101,7 +104,7 @@ class Ordering:
 def _keep_offset_order(cursor: PartitionCursor, orders: Ints, rows: Ints) -> None:
     """Whatever clocks and positions said, no new record of a partition ends up below the one before it."""
     orders[rows[0]] = cursor.last_order
-    own = orders[rows]
+    own = orders.take(rows, axis=0)
     if order_bytes.goes_back(own):
         own = orders[rows] = own[order_bytes.highest_so_far(order_bytes.heights(own))]
     cursor.last_order = tuple(own[-1].tolist())

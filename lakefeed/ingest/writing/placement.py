@@ -90,7 +90,8 @@ def _orders(
     for name, numbers in shapes_by_log.items():
         rows = np.flatnonzero(np.isin(events["shape"].to_numpy(), numbers)) if len(shapes_by_log) > 1 else slice(None)
         given = all_given.take(rows)
-        with_statements = Events.joined(given, statements.as_events(state.logs[name], unread(name)))
+        new_statements = statements.as_events(state.logs[name], unread(name))
+        with_statements = Events.joined(given, new_statements) if new_statements.marks.size else given
         ordered = state.logs[name].follow(partitions, with_statements, state.last_load(name))
         places[rows], rank[rows] = (column[: given.marks.size] for column in ordered)
     if "log_order" in events.column_names:  # the table model's decoder has ordered them, as by write times

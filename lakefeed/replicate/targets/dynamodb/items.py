@@ -185,7 +185,7 @@ class ItemEncoder:
 
 def _lz4() -> Any:
     try:
-        import lz4.frame
+        import lz4.frame  # noqa: PLC0415 (needs the `dynamodb` extra)
     except ModuleNotFoundError:
         raise UsageError("`compress` needs the lz4 package.", "Install lakefeed[dynamodb].") from None
     return lz4.frame
