@@ -46,7 +46,7 @@ def set_up(as_json: bool, level: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("lakefeed").setLevel(level.upper())
     # librdkafka repeats every failed connection. lakefeed reports an outage once, in its own words.
-    logging.getLogger("lakefeed.kafka").setLevel(logging.DEBUG if level == "debug" else logging.CRITICAL)
+    logging.getLogger("lakefeed.librdkafka").setLevel(logging.DEBUG if level == "debug" else logging.CRITICAL)
     # These two drivers log the errors that they also raise.
     logging.getLogger("cassandra").setLevel(logging.WARNING if level == "debug" else logging.CRITICAL)
     logging.getLogger("thrift").setLevel(logging.CRITICAL)

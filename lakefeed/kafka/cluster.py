@@ -28,7 +28,7 @@ Partition = tuple[str, int]
 # The last offset that was read of a partition, and the epoch of a leader whose log reached that far.
 LastRead = tuple[int, int]
 
-_log = logging.getLogger("lakefeed.kafka")
+_log = logging.getLogger("lakefeed.librdkafka")
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
 _FIX = "Check that the broker runs, and the settings under `kafka`."
 # For this long after a timeout, requests fail at once. Otherwise each table would wait for a timeout of its own.

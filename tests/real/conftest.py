@@ -1,6 +1,7 @@
 """Servers that the real tests share. Each starts at its first use, so tests use names of their own in them."""
 
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
@@ -77,6 +78,6 @@ def real_rig(tmp_path, kafka):
 def pytest_collection_modifyitems(items):
     """Two workers, split so that few servers start in both."""
     for item in items:
-        apart = item.path.parent.name in ("engines", "catalogs", "cassandra", "replicate")
-        if "real" in item.path.parts[-3:]:
+        apart = item.path.parent.name in ("engines", "catalogs", "cassandra", "replicate", "access")
+        if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.xdist_group("engines" if apart else "databases"))
