@@ -14,7 +14,6 @@ from lakefeed.model.types import Column
 
 # "failed" keeps lakefeed from working. "loss" is data that is being lost or changed, and "warning" data that may be.
 Level = Literal["failed", "loss", "warning", "ok"]
-DATES = ("date", "datetime", "instant")
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,6 @@ class TableFacts:
     trees: list[PartitionTree] | None = None  # the partitioned tables in its database
     cascades: list[str] = field(default_factory=list)  # the actions of its foreign keys, such as ON DELETE CASCADE
     replica_identity_full: bool | None = None  # whether the log holds the whole old row
-    has_schema_topic: bool = False
     # By the code of a finding: the columns in which the source was seen to hold values that Debezium cannot carry.
     held: dict[str, list[str]] = field(default_factory=dict)
 

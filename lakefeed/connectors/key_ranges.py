@@ -7,7 +7,7 @@ from typing import ClassVar
 from msgspec import Struct
 
 from lakefeed.connectors.digest import DigestSql
-from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column
+from lakefeed.model.types import DATE_KINDS, FIRST_MOMENT, LAST_MOMENT, Column
 
 # The plain texts of a row's key columns.
 Key = tuple[str | None, ...]
@@ -111,7 +111,7 @@ class Expressions(ABC):
 
     def _sides(self, column: Column, text: str | None, for_equality: bool = False) -> tuple[str, str]:
         """The two sides of a comparison of a column with a value: the column itself if that works, or else its text."""
-        is_end_of_time = text in _ENDS_OF_TIME and column.type.kind in ("date", "datetime", "instant")
+        is_end_of_time = text in _ENDS_OF_TIME and column.type.kind in DATE_KINDS
         is_usable = self.ordered(column) if for_equality else self.seekable(column)
         if text is not None and is_usable and not is_end_of_time:
             return self.quote(column.name), self.literal(column, text)

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Column, Type, arrow_schema
+from lakefeed.model.types import DATE_KINDS, Column, Type, arrow_schema
 
 _ITEMS = msgspec.json.Decoder(list[str | None])
 NESTED = "[[]]"  # the text of any array with several dimensions
@@ -46,7 +46,7 @@ def _typed(values: pa.Array, type: Type) -> pa.Array:
     values = values.cast(pa.string())
     if type.kind == "float":  # sent as the double that equals it
         values = values.cast(pa.float64())
-    elif type.kind in ("date", "datetime", "instant"):  # an instant is sent as UTC without a zone
+    elif type.kind in DATE_KINDS:  # an instant is sent as UTC without a zone
         values = _moments(values, type.kind == "date")
     return values.cast(type.arrow())
 

@@ -143,8 +143,14 @@ class Source(ABC):
         """Batches of the columns as `typed_batch` takes them, followed by the `extra` integers."""
 
     @property
-    def _from(self) -> str:
+    def quoted_name(self) -> str:
+        """The table's schema and name, as SQL."""
         return f"{self.sql.quote(self.address.schema)}.{self.sql.quote(self.address.table)}"
+
+    @property
+    def _from(self) -> str:
+        """What follows FROM in a read of this table's own rows."""
+        return self.quoted_name
 
     def partitions(self) -> list[Self]:
         """The partitions that the connector may report as tables of their own."""

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from lakefeed.debezium.placeholders import Unmarked, unmarked_by_schema
-from lakefeed.model.types import Column, Kind, Type, Wire, decimal_type
+from lakefeed.model.types import DATE_KINDS, Column, Kind, Type, Wire, decimal_type
 
 ConnectSchema = dict[str, Any]
 
@@ -130,10 +130,7 @@ def _column(field: ConnectSchema) -> Column:
     default = field.get("default")
     # Debezium reports now() as the epoch, gen_random_uuid() as zeros.
     computed = default is not None and (
-        (
-            type.kind in ("date", "datetime", "instant")
-            and (default == 0 or str(default).startswith("1970-01-01T00:00:00"))
-        )
+        (type.kind in DATE_KINDS and (default == 0 or str(default).startswith("1970-01-01T00:00:00")))
         or default == "00000000-0000-0000-0000-000000000000"
     )
     return Column(

@@ -10,7 +10,7 @@ from lakefeed.exports.datetimes import datetimes_from_text, datetimes_from_times
 from lakefeed.exports.files import ExportBatch
 from lakefeed.exports.options import BadValue, ExportError, ExportOptions, shown
 from lakefeed.model.literals import FALSE, TRUE, array_items, clock_micros, exact_number
-from lakefeed.model.types import Column, Type
+from lakefeed.model.types import DATE_KINDS, Column, Type
 
 _FAULTS = (ValueError, OverflowError, pa.ArrowException)
 _TRUE, _FALSE = (*TRUE, "\x01", "0x01"), (*FALSE, "\x00", "0x00")
@@ -78,7 +78,7 @@ class ColumnReader:
     def _from_parquet(self, values: pa.Array, type: Type) -> pa.Array | None:
         """Converts values that already have a type. Returns None for those that are to be read from their text."""
         given = values.type
-        if type.kind in ("date", "datetime", "instant") and pa.types.is_timestamp(given):
+        if type.kind in DATE_KINDS and pa.types.is_timestamp(given):
             return datetimes_from_timestamps(values, type, self._options)
         if type.kind in ("date", "datetime") and pa.types.is_date(given):
             return datetimes_from_timestamps(values.cast(pa.timestamp("us")), type, self._options)
@@ -107,14 +107,14 @@ class ColumnReader:
             case "date" | "datetime" | "instant":
                 return datetimes_from_text(text, type, self._options)
             case "time":
-                if _any(text, r"^[^:]*:[^:]*$"):
+                if any_matches(text, r"^[^:]*:[^:]*$"):
                     raise BadValue("has no seconds", "Export it again; a spreadsheet may have changed it.")
                 return pa.array([None if cell is None else clock_micros(cell) for cell in text.to_pylist()], pa.int64())
         return self._numbers(self._plain_digits(text, type), type)
 
     def _plain_digits(self, text: pa.Array, type: Type) -> pa.Array:
         if self._options.decimal_comma:
-            if _any(pc.replace_substring_regex(text, r"^[^.\d]*\d{1,3}(\.\d{3})+($|[^.\d])", ""), r"\."):
+            if any_matches(pc.replace_substring_regex(text, r"^[^.\d]*\d{1,3}(\.\d{3})+($|[^.\d])", ""), r"\."):
                 raise BadValue("has a decimal point", "Leave out --decimal-comma.")
             text = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
         elif self._column.declared == "money":
@@ -124,7 +124,7 @@ class ColumnReader:
         if self._column.declared.startswith("tinyint") or type.kind in ("int8", "int16"):
             # JDBC reads TINYINT(1) as a boolean.
             text = pc.replace_substring_regex(pc.replace_substring_regex(text, "(?i)^true$", "1"), "(?i)^false$", "0")
-        if _any(text, ","):
+        if any_matches(text, ","):
             raise BadValue("has a comma", "Add --decimal-comma if that is the decimal mark, or export plain digits.")
         return text
 
@@ -138,9 +138,9 @@ class ColumnReader:
             return text.cast(type.arrow())
         if not pc.all(pc.match_substring_regex(text, _DIGITS)).as_py():
             raise ValueError("not a number")
-        if type.kind != "numeric" and _any(text, "NaN|Infinity"):
+        if type.kind != "numeric" and any_matches(text, "NaN|Infinity"):
             raise BadValue(f"has no place in a {type}", "Give the column the type numeric in the table's `types`.")
-        if type.kind not in ("decimal", "numeric") and _any(text, r"E\+"):
+        if type.kind not in ("decimal", "numeric") and any_matches(text, r"E\+"):
             raise BadValue("was rounded by a spreadsheet", "Load the file as the database wrote it.")
         scale = type.scale if type.kind in ("decimal", "numeric") else 0
         exact = [None if cell is None else exact_number(cell, scale) for cell in text.to_pylist()]
@@ -158,7 +158,7 @@ def _plain_number_pattern(type: Type) -> str:
     return "^-?" + (rf"\d{{1,{whole}}}" if whole else "0") + (rf"(\.\d{{1,{scale}}})?$" if scale else "$")
 
 
-def _any(text: pa.Array, pattern: str) -> bool:
+def any_matches(text: pa.Array, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(text, pattern)).as_py())
 
 

@@ -21,7 +21,6 @@ from lakefeed.lake.raw import FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import RawState, WrittenUnder
 
 _SQL_MEMORY = 256 << 20
-_DAY_MS = 86_400_000
 _UNKNOWN_ZONE = ""
 # By `Table.model`: what such a table holds, and what it is.
 _MODEL_WORDS = {"rows": ("rows", "relational"), "cells": ("Cassandra's cells", "a Cassandra table")}
@@ -183,8 +182,10 @@ def _infer_record(zone: str, raw: RawTable, state: RawState) -> WrittenUnder:
     if last_day and last_day.day and last_day.cursor.cutoff_ms != clock.end_of(last_day.day, zone):
         other_zone_files = files
     if other_zone_files:
-        last_ms = min(max(file.last_ms for file in other_zone_files) + _DAY_MS, max(file.last_ms for file in files))
-        written.former_zones[_UNKNOWN_ZONE] = min(file.first_ms for file in other_zone_files) - _DAY_MS, last_ms
+        last_ms = min(
+            max(file.last_ms for file in other_zone_files) + clock.DAY_MS, max(file.last_ms for file in files)
+        )
+        written.former_zones[_UNKNOWN_ZONE] = min(file.first_ms for file in other_zone_files) - clock.DAY_MS, last_ms
         written.timezone_stamp = state.stamp
     return written
 

@@ -22,8 +22,8 @@ from lakefeed.lake.raw_state import RawState
 _REMEMBERED_FOLDERS = 20  # up to this many deleted folders stay listed as retired, to spare a commit
 # After these times, what a write, a merge or a load has left uncommitted counts as abandoned.
 _LONGEST_WRITE_MS = 600_000
-_LONGEST_MERGE_MS = 86_400_000
-_LONGEST_LOAD_MS = 14 * 86_400_000
+_LONGEST_MERGE_MS = clock.DAY_MS
+_LONGEST_LOAD_MS = 14 * clock.DAY_MS
 
 
 def sweep_raw(raw: RawTable, keep_ms: int, amend: Callable[[RawState], None]) -> int:

@@ -96,7 +96,9 @@ def _moment(text: str, type: Type) -> str | None:
     if re.match(ZERO_DATE, text):
         return None
     if end := _INFINITE.get(text.lower()):
-        return end[:10] if type.kind == "date" else end + "+00:00" * (type.kind == "instant")
+        if type.kind == "date":
+            return end[:10]
+        return f"{end}+00:00" if type.kind == "instant" else end
     moment = datetime.fromisoformat(text)
     if (moment.tzinfo is not None) != (type.kind == "instant"):
         raise ValueError("an instant needs an offset, and a local time takes none")

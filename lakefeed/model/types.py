@@ -45,6 +45,7 @@ Wire = Literal[
     "json",  # a nested value, kept as its JSON text
 ]
 
+DATE_KINDS = ("date", "datetime", "instant")  # the kinds that hold a calendar date
 MAX_DIGITS = 38
 # PostgreSQL's -infinity and infinity become the ends of the range that every engine can read.
 FIRST_MOMENT, LAST_MOMENT = "0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"

@@ -15,4 +15,5 @@ def near_epoch(ticks: int, ticks_a_day: int) -> tuple[int, int]:
 def years_later(text: str, years: int) -> str:
     """`text` starts with a year of four digits. As in ISO 8601, the year 0 is 1 BC."""
     year = int(text[:4]) + years
-    return f"{'-' * (year < 0)}{abs(year):04}{text[4:]}"
+    sign = "-" if year < 0 else ""
+    return f"{sign}{abs(year):04}{text[4:]}"

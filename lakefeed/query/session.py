@@ -19,6 +19,7 @@ from lakefeed.table.duckdb_session import with_zone
 from lakefeed.table.history.build import unpublished_versions
 from lakefeed.table.history.query import valid_at
 from lakefeed.table.model import CurrentRows
+from lakefeed.table.plan import no_rows_yet
 from lakefeed.table.transformed import transformed
 from lakefeed.table.value_errors import is_own_failure, value_error
 from lakefeed.table_models import model_of
@@ -143,7 +144,7 @@ def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection
     model = model_of(table)
     live = model.current(store, table, connection)
     if live is None:
-        raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+        raise no_rows_yet(table)
     require_whole(table, live.raw.state)
     model.require_right_rows(table, live.raw, live.plan, connection)
     return live

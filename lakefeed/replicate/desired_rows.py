@@ -9,12 +9,13 @@ import pyarrow as pa
 from lakefeed import clock, sql
 from lakefeed.config import Table
 from lakefeed.config.targets import TargetSettings, Transform
-from lakefeed.errors import NotReady, UsageError
+from lakefeed.errors import UsageError
 from lakefeed.lake.store import Store
 from lakefeed.model import values
 from lakefeed.model.types import Column
 from lakefeed.replicate.targets.base import EXPIRES, EXPIRIES, WRITE_TIMES, TargetLayout
 from lakefeed.table.completeness.known_rows import require_schema_changes, require_whole
+from lakefeed.table.plan import no_rows_yet
 from lakefeed.table_models import model_of
 from lakefeed.transforms import select
 from lakefeed.transforms.hashes import identity
@@ -32,7 +33,7 @@ class DesiredRows:
         model = model_of(table)
         live = model.current(lake, table, db)
         if live is None:
-            raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+            raise no_rows_yet(table)
         self.live, self.plan, self.target, self._db = live, live.plan, target, db
         self.has_write_times = model.has_write_times
         require_whole(table, self.live.raw.state)

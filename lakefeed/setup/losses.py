@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from lakefeed.connectors import connector_for
 from lakefeed.connectors.checks import THEN_REPAIR, is_epoch
-from lakefeed.connectors.facts import DATES, CheckFinding, TableFacts, listed
-from lakefeed.model.types import Column
+from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
+from lakefeed.model.types import DATE_KINDS, Column
 
 # The settings with which a converter sends NULL as null, and not as the column's default.
 _JSON_KEEPS_NULLS = ("value.converter.replace.null.with.default", "false")
@@ -28,7 +28,8 @@ def _nullable_with_default(facts: TableFacts) -> list[str]:
     return [
         name
         for name, column in columns.items()
-        if column.nullable and (column.default is not None or (column.computed_default and column.type.kind in DATES))
+        if column.nullable
+        and (column.default is not None or (column.computed_default and column.type.kind in DATE_KINDS))
     ]
 
 

@@ -35,7 +35,7 @@ def probe_values(facts: TableFacts, source: Source) -> None:
     ]
     if tests:
         columns = ", ".join(source.sql.quote(name) for name in dict.fromkeys(name for _, name, _ in tests))
-        table = ".".join(map(source.sql.quote, (source.address.schema, source.address.table)))
+        table = source.quoted_name
         counts = ", ".join(f"COUNT(CASE WHEN {test} THEN 1 END)" for _, _, test in tests)
         [row] = source.query(f"SELECT {counts} FROM (SELECT {columns} FROM {table} LIMIT {PROBED_ROWS}) AS probed")
         for (code, name, _), count in zip(tests, row, strict=True):

@@ -68,7 +68,6 @@ class TableFactFinder:
             return
         prefixes = {origin.connector for sample in facts.samples for origin in sample.origins}
         for topic in prefixes & self._sampler.topics.keys():
-            facts.has_schema_topic = True
             for name in facts.captured():
                 for table in self._announced_tables(topic, connector).named(name):
                     with suppress(TableStopped):  # the topic no longer holds the whole CREATE TABLE

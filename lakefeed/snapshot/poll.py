@@ -36,9 +36,7 @@ def poll_tables(config: Config, tables: Sequence[Table], *, stop: threading.Even
     return reports
 
 
-def poll_if_due(
-    config: Config, store: Store, table: Table, running_since_ms: int, *, stop: threading.Event | None = None
-) -> int:
+def poll_if_due(config: Config, store: Store, table: Table, running_since_ms: int) -> int:
     """For a service: makes a round if the last one is old enough, and returns when the next is due.
 
     A table that was dropped since the service started is left alone. A failure is raised.
@@ -48,7 +46,7 @@ def poll_if_due(
     if TableNotes(store, table.name).dropped_ms() >= running_since_ms:
         return clock.now_ms() + every_ms
     if last is None or clock.now_ms() >= last.started_ms + every_ms:
-        return _poll(config, store, table, stop).started_ms + every_ms
+        return _poll(config, store, table, stop=None).started_ms + every_ms
     return last.started_ms + every_ms
 
 

@@ -21,7 +21,7 @@ from lakefeed.rate_limit import RateLimiter
 from lakefeed.table.access.scan import Savepoint, ScanOptions, ScanStart, ShardReader
 
 _log = logging.getLogger(__name__)
-_COMMITTED_COUNTS_FOR_MS = 86_400_000  # a later run reads even a committed shard again
+_COMMITTED_COUNTS_FOR_MS = clock.DAY_MS  # a later run reads even a committed shard again
 
 
 class ShardScan:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 from lakefeed.config import Table
 from lakefeed.debezium.placeholders import Placeholder
-from lakefeed.errors import TableStopped
+from lakefeed.errors import NotReady, TableStopped
 from lakefeed.lake.merged import Manifest, MergeCursor, MergedTable, StoredColumn, Version
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import Floor, RawState, Shard
+from lakefeed.lake.store import Store
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layouts import Layout
@@ -95,6 +96,10 @@ class Plan:
             return True
         return bool(self.new_floors) or self.columns != self.base.manifest.columns
 
+    def scan_base(self, store: Store) -> str | None:
+        """SQL that reads the base's files, or None if it has none."""
+        return store.scan(self.base.paths) if self.base and self.base.paths else None
+
     def column_changes(self) -> list[str]:
         """How the columns differ from the published version's, for the report of a merge."""
         if self.previous is None:
@@ -137,6 +142,10 @@ def files_to_read(raw: RawTable, merged: MergeCursor | None, cutoff_ms: int | No
 def version_to_build_on(merged: MergedTable, state: RawState) -> Version | None:
     """The published version, unless raw has been reset since it was made."""
     return merged.state.current if merged.state and merged.state.generation == state.generation else None
+
+
+def no_rows_yet(table: Table) -> NotReady:
+    return NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
 
 
 def require_unexpired(table: Table, shard: Shard, floors: list[Floor]) -> None:

@@ -6,9 +6,10 @@ import struct
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
+from lakefeed import clock
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _DAYS = range((date.min - _EPOCH.date()).days, (date.max - _EPOCH.date()).days + 1)
-_DAY_MS = 86_400_000
 _SECOND = 10**9
 _LONGEST_FRACTION = 1000
 _NANOS = {"h": 3600 * _SECOND, "m": 60 * _SECOND, "s": _SECOND, "ms": 10**6, "us": 1000, "µs": 1000, "ns": 1}
@@ -26,7 +27,7 @@ def days(count: int) -> int:
 
 
 def timestamp(millis: int) -> int:
-    days(millis // _DAY_MS)
+    days(millis // clock.DAY_MS)
     return millis * 1000
 
 

@@ -4,6 +4,8 @@ import struct
 from enum import IntEnum
 from typing import Any, Literal, NamedTuple
 
+from lakefeed import clock
+
 # The name of the cell that an INSERT writes to say that the row exists, even with every column null.
 MARKER = ""
 # The write time of a value that came without one. It loses to every write.
@@ -12,7 +14,7 @@ UNKNOWN = -(1 << 62)
 RANGE_ENDS = ("_range_start", "_range_end")
 
 _ORDER = struct.Struct(">qqqq")
-_LONGEST_PLAUSIBLE_LAG_MS = 7 * 86_400_000
+_LONGEST_PLAUSIBLE_LAG_MS = 7 * clock.DAY_MS
 _AFTER_EVENTS = (1 << 63) - 1
 
 

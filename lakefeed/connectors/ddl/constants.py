@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from lakefeed.connectors.ddl.sqltext import Tokens, bracketed, find, split_commas, starts, without
 from lakefeed.model.literals import Plain, bits_value, plain_value
-from lakefeed.model.types import Column, Type
+from lakefeed.model.types import DATE_KINDS, Column, Type
 
 _MOST_WRAPPERS = 8
 
@@ -32,7 +32,7 @@ def constant_value(tokens: Tokens, column: Column) -> Plain:
         return bits_value(number, type).hex() if type.kind == "binary" else plain_value(str(number), type)
     if token.kind == "number" and type.kind == "binary" and type.precision:
         return bits_value(int(token.value), type).hex()
-    if token.kind == "number" and token.value == "0" and type.kind in ("date", "datetime", "instant"):
+    if token.kind == "number" and token.value == "0" and type.kind in DATE_KINDS:
         return None
     if token.kind not in ("text", "number") or (token.kind == "number" and column.declared in ("enum", "set")):
         raise ValueError("not a constant")

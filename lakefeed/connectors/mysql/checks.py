@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from lakefeed.connectors.checks import THEN_REPAIR, ConnectorChecks, PositionFields, is_epoch
-from lakefeed.connectors.facts import DATES, CheckFinding, TableFacts, listed
+from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.source import Source
-from lakefeed.model.types import Column
+from lakefeed.model.types import DATE_KINDS, Column
 
 # By variable: how its safe value starts, and what any other does. The last two are MySQL's and MariaDB's own.
 _BINLOG_VARIABLES = {
@@ -43,7 +43,7 @@ class MySQLChecks(ConnectorChecks):
     def value_probes(self, column: Column, name_sql: str) -> Iterator[tuple[str, str]]:
         if column.declared == "year":
             yield "zero-year", f"{name_sql} + 0 = 0"
-        elif column.type.kind in DATES:
+        elif column.type.kind in DATE_KINDS:
             yield "early-year", f"YEAR({name_sql}) BETWEEN 1 AND 99"
             if not column.nullable:
                 yield "zero-date", f"CAST({name_sql} AS CHAR) REGEXP '^0000|^....-00|^....-..-00'"
@@ -70,7 +70,7 @@ def _zero_dates(facts: TableFacts) -> Iterator[CheckFinding]:
     at_epoch = [
         name
         for name, column in columns.items()
-        if column.type.kind in DATES and not column.nullable and any(map(is_epoch, facts.values(name)))
+        if column.type.kind in DATE_KINDS and not column.nullable and any(map(is_epoch, facts.values(name)))
     ]
     if names := facts.held.get("zero-date", at_epoch):
         seen = "The source holds zero dates" if "zero-date" in facts.held else "Messages hold 1970-01-01"

@@ -15,7 +15,7 @@ from lakefeed.connectors.mysql.schema_records import schema_changes
 from lakefeed.connectors.schema_changes import SchemaChangeReader, UnloggedChange
 from lakefeed.debezium.schema_changes import DeclaredField, SchemaChange
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Column, Type
+from lakefeed.model.types import DATE_KINDS, Column, Type
 
 _CONSTANT_MOMENT = re.compile(r"'(?!0000|1970-01-01 00:00:00)\d{4}-[-\d :.]+'")
 _ZERO_BY_DEFAULT = ("int8", "int16", "int32", "int64", "uint64", "float", "double", "decimal", "numeric", "time")
@@ -54,7 +54,7 @@ class MySQLSchemaChanges(SchemaChangeReader):
         return table_statements.is_online_copy(name, table)
 
     def implicit_default(self, column: Column, published: Type) -> str | None:
-        if column.type.kind in ("date", "datetime", "instant"):
+        if column.type.kind in DATE_KINDS:
             return "null"  # a zero date
         if column.type.kind in (*_ZERO_BY_DEFAULT, "boolean"):
             return "false" if published.kind == "boolean" else "0"

@@ -9,7 +9,7 @@ from lakefeed.connectors import digest
 from lakefeed.connectors.export_text import GEOMETRY_TYPES
 from lakefeed.connectors.key_ranges import Expressions
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Column
+from lakefeed.model.types import DATE_KINDS, Column
 
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
 _LONGER_THAN_A_DOUBLE = r"[1-9](?:\.?[0-9]){17,}"
@@ -81,7 +81,7 @@ class MySQLExpressions(Expressions):
             if type.precision:
                 return f"LOWER(LPAD(HEX({name} + 0), {(type.precision + 7) // 8 * 2}, '0'))"
             return f"LOWER(HEX({name}))"
-        if type.kind in ("date", "datetime", "instant"):
+        if type.kind in DATE_KINDS:
             layout = "%Y-%m-%d" if type.kind == "date" else "%Y-%m-%d %H:%i:%s.%f"
             real = f"YEAR({name}) > 0 AND DAY({name}) BETWEEN 1 AND DAY(LAST_DAY({name}))"
             return f"IF({real}, DATE_FORMAT({name}, '{layout}'), NULL)"
@@ -97,7 +97,7 @@ class MySQLExpressions(Expressions):
         return digest.piece(self.digest_sql, column, value, text)
 
     def may_lack_text(self, column: Column) -> bool:
-        return column.type.kind in ("date", "datetime", "instant")
+        return column.type.kind in DATE_KINDS
 
     def lake_text(self, column: Column, value: str) -> str | None:
         if column.declared != "json":

@@ -23,8 +23,7 @@ class PostgresChecks(ConnectorChecks):
     position_fields = PositionFields(all=("lsn", "sequence"), position="lsn", failover="sequence")
 
     def inspect_table(self, facts: TableFacts, source: Source) -> None:
-        name = ".".join(map(source.sql.quote, (source.address.schema, source.address.table)))
-        [(is_full,)] = source.query(_IDENTITY_FULL.format(table=source.sql.string(name)))
+        [(is_full,)] = source.query(_IDENTITY_FULL.format(table=source.sql.string(source.quoted_name)))
         is_full_in_earlier_shards = not facts.sources or bool(facts.replica_identity_full)
         facts.replica_identity_full = is_full == "t" and is_full_in_earlier_shards
 

@@ -246,11 +246,11 @@ class PostgresSource(Source):
         # A table that inherits from this one has a topic of its own; a partition is part of this one.
         if self._partitioned is None:
             self._partitioned = bool(self.query(f"SELECT 1 FROM pg_partitioned_table WHERE partrelid = {self._oid}"))
-        return super()._from if self._partitioned else f"ONLY {super()._from}"
+        return self.quoted_name if self._partitioned else f"ONLY {self.quoted_name}"
 
     @property
     def _oid(self) -> str:
-        return f"to_regclass({self.sql.string(super()._from)})"
+        return f"to_regclass({self.sql.string(self.quoted_name)})"
 
     @contextmanager
     def _session(self) -> Iterator[psycopg.Connection[Any]]:

@@ -4,7 +4,7 @@ from lakefeed.connectors import digest
 from lakefeed.connectors.key_ranges import Expressions
 from lakefeed.connectors.plain import NESTED
 from lakefeed.debezium.schemas import MICROSECONDS
-from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column, Type
+from lakefeed.model.types import DATE_KINDS, FIRST_MOMENT, LAST_MOMENT, Column, Type
 
 _STRINGS = ("char", "varchar", "text", "citext", "name")
 _REVERSE_8_BYTES = f"'{'(..)' * 8}', '" + "".join(f"\\{n}" for n in range(8, 0, -1)) + "'"
@@ -108,7 +108,7 @@ def _text(value: str, type: Type, declared: str) -> str:
         return f"encode(substring(varbit_send(lpad({value}::text, {width}, '0')::varbit) from 5), 'hex')"
     if kind == "binary":
         return f"encode({value}, 'hex')"
-    if kind in ("date", "datetime", "instant"):
+    if kind in DATE_KINDS:
         first, last, layout = f"{FIRST_MOMENT}.000000", LAST_MOMENT, "YYYY-MM-DD HH24:MI:SS.US"
         if kind == "date":
             first, last, layout = first[:10], last[:10], layout[:10]

@@ -11,9 +11,7 @@ from lakefeed.exports.delimited.style import NULL_MARKERS, StyleEvidence, TextFi
 from lakefeed.exports.files import ExportBatch, ExportFile
 from lakefeed.exports.header import HeaderNames
 from lakefeed.exports.options import ExportError, ExportOptions
-from lakefeed.model.types import Column
-
-_DATES = ("date", "datetime", "instant")
+from lakefeed.model.types import DATE_KINDS, Column
 
 
 def read_delimited(
@@ -38,7 +36,7 @@ def read_delimited(
                 cells = rows.column(index)
                 is_null = pc.is_in(cells, _null_cells(column, marker, evidence))
                 # MySQL's zero dates are exported as NULL by some programs.
-                may_be_null = column.nullable or holds_any_text(column) or column.type.kind in _DATES
+                may_be_null = column.nullable or holds_any_text(column) or column.type.kind in DATE_KINDS
                 if not may_be_null and (row := pc.index(is_null, True).as_py()) >= 0:
                     raise ExportError(
                         f"{batch.place(row)}: the NOT NULL column {column.name!r} has no value.", "Export it again."

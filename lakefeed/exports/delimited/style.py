@@ -19,6 +19,7 @@ from lakefeed.exports.delimited.layout import FileLayout, laid_out_rows
 from lakefeed.exports.files import ExportFile
 from lakefeed.exports.header import HeaderNames
 from lakefeed.exports.options import NO_NULL, ExportError, ExportOptions
+from lakefeed.exports.values import any_matches
 from lakefeed.model.types import Column
 
 NULL_MARKERS = ("\\N", "NULL", "null", "")
@@ -72,8 +73,10 @@ class StyleEvidence:
         self.unquoted_typed |= has_unquoted and not is_text
         if len(quoted := cells.filter(is_quoted)):
             self.first_quoted = self.first_quoted or place(is_quoted)
-            self.doubled_quotes = self.doubled_quotes or _any(quoted, r'(?s)^".*[^\\]"".*"$|^""".*"$')
-            self.quotes_enclose = self.quotes_enclose or self.doubled_quotes or not is_text or _any(quoted, "[\t\n]")
+            self.doubled_quotes = self.doubled_quotes or any_matches(quoted, r'(?s)^".*[^\\]"".*"$|^""".*"$')
+            self.quotes_enclose = (
+                self.quotes_enclose or self.doubled_quotes or not is_text or any_matches(quoted, "[\t\n]")
+            )
         if not self.first_backslash:
             self.first_backslash = place(pc.and_not(pc.match_substring(cells, "\\"), is_marker))
 
@@ -81,10 +84,6 @@ class StyleEvidence:
     def markers(self) -> set[str]:
         """The markers that the files are certain to use for NULL."""
         return {cell.strip('"') for cell in self.sure_nulls}
-
-
-def _any(cells: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
 
 
 class TextFiles:

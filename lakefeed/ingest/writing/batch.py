@@ -6,6 +6,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from lakefeed import clock
 from lakefeed.config import Config, Table
 from lakefeed.debezium.decoding.base import Decoded, RecordDecoder
 from lakefeed.debezium.decoding.keys import NEW_KEY_HEADER, OLD_KEY_HEADER
@@ -18,8 +19,6 @@ from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.table_models import model_of
-
-_DAY_MS = 86_400_000
 
 
 def new_decoder(config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
@@ -42,7 +41,7 @@ class Batch:
         self._memory: dict[str, TopicMemory] = {}
         self._partitions: set[tuple[str, int]] = set()
         self._shape_numbers: dict[Shape, int] = {}
-        horizons = [shard.expired_ms + _DAY_MS for shard in state.shards.values() if shard.delete_horizon]
+        horizons = [shard.expired_ms + clock.DAY_MS for shard in state.shards.values() if shard.delete_horizon]
         self._suspect_before = 0 if decoder.hides_values else max(horizons, default=0)
 
     def events(self) -> pa.Table | None:

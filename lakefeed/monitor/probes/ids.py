@@ -105,7 +105,7 @@ class WholeTable:
         source = self._source
         if source.size()[0] > self._most_rows:
             return None
-        table = ".".join(map(source.sql.quote, (source.address.schema, source.address.table)))
+        table = source.quoted_name
         [(text,)] = source.query(
             f"SELECT COUNT(*) FROM (SELECT 1 FROM {table} LIMIT {self._most_rows + 1}) AS some_rows"
         )

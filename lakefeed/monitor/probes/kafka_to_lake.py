@@ -16,11 +16,11 @@ from lakefeed.monitor.memory import RecordMark
 from lakefeed.monitor.probes.newest_records import newest_records
 from lakefeed.monitor.probes.round import Round
 from lakefeed.monitor.readings import OffsetRanges, TableReading
+from lakefeed.table.schema.orders import POSITION
 
 _PROBE = "kafka_to_lake"
 _SQL_MEMORY = 256 << 20
 _KEPT_LOST = 100
-_POSITION = slice(8, 24)  # of `log_order`; the epoch before it is not known until ingest has seen the record
 
 
 def probe_kafka(round: Round, reading: TableReading) -> list[Finding]:
@@ -89,7 +89,7 @@ def _absent(
         return any(
             ((topic, partition) == (mark.topic, mark.partition) and offset >= mark.offset)
             or source_ms > mark.source_ms
-            or (any(mark.position) and order[_POSITION] >= mark.position)
+            or (any(mark.position) and order[POSITION] >= mark.position)
             for key, topic, partition, offset, source_ms, order in rows
             if key == mark.row_key
         )
@@ -113,7 +113,8 @@ def _new_marks(
         return [
             RecordMark(
                 **{name: row[name] for name in ("topic", "partition", "offset", "row_key")},
-                position=row["log_order"][_POSITION],
+                # The epoch before the position is not known until ingest has seen the record.
+                position=row["log_order"][POSITION],
                 source_ms=row["source_ts_ms"],
                 noted_ms=clock.now_ms(),
             )

@@ -8,12 +8,11 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 from lakefeed.debezium.wire import NON_FINITE, UINT64_RANGE
-from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column, Type, common_type
+from lakefeed.model.types import DATE_KINDS, FIRST_MOMENT, LAST_MOMENT, Column, Type, common_type
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE, Dialect
 
 INTEGERS = ("int8", "int16", "int32", "int64", "uint64", "time")
 NUMBERS = (*INTEGERS, "decimal", "numeric", "float", "double")
-MOMENTS = ("date", "datetime", "instant")
 
 _TEXT = Type("text")
 _EXACT_DOUBLE_DIGITS = 15  # any number with so many digits survives a round trip through a double
@@ -89,10 +88,10 @@ class CastDialect(Dialect):
             new = Type("decimal", 20, 0)
         if (old.kind == "text" and not new.item) or (old.kind in NUMBERS and new.kind in NUMBERS):
             return self._computed_once(self._as_text(value, old), lambda text: self._from_text(text, new))
-        if old.kind in MOMENTS and new.kind == "date":
+        if old.kind in DATE_KINDS and new.kind == "date":
             day = f"CAST({value} AS DATE)"
             return f"CASE WHEN CAST({day} AS {self.type(old)}) = ({value}) THEN {day} END"
-        if (old.kind in MOMENTS and new.kind in MOMENTS) or (old.kind == "boolean" and new.kind in NUMBERS):
+        if (old.kind in DATE_KINDS and new.kind in DATE_KINDS) or (old.kind == "boolean" and new.kind in NUMBERS):
             return cast
         return f"CAST(NULL AS {self.type(new)})"
 
@@ -116,7 +115,7 @@ class CastDialect(Dialect):
             return self._float(x)
         if type.kind == "double":
             return self._double(x)
-        if type.kind in MOMENTS:
+        if type.kind in DATE_KINDS:
             ends = self._infinities(f"{x} = 'infinity'", f"{x} = '-infinity'")
             unfit = self._matches(x, _UNFIT_MOMENT[type.kind])
             moment = f"CASE {ends} WHEN NOT {unfit} THEN {self._moment(x, type)} END"

@@ -3,8 +3,8 @@
 from abc import abstractmethod
 
 from lakefeed.debezium.wire import DATE_INFINITIES, EARLIEST_DAY, INFINITE_TICKS, number_pattern
-from lakefeed.model.types import FIRST_MOMENT, LAST_MOMENT, Column, Type, common_type
-from lakefeed.table.dialects.casts import MOMENTS, NUMBERS, CastDialect, unfit_for
+from lakefeed.model.types import DATE_KINDS, FIRST_MOMENT, LAST_MOMENT, Column, Type, common_type
+from lakefeed.table.dialects.casts import NUMBERS, CastDialect, unfit_for
 
 _UNITS = {"millis": "milliseconds", "micros": "microseconds", "nanos": "nanoseconds"}
 _LONGEST_TIME = 839 * 3_600_000_000  # microseconds; MySQL's TIME ends just before
@@ -178,7 +178,7 @@ def _can_read_directly(column: Column, target: Type) -> bool:
         return target.kind in ("decimal", "numeric") and common_type(sent, target) == target
     if column.wire == "plain" and sent.kind in NUMBERS:
         return target.kind in (*NUMBERS, "text") and target.kind != "uint64"
-    return column.wire == "plain" and sent.kind in MOMENTS and target.kind in (*MOMENTS, "text")
+    return column.wire == "plain" and sent.kind in DATE_KINDS and target.kind in (*DATE_KINDS, "text")
 
 
 def _unfit(column: Column, target: Type) -> str:

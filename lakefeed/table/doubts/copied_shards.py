@@ -160,7 +160,7 @@ def _shared_keys(
     names = {name for pair in pairs for name in (pair.stale, pair.current)}
     listed = ", ".join(map(sql.literal, sorted(names)))
     changes = query.changes(raw.scan(connection, files), f"shard IN ({listed})")
-    base = query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None)
+    base = query.base(plan.scan_base(raw.store))
     hashes = f"hash({', '.join(f'c{at}' for at in plan.key)}) AS _key, hash({', '.join(query.values)}) AS _values"
     rows = sum(file.rows for file in files) + (plan.base.manifest.rows if plan.base else 0)
     one_in = rows // sample_rows + 1

@@ -35,7 +35,7 @@ def _has_rows(
     query, dialect = CurrentRowsQuery(replace(plan.keys_only(), earliest=b""), DuckDBDialect()), DuckDBDialect()
     older = " OR ".join(f"(_shard = {sql.literal(s)} AND _order <= {dialect.binary(at)})" for s, at in through.items())
     changes = query.changes(raw.scan(connection, files), query.unmerged())
-    base = f"({query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None)})"
+    base = f"({query.base(plan.scan_base(raw.store))})"
     winners = f"({query.winners(f'({changes})', base)})"
     rows = f"SELECT * FROM {winners} WHERE NOT _deleted" if unmerged_only else query.current(base, winners)
     return bool(connection.sql(f"SELECT 1 FROM ({rows}) WHERE {older} LIMIT 1").fetchall())

@@ -9,7 +9,7 @@ from msgspec import Struct
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.config.model import MergeSettings
-from lakefeed.errors import LakefeedError, NotReady, UsageError
+from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake import paths
 from lakefeed.lake.merged import ROW_GROUP_ROWS, DataFile, Manifest, MergedTable, Version, merged_schema
 from lakefeed.lake.publish import publish
@@ -22,7 +22,7 @@ from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table.engines.duckdb.spill import hash_partitions, memory_of
 from lakefeed.table.history.plan import ADDED_COLUMNS, HistoryPlan, plan_history, require_known_rows
 from lakefeed.table.history.query import HistoryQuery, valid_at
-from lakefeed.table.plan import Plan
+from lakefeed.table.plan import Plan, no_rows_yet
 from lakefeed.table.whole_rows.plan import make_plan
 
 _INPUTS_FILE = "_origin.json"
@@ -91,7 +91,7 @@ def unpublished_versions(
     if current is None or moment_ms >= (current.cursor.cutoff_ms or history.manifest(current).source_ms):
         require_whole(table, raw.state)
         if (plan := make_plan(table, raw, merged)) is None:
-            raise NotReady(f"{table.name} has neither events nor a snapshot yet.", "Run `lakefeed ingest --drain`.")
+            raise no_rows_yet(table)
         require_right_rows(table, raw, plan, connection)
         if plan.pending or plan.rewrites_base or not plan.base or plan.base.version.folder != inputs.merged_folder:
             history_plan = _plan(table, raw, plan, inputs, connection)

@@ -11,7 +11,7 @@ from lakefeed.lake.merged import StoredColumn
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.model.types import Column, Type, common_type
-from lakefeed.table.plan import Plan, floors_of
+from lakefeed.table.plan import Plan, files_to_read, floors_of
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.evolution import Evolution
 from lakefeed.table.schema.fields import Field
@@ -50,7 +50,7 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
         name: floors_of(shard, statements[name], cutoff_ms) + resnapshots.get(name, [])
         for name, shard in raw.state.shards.items()
     }
-    files = [file for file in raw.files() if cutoff_ms is None or file.first_ms < cutoff_ms]
+    files = files_to_read(raw, merged=None, cutoff_ms=cutoff_ms).pending
     whole = replace(plan, floors={}, base=None, merged=None, pending=files, remembered=[], layouts=list(plan.layouts))
     shards = raw.state.shards.items()
     own_positions = [name for name, shard in shards if connector_for(shard.dialect).has_position_per_change]

@@ -4,7 +4,7 @@ from lakefeed import sql
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 
-# The parts of an order, as slices of its bytes. `debezium.order.words` defines them.
+# The parts of an order, as slices of its bytes. `debezium.order.order_bytes` defines them.
 PLACE = slice(0, 24)  # all but the rank and the offset
 POSITION = slice(8, 24)  # the place without its epoch; a repeat has that of its original
 LOG_POSITION = slice(8, 16)  # the same without the place within the position

@@ -51,7 +51,7 @@ def duckdb_script(config: Config, plan: Plan, raw: RawTable) -> str:
     with open_duckdb(config, raw.store) as connection:
         steps = {
             "changes": query.changes(raw_rows(plan, raw, connection), query.unmerged()),
-            "base": query.base(raw.store.scan(plan.base.paths) if plan.base and plan.base.paths else None),
+            "base": query.base(plan.scan_base(raw.store)),
             "winners": query.winners("changes", "base"),
         }
     views = "".join(f"CREATE OR REPLACE TEMP VIEW {name} AS\n{rows};\n" for name, rows in steps.items())
