@@ -7,8 +7,8 @@ import pytest
 from lakefeed.debezium.decoding.tombstones import sender_number
 from lakefeed.errors import TableStopped
 from tests.support.direct import Direct
-from tests.support.events import Stream
-from tests.support.forms import edited, encoded, flattened, ingest, payload, rows, tombstone
+from tests.support.events import Stream, encoded
+from tests.support.forms import edited, flattened, ingest, payload, rows, tombstone
 
 in_any_batches = pytest.mark.parametrize("size", [1, 100])
 dialects = pytest.mark.parametrize("dialect", ["mysql", "postgres"])

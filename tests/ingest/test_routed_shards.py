@@ -7,8 +7,8 @@ import pytest
 from lakefeed import clock
 from lakefeed.errors import TableStopped
 from tests.support.direct import Direct
-from tests.support.events import Stream
-from tests.support.forms import edited, encoded, flattened, ingest, rows, tombstone
+from tests.support.events import Stream, encoded
+from tests.support.forms import edited, flattened, ingest, rows, tombstone
 
 in_any_batches = pytest.mark.parametrize("size", [1, 100])
 

@@ -54,7 +54,7 @@ class Stream:
         columns = [{"name": name, **field} for name, field in zip(fields or (), described, strict=True)]
         change = {"type": kind, "id": f'"{self.database}"."{self.table}"', "table": {"columns": columns}}
         value = {"source": self._source("false"), "ts_ms": self.now, "databaseName": self.database, "ddl": statement}
-        return Record(self.connector, None, _encode(value | {"tableChanges": [change]}), 0, self.now)
+        return Record(self.connector, None, encoded(value | {"tableChanges": [change]}), 0, self.now)
 
     def event(self, op, row, snapshot="false", step=100):
         self.position, self.now = self.position + step, self.now + step // 10
@@ -62,12 +62,12 @@ class Stream:
         before, after = (image, None) if op == "d" else (None, image)
         value = {"before": before, "after": after, "source": self._source(snapshot), "op": op, "ts_ms": self.now}
         key = row and {name: row[name] for name in self.key}
-        partition = sum(_encode(key)) % self.partitions
+        partition = sum(encoded(key)) % self.partitions
         if self.schemas:
             images = [self._struct(self.columns) | {"field": name} for name in ("before", "after")]
             envelope = {"type": "struct", "fields": [*images, {"type": "string", "field": "op"}]}
             value, key = {"schema": envelope, "payload": value}, key and {"schema": self._struct(key), "payload": key}
-        return Record(self.topic, _encode(key) if key else None, _encode(value), partition, self.now)
+        return Record(self.topic, encoded(key) if key else None, encoded(value), partition, self.now)
 
     def _struct(self, names):
         def field(name):
@@ -87,5 +87,5 @@ class Stream:
         return source | place | {"connector": "mysql", "db": self.database, "server_id": server}
 
 
-def _encode(document):
+def encoded(document):
     return json.dumps(document, separators=(",", ":"), ensure_ascii=False).encode()

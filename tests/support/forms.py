@@ -2,11 +2,8 @@
 
 import json
 
+from tests.support.events import encoded
 from tests.support.rig import source_columns
-
-
-def encoded(document):
-    return json.dumps(document, separators=(",", ":"), ensure_ascii=False).encode()
 
 
 def payload(message):

@@ -2,7 +2,6 @@
 
 import uuid
 
-import pyarrow as pa
 import pytest
 
 from lakefeed.config.model import Table
@@ -61,7 +60,3 @@ class Shop:
 
 def rows_of(batches):
     return [row for batch in batches for row in batch.to_pylist()]
-
-
-def table_of(source):
-    return pa.Table.from_batches(list(source.read()))

@@ -21,13 +21,6 @@ AS_IF_LARGE = {
 }
 
 
-@pytest.fixture
-def items(rig):
-    stream = Stream()
-    rig.table("items", topics=[stream.topic], snapshot="none")
-    return stream
-
-
 def merge(rig, engine):
     rig.run("ingest", "--drain")
     [run] = rig.run("merge", "--engine", engine, "--json").json

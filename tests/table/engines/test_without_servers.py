@@ -4,14 +4,6 @@ import pytest
 
 from lakefeed.catalogs.hive.entries import hive_name
 from lakefeed.table.duckdb_session import open_duckdb
-from tests.support.events import Stream
-
-
-@pytest.fixture
-def items(rig):
-    stream = Stream()
-    rig.table("items", topics=[stream.topic], snapshot="none")
-    return stream
 
 
 def test_the_printed_duckdb_script_gives_the_next_version_and_publishes_nothing(rig, items):
