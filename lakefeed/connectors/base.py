@@ -84,6 +84,8 @@ class Connector:
     reports_exact_defaults: bool = False
     # BOOLEAN is an integer type in the database, so one column may arrive first as a boolean and then as an integer.
     boolean_is_integer: bool = False
+    # A 64-bit integer in a message may be an unsigned one, whose upper half arrives as negative numbers.
+    has_unsigned_integers: bool = False
 
     # How it writes values.
 

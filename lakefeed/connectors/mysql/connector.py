@@ -33,6 +33,7 @@ MYSQL = Connector(
     truncates_by_schema_change=True,
     reports_exact_defaults=True,
     boolean_is_integer=True,
+    has_unsigned_integers=True,
     default_time_precision_mode="adaptive_time_microseconds",
     export_respellings={"json": compact_json},
 )

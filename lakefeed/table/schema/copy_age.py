@@ -8,6 +8,7 @@ copy if they show no change of the table and could not hide one. Otherwise the t
 from functools import cached_property
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_of_url
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.lake.definitions import KnownRows, SourceCopy, StreamPlace, find_column
 from lakefeed.lake.raw import RawTable
@@ -56,7 +57,10 @@ class CopyAge:
             return "show a schema change"
         untyped = [unescape(name, settings) for schema in schemas if not schema.columns for name in schema.names]
         if current is None:
-            return "have no schemas" if untyped else None
+            if untyped:
+                return "have no schemas"
+            name = next((name for schema in schemas for name in self._columns_of_unclear_type(schema)), None)
+            return f"do not show the database's type of {name!r}" if name else None
         if self._copy is None:
             return None  # `ddl` declares the types, as it does for a table without `source`
         for name in untyped:
@@ -64,6 +68,17 @@ class CopyAge:
             if declared and read_as(name, None, declared, current.dialect, settings).wire in _SCALED_WIRES:
                 return f"do not show the scale or unit of {name!r}"
         return None
+
+    def _columns_of_unclear_type(self, schema: Schema) -> list[str]:
+        """Those that would be published with other values, or with a type that their declared one cannot replace."""
+        settings = self._table.debezium
+        kinds = {"double", "binary"}  # A decimal may be sent as a double, and a type unknown to Debezium as bytes.
+        sends_unsigned_as_signed = settings.get("bigint.unsigned.handling.mode") != "precise"
+        if sends_unsigned_as_signed and connector_of_url(self._table.source[0]).has_unsigned_integers:
+            kinds.add("int64")
+        propagated = dict(schema.source_types)
+        unclear = (column for column in schema.columns if column.type.element.kind in kinds)
+        return [unescape(column.name, settings) for column in unclear if column.name not in propagated]
 
     def _is_newer(self, shard: str, schema_id: str) -> bool:
         span, schema = self._raw.state.shards[shard].schemas[schema_id], self._raw.schema(schema_id)

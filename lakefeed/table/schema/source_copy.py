@@ -6,6 +6,7 @@ The jobs that may talk to the database call it: `ingest`, `snapshot` and `verify
 import logging
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from lakefeed import clock
 from lakefeed.config import Table
@@ -54,10 +55,17 @@ def read_copy(table: Table, known: KnownRows, ask: DefinitionReader) -> SourceCo
 def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
     stored = StoredDefinitions(store, table)
     last = stored.source_copy
-    if last and copy.read_ms < last.read_ms <= clock.now_ms():
-        return  # another process has asked since
-    if last is None or (last.definition, last.dialect, last.hashed) == (copy.definition, copy.dialect, copy.hashed):
+    if last is None:
         stored.write_source_copy(copy)
+        return
+    was_asked_since = copy.read_ms < last.read_ms <= clock.now_ms()  # by another process
+    if (last.definition, last.dialect, last.hashed) == (copy.definition, copy.dialect, copy.hashed):
+        # The process that asked later may have looked at raw earlier. The same answer speaks for the rows of both.
+        earlier, later = (copy, last) if was_asked_since else (last, copy)
+        known = earlier.known_rows if _is_ahead(earlier.known_rows, later.known_rows) else later.known_rows
+        stored.write_source_copy(replace(later, known_rows=known))
+        return
+    if was_asked_since:
         return
     # Both definitions must be in the log, or the change would not show. The last may not be there yet.
     with LOG_LOCK:
@@ -69,6 +77,13 @@ def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
 
 def warn_not_copied(table: Table, cause: str) -> None:
     _log.warning("the definition in `source` was not copied: %s", cause, extra={"table": table.name})
+
+
+def _is_ahead(one: KnownRows, other: KnownRows) -> bool:
+    """True if `one` has all the rows of `other`, and more."""
+    orders, others = one.place.orders, other.place.orders
+    has_all = all(orders.get(shard, b"") >= order for shard, order in others.items())
+    return one.place.generation == other.place.generation and has_all and orders != others
 
 
 def _log_definition(table: Table, raw: RawTable) -> None:

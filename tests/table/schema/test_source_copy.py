@@ -1,5 +1,6 @@
 """Plans read the lake's copy of the definition in `source`, and wait where that copy is too old for the rows."""
 
+import dataclasses
 from datetime import date
 from decimal import Decimal
 
@@ -8,12 +9,15 @@ import pytest
 from msgspec.structs import replace
 
 from lakefeed import clock
+from lakefeed.connectors import connector_for
 from lakefeed.errors import Conflict, NotReady, TableStopped
 from lakefeed.lake import paths
 from lakefeed.lake.definitions import StoredDefinitions
 from lakefeed.merge.job import Merger
 from lakefeed.model.types import Definition
+from lakefeed.table.schema.copy_age import known_rows
 from lakefeed.table.schema.declarations import Declarations
+from lakefeed.table.schema.source_copy import read_copy, store_copy
 from tests.support.direct import Direct
 from tests.support.events import Stream
 from tests.table.schema.support import Database, column, lake_with, postgres_column
@@ -154,6 +158,41 @@ def test_a_table_that_has_just_got_its_source_waits_only_if_it_needs_it(tmp_path
             waits(lake, "have no schemas.*no copy")
             lake.copy_definition()
         assert column(lake, "x") == {1: "a"}
+
+
+@pytest.mark.parametrize(
+    ("dialect", "declared", "field", "sent", "value"),
+    [
+        ("mysql", "bigint unsigned", "int64", -1, 2**64 - 1),
+        ("postgres", "numeric(6,2)", "double", 12.34, PRICE),
+        ("postgres", "inet", "bytes", "MS4yLjMuNA==", "1.2.3.4"),
+    ],
+)
+def test_a_type_that_the_schema_does_not_settle_waits_for_the_first_copy(
+    tmp_path, dialect, declared, field, sent, value
+):
+    database = Database(connector_for(dialect).ddl.column("x", declared))
+    database.is_up = False
+    lake = lake_with(tmp_path, database=database, source=f"{dialect}://127.0.0.1/shop/items")
+    lake.ingest([Stream(dialect=dialect, columns={"id": "int32", "x": field}).insert(id=1, x=sent)])
+    waits(lake, "type of 'x'.*no copy")
+    database.is_up = True
+    lake.copy_definition()
+    assert column(lake, "x") == {1: value}
+
+
+@pytest.mark.parametrize("stored_last", ["ingest", "verify"])
+def test_a_later_copy_by_a_process_that_saw_fewer_rows_does_not_make_the_table_wait(tmp_path, stored_last):
+    items, database = stream("bytes", schemas=False), Database(OLD_SCALE)
+    lake = lake_with(tmp_path, database=database)
+    Direct.ingest(lake, [items.insert(id=1, x=IN_OLD_SCALE)])
+    by_verify = read_copy(lake.table, known_rows(lake.raw), database.ask)
+    Direct.ingest(lake, [items.insert(id=2, x=IN_OLD_SCALE)])
+    by_ingest = read_copy(lake.table, known_rows(lake.raw), database.ask)
+    by_ingest = dataclasses.replace(by_ingest, read_ms=by_verify.read_ms - 1)
+    for copy in (by_verify, by_ingest) if stored_last == "ingest" else (by_ingest, by_verify):
+        store_copy(lake.store, lake.table, copy)
+    assert column(lake, "x") == {1: PRICE, 2: PRICE}
 
 
 def test_the_copy_of_format_1_serves_its_merged_rows_and_shows_a_later_change(tmp_path):
