@@ -1,13 +1,16 @@
 """Reads the API's arguments. Each takes the command line's text as well as Python's own type."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from functools import wraps
 from pathlib import Path
-from typing import TypedDict, TypeVar
+from typing import ParamSpec, TypedDict, TypeVar
 from zoneinfo import ZoneInfo
 
 from lakefeed import clock
+from lakefeed.api.report import explaining_errors
 from lakefeed.config import Config, Table
 from lakefeed.config.values import parse_duration
 from lakefeed.errors import LakefeedError, UsageError
@@ -16,6 +19,8 @@ Names = str | Iterable[str] | None
 TimeSpan = str | float | timedelta  # such as "5m", or seconds
 
 Change = TypeVar("Change")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 class InitKeywords(TypedDict, total=False):
@@ -33,6 +38,33 @@ class InitKeywords(TypedDict, total=False):
     topics: str | None
     exclude: str | None
     shards: bool
+
+
+def public_call(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Makes the function raise only lakefeed's errors, and `UsageError` for arguments that do not fit its signature."""
+
+    @wraps(function)
+    def call(*args: Arguments.args, **keywords: Arguments.kwargs) -> Result:
+        try:
+            inspect.signature(function).bind(*args, **keywords)
+        except TypeError as error:
+            raise UsageError(f"{function.__name__}(): {error}.", "docs/python.md lists its arguments.") from None
+        with explaining_errors():
+            return function(*args, **keywords)
+
+    return call
+
+
+def require_init_keywords(given: Iterable[str]) -> None:
+    known = InitKeywords.__annotations__
+    for name in given:
+        if name not in known:
+            raise UsageError(f"init() has no option {name!r}.", f"Its options are {', '.join(known)}.")
+
+
+def require_one_name(table: object) -> None:
+    if not isinstance(table, str):
+        raise UsageError(f"`table` cannot be {table!r}.", "This method takes one name. Call it for each table.")
 
 
 def names_of(names: Names) -> list[str]:

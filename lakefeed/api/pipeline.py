@@ -14,8 +14,8 @@ from threading import Event
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, Unpack
 
 from lakefeed.api import arguments
-from lakefeed.api.arguments import InitKeywords, Names, TimeSpan
-from lakefeed.api.report import ProgressCallback, Report, explaining_errors
+from lakefeed.api.arguments import InitKeywords, Names, TimeSpan, public_call
+from lakefeed.api.report import ProgressCallback, Report
 from lakefeed.config import Config, Table, load_config
 from lakefeed.errors import UsageError
 
@@ -47,11 +47,12 @@ def open(path: str | Path = "lakefeed.yaml") -> Pipeline:
     return Pipeline(path)
 
 
-@explaining_errors()
+@public_call
 def init(path: str | Path = "lakefeed.yaml", **options: Unpack[InitKeywords]) -> InitResult:
     """Writes a config for the Debezium topics on a broker, or adds the new topics to the one at `path`."""
     from lakefeed.api.init import init as init_config
 
+    arguments.require_init_keywords(options)
     return init_config(Path(path), **options)
 
 
@@ -88,7 +89,7 @@ class Pipeline:
         self._config = _read_config(self.path)
         return result
 
-    @explaining_errors()
+    @public_call
     def check(
         self, table: Names = None, *, ignore: Names = None, records: int = 1000, strict: bool = True
     ) -> Report[CheckFinding]:
@@ -101,7 +102,7 @@ class Pipeline:
 
     # Load
 
-    @explaining_errors()
+    @public_call
     def ingest(
         self,
         table: Names = None,
@@ -117,7 +118,7 @@ class Pipeline:
         report = ingest(self._config, self._select(table), drain=drain, listen=listen, stop=stop or Event())
         return _checked(report, strict)
 
-    @explaining_errors()
+    @public_call
     def snapshot(
         self,
         table: str | None = None,
@@ -159,6 +160,8 @@ class Pipeline:
 
         if table is None and not (missing and from_ is None and shard is None):
             raise UsageError("Which table?", "Name it, or load all that have no history with --missing.")
+        if table is not None:
+            arguments.require_one_name(table)
         arguments.require_range("connections", connections, 1, 64)
         arguments.require_range("rate", rate, 0)
         arguments.require_range("chunk_rows", chunk_rows, 1)
@@ -207,7 +210,7 @@ class Pipeline:
         )
         return _checked(report, strict)
 
-    @explaining_errors()
+    @public_call
     def poll(self, table: Names = None, *, stop: Event | None = None, strict: bool = True) -> Report[PollReport]:
         """Reads what has changed in the tables that have `cassandra.poll`."""
         from lakefeed.api.snapshot import poll
@@ -217,7 +220,7 @@ class Pipeline:
 
     # Publish
 
-    @explaining_errors()
+    @public_call
     def merge(
         self,
         table: Names = None,
@@ -247,7 +250,7 @@ class Pipeline:
         )
         return _checked(report, strict)
 
-    @explaining_errors()
+    @public_call
     def merge_sql(
         self,
         table: Names = None,
@@ -263,14 +266,14 @@ class Pipeline:
             self._config, self._select(table), day=None if date is None else self._day(date), engine=engine
         )
 
-    @explaining_errors()
+    @public_call
     def query(self, sql: str, *, as_of: dt.datetime | dt.date | str | None = None) -> pa.RecordBatchReader:
         """Runs DuckDB SQL on the lake. The stream can be read once, and stays valid without this object."""
         from lakefeed.api.query import query
 
         return query(self._config, sql, None if as_of is None else arguments.as_of_ms(as_of, self._config.timezone))
 
-    @explaining_errors()
+    @public_call
     def replicate(
         self,
         table: Names = None,
@@ -302,7 +305,7 @@ class Pipeline:
 
     # Run and watch
 
-    @explaining_errors()
+    @public_call
     def run(
         self, table: Names = None, *, listen: str | None = None, stop: Event | None = None, strict: bool = True
     ) -> RunReport:
@@ -311,14 +314,14 @@ class Pipeline:
 
         return _checked(run(self._config, self._select(table), listen=listen, stop=stop or Event()), strict)
 
-    @explaining_errors()
+    @public_call
     def status(self, table: Names = None) -> Status:
         """Where each table stands. A table that is not well is part of the answer, and raises nothing."""
         from lakefeed.api.status import status
 
         return status(self._config, self._select(table))
 
-    @explaining_errors()
+    @public_call
     def monitor(
         self,
         table: Names = None,
@@ -334,7 +337,7 @@ class Pipeline:
         report = monitor(self._config, self._select(table), once=once, listen=listen, stop=stop or Event())
         return _checked(report, strict)
 
-    @explaining_errors()
+    @public_call
     def verify(
         self,
         table: Names = None,
@@ -389,28 +392,28 @@ class Pipeline:
 
     # Maintain and repair
 
-    @explaining_errors()
+    @public_call
     def compact(self, table: Names = None, *, stop: Event | None = None, strict: bool = True) -> Report[Compaction]:
         """Folds and joins raw files, expires merged days and deletes unused files. `stop` acts between tables."""
         from lakefeed.api.compact import compact
 
         return _checked(compact(self._config, self._select(table), stop), strict)
 
-    @explaining_errors()
+    @public_call
     def dlq_list(self, table: Names = None) -> Report[DeadLetterCause]:
         """The dead letters, by cause."""
         from lakefeed.api.dead_letters import list_causes
 
         return list_causes(self._config, self._select(table))
 
-    @explaining_errors()
+    @public_call
     def dlq_replay(self, table: Names = None, *, cause: str | None = None, strict: bool = True) -> Report[Replayed]:
         """Decodes dead letters again, under the present config."""
         from lakefeed.api.dead_letters import replay
 
         return _checked(replay(self._config, self._select(table), cause), strict)
 
-    @explaining_errors()
+    @public_call
     def dlq_dismiss(
         self, table: Names = None, *, cause: str | None = None, dry_run: bool = False, strict: bool = True
     ) -> Report[Dismissed]:
@@ -419,7 +422,7 @@ class Pipeline:
 
         return _checked(dismiss(self._config, self._select(table), cause, dry_run), strict)
 
-    @explaining_errors()
+    @public_call
     def rollback(
         self, table: Names = None, *, to: dt.date | str, dry_run: bool = False, strict: bool = True
     ) -> Report[RolledBack]:
@@ -428,7 +431,7 @@ class Pipeline:
 
         return _checked(rollback(self._config, self._select(table), day=self._day(to), dry_run=dry_run), strict)
 
-    @explaining_errors()
+    @public_call
     def retire(
         self,
         table: str,
@@ -443,6 +446,7 @@ class Pipeline:
         """Stops waiting for shards that are gone or replaced. One of `keep_rows` and `remove_rows` is needed."""
         from lakefeed.api.retire import retire
 
+        arguments.require_one_name(table)
         return retire(
             self._config,
             self._config.table(table),
@@ -453,7 +457,7 @@ class Pipeline:
             consent=partial(arguments.require_consent, yes=yes, confirm=confirm),
         )
 
-    @explaining_errors()
+    @public_call
     def reset(
         self,
         table: str,
@@ -465,10 +469,11 @@ class Pipeline:
         """Empties a table's raw data, so that ingest reads it again from Kafka."""
         from lakefeed.api.reset import reset
 
+        arguments.require_one_name(table)
         consent = partial(arguments.require_consent, yes=yes, confirm=confirm)
         return reset(self._config, self._config.table(table), dry_run=dry_run, consent=consent)
 
-    @explaining_errors()
+    @public_call
     def drop(
         self,
         table: str,
@@ -481,6 +486,7 @@ class Pipeline:
         """Removes a table from the lake and the catalog, or with `history` only its type 2 table."""
         from lakefeed.api.reset import drop, drop_history
 
+        arguments.require_one_name(table)
         consent = partial(arguments.require_consent, yes=yes, confirm=confirm)
         if history:
             return drop_history(self._config, self._config.table(table), dry_run=dry_run, consent=consent)
@@ -493,7 +499,7 @@ class Pipeline:
         return arguments.day_of(day, self._config.timezone)
 
 
-@explaining_errors()
+@public_call
 def _read_config(path: Path) -> Config:
     from lakefeed.connectors import source_schemes
 

@@ -98,6 +98,11 @@ def test_the_worst_failure_is_raised_and_the_others_are_its_notes():
         (lambda p: p.replicate(workers=0), "from 1 to 1,024"),
         (lambda p: p.snapshot("items", from_="x.csv", taken_at=datetime(2026, 3, 1)), "not a time with an offset"),
         (lambda p: p.verify(), "no `source`"),
+        (lambda p: p.merge(day="2026-03-01"), "unexpected keyword argument 'day'"),
+        (lambda p: p.rollback("items"), "missing a required .*'to'"),
+        (lambda p: p.init(exlude="secrets"), "no option 'exlude'.*exclude"),
+        (lambda p: p.drop(["items"], yes=True), "takes one name"),
+        (lambda p: p.snapshot(["items"]), "takes one name"),
         (lambda p: p.query("SELEC 1"), "syntax error"),
         (lambda p: lakefeed.open(p.path.with_name("absent.yaml")), "Cannot read"),
     ],
@@ -122,8 +127,11 @@ def test_a_query_outlives_its_pipeline_and_every_reader_takes_it(rig, pipeline):
 
 def test_a_failure_in_the_middle_of_a_stream_is_explained(rig, items):
     failing_late = "SELECT CASE WHEN i < 3000000 THEN i ELSE error('too far') END FROM range(3000001) AS numbers(i)"
-    with pytest.raises(lakefeed.LakefeedError, match="too far"):
-        lakefeed.open(rig.path).query(failing_late).read_all()
+    stream = lakefeed.open(rig.path).query(failing_late)
+    for _ in range(2):  # A second attempt must not find the end of the stream.
+        with pytest.raises(lakefeed.LakefeedError, match="too far") as raised:
+            stream.read_all()
+        assert raised.type is lakefeed.LakefeedError and "folder" not in str(raised.value)
 
 
 def test_what_cannot_be_undone_needs_consent(rig, pipeline):
