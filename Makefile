@@ -7,14 +7,17 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test servers test-real lint bench bench-backfill chaos simulate endurance verify-scale test-long pins
+.PHONY: demo test test-wide servers test-real lint bench bench-backfill chaos simulate endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
 	@echo "The command is $(BIN)/lakefeed; '. $(BIN)/activate' puts it on your PATH."
 
 test: .venv/test.installed
-	$(PYTEST) -n 4 --dist worksteal --ignore tests/real $(ARGS)
+	$(PYTEST) -n 3 --dist worksteal --ignore tests/real --ignore tests/end_to_end -m 'not wide and not long' $(ARGS)
+
+test-wide: .venv/test.installed
+	$(PYTEST) -n 3 --dist worksteal --ignore tests/real -m 'wide and not long' $(ARGS)
 
 servers: .venv/real.installed
 	$(BIN)/python -m tests.servers.install

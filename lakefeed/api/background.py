@@ -23,8 +23,6 @@ def listening(
 
 def renewing_views(config: Config, tables: list[Table], commit_counts: "CommitCounts") -> AbstractContextManager[None]:
     """Keeps the catalog's live views current during the block, if there is a catalog."""
-    if not config.has_catalogs:
-        return nullcontext()
     from lakefeed.service.view_keeper import keeping_views  # noqa: PLC0415 (start-up)
 
     return keeping_views(config, tables, commit_counts)

@@ -239,11 +239,6 @@ class Config(Section):
             raise ValueError("give an IANA zone, such as UTC or Asia/Tokyo") from None
         return zone
 
-    @property
-    def has_catalogs(self) -> bool:
-        """Whether it names any catalog in which the tables are entered."""
-        return bool(self.metastore)
-
     def table(self, name: str) -> Table:
         if name not in self.tables:
             meant = get_close_matches(name, self.tables, 1)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
-from lakefeed.catalogs import catalogs_of
+from lakefeed.catalogs import catalogs_of, configured
 from lakefeed.catalogs.base import Catalogs
 from lakefeed.config import Config, Table
 from lakefeed.errors import explained
@@ -24,6 +24,9 @@ CommitCounts = Callable[[], Mapping[str, int]]
 @contextmanager
 def keeping_views(config: Config, tables: list[Table], commit_counts: CommitCounts) -> Iterator[None]:
     """Renews the views during the block and once more at its end. A failure never stops ingestion."""
+    if not configured(config):
+        yield
+        return
     keeper, scheduler = _ViewKeeper(config, tables, commit_counts), Scheduler()
     scheduler.add("views", keeper.sync_due, first_after=_SECONDS_BETWEEN_TURNS, on_close=keeper.sync_all)
     try:

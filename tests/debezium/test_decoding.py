@@ -54,6 +54,7 @@ def test_one_damaged_avro_message_sends_the_batch_the_slow_way():
 
 
 @pytest.mark.parametrize("name", ["mysql-types-avro", "postgres-types-avro", "postgres-toast-avro", "mysql-shop-avro"])
+@pytest.mark.wide
 def test_avro_in_bulk_ends_on_the_databases_rows(rig, monkeypatch, name):
     monkeypatch.setattr(framing, "BULK_AVRO_MESSAGES", 1)
     case = Case(name).set_up(rig)

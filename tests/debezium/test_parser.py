@@ -45,6 +45,7 @@ def assert_is_event_of(event, body):
 
 
 @pytest.mark.parametrize("name", [name for name in EXACT if "flattened" not in name and "avro" not in name])
+@pytest.mark.wide
 def test_captures(name):
     unframer, checked = Unframer(lambda _: None), 0
     for records in by_topic(Case(name)):
@@ -69,6 +70,7 @@ def is_json(value):
 
 @pytest.mark.parametrize("primary_key", [[], ["id"]])
 @pytest.mark.parametrize("name", ["mysql-shop-schemaless", "postgres-shop-schemaless"])
+@pytest.mark.wide
 def test_damaged_envelopes(name, primary_key):
     chance = random.Random(1)
     sound = [record for record in Case(name).records if record.topic.endswith("orders") and record.value]

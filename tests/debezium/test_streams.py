@@ -72,6 +72,7 @@ def test_envelopes_of_debezium_1(rig, items):
     "forms", [("shop", "shop-avro"), ("shop-avro", "shop-schemaless"), ("shop-schemaless", "shop")]
 )
 @pytest.mark.parametrize("database", ["mysql", "postgres"])
+@pytest.mark.wide
 def test_a_topic_that_changes_its_format(rig, database, forms):
     first, second = (Case(f"{database}-{form}").set_up(rig) for form in forms)
     half = len(first.records) // 2

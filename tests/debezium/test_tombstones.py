@@ -120,6 +120,7 @@ KEYS = {
     ("type", "ids"), [("int32", (1, 2, 3)), ("string", ("007", "12", "a b")), ("string", ("12e4", "1.50", "-0"))]
 )
 @pytest.mark.parametrize("flatten", [False, True])
+@pytest.mark.wide
 def test_keys_of_any_form_under_a_primary_key(tmp_path, form, type, ids, flatten):
     lake = Direct(tmp_path, {"primary_key": ["id"]})
     items = Stream(columns={"id": type, "name": "string"}, dialect="postgres")

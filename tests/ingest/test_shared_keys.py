@@ -213,6 +213,7 @@ def test_a_swap_of_a_primary_key_that_is_not_the_message_key(tmp_path, dialect):
 
 
 @pytest.mark.parametrize("seed", range(6))
+@pytest.mark.wide
 def test_random_renumberings_in_random_batches(tmp_path, seed):
     chance, schemas = random.Random(seed), seed % 3 > 0
     table = Postgres(chance.choices("abc", k=6), partitions=chance.choice([1, 3]), schemas=schemas)

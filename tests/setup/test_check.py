@@ -46,6 +46,7 @@ def items(rig, connect=None, rows=({"id": 1, "name": "a"},), **stream):
 
 
 @pytest.mark.parametrize("name", LOSSY)
+@pytest.mark.wide
 def test_the_cause_of_each_lossy_capture_is_found(rig, name):
     rig.send(Case(name).set_up(rig).records)
     found = findings(rig)
@@ -55,6 +56,7 @@ def test_the_cause_of_each_lossy_capture_is_found(rig, name):
 
 
 @pytest.mark.parametrize("name", [name for name in EXACT if not ONLY_REORDERED.search(name)])
+@pytest.mark.wide
 def test_no_exact_capture_is_accused(rig, name):
     rig.send(Case(name).set_up(rig).records)
     faults = [code for code, level in levels(rig).items() if level != "warning"]

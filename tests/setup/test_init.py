@@ -20,6 +20,7 @@ def topics(rig):
     return {name: table.topics for name, table in rig.config.tables.items()}
 
 
+@pytest.mark.wide
 def test_300_tables_take_a_word_each(rig):
     names = [f"{a}{b}_log" for a in "abcdefghijklmno" for b in "abcdefghijklmnopqrst"]
     rig.send(record for name in names for record in one_row(name))
@@ -33,6 +34,7 @@ def test_300_tables_take_a_word_each(rig):
 @pytest.mark.parametrize(
     "name", ["mysql-shop", "mysql-shop-schemaless", "mysql-shards", "postgres-shop-avro", "postgres-shop-flattened"]
 )
+@pytest.mark.wide
 def test_the_written_config_ends_on_the_database_rows(rig, name):
     case = Case(name)
     rig.send(case.records)

@@ -35,6 +35,7 @@ def names(rig):
 
 @pytest.mark.parametrize("leaves", [ROWS, {"p_a": [1, 2], "p_b": [3]}, {"events_2026": [1, 2, 3]}])
 @pytest.mark.parametrize("via_root", [True, False])
+@pytest.mark.wide
 def test_one_table_reads_the_topics_that_get_the_changes(rig, leaves, via_root):
     streams = partitioned(rig, leaves)
     rig.send([streams["events" if via_root else [*leaves][-1]].update(id=3, name="new")])

@@ -18,6 +18,7 @@ def keys(moto, bucket):
 
 @pytest.mark.parametrize("place", ["disk", "s3"])
 @pytest.mark.parametrize("folder", ["a%20b", "a b#c?d+100% é日本 [1]*'", "a%2Fb\\c"])
+@pytest.mark.wide
 def test_a_lake_at_any_path(rig, items, moto, bucket, place, folder):
     rig.configure(lake=f"s3://{bucket}/{folder}" if place == "s3" else f"lakes/{folder}")
     rig.send([items.insert(id=1, name="a"), items.insert(id=2, name="b")])

@@ -114,6 +114,7 @@ def test_rows_of_two_masks_are_never_published_together(rig):
 
 
 @pytest.mark.parametrize("name", ["mysql-shop-avro", "postgres-shop-flattened"])
+@pytest.mark.wide
 def test_captured_formats(rig, name):
     case = Case(name).set_up(rig)
     rig.table("customers", mask={"hash": hashed("email")})

@@ -291,6 +291,7 @@ CAPTURED = ["mysql-history-overlap", "mysql-replica-switch", "mysql-shards", "po
 
 
 @pytest.mark.parametrize("name", CAPTURED)
+@pytest.mark.wide
 def test_the_open_versions_of_a_capture_are_the_databases_rows(rig, name):
     rig.configure(merge={"file_rows": 20 if name == "postgres-types" else 1000})  # every type goes through a spill
     case = Case(name).set_up(rig, mode="history")
