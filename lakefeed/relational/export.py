@@ -41,8 +41,10 @@ class RowExportReader(ExportReader):
     def open_load(self) -> Load:
         """Reads the first batch, which shows the columns that the export has."""
         table, raw, request, shard = self._table, self._raw, self._request, self._place.shard
-        copy_source_definition(table, raw)
+        copy_failure = copy_source_definition(table, raw)
         declarations = Declarations(table, raw)
+        if copy_failure and declarations.current is None:
+            raise copy_failure  # The load would keep the types of the messages, which may not be the database's.
         definition, dialect = _definition(table, raw, declarations, shard)
         if withheld := _withheld_columns(table, raw, shard, definition):
             request.note(f"Left out, as the connector withholds or masks them: {', '.join(withheld)}.")

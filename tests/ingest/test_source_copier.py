@@ -102,6 +102,13 @@ def test_a_merge_that_needs_the_source_says_why_ingest_could_not_copy_it(rig, li
     assert len(listener.connections) == by_ingest
 
 
+def test_an_export_that_needs_the_source_fails_with_its_outage(rig, listener):
+    rig.table("items", topics=["db.shop.items"], source=f"mysql://127.0.0.1:{listener.port}/shop/items")
+    (export := rig.folder / "items.csv").write_text("id,name\n1,a\n")
+    result = rig.run("snapshot", "items", "--from", str(export), "--taken-at", "2026-03-01T00:00Z", status=1)
+    assert str(listener.port) in result.err.partition("error:")[2]
+
+
 def test_ingest_commits_batch_after_batch_while_the_source_hangs(rig, listener):
     items, listener.hangs = Stream(), True
     source = f"mysql://127.0.0.1:{listener.port}/shop/items?connect_timeout=600"

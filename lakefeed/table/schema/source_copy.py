@@ -31,17 +31,20 @@ def ask_source(table: Table) -> TableDefinition:
         return TableDefinition(sources[0].definition(), sources[0].dialect)
 
 
-def copy_source_definition(table: Table, raw: RawTable, ask: DefinitionReader = ask_source) -> None:
+def copy_source_definition(table: Table, raw: RawTable, ask: DefinitionReader = ask_source) -> LakefeedError | None:
     """Does nothing for a table without a relational `source`. It blocks for as long as the database takes.
 
-    A failure is logged and leaves the last copy in place. Planning decides whether that one is new enough.
+    A failure is logged and returned, and leaves the last copy in place. Planning decides whether that is new enough.
     """
     if not is_relational(table):
-        return
+        return None
     try:
         store_copy(raw.store, table, read_copy(table, known_rows(raw), ask))
     except (LakefeedError, OSError) as error:  # `verify` may have no right to write to the lake
-        warn_not_copied(table, explained(error).cause)
+        failure = explained(error)
+        warn_not_copied(table, failure.cause)
+        return failure
+    return None
 
 
 def read_copy(table: Table, known: KnownRows, ask: DefinitionReader) -> SourceCopy:
