@@ -3,6 +3,8 @@
 import errno
 import re
 
+from lakefeed.remedies import Remedy
+
 _secrets: set[str] = set()
 _URL_PASSWORD = re.compile(r"(\w://[^/:@\s]*:)\S*@")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # delta-rs puts them in its messages
@@ -22,12 +24,12 @@ _STORAGE_FAILURE = re.compile(
 
 
 class LakefeedError(Exception):
-    """A failure with a known cause. `fix` says what the operator does about it."""
+    """A failure with a known cause. `fix` says what the operator does about it, and `remedy` what `heal` does."""
 
     exit_status = 1
 
-    def __init__(self, cause: str, fix: str = "") -> None:
-        self.cause, self.fix = redact(cause), redact(fix)
+    def __init__(self, cause: str, fix: str = "", *, remedy: Remedy | None = None) -> None:
+        self.cause, self.fix, self.remedy = redact(cause), redact(fix), remedy
         super().__init__(self.cause, self.fix)
 
     def __str__(self) -> str:

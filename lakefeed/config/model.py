@@ -84,6 +84,7 @@ class Table(Section):
     topics: Names = []
     primary_key: Names = []
     source: Names = Field([], repr=False)
+    heal: bool = False  # `run` and `monitor` mend it from `source`
     snapshot: Literal["required", "none"] = "required"
     resnapshot: Literal["auto", "full", "partial"] = "auto"
     distinct_shards: bool = False  # shards that look like copies of each other are tables of their own
@@ -92,7 +93,7 @@ class Table(Section):
     renames: dict[str, str | None] = {}  # null: the column was dropped, not renamed
     types: dict[str, str] = {}
     backfill: dict[str, str | bool | None] = {}
-    mode: Literal["upsert", "history"] = "upsert"
+    mode: Literal["upsert", "history", "append"] = "upsert"
     engine: Literal["duckdb", "spark"] = "duckdb"
     retain: Duration = timedelta(days=7)
     assume_complete_after: Duration | None = None
@@ -147,6 +148,8 @@ class Table(Section):
     def _fits_its_source(self) -> Self:
         if self.model == "cells":
             _refuse_unsupported_for_cells(self)
+        if self.heal and not self.source:
+            raise ValueError("`heal: true` needs a `source` to read; add one, or set `heal: false` on this table")
         if self.transform and self.mode == "history":
             raise ValueError("`mode: history` would publish what `transform` leaves out; use `mask`, or drop one")
         return self
@@ -181,6 +184,7 @@ def _refuse_unsupported_for_cells(table: Table) -> None:
     unsupported = {
         "`engine: spark`": table.engine == "spark",
         "`mode: history`": table.mode == "history",
+        "`mode: append`": table.mode == "append",
         "`primary_key`": table.primary_key,
         "`types`": table.types,
         "`backfill`": table.backfill,

@@ -231,6 +231,20 @@ def last_poll(table: str) -> str:
     return f"{state(table)}/polled.json"
 
 
+def answers(table: str) -> str:
+    """What `heal` has found in place of settings."""
+    return f"{state(table)}/answers.json"
+
+
+def heal_folder(table: str) -> str:
+    """The process that heals the table holds this folder's lock."""
+    return f"{state(table)}/heal"
+
+
+def heal_journal(table: str) -> str:
+    return f"{heal_folder(table)}/journal.json"
+
+
 def awaited_offsets_folder(table: str) -> str:
     return f"{state(table)}/waiting"
 

@@ -1,0 +1,42 @@
+"""The least that settles a stop, if the table's `source` can be asked. `heal` applies it.
+
+Whoever raises a `TableStopped` or `NotReady` attaches one as `remedy`. An error without one is for a person.
+"""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class LoadShards:
+    """Read these shards in full, and replace their rows."""
+
+    shards: tuple[str, ...] = ()  # by the lake's names; none means all of the table's
+
+
+@dataclass(frozen=True)
+class RepairShards:
+    """Compare these shards with the source, and read the rows that differ."""
+
+    shards: tuple[str, ...] = ()  # likewise
+    explained: bool = False  # the catalog or a statement accounts for the difference, however large it is
+
+
+@dataclass(frozen=True)
+class ReadRows:
+    """Read the rows of one shard in which `columns` hold one of `values`: some keys, or the rows with a value."""
+
+    shard: str
+    columns: tuple[str, ...]  # by their published names
+    values: tuple[tuple[object, ...], ...] = field(repr=False)  # they may be personal, so nothing logs or stores them
+
+
+@dataclass(frozen=True)
+class RecordAnswers:
+    """Store in the lake what a person would have written under these settings. It reads no rows."""
+
+    renames: dict[str, str | None] = field(default_factory=dict)
+    types: dict[str, str] = field(default_factory=dict)
+    backfill: dict[str, str | bool | None] = field(default_factory=dict, repr=False)
+
+
+Remedy = LoadShards | RepairShards | ReadRows | RecordAnswers
