@@ -9,7 +9,9 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, field_
 from lakefeed.config.values import Duration, Section, parse_duration
 from lakefeed.errors import keep_secret
 
-Probe = Literal["kafka_to_lake", "source_to_lake", "counts", "freshness", "connector", "poll", "merge", "compaction"]
+Probe = Literal[
+    "kafka_to_lake", "source_to_lake", "counts", "verify", "freshness", "connector", "poll", "merge", "compaction"
+]
 
 
 def _duration_or_off(value: Any) -> timedelta | None:
@@ -52,6 +54,7 @@ class MonitorSettings(Section):
     source_to_lake: Schedule = timedelta(minutes=15)
     counts: Schedule = timedelta(minutes=5)
     shard_counts: Schedule = timedelta(minutes=30)
+    verify: Schedule = timedelta(days=7)  # the time in which every table with a `source` has its turn
     late_after: Duration | None = None  # default: two of ingest's intervals and a minute
     silent_after: Duration = timedelta(minutes=15)
     merge_grace: Duration = timedelta(hours=2)
