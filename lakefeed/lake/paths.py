@@ -31,7 +31,7 @@ _DELTA_LOG = "_delta_log"
 _VERSION_PREFIX = "v"
 _TWINS = "_hive"
 _LONGEST_NAME = 240  # file systems allow 255 bytes
-_SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|source_definition\.json)")
+_SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|verified\.json|source_definition\.json)")
 _UNFINISHED = re.compile(r"(\.tmp|#\d+)$")
 
 
@@ -307,6 +307,15 @@ def token_scan(table: str) -> str:
 
 
 # The progress of `verify`
+
+
+def last_verify(table: str) -> str:
+    return f"{state(table)}/verified.json"
+
+
+def verify_lock(table: str) -> str:
+    """The folder that a monitor locks while it verifies the table."""
+    return f"{state(table)}/verify_turn"
 
 
 def verify_folder(table: str, shard: str) -> str:
