@@ -25,6 +25,7 @@ def reset(store: Store, table: str) -> None:
 
     raw.update(clear)
     TableNotes(store, table).clear_stop()
+    store.delete([paths.last_verify(table)])
     store.delete_folder(paths.loads(table))
     store.delete_folder(paths.awaited_offsets_folder(table))
     for layer in paths.VERSIONED_LAYERS:

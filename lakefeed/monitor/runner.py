@@ -60,7 +60,7 @@ class Monitor:
         self.findings: list[Finding] = []  # those that were open after the last round
         self._next_round_at = time.monotonic()
         self._config, self._tables, self._stop = config, tables, stop
-        self._rate_limiter = RateLimiter(config.monitor.rows_per_second)
+        self.rate_limiter = RateLimiter(config.monitor.rows_per_second)
         self._cluster = KafkaCluster(config.kafka, kafka_timeout) if any(table.topics for table in tables) else None
         self._lake: LakeReader | None = None
         # Notes that could not be written. The next round uses them, as the lake's older copy would repeat an alert.
@@ -85,7 +85,7 @@ class Monitor:
             self._lake = self._lake or LakeReader(Store(self._config.lake))
         except OSError as error:
             return self._conclude({}, {table.name: explained(error) for table in self._tables})
-        round = Round(self._config, self._lake, self._rate_limiter, self._stop, self._progress, deadline)
+        round = Round(self._config, self._lake, self.rate_limiter, self._stop, self._progress, deadline)
         kafka_error = self._ask_kafka(round)
         read = self._lake.read_all(self._tables)
         failures = {name: error for name, error in read.items() if isinstance(error, LakefeedError)}
