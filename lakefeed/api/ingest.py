@@ -1,5 +1,6 @@
 """`ingest`."""
 
+from collections import Counter
 from dataclasses import dataclass
 from threading import Event
 
@@ -34,3 +35,12 @@ def report_of(consumer: Ingest) -> Report[Ingested]:
         [Ingested(runner.table.name, runner.events, runner.dead_letters) for runner in consumer.runners],
         [Failure(runner.table.name, runner.error) for runner in consumer.runners if runner.error],
     )
+
+
+def summed(results: list[Ingested]) -> list[Ingested]:
+    """One result for each table."""
+    events, dead_letters = Counter[str](), Counter[str]()
+    for result in results:
+        events[result.table] += result.events
+        dead_letters[result.table] += result.dead_letters
+    return [Ingested(table, events[table], dead_letters[table]) for table in events]
