@@ -4,12 +4,14 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from functools import cache
 
+from lakefeed import clock
 from lakefeed.config import Config, Table
-from lakefeed.errors import explained
+from lakefeed.errors import LakefeedError, explained
 from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.lake.last_verify import record_verify
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.store import Store
@@ -32,13 +34,18 @@ def verify_tables(
     *,
     progress: OnProgress = ignore_progress,
     stop: threading.Event | None = None,
+    limiter: RateLimiter | None = None,
+    while_waiting: Callable[[], AbstractContextManager[object]] = nullcontext,
 ) -> list[VerifyReport]:
     """Returns a report for each table, and prints nothing. A failure ends only its own shard's comparison.
 
     The columns that the connector withholds are taken from each table's `debezium` settings. So for a repair, pass a
     config that `with_withheld_columns` has completed.
+
+    `limiter` takes the place of `options.rate`. Each wait for ingest happens inside `while_waiting()`.
     """
     options, stop, store = options or VerifyOptions(), stop or threading.Event(), Store(config.lake)
+    started_ms = clock.now_ms()
     reports = [VerifyReport(table.name) for table in tables]
     accesses = [model_of(table).source_access(config, store, table) for table in tables]
 
@@ -48,8 +55,10 @@ def verify_tables(
 
     with open_duckdb(config, store) as db, ExitStack() as stack:
         kafka = cache(lambda: stack.enter_context(closing(KafkaCluster(config.kafka))))
-        run = VerifyRun(config=config, store=store, options=options, kafka=kafka, stop=stop)
-        limiter = RateLimiter(options.rate)
+        run = VerifyRun(
+            config=config, store=store, options=options, kafka=kafka, stop=stop, while_waiting=while_waiting
+        )
+        limiter = limiter or RateLimiter(options.rate)
         context = VerifyContext(db=db, options=options, limiter=limiter, progress=show_progress_or_stop)
         # All shards are scanned before any is waited for, so that one batch of ingest serves them all.
         waiting: deque[ShardCheck] = deque()
@@ -66,7 +75,16 @@ def verify_tables(
         for access, report in zip(accesses, reports, strict=True):
             with _reporting_failure(report):
                 _require_no_repair_due(access, context, report)
+            if not (stop.is_set() and report.errors):  # A comparison that was cut short is still to be made.
+                _record(store, report, started_ms)
     return reports
+
+
+def _record(store: Store, report: VerifyReport, started_ms: int) -> None:
+    try:
+        record_verify(store, report, started_ms)
+    except (OSError, LakefeedError) as error:  # Comparing needs no right to write.
+        _log.warning("the result was not stored: %s", explained(error), extra={"table": report.table})
 
 
 def _advance(check: ShardCheck, step: Callable[[], None], waiting: deque[ShardCheck]) -> None:

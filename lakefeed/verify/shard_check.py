@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from lakefeed.config import Config, Table
@@ -24,6 +25,7 @@ class VerifyRun:
     options: VerifyOptions
     kafka: Callable[[], KafkaCluster]  # connects at the first call, since a table with no suspects needs no broker
     stop: threading.Event
+    while_waiting: Callable[[], AbstractContextManager[object]]
 
 
 class ShardCheck:
@@ -52,7 +54,8 @@ class ShardCheck:
         wait, self._wait = self._wait, None
         assert wait
         try:
-            wait.wait()
+            with self._run.while_waiting():
+                wait.wait()
         except NotReady as error:
             require_not_stopped(self._run.stop, self._table.name)
             self._conclude(wait_error=error)
