@@ -31,6 +31,11 @@ class ReadRows:
 
 
 @dataclass(frozen=True)
+class ReadRowsInDoubt:
+    """Find the single rows that the stream has left in doubt, and read those."""
+
+
+@dataclass(frozen=True)
 class RecordAnswers:
     """Store in the lake what a person would have written under these settings. It reads no rows."""
 
@@ -39,4 +44,4 @@ class RecordAnswers:
     backfill: dict[str, str | bool | None] = field(default_factory=dict, repr=False)
 
 
-Remedy = LoadShards | RepairShards | ReadRows | RecordAnswers
+Remedy = LoadShards | RepairShards | ReadRows | ReadRowsInDoubt | RecordAnswers
