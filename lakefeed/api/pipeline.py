@@ -113,10 +113,10 @@ class Pipeline:
         strict: bool = True,
     ) -> Report[Ingested]:
         """Consumes the tables' topics into raw: until `stop` is set, or with `drain` up to their present ends."""
-        from lakefeed.api.ingest import ingest
+        from lakefeed.api.ingest import ingest, summed
 
-        report = ingest(self._config, self._select(table), drain=drain, listen=listen, stop=stop or Event())
-        return _checked(report, strict)
+        work = partial(ingest, drain=drain, listen=listen)
+        return _checked(self._call(work, table, stop, follows_config=not drain, join=summed), strict)
 
     @public_call
     def snapshot(
@@ -310,9 +310,10 @@ class Pipeline:
         self, table: Names = None, *, listen: str | None = None, stop: Event | None = None, strict: bool = True
     ) -> RunReport:
         """Ingests, compacts, merges and monitors on their schedules, until `stop` is set."""
+        from lakefeed.api.ingest import summed
         from lakefeed.api.run import run
 
-        return _checked(run(self._config, self._select(table), listen=listen, stop=stop or Event()), strict)
+        return _checked(self._call(partial(run, listen=listen), table, stop, follows_config=True, join=summed), strict)
 
     @public_call
     def status(self, table: Names = None) -> Status:
@@ -334,8 +335,8 @@ class Pipeline:
         """Probes source, Kafka and lake: until `stop` is set, or `once`. Each finding that stays open is a failure."""
         from lakefeed.api.monitor import monitor
 
-        report = monitor(self._config, self._select(table), once=once, listen=listen, stop=stop or Event())
-        return _checked(report, strict)
+        work = partial(monitor, once=once, listen=listen)
+        return _checked(self._call(work, table, stop, follows_config=not once), strict)
 
     @public_call
     def verify(
@@ -491,6 +492,27 @@ class Pipeline:
         if history:
             return drop_history(self._config, self._config.table(table), dry_run=dry_run, consent=consent)
         return drop(self._config, table, dry_run=dry_run, consent=consent)
+
+    def _call(
+        self,
+        work: Callable[..., AnyReport],
+        table: Names,
+        stop: Event | None,
+        *,
+        follows_config: bool,
+        join: Callable[[list[Any]], list[Any]] | None = None,
+    ) -> AnyReport:
+        """With `follows_config`, the work takes up the tables that are added to the file while it runs."""
+        from lakefeed.api.reloading import following_config
+
+        names = None if table is None else arguments.names_of(table)
+
+        def call(config: Config, stop: Event) -> AnyReport:
+            return work(config, arguments.tables_of(config, names), stop=stop)
+
+        if follows_config:
+            return following_config(self.path, self._config, stop or Event(), call, join)
+        return call(self._config, stop or Event())
 
     def _select(self, table: Names) -> list[Table]:
         return arguments.tables_of(self._config, table)

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from lakefeed.config.cassandra import CASSANDRA_SCHEME, CassandraSettings, Poll
+from lakefeed.config.init import InitSettings
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
 from lakefeed.config.targets import Masking, TargetSettings, Transform
@@ -217,6 +218,7 @@ class Config(Section):
     connect: Connect | None = None
     metastore: MetastoreUris | None = None
     hive_timestamps: Literal["int96", "int64"] = "int96"  # how the metastore's Hive tables hold timestamps
+    init: InitSettings = InitSettings()
     ingest: IngestSettings = IngestSettings()
     compact: CompactSettings = CompactSettings()
     merge: MergeSettings = MergeSettings()
