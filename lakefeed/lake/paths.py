@@ -245,6 +245,21 @@ def heal_journal(table: str) -> str:
     return f"{heal_folder(table)}/journal.json"
 
 
+def keys_in_doubt(table: str) -> str:
+    """The keys whose records have stopped ingest."""
+    return f"{state(table)}/keys_in_doubt.json"
+
+
+def keys_read(table: str) -> str:
+    """Those of them whose rows `heal` has read from the source."""
+    return f"{state(table)}/keys_read.json"
+
+
+def source_identities(table: str) -> str:
+    """Which servers `source` has led to."""
+    return f"{state(table)}/source_identities.json"
+
+
 def awaited_offsets_folder(table: str) -> str:
     return f"{state(table)}/waiting"
 
