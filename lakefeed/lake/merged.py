@@ -45,6 +45,7 @@ class StoredColumn(Struct, frozen=True):
     # By shard, if the column was dropped and added again: the order of the last row from before that.
     readded_at: dict[str, bytes] = field(default_factory=dict, name="reborn")
     backfill: str = ""  # the setting, as JSON, that its older rows took
+    number: tuple[int, int] | None = None  # as `Column.number`, by which a later rename is followed
 
 
 class DataFile(Struct, omit_defaults=True):

@@ -12,6 +12,7 @@ from lakefeed.config import Table
 from lakefeed.debezium.order import Rank
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
+from lakefeed.remedies import LoadShards
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.duckdb import DuckDBDialect
 from lakefeed.table.plan import Plan
@@ -104,6 +105,7 @@ def _require_unique_key(table: Table, raw: RawTable, plan: Plan, connection: duc
             f"({', '.join(plan.key_names)}) with no delete between them. Raw holds both.",
             f"Name unique columns in `primary_key`. If these are, a delete never reached Kafka, so run "
             f"`lakefeed snapshot {table.name}`.",
+            remedy=LoadShards(),  # which refuses if the source has two such rows as well
         )
     if "moved" in found:
         raise _key_changed(table, plan, old_layouts[0].key, "An update among them changed a column of the new key.")
@@ -172,4 +174,5 @@ def _key_changed(table: Table, plan: Plan, old_key: list[str], why: str) -> Tabl
         f"({', '.join(plan.key_names)}). {why}",
         f"Undo the edit, or load the table anew with `lakefeed snapshot {table.name}`. If Kafka still holds its whole "
         f"life, `lakefeed reset {table.name}` reads it again under the new key.",
+        remedy=LoadShards(),
     )

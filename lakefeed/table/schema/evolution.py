@@ -7,6 +7,7 @@ from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import OWN_COLUMNS
 from lakefeed.model.types import Column, Type
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.advice import or_load_anew
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
@@ -62,11 +63,13 @@ class Evolution:
                     f"The key of {self._table.name} changed from ({', '.join(layout.key)}) to ({', '.join(wanted)}).",
                     "If a column was renamed, say so in `renames`; else set `primary_key`, "
                     f"{or_load_anew(self._table)}.",
+                    remedy=LoadShards(),
                 )
             if lacking := [name for name in wanted if name not in layout.columns or name in layout.absent]:
                 raise TableStopped(
                     f"Some rows of {self._table.name} lack the key column {lacking[0]!r}.",
                     f"Check `primary_key` and the connector's column.exclude.list, {or_load_anew(self._table)}.",
+                    remedy=LoadShards((layout.shard,)),
                 )
         return wanted
 
@@ -148,6 +151,7 @@ class Evolution:
                         f"Column {gone!r} of {self._table.name} disappeared as {came!r} appeared, which may be "
                         "a rename.",
                         f"If it is one, set `renames: {{{gone}: {came}}}`; if not, `renames: {{{gone}: null}}`.",
+                        remedy=LoadShards((shard,)),
                     )
 
     def _could_be_one_column(self, old: Column, new: Column) -> bool:

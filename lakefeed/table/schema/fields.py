@@ -28,6 +28,7 @@ class Field:
     # By shard, the last row that takes `backfill`. It rises while a shard lacks the column, which is no reason for
     # `replicate` to compare every row again, so it is not in the repr.
     backfilled: dict[str, bytes] = field(default_factory=dict, repr=False)
+    number: tuple[int, int] | None = field(default=None, repr=False)  # as `Column.number`
 
     @property
     def backfill(self) -> str:

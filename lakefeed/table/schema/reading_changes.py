@@ -15,6 +15,7 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.definitions import LoggedDefinition
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.types import Column, common_type
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.definition_readers import column_of_setting
 from lakefeed.table.schema.orders import just_above
 from lakefeed.table.schema.readings import read_as
@@ -47,6 +48,7 @@ class ReadingChange:
             f"Column {name!r} of {table} was declared as {old} and now as {new}, and its messages do not say which "
             "scale or unit each value has.",
             fix,
+            remedy=LoadShards(),
         )
 
 

@@ -5,6 +5,7 @@ import json
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.advice import name_in, or_load_anew
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field, UnknownValues
@@ -34,6 +35,7 @@ class Backfill:
             error = TableStopped(
                 f"Column {field.name!r} of {self._table.name} has {what}, so its value in older rows is not known.",
                 fix if self._declarations.source_has(field.source_name) else self._declarations.with_copy_advice(fix),
+                remedy=LoadShards(tuple(last_lacking)),
             )
             if self._table.mode == "history":  # which publishes the older versions of every row
                 raise error from None

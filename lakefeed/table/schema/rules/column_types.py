@@ -6,6 +6,7 @@ from lakefeed.config import Table
 from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.errors import TableStopped, UsageError
 from lakefeed.model.types import Column, Kind, Type, common_type
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.advice import name_in, or_load_anew
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.definition_readers import column_of_setting
@@ -73,6 +74,7 @@ class ColumnTypes:
                     f"If it is new, add it to `ddl`; if it was renamed, set `renames: {{{name}: NEW_NAME}}`; "
                     f"if it was dropped, `renames: {{{name}: null}}`."
                 ),
+                remedy=LoadShards(),
             )
         if column.declared == UNDECLARED:
             raise TableStopped(
@@ -127,6 +129,7 @@ class ColumnTypes:
                 "which scale each value has.",
                 f"If every row from before the change has been merged, set `types: {{{name}: '{target.type}'}}`; "
                 f"{or_load_anew(self._table)}.",
+                remedy=LoadShards(),
             )
 
     def _require_not_narrowed(self, target: Field, stored: Type) -> None:
@@ -140,6 +143,7 @@ class ColumnTypes:
                 f"Column {target.name!r} of {self._table.name} was merged as {stored}, which may have altered its "
                 f"{target.type} values.",
                 f"Put `types: {{{target.name}: '{stored}'}}` back, {or_load_anew(self._table)}.",
+                remedy=LoadShards(),
             )
 
     def _columns(self, name: str) -> list[Column]:
@@ -150,4 +154,5 @@ class ColumnTypes:
             f"Column {name!r} of {self._table.name} changed from {old} to {new}, which may have changed or lost "
             "values.",
             f"Convert them with `types: {{{name}: TYPE}}`, {or_load_anew(self._table)}.",
+            remedy=LoadShards(),
         )

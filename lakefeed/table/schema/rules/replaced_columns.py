@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field, UnknownValues
 from lakefeed.table.schema.layout_history import Timeline
@@ -42,6 +43,7 @@ class ReplacedColumns:
                 f"Column {field.name!r} of {self._table.name} was replaced by another of that name, so its value "
                 "in older rows is not known.",
                 f"Load the table anew with `lakefeed snapshot {self._table.name}`.",
+                remedy=LoadShards((self._shard,)),
             )
             through = dict(field.unknown.through) if field.unknown else {}
             through[self._shard] = max(last_old, through.get(self._shard, b""))
