@@ -22,6 +22,13 @@ class RepairShards:
 
 
 @dataclass(frozen=True)
+class RemoveShards:
+    """Remove the rows of shards whose tables the source no longer has, and stop waiting for them."""
+
+    shards: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class ReadRows:
     """Read the rows of one shard in which `columns` hold one of `values`: some keys, or the rows with a value."""
 
@@ -44,4 +51,4 @@ class RecordAnswers:
     backfill: dict[str, str | bool | None] = field(default_factory=dict, repr=False)
 
 
-Remedy = LoadShards | RepairShards | ReadRows | ReadRowsInDoubt | RecordAnswers
+Remedy = LoadShards | RepairShards | RemoveShards | ReadRows | ReadRowsInDoubt | RecordAnswers
