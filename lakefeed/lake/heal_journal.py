@@ -9,7 +9,7 @@ from lakefeed.lake.store import Store
 
 _KEPT_ENTRIES = 100
 
-Action = Literal["load", "repair", "read_rows", "answer", "none"]
+Action = Literal["load", "repair", "remove", "read_rows", "answer", "none"]
 # running: under way, or killed. failed: it is tried again at `retry_ms`. left: only a person can settle it.
 HealState = Literal["planned", "running", "healed", "failed", "left"]
 
@@ -30,6 +30,7 @@ class HealEntry(Struct):
     finished_ms: int = 0
     problem: str = ""  # why it failed, or is left
     fix: str = ""  # what a person does about that
+    attempts: int = 0  # in a row that did not succeed
     retry_ms: int = 0
 
 

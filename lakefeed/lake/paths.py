@@ -260,6 +260,11 @@ def source_identities(table: str) -> str:
     return f"{state(table)}/source_identities.json"
 
 
+def heal_source_tables(table: str) -> str:
+    """The source's tables as `heal` last saw them."""
+    return f"{heal_folder(table)}/source_tables.json"
+
+
 def awaited_offsets_folder(table: str) -> str:
     return f"{state(table)}/waiting"
 

@@ -16,6 +16,7 @@ from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.order import Log, order_bytes
 from lakefeed.debezium.order.assignment import Loaded
 from lakefeed.errors import TableStopped
+from lakefeed.remedies import RepairShards
 
 
 class SchemaSpan(Struct, array_like=True):
@@ -92,6 +93,7 @@ class Shard(Struct, omit_defaults=True):
     # The table's shards at the time when this one's topic was taken out of `topics`. None while it is read.
     shards_when_left_out: list[str] | None = field(default=None, name="left_beside")
     compared: bool = False  # a merge has found that it does not repeat another shard's rows
+    joined_ms: int = 0  # when `heal` found it in a source that it had seen without it
 
     @property
     def last_order(self) -> bytes:
@@ -153,6 +155,7 @@ def gap_error(table: str, gaps: list[OffsetGap]) -> TableStopped:
         causes,
         f"Recover with `lakefeed snapshot {table}` or `lakefeed verify --repair --table {table}`; if the topic holds "
         f"a full snapshot, `lakefeed reset --table {table}` reads it anew.",
+        remedy=RepairShards(explained=True),
     )
 
 

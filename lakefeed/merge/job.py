@@ -36,7 +36,7 @@ from lakefeed.table.completeness.known_rows import (
     require_whole,
 )
 from lakefeed.table.history.build import publish_history
-from lakefeed.table.plan import version_to_build_on
+from lakefeed.table.plan import Plan, version_to_build_on
 from lakefeed.table.transformed import fingerprint
 from lakefeed.table_models import model_of
 
@@ -110,6 +110,12 @@ class Merger:
                 with suppress(Exception):  # earlier days, or the table without its history, may have been published
                     self._catalogs.sync(table, model_of(table))
         return outcome
+
+    def checked_plan(self, table: Table, raw: RawTable, merged: MergedTable) -> Plan | None:
+        """The plan of a merge without a date. It raises what that merge would, before it reads any row."""
+        record_config(self.config, table, raw, raw.state)
+        require_same_mode(table, raw.state)
+        return self._plan(table, self._new_run(table, None), raw, merged)
 
     def _open_raw(self, table: Table) -> RawTable:
         """Records the present config in raw, and raises if raw was written under one that conflicts with it."""
@@ -187,9 +193,7 @@ class Merger:
 
         current = version_to_build_on(merged, raw.state)
         previous = merged.manifest(current) if current else None
-        self._require_complete(table, run, merged, raw, previous)
-        resnapshots = self._readiness.resnapshots(table, raw, previous, run.cutoff_ms)
-        plan = model.plan(table, raw, merged, run.cutoff_ms, resnapshots)
+        plan = self._plan(table, run, raw, merged)
         if plan is None:
             run.state, run.message = "skipped", "It has neither events nor a snapshot yet."
             return
@@ -224,6 +228,13 @@ class Merger:
             publish_history(self.config, table, raw, merged, plan, folder)
         if run.day:
             self._ingest.forget_before(table, run.day)
+
+    def _plan(self, table: Table, run: MergeRun, raw: RawTable, merged: MergedTable) -> Plan | None:
+        current = version_to_build_on(merged, raw.state)
+        previous = merged.manifest(current) if current else None
+        self._require_complete(table, run, merged, raw, previous)
+        resnapshots = self._readiness.resnapshots(table, raw, previous, run.cutoff_ms)
+        return model_of(table).plan(table, raw, merged, run.cutoff_ms, resnapshots)
 
     def _require_complete(
         self, table: Table, run: MergeRun, merged: MergedTable, raw: RawTable, previous: Manifest | None

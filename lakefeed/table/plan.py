@@ -14,6 +14,7 @@ from lakefeed.lake.merged import Manifest, MergeCursor, MergedTable, StoredColum
 from lakefeed.lake.raw import RawFile, RawTable
 from lakefeed.lake.raw_state import Floor, RawState, Shard
 from lakefeed.lake.store import Store
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layouts import Layout
@@ -154,6 +155,7 @@ def require_unexpired(table: Table, shard: Shard, floors: list[Floor]) -> None:
         raise TableStopped(
             f"The merged table of {table.name} is gone, and it alone held the rows that have expired from raw.",
             f"Restore merged/{table.name}, or load the rows again with `lakefeed snapshot {table.name}`.",
+            remedy=LoadShards(),
         )
 
 

@@ -5,6 +5,7 @@ from lakefeed.connectors import connector_for
 from lakefeed.connectors.schema_changes import UnloggedChange
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import Floor, Shard
+from lakefeed.remedies import RepairShards
 from lakefeed.table.schema.statements import Statement
 
 _STATEMENT_TIME_STEP_MS = 1000  # a statement's source time is in whole seconds
@@ -42,6 +43,7 @@ def unknown_rows(
                 f"and {database} does not log which. So {table} would differ from it.",
                 f"Run `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, which need the "
                 "table's `source`, or have the connector take a new snapshot. Then merge a day from then on.",
+                remedy=RepairShards((shard.source,) if shard.source else (), explained=True),
             )
     return None
 

@@ -11,6 +11,7 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard, gap_error
 from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicLoss
 from lakefeed.lake.written_under import require_same_kind
+from lakefeed.remedies import LoadShards, RepairShards
 from lakefeed.table.completeness.shard_changes import require_settled_shards
 
 
@@ -68,13 +69,17 @@ def require_whole(table: Table, state: RawState) -> None:
         raise gap_error(table.name, gaps)
     for topic in state.missing_start:
         shards = _shards_of(state, topic)
-        if any(_lacks_history(state, shard) for shard in shards) or (not shards and table.reads(topic)):
+        lacking = [shard for shard in shards if _lacks_history(state, shard)]
+        if lacking or (not shards and table.reads(topic)):
             since = (
                 f" A snapshot from before {clock.iso(at)} is too old." if (at := state.retained_ms.get(topic)) else ""
             )
             raise NotReady(
                 f"The beginning of {topic} was gone when it was first read, so {table.name} lacks rows.{since}",
                 f"Load them with `lakefeed snapshot {table.name}` or `lakefeed verify --repair --table {table.name}`.",
+                remedy=LoadShards(
+                    tuple(name for name, shard in state.shards.items() if any(shard is own for own in lacking))
+                ),
             )
 
 
@@ -101,6 +106,7 @@ def require_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -
             f"{loss.cause} They were schema changes, so a TRUNCATE of {table.name} may have been missed.",
             f"Run `lakefeed snapshot {table.name}` or `lakefeed verify --repair --table {table.name}`, and merge a day "
             f"from then on; if its topic holds a full snapshot, `lakefeed reset --table {table.name}` reads it anew.",
+            remedy=RepairShards(explained=True),
         )
 
 
@@ -128,8 +134,13 @@ def has_history(table: Table, state: RawState, cutoff_ms: int) -> bool:
     required = table.snapshot == "required"
     lacking_start = [shard for topic in state.missing_start for shard in _shards_of(state, topic)]
     shards = list(state.shards.values()) if required else lacking_start
-    since = [history_since(state, shard) for shard in shards if not shard.is_retired]
+    since = [history_since(state, shard) for shard in shards if not (shard.is_retired or _came_later(shard, cutoff_ms))]
     return (bool(shards) or not required) and all(at is not None and at < cutoff_ms for at in since)
+
+
+def _came_later(shard: Shard, cutoff_ms: int) -> bool:
+    """True for a new partition, say, that was no part of the table at the cutoff."""
+    return cutoff_ms <= shard.joined_ms and not 0 < shard.first_ms < cutoff_ms
 
 
 def followed_shards(table: Table, state: RawState) -> list[Shard]:
