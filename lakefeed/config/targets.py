@@ -40,6 +40,7 @@ class Transform(Section):
     exclude: Names = []
     where: str | None = Field(default=None, max_length=65_536)
     hash: list[Hash] = []
+    add: dict[Annotated[str, Field(min_length=1)], Annotated[str, Field(max_length=65_536)]] = {}  # SQL, by name
 
 
 class Masking(Section):

@@ -152,8 +152,9 @@ def _open_live(store: Store, table: Table, connection: duckdb.DuckDBPyConnection
 
 def _live(live: CurrentRows, table: Table, connection: duckdb.DuckDBPyConnection, lazily: bool) -> str:
     if table.transform:
-        names = [field.name for field in live.plan.fields]
-        return transformed(connection, table.transform, names, live.plan.key_names, live.rows(lazily))
+        return transformed(
+            connection, table, table.transform, live.plan.columns, live.plan.key_names, live.rows(lazily)
+        )
     return live.rows(lazily)
 
 

@@ -16,8 +16,10 @@ from lakefeed.model.types import Column
 from lakefeed.replicate.targets.base import EXPIRES, EXPIRIES, WRITE_TIMES, TargetLayout
 from lakefeed.table.completeness.known_rows import require_schema_changes, require_whole
 from lakefeed.table.plan import no_rows_yet
+from lakefeed.table.transformed import transform_outputs
 from lakefeed.table_models import model_of
 from lakefeed.transforms import select
+from lakefeed.transforms.expressions import binding
 from lakefeed.transforms.hashes import identity
 
 _TIME_COLUMNS = (WRITE_TIMES, EXPIRIES, EXPIRES)
@@ -45,11 +47,11 @@ class DesiredRows:
         transform = target.transform or Transform()
         names = [item.name for item in self.plan.fields]
         self._primary = [self.plan.fields[at].name for at in self.plan.key]
-        outputs = select.outputs(transform, names, [*self._primary, *self._configured_keys()])
+        outputs = transform_outputs(db, table, transform, self.plan.columns, [*self._primary, *self._configured_keys()])
         self._outputs = {output.name: output for output in outputs}
         self._condition = select.condition(transform, names)
         if transform.where:
-            with select.binding():
+            with binding(select.WHERE):
                 self._schema_of(self._select(f"({unread})", [self._condition]))
         self._partition_key, self._sort_key = self._choose_keys()
         self._values = {output.name: select.value(output) for output in outputs}
@@ -186,10 +188,11 @@ class DesiredRows:
 
     def _source_types(self) -> dict[str, Column]:
         declared = self.live.source_types()
-        return {name: declared[name] for name, made in self._outputs.items() if name in declared and not made.hash}
+        plain = (name for name, made in self._outputs.items() if not (made.hash or made.computed))
+        return {name: declared[name] for name in plain if name in declared}
 
     def _has_null_elements(self, name: str) -> bool:
-        column = sql.identifier(name)
+        column = self._values[name]
         return bool(
             self._db.sql(f"FROM ({self._rows()}) WHERE list_count({column}) < len({column}) LIMIT 1").fetchall()
         )

@@ -5,15 +5,18 @@ changed transform needs only another merge, and verify and replicate still have 
 """
 
 import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import duckdb
 import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed import sql
-from lakefeed.config import Config
+from lakefeed.config import Config, Table
 from lakefeed.config.targets import Transform
-from lakefeed.errors import UsageError
+from lakefeed.errors import TableStopped, UsageError
 from lakefeed.lake.merged import (
     OWN_COLUMNS,
     ROW_GROUP_ROWS,
@@ -24,9 +27,14 @@ from lakefeed.lake.merged import (
     merged_schema,
 )
 from lakefeed.model.types import Type
-from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb, with_zone
+from lakefeed.table.duckdb_session import open_duckdb, with_zone
 from lakefeed.transforms import select
+from lakefeed.transforms.computed import computed_columns
+from lakefeed.transforms.expressions import binding
 from lakefeed.transforms.hashes import identity
+from lakefeed.transforms.mask import Mask
+
+_FAILED_EXPRESSION = re.compile(r"(?:Conversion|Invalid Input|Out of Range) Error: (.*)")
 
 
 def fingerprint(transform: Transform | None) -> str:
@@ -34,20 +42,41 @@ def fingerprint(transform: Transform | None) -> str:
     if transform is None:
         return ""
     hashes = [(rule.column, rule.name, rule.keep_source, identity(rule)) for rule in transform.hash]
-    settings = (transform.columns, transform.exclude, transform.where, hashes)
+    settings = (transform.columns, transform.exclude, transform.where, hashes, *transform.add.items())
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
 
+def transform_outputs(
+    db: duckdb.DuckDBPyConnection,
+    table: Table,
+    transform: Transform,
+    columns: Sequence[StoredColumn],
+    always: Sequence[str],
+) -> list[select.Output]:
+    """What the transform of the table, or of a target, makes of `columns`. See `select.outputs`."""
+    mask, source_names = Mask(table), {column.name: column.source_name for column in columns}
+    types = {column.name: column.type for column in columns}
+    added = computed_columns(db, transform, types, lambda name: mask.how(source_names.get(name, name)))
+    return select.outputs(transform, list(types), always, added)
+
+
 def transformed(
-    db: duckdb.DuckDBPyConnection, transform: Transform, names: list[str], key: list[str], rows: str
+    db: duckdb.DuckDBPyConnection,
+    table: Table,
+    transform: Transform,
+    columns: Sequence[StoredColumn],
+    key: list[str],
+    rows: str,
 ) -> str:
-    """The SQL that applies the transform to `rows`, a query with the columns in `names` and lakefeed's own."""
+    """The SQL that applies the table's transform to `rows`, a query with these `columns` and lakefeed's own."""
+    names = [column.name for column in columns]
     select.add_hashes(db, transform)
-    values = [f"{select.value(made)} AS {sql.identifier(made.name)}" for made in select.outputs(transform, names, key)]
+    outputs = transform_outputs(db, table, transform, columns, key)
+    values = [f"{select.value(made)} AS {sql.identifier(made.name)}" for made in outputs]
     if not values:
         raise UsageError("The transform leaves no column.")
     matching = f"SELECT * FROM ({rows}) WHERE {select.condition(transform, names)}"
-    with select.binding():
+    with binding(select.WHERE):
         db.sql(matching)
     return f"SELECT {', '.join(values + OWN_COLUMNS.names)} FROM ({matching})"
 
@@ -56,17 +85,19 @@ def write_transformed(
     config: Config, transform: Transform, merged: MergedTable, folder: str, whole: Manifest
 ) -> Manifest:
     """Fills a version's published folder from the one that holds its whole rows, a file at a time."""
-    stored = {column.name: column for column in whole.columns}
-    outputs = select.outputs(transform, list(stored), whole.key)
-    columns = [StoredColumn(o.name, Type("text"), o.name) if o.hash else stored[o.name] for o in outputs]
+    table, stored = config.table(merged.name), {column.name: column for column in whole.columns}
     zoned = [f"{with_zone(sql.identifier(c.name), c.type)} AS {sql.identifier(c.name)}" for c in whole.columns]
-    key = [output.name for output in outputs if output.source in whole.key]
     files: list[DataFile] = []
-    with open_duckdb(config, merged.store) as db, explaining_bad_values(merged.name):
+    with open_duckdb(config, merged.store) as db, _explaining_failures(table):
+        outputs = transform_outputs(db, table, transform, whole.columns, whole.key)
+        columns = [_published_column(output, stored) for output in outputs]
+        key = [output.name for output in outputs if output.source in whole.key]
         for file in whole.files:
             source = merged.store.scan([merged.untransformed().path(folder, file.name)])
             rows = f"SELECT {', '.join(zoned + OWN_COLUMNS.names)} FROM {source}"
-            reader = db.sql(transformed(db, transform, list(stored), whole.key, rows)).to_arrow_reader(ROW_GROUP_ROWS)
+            reader = db.sql(transformed(db, table, transform, whole.columns, whole.key, rows)).to_arrow_reader(
+                ROW_GROUP_ROWS
+            )
             name = f"part-{len(files):05}.parquet"
             written = merged.write(folder, name, map(pa.table, reader), merged_schema(columns), key)
             if written.rows:
@@ -76,3 +107,23 @@ def write_transformed(
     manifest = replace(whole, columns=columns, key=key, files=files, clustered=False)
     merged.write_manifest(folder, manifest)
     return manifest
+
+
+def _published_column(output: select.Output, stored: dict[str, StoredColumn]) -> StoredColumn:
+    if output.computed:
+        return StoredColumn(output.name, output.computed.type, output.name)
+    return StoredColumn(output.name, Type("text"), output.name) if output.hash else stored[output.name]
+
+
+@contextmanager
+def _explaining_failures(table: Table) -> Iterator[None]:
+    """The rows are typed already, so a value can fail only in one of the transform's expressions."""
+    try:
+        yield
+    except (duckdb.Error, OSError) as error:  # Arrow raises an OSError for a failure in the middle of a stream
+        if not (failure := _FAILED_EXPRESSION.search(str(error))):
+            raise
+        raise TableStopped(
+            f"The `transform` of {table.name} fails on a row: {failure[1][:200]}",
+            "Make its `add` or `where` hold for every row, as with TRY_CAST, NULLIF or a cast to a wider type.",
+        ) from None

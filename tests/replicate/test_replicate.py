@@ -145,6 +145,18 @@ def test_a_row_that_stops_matching_is_deleted_and_hashes_replace_values(shop):
     shop.verify()
 
 
+def test_a_computed_column_follows_its_row_and_its_expression(shop):
+    shop.configure(transform={"exclude": "name", "add": {"words": "string_split(name, ' ')", "half": "id / 2.0"}})
+    shop.fill(["a b", "c"])
+    shop.replicate()
+    shop.replicate(shop.stream.update(id=1, name="d e"), shop.stream.delete(id=2))
+    assert shop.items() == [{"id": 1, "words": ["d", "e"], "half": 0.5}]
+    shop.configure(transform={"exclude": "name", "add": {"name": "upper(name)"}})
+    shop.replicate()
+    assert shop.items() == [{"id": 1, "name": "D E"}]
+    shop.verify()
+
+
 def test_keys_of_other_columns_move_swap_and_never_merge_two_rows(shop):
     update = shop.stream.update
     shop.configure({"partition_key": "name", "sort_key": []})
