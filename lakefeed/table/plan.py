@@ -75,7 +75,8 @@ class Plan:
     @property
     def columns(self) -> list[StoredColumn]:
         return [
-            StoredColumn(item.name, item.type, item.source_name, item.readded_at, item.backfill) for item in self.fields
+            StoredColumn(item.name, item.type, item.source_name, item.readded_at, item.backfill, item.number)
+            for item in self.fields
         ]
 
     @property
