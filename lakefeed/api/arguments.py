@@ -37,7 +37,7 @@ class InitKeywords(TypedDict, total=False):
     ddl: str | Path | None
     topics: str | None
     exclude: str | None
-    shards: bool
+    shards: bool | None
 
 
 def public_call(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

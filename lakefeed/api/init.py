@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Unpack
 
 from lakefeed.api.arguments import InitKeywords
-from lakefeed.setup.init import InitOptions, InitResult, init_config
+from lakefeed.setup.init import InitResult, init_config
+from lakefeed.setup.options import InitOptions
 
 
 def init(path: Path, **options: Unpack[InitKeywords]) -> InitResult:
@@ -30,7 +31,7 @@ def init(path: Path, **options: Unpack[InitKeywords]) -> InitResult:
             exclude=options.get("exclude"),
             source=options.get("source"),
             ddl=_path_setting(Path(ddl), path) if ddl else None,
-            shards=options.get("shards", True),
+            shards=options.get("shards"),
         ),
     )
 

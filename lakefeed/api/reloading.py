@@ -98,4 +98,4 @@ def _with_additions(running: Config, edited: Config) -> Config:
     for name, table in edited.tables.items():
         if name not in tables or tables[name].model_copy(update={"topics": table.topics}) == table:
             tables[name] = table
-    return running.model_copy(update={"tables": tables})
+    return running.model_copy(update={"tables": tables, "init": edited.init})

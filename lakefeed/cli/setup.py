@@ -32,7 +32,7 @@ def init(
     ddl: Annotated[Path | None, _text("FILE", "The tables' CREATE TABLE text.")] = None,
     topics: Annotated[str | None, _text("REGEX", "Only the topics that start like this.")] = None,
     exclude: Annotated[str | None, _text("REGEX", "Not the topics that start like this.")] = None,
-    shards: Annotated[bool, typer.Option(help="Join topics that differ only in numbers into one table.")] = True,
+    shards: Annotated[bool | None, typer.Option(help="Join topics that differ only in numbers into one table.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a config for the Debezium topics on a broker, or add the new ones to it."""
@@ -70,6 +70,10 @@ def _print_added(result: InitResult, path: Path) -> None:
     for name, members in result.added.items():
         if len(members) > 1:
             print(f"{name} joins {len(members)} topics as its shards; --no-shards keeps such topics apart.")
+    if result.repartitioned:
+        print(f"The `topics` of {listed(list(result.repartitioned))} now follow the partitions in the source.")
+    if result.append_only:
+        print(f"With `mode: append`, since their messages have no key: {listed(result.append_only)}.")
     if result.keyless:
         note(f"Left as comments until they have a `primary_key`: {listed(result.keyless)}.")
     if result.untyped:

@@ -23,6 +23,7 @@ _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 _SECRET_KEY = re.compile(r"passw|secret|token|jaas|webhook|key\.pem|hmac|user\.info", re.IGNORECASE)
 # In these sections a key is the name of a column or a datacenter, so it marks no secret: `types: {reset_token: text}`.
 _KEYED_BY_NAME = ("types", "renames", "backfill", "attributes", "replication")
+_COMMENTED_KEY = re.compile(r"(?m)^[ \t]*#[ \t]*['\"]?([\w.$-]+)['\"]?:(?=\s|$)")
 _URL_PASSWORD = re.compile(r"\w+://[^/:@]*:(.*)@")
 
 Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
@@ -49,14 +50,21 @@ class _Loader(yaml.SafeLoader):
 def load_config(path: Path, source_schemes: Collection[str] | None = None) -> Config:
     """`source_schemes` are those that the connectors can read. Without them, any is accepted until it is used."""
     with _explaining(path):
-        return parse_config(read_document(path), path, source_schemes)
+        data = read_file(path)
+        return with_comments(parse_config(parse_yaml(data, path), path, source_schemes), data.decode(errors="replace"))
 
 
-def read_document(path: Path) -> Any:
+def read_file(path: Path) -> bytes:
     with _explaining(path):
         if path.stat().st_size > _MAX_BYTES:
             raise UsageError(f"{path} is larger than 8 MiB.", "Move shared settings to `defaults`.")
-        return parse_yaml(path.read_bytes(), path)
+        return path.read_bytes()
+
+
+def with_comments(config: Config, text: str) -> Config:
+    """Notes the tables that the file's text has as comments, since those are left out on purpose."""
+    names = frozenset(_COMMENTED_KEY.findall(text)).difference(config.tables)
+    return config.model_copy(update={"init": config.init.model_copy(update={"commented_out": names})})
 
 
 def parse_yaml(data: bytes, path: Path) -> Any:
@@ -201,7 +209,7 @@ def _describe(error: ErrorDetails, tables: Any, defaults: dict[str, Any]) -> str
     if error["type"] == "missing":
         return f"{_dotted(shown)}: is missing. Add it."
     if error["type"] == "extra_forbidden":
-        known = [key for key in _keys_at(place[:-1]) if key != "name"]
+        known = [key for key in _keys_at(place[:-1]) if key not in ("name", "commented_out")]
         meant = get_close_matches(str(place[-1]), known, 1)
         hint = f"Did you mean {meant[0]}?" if meant else f"Known here: {', '.join(known)}."
         return f"{_dotted(shown)}: unknown key. {hint}"

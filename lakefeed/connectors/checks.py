@@ -5,6 +5,7 @@ from typing import ClassVar, NamedTuple
 
 from lakefeed.connectors.facts import CheckFinding, TableFacts
 from lakefeed.connectors.source import Source
+from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.types import Column
 
 THEN_REPAIR = "Then correct the rows with `lakefeed verify --repair`."
@@ -32,6 +33,10 @@ class ConnectorChecks:
     def server_findings(self, source: Source) -> Iterator[CheckFinding]:
         """Faults in the database server's own settings. It is called once for each server."""
         return iter(())
+
+    def published_tables(self, source: Source, connector: RunningConnector) -> set[str] | None:
+        """For `init`: the tables whose changes the database hands to the connector, or None if it hands over all."""
+        return None
 
     def inspect_table(self, facts: TableFacts, source: Source) -> None:
         """Adds to `facts` what the database knows of a table beyond its definition."""

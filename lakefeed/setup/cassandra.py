@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from lakefeed.cassandra.events.messages import MessageReader
 from lakefeed.cassandra.source.cluster import CassandraCluster
 from lakefeed.cassandra.table.definition import from_file, require_usable
 from lakefeed.config import Config, Table, parse_config
+from lakefeed.config.init import InitSettings
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.errors import LakefeedError, UsageError, explained
 from lakefeed.kafka.cluster import KafkaCluster
@@ -22,9 +24,7 @@ from lakefeed.setup.sampling import Sampler
 _MEND = "`lakefeed verify --repair` mends it, and so does `cassandra.poll` on a schedule."
 
 
-def tables_of_keyspace(
-    url: str, document: Any, path: Path, topics: str | None, exclude: str | None
-) -> list[FoundTable]:
+def tables_of_keyspace(url: str, document: Any, path: Path, choice: InitSettings) -> list[FoundTable]:
     """The tables that the config lacks. One whose topic is on the broker is streamed, and the others are polled."""
     url = url.rstrip("/")
     if not re.fullmatch(r"cassandra://(.*@)?[^/@]+/[^/@]+", url):
@@ -38,7 +38,7 @@ def tables_of_keyspace(
     if not names:
         raise LakefeedError(f"The cluster has no tables in {keyspace}.", "Check the keyspace; its name keeps its case.")
     known = {source for table in config.tables.values() for source in table.source}
-    offered = _topics(config, topics, exclude)
+    offered = _topics(config, choice)
     found = []
     for name in names:
         if probe.source[0].removesuffix("_") + name not in known:
@@ -54,18 +54,11 @@ def tables_of_keyspace(
     return found
 
 
-def _topics(config: Config, wanted: str | None, unwanted: str | None) -> list[str]:
+def _topics(config: Config, choice: InitSettings) -> list[str]:
     if not config.kafka:
         return []
-    broker = KafkaCluster(config.kafka)
-    try:
-        return [
-            name for name in broker.topics() if re.match(wanted or "", name) and not re.match(unwanted or "$^", name)
-        ]
-    except re.error as error:
-        raise UsageError(f"{error.pattern!r} is not a regular expression: {error}.", "Write .* for any text.") from None
-    finally:
-        broker.close()
+    with closing(KafkaCluster(config.kafka)) as broker:
+        return list(filter(choice.selects, broker.topics()))
 
 
 def check_cell_tables(

@@ -7,11 +7,12 @@ from typing import TypeVar
 
 from lakefeed import catalogs
 from lakefeed.config import Config, Table
-from lakefeed.connectors.facts import CheckFinding
+from lakefeed.connectors.facts import CheckFinding, listed
 from lakefeed.errors import explained
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.connect import list_connectors
 from lakefeed.kafka.registry import SchemaRegistry
+from lakefeed.kafka.unread_topics import UNREAD_FIX, unread_topics
 from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 from lakefeed.setup.sampling import Sampler
@@ -54,6 +55,10 @@ def check(config: Config, tables: list[Table], records: int) -> list[CheckFindin
         for model, check_tables in TABLE_CHECKS.items():
             if own := [table for table in tables if table.model == model]:
                 findings += check_tables(config, own, sampler, connectors, records)
+        if sampler and len(tables) == len(config.tables):
+            for prefix, topics in unread_topics(config, sampler.topics).items():
+                cause = f"No table reads {listed(topics)}."
+                findings.append(CheckFinding("warning", "unread-topic", f"connector {prefix}", cause, UNREAD_FIX))
     return list(dict.fromkeys(findings))
 
 

@@ -40,10 +40,6 @@ def entry(name: str, settings: dict[str, Any]) -> str:
     return f"{scalar(name)}: {flow(settings)}" if settings else f"{scalar(name)}:"
 
 
-def commented_out(text: str) -> set[str]:
-    return set(re.findall(r"(?m)^\s*#\s*['\"]?([\w.$-]+)['\"]?:(?=\s|$)", text))
-
-
 def with_sections(text: str, sections: dict[str, Any]) -> str:
     """Puts top-level settings before `tables`."""
     if not sections:
@@ -73,6 +69,27 @@ def with_tables(text: str, entries: list[str]) -> str:
         text = text[: tables.start_mark.index] + text[tables.end_mark.index :]  # {} or null
         at = (text + "\n").index("\n", key.end_mark.index)
     return text[:at] + "".join(f"\n{indent}{line}" for line in entries) + (text[at:] or "\n")
+
+
+def with_value(text: str, place: tuple[str, ...], value: Any) -> str:
+    """Sets one key, the last of `place`, in a section or a table that the text already has."""
+    *sections, name = place
+    node: Any = yaml.compose(text, yaml.SafeLoader)
+    for section in sections:
+        node = next(member for key, member in node.value if key.value == section)
+    line, start = f"{scalar(name)}: {flow(value)}", node.start_mark.index
+    if not isinstance(node, yaml.MappingNode):  # It is empty.
+        return f"{text[:start].rstrip(' ')} {{{line}}}{text[node.end_mark.index :]}"
+    for key, old in node.value:
+        if key.value == name:
+            # A list in block style ends where the next key starts, which is after any comments.
+            last = old.value[-1] if isinstance(old, yaml.SequenceNode) and not old.flow_style else old
+            return text[: key.start_mark.index] + line + text[last.end_mark.index :]
+    if node.flow_style:
+        at = text.index("{", start) + 1
+        return text[:at] + line + ", " * bool(node.value) + text[at:]
+    first = node.value[0][0].start_mark
+    return f"{text[: first.index]}{line}\n{' ' * first.column}{text[first.index :]}"
 
 
 def _tables(text: str) -> tuple[yaml.Node, yaml.Node]:

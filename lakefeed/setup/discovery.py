@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lakefeed.config import Table
+from lakefeed.config.init import InitSettings
 from lakefeed.connectors.facts import TopicSample
 from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.debezium.connectors import UnknownConnector
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
+from lakefeed.kafka.unread_topics import table_names
+from lakefeed.setup.databases import Database
 from lakefeed.setup.partitions import PartitionedTable, partitioned_tables, related_topics
 from lakefeed.setup.refusals import unknown_connector
 from lakefeed.setup.sampling import Sampler
@@ -31,9 +34,11 @@ class FoundTable:
     members: list[str]  # the topics that it stands for
     place: tuple[str, str]  # database or schema, and table; * stands for a shard's number
     keyless: bool = False
+    has_updates: bool = False  # or deletes, among the messages that have no key
     schemaless: bool = False
     dialect: str | None = None
     debezium: dict[str, str] = field(default_factory=dict)
+    database: Database | None = None  # the one that its connector captures
     settings: dict[str, Any] | None = None  # all of them, for a table that was found in its source
 
 
@@ -41,42 +46,46 @@ class FoundTable:
 class Discovery:
     tables: list[FoundTable]
     skipped: dict[str, str]  # topic, and why
+    frozen: set[str]  # those of them that hold a snapshot of a partitioned table, and get no changes
 
 
 @dataclass
 class Search:
     """What `discover` is to look for."""
 
-    wanted: list[str]  # topics
-    asked_for: bool  # The user has named them, so even one that shows no sign of Debezium is taken.
-    shards: bool  # whether topics that differ only in a number become one table
-    tables: list[Table]  # those of the config, whose topics are not new
+    choice: InitSettings
+    tables: dict[str, Table]  # those of the config, whose topics are not new
+    topics: set[str]  # those on the broker, and those that captured tables are yet to have
     trees: list[PartitionTree] | None  # the source's partitioned tables, if it could be asked
 
     def reader_of(self, topic: str) -> str | None:
-        return next((table.name for table in self.tables if table.reads(topic)), None)
+        return next((table.name for table in self.tables.values() if table.reads(topic)), None)
 
 
-def discover(sampler: Sampler, connectors: Sequence[RunningConnector], search: Search) -> Discovery:
-    samples = _sampled(sampler, [topic for topic in search.wanted if not search.reader_of(topic)])
-    taken, skipped = _debezium_topics(samples, sampler.topics, connectors, search.asked_for)
-    tables, new = [], {sample.topic for sample in taken}
+def discover(
+    sampler: Sampler, connectors: Sequence[RunningConnector], taken: list[TopicSample], search: Search
+) -> Discovery:
+    """The tables that one connector's new topics make."""
+    found, new = Discovery([], {}, set()), {sample.topic for sample in taken}
     candidates = [sample.topic for sample in taken if may_have_partitions(sample)]
     # The other topics of a partitioned table may be in the config already, or outside --topics.
     in_config = filter(search.reader_of, sampler.topics) if candidates and search.trees is None else ()
-    related = _sampled(sampler, sorted({*related_topics(candidates, sampler.topics), *in_config} - new))
+    related = sampled(sampler, sorted({*related_topics(candidates, sampler.topics), *in_config} - new))
     for parent in partitioned_tables(sampler, taken + related, connectors, search.trees):
         own = new & {sample.topic for sample in parent.samples.values()}
-        table, reasons = _partitioned(parent, search, sampler.topics, connectors)
+        table, reasons = _partitioned(parent, search, connectors)
         if table and own:
-            tables.append(table)
-        skipped |= {topic: reason for topic, reason in reasons.items() if topic in own}
+            found.tables.append(table)
+        found.skipped |= {topic: reason for topic, reason in reasons.items() if topic in own}
+        if parent.sent_whole is not None:
+            found.frozen |= own.difference(map(parent.topic, parent.changing))
         taken = [sample for sample in taken if sample.topic not in own]
-    groups = _shard_groups(taken, sampler.topics) if search.shards else [[sample] for sample in taken]
-    return Discovery(tables + [_table_of(group, connectors) for group in groups], skipped)
+    groups = _shard_groups(taken, search.topics) if search.choice.shards else [[sample] for sample in taken]
+    found.tables += [_table_of(group, connectors) for group in groups]
+    return found
 
 
-def _debezium_topics(
+def debezium_topics(
     samples: list[TopicSample], on_broker: Collection[str], connectors: Sequence[RunningConnector], asked_for: bool
 ) -> tuple[list[TopicSample], dict[str, str]]:
     """The samples of the topics that hold a table's changes, and the reason for leaving out each doubtful one."""
@@ -105,7 +114,7 @@ def _debezium_topics(
     return taken, skipped
 
 
-def _sampled(sampler: Sampler, topics: Sequence[str]) -> list[TopicSample]:
+def sampled(sampler: Sampler, topics: Sequence[str]) -> list[TopicSample]:
     samples = []
     for sample in sampler.samples(topics, _RECORDS):
         sample.rows.clear()
@@ -120,7 +129,7 @@ def _refusal(sample: TopicSample, connectors: Sequence[RunningConnector]) -> str
 
 
 def _partitioned(
-    parent: PartitionedTable, search: Search, on_broker: Collection[str], connectors: Sequence[RunningConnector]
+    parent: PartitionedTable, search: Search, connectors: Sequence[RunningConnector]
 ) -> tuple[FoundTable | None, dict[str, str]]:
     """One table of the topics that get the changes, if there can be one, and why each other topic is left out."""
     root, topics = parent.tree.root, [sample.topic for sample in parent.samples.values()]
@@ -130,7 +139,9 @@ def _partitioned(
             "Add --source and --connect, or name the topics in the config."
         )
         return None, dict.fromkeys(topics, doubt)
-    wanted = [name for name in parent.changing if parent.topic(name) in search.wanted or name not in parent.samples]
+    wanted = [
+        name for name in parent.changing if search.choice.selects(parent.topic(name)) or name not in parent.samples
+    ]
     changing = [parent.samples[name] for name in wanted if name in parent.samples]
     frozen = f"It holds only a snapshot of rows of the partitioned table {root}, and gets no changes."
     reasons = {topic: frozen for topic in topics if topic not in map(parent.topic, parent.changing)}
@@ -142,7 +153,7 @@ def _partitioned(
         return None, {topic: f"{why} Let the connector and --topics take in {ways}." for topic, why in reasons.items()}
     found, (schema, table) = _table_of(changing, connectors), root.split(".", 1)
     found.name, found.place = parent.topic(root), (schema, table)
-    found.topic = parent.pattern(wanted, on_broker)
+    found.topic = parent.pattern(wanted, search.topics)
     return found, reasons
 
 
@@ -183,6 +194,7 @@ def _table_of(group: list[TopicSample], connectors: Sequence[RunningConnector]) 
         topics,
         (database, table),
         keyless=any(NO_KEY in sample.unusable for sample in group),
+        has_updates=any(sample.has_updates for sample in group),
         schemaless=schemaless,
         dialect=next((origin.dialect for origin in origins if origin.dialect), None),
         debezium=owners[0].for_config(schemaless) if owners else {},
@@ -191,17 +203,11 @@ def _table_of(group: list[TopicSample], connectors: Sequence[RunningConnector]) 
 
 def name_tables(tables: list[FoundTable], in_use: Iterable[str]) -> None:
     """Shortens each name to as few of its topic's last parts as tell it from the others."""
-
-    def spellings(table: FoundTable) -> list[str]:
-        parts = table.name.split(".")
-        joined = ("_".join(parts[-count:]) for count in range(1, len(parts) + 1))
-        return [re.sub(r"^\W", "_", name)[:120] or "_" for name in joined]
-
     # Metastores and some file systems ignore case.
     used = {name.lower() for name in in_use}
-    wanted = Counter(name.lower() for table in tables for name in spellings(table))
+    wanted = Counter(name.lower() for table in tables for name in table_names(table.name))
     for table in tables:
-        names = spellings(table)
+        names = table_names(table.name)
         free = (name for name in names if wanted[name.lower()] == 1 and name.lower() not in used)
         numbered = (f"{names[-1]}_{n}" for n in range(1, len(used) + 2) if f"{names[-1]}_{n}".lower() not in used)
         table.name = next(free, None) or next(numbered)

@@ -14,7 +14,7 @@ from lakefeed.connectors import connector_for
 from lakefeed.connectors.facts import TopicSample
 from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.source import VIA_ROOT
-from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
+from lakefeed.kafka.connector_settings import RunningConnector, connectors_of, topic_name
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.snapshot_copies import is_named_after, trees_in_snapshots
 
@@ -34,9 +34,8 @@ class PartitionedTable:
         return [] if self.sent_whole is None else [self.tree.root] if self.sent_whole else self.tree.leaves
 
     def topic(self, member: str) -> str:
-        """Debezium puts _ for the characters that a topic's name cannot have."""
         sample = self.samples.get(member)
-        return sample.topic if sample else re.sub(r"[^A-Za-z0-9._-]", "_", f"{self.prefix}.{member}")
+        return sample.topic if sample else topic_name(self.prefix, member)
 
     def pattern(self, members: Sequence[str], topics: Iterable[str]) -> str:
         """For `topics` in the config. It also takes partitions to come, if their names differ only in numbers."""
@@ -65,11 +64,11 @@ def partitioned_tables(
             by_connector[parts[0]][".".join(parts[1:])] = sample
     found = []
     for prefix, tables in by_connector.items():
-        settings = next((owner.settings for owner in connectors_of(connectors, {prefix}, ())), None)
+        owner = next(iter(connectors_of(connectors, {prefix}, ())), None)
         known = trees_in_snapshots(sampler, tables) if trees is None else [(tree, True) for tree in trees]
         for tree, is_certain in known:
             if own := {name: tables[name] for name in tree.members if name in tables}:
-                sent_whole = _is_sent_whole(tree, own, settings) if is_certain else None
+                sent_whole = _is_sent_whole(tree, own, owner) if is_certain else None
                 found.append(PartitionedTable(prefix, tree, own, sent_whole))
     return found
 
@@ -90,21 +89,18 @@ def related_topics(topics: Iterable[str], among: Iterable[str]) -> list[str]:
     return sorted({topic for group in groups for topic in group} - own)
 
 
-def _is_sent_whole(
-    tree: PartitionTree, samples: dict[str, TopicSample], settings: dict[str, str] | None
-) -> bool | None:
+def _is_sent_whole(tree: PartitionTree, samples: dict[str, TopicSample], owner: RunningConnector | None) -> bool | None:
     """By the publication, or else by the topics that have changes, or else by the connector's setting.
 
     The setting comes last, since it has no effect on a publication that was there before the connector.
     """
-    publication = None if settings is None else settings.get("publication.name", "dbz_publication")
-    if (whole := tree.is_sent_whole(publication)) is not None:
+    if (whole := tree.is_sent_whole(owner.publication if owner else None)) is not None:
         return whole
     if changed := {name == tree.root for name, sample in samples.items() if sample.has_changes}:
         return changed.pop() if len(changed) == 1 else None
-    if settings is None or settings.get("publication.autocreate.mode", "").lower() == "disabled":
+    if owner is None or owner.settings.get("publication.autocreate.mode", "").lower() == "disabled":
         return None
-    return settings.get(VIA_ROOT, "").lower() == "true"
+    return owner.settings.get(VIA_ROOT, "").lower() == "true"
 
 
 def _with_any_numbers(topic: str, stem: str) -> str:

@@ -1,6 +1,7 @@
 """`check` for the tables whose events hold whole rows."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from lakefeed.config import Config, Table
 from lakefeed.connectors import connector_for
@@ -13,6 +14,7 @@ from lakefeed.setup.partitions import partitioned_tables, related_topics
 from lakefeed.setup.refusals import unknown_connector
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.settings import connector_findings, table_findings
+from lakefeed.setup.source_checks import numeric_findings
 from lakefeed.setup.table_facts import TableFactFinder
 
 _RECORDS_OF_RELATED_TOPICS = 32
@@ -25,7 +27,7 @@ def check_row_tables(
     connectors: list[RunningConnector] | None,
     records: int,
 ) -> list[CheckFinding]:
-    findings = _check_tables(tables, sampler, connectors, records)
+    findings = _check_tables(config, tables, sampler, connectors, records)
     if not config.connect:
         cause = "The connectors' settings were not seen, and skipped truncates and deletes show nowhere else."
         fix = "Set `connect.url` to Kafka Connect's."
@@ -34,7 +36,11 @@ def check_row_tables(
 
 
 def _check_tables(
-    tables: list[Table], sampler: Sampler | None, connectors: list[RunningConnector] | None, records: int
+    config: Config,
+    tables: list[Table],
+    sampler: Sampler | None,
+    connectors: list[RunningConnector] | None,
+    records: int,
 ) -> list[CheckFinding]:
     finder = TableFactFinder(sampler)
     findings: list[tuple[frozenset[str], CheckFinding]] = []  # each with the names of its table's connectors
@@ -57,6 +63,8 @@ def _check_tables(
                 own += _partition_findings(facts, sampler)
         except LakefeedError as error:
             own.append(facts.found("failed", "kafka", error.cause, error.fix))
+        with suppress(LakefeedError, OSError):  # A source or a lake that fails has a finding of its own.
+            own += numeric_findings(facts, config)
         # One converter serves all of a connector's tables, so a null seen in one speaks for the others.
         names = frozenset(origin.connector or origin.topic for sample in facts.samples for origin in sample.origins)
         if shows_nulls(facts):
@@ -80,11 +88,11 @@ def _sampled(table: Table, sampler: Sampler | None, connectors: list[RunningConn
     origins = [origin for sample in samples for origin in sample.origins]
     names = {origin.connector for origin in origins if origin.connector}
     owners = connectors_of(connectors, names, [*table.topics, *(sample.topic for sample in samples)])
-    dialect = next((origin.dialect for origin in origins if origin.dialect), None) or _dialect_by_class(owners)
+    dialect = next((origin.dialect for origin in origins if origin.dialect), None) or dialect_by_class(owners)
     return TableFacts(table, samples, owners, dialect)
 
 
-def _dialect_by_class(owners: list[RunningConnector]) -> str | None:
+def dialect_by_class(owners: list[RunningConnector]) -> str | None:
     """A vendor's build of a connector has another package, so the class's name only has to mention the database."""
     classes = " ".join(owner.settings.get("connector.class", "") for owner in owners).lower()
     for connector in CONNECTORS:

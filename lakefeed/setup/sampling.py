@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from lakefeed.connectors import source_blocks
 from lakefeed.connectors.facts import TopicSample
 from lakefeed.debezium.decoding.base import Decoded
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
+from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.rewriting import EnvelopeRewriter
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD
@@ -117,6 +118,8 @@ class Sampler:
         for topic, tail in tails.items():
             if tail:
                 self._describe(samples[topic], max(tail, key=Message.timestamp))
+            if NO_KEY in samples[topic].unusable:
+                samples[topic].has_updates = any(self._envelope(record).get("op") in ("u", "d") for record in tail)
         return list(samples.values())
 
     def _decoder(self, table: Table | None) -> EnvelopeDecoder:
@@ -132,11 +135,16 @@ class Sampler:
             sample.connect_times = any(field.get("items", field).get("name") in _CONNECT_TIMES for field in fields)
             key = members(unframer.one(latest.key() or b"")[0] or b"")
             sample.message_key = tuple(name for name in key if name != SHARD_FIELD)
+        source = self._envelope(latest).get("source") or {}
+        sample.source_fields = frozenset(name for name, value in source.items() if value is not None)
+
+    def _envelope(self, record: Message) -> dict[str, Any]:
+        """Empty if the record stands for none."""
         with suppress(Unusable, TableStopped):
-            body = unframer.one(latest.value() or b"")[0] or b""
-            envelope = EnvelopeRewriter(SourceBlocks(source_blocks())).as_envelope(latest, None, body, has_schema=True)
-            source = json.loads(envelope or "{}").get("source") or {}
-            sample.source_fields = frozenset(name for name, value in source.items() if value is not None)
+            body = Unframer(self.registry.schema).one(record.value() or b"")[0] or b""
+            envelope = EnvelopeRewriter(SourceBlocks(source_blocks())).as_envelope(record, None, body, has_schema=True)
+            return dict(json.loads(envelope or "{}"))
+        return {}
 
 
 def _distribute(decoded: Decoded, records: list[Message], samples: dict[str, TopicSample]) -> None:

@@ -82,7 +82,10 @@ def table_findings(facts: TableFacts) -> Iterator[CheckFinding]:
 def _messages(facts: TableFacts) -> Iterator[CheckFinding]:
     unusable = sum((sample.unusable for sample in facts.samples), Counter[str]())
     if unusable.pop(NO_KEY, 0):
-        fix = "Give the table a primary key, or name the columns that identify a row in `primary_key`."
+        fix = (
+            "Give the table a primary key, or name the columns that identify a row in `primary_key`. "
+            "If rows are only inserted, set `mode: append`."
+        )
         yield facts.found("failed", "no-key", "Its messages have no key.", fix)
     for reason, count in unusable.items():
         cause = f"{count} of the {sum(s.records for s in facts.samples)} sampled records are of no use: {reason}."

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterator
 
-from lakefeed.connectors import Source, connector_for
+from lakefeed.config import Config
+from lakefeed.connectors import Source, closing_all, connector_for, open_sources
+from lakefeed.connectors.decimals import fitting_decimals, lacks_scale
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
+from lakefeed.lake.answers import with_answers
+from lakefeed.lake.store import Store
+from lakefeed.setup.config_text import flow
+from lakefeed.setup.entries import is_left_as_text
 
 # Enough rows to find a kind of value that the application often writes, and few enough for a production server.
 PROBED_ROWS = 100_000
@@ -13,7 +19,7 @@ def key_findings(facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
     """The key is `primary_key`, or else the messages', which `message.key.columns` can set to any columns."""
     sent = (facts.in_database(name) for sample in facts.samples[:1] for name in sample.message_key)
     key = facts.table.primary_key or [column.name for column in sent if column]
-    if not key or not facts.declared.keys() >= set(key) or source.is_unique(key):
+    if not key or facts.table.mode == "append" or not facts.declared.keys() >= set(key) or source.is_unique(key):
         return
     if source.repeats(key, PROBED_ROWS):
         cause = f"Several rows of the source have the same {listed(key)}, and the lake holds one row for each key."
@@ -41,3 +47,22 @@ def probe_values(facts: TableFacts, source: Source) -> None:
         for (code, name, _), count in zip(tests, row, strict=True):
             if count != "0" and name not in facts.held.setdefault(code, []):
                 facts.held[code].append(name)
+
+
+def numeric_findings(facts: TableFacts, config: Config) -> Iterator[CheckFinding]:
+    """The NUMERIC columns with no scale that are published as text, though no setting asks for that."""
+    columns = facts.declared or facts.sent()
+    if not (names := [name for name, column in columns.items() if lacks_scale(column)]):
+        return
+    table = with_answers(Store(config.lake), facts.table)
+    if not (names := [name for name in names if is_left_as_text(table, name)]):
+        return
+    if table.source:
+        with closing_all(open_sources(table)) as sources:
+            fitting = fitting_decimals(sources)
+        types = {name: fitting.get(name) or columns[name].type for name in names}
+        fix = f"Add `types: {flow({name: str(type) for name, type in types.items()})}`, which holds the sampled values."
+    else:
+        fix = f"Choose a decimal that holds the values, as in `types: {flow({names[0]: 'decimal(24,6)'})}`."
+    cause = f"A NUMERIC with no scale is published as text, so max() and ORDER BY are wrong on {listed(names)}."
+    yield facts.found("warning", "numeric-as-text", cause, f"{fix} The type `numeric` keeps a column as text.")

@@ -102,7 +102,7 @@ def test_names_that_yaml_or_a_metastore_would_confuse_stay_apart(rig):
 
 def test_what_cannot_be_a_table_yet_is_named_with_its_fix(rig):
     rig.send(one_row("orders") + one_row("plain", dialect="postgres", schemas=False, connector="pg"))
-    rig.send([record._replace(key=None) for record in one_row("visits")])
+    rig.send([record._replace(key=None) for record in [*one_row("visits"), Stream("visits").update(id=1)]])
     rig.send([Record("clicks", b'{"id":1}', b'{"id":1,"page":"/"}'), Record("syslog", None, b"<1> boot")])
     rig.send([Record("other.shop.binary", b"\0\0\0\0\1\2", b"\0\0\0\0\2\2")])
     result = init(rig)

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lakefeed.setup.init import InitOptions, init_config
+from lakefeed.setup.init import init_config
+from lakefeed.setup.options import InitOptions
 from tests.support.events import Stream
 
 ROWS = {"events_2025": [1, 2], "events_2026": [3]}

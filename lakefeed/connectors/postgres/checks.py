@@ -7,6 +7,7 @@ from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.source import INTERVAL_MODE, Source
 from lakefeed.debezium.placeholders import lacks_placeholder
 from lakefeed.debezium.schemas import MICROSECONDS
+from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.types import Column
 
 # PostgreSQL moves values out of a row that passes 2 kB, the largest first, so a few of this size are enough.
@@ -21,6 +22,13 @@ SELECT bool_and(relreplident = 'f') FROM pg_class WHERE relkind = 'r'
 class PostgresChecks(ConnectorChecks):
     skipping_settings = {"slot.drop.on.stop": ("true",)}
     position_fields = PositionFields(all=("lsn", "sequence"), position="lsn", failover="sequence")
+
+    def published_tables(self, source: Source, connector: RunningConnector) -> set[str] | None:
+        if connector.settings.get("plugin.name", "decoderbufs").strip().lower() != "pgoutput":
+            return None
+        publication = source.sql.string(connector.publication)
+        rows = source.query(f"SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = {publication}")
+        return {f"{schema}.{table}" for schema, table in rows}
 
     def inspect_table(self, facts: TableFacts, source: Source) -> None:
         [(is_full,)] = source.query(_IDENTITY_FULL.format(table=source.sql.string(source.quoted_name)))
