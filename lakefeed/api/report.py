@@ -71,16 +71,21 @@ class Report(Generic[Result]):
 def for_each_table(
     tables: Iterable[Table], work: Callable[[Table], Result], stop: Event | None = None
 ) -> Report[Result]:
+    by_name = {table.name: table for table in tables}
+    return for_each_name(by_name, lambda name: work(by_name[name]), stop)
+
+
+def for_each_name(names: Iterable[str], work: Callable[[str], Result], stop: Event | None = None) -> Report[Result]:
     """One table's failure does not keep the others from their turn."""
     report: Report[Result] = Report()
-    for table in tables:
+    for name in names:
         try:
             if stop and stop.is_set():
                 raise stopped_early()
             with explaining_errors():
-                report.results.append(work(table))
+                report.results.append(work(name))
         except LakefeedError as error:
-            report.failures.append(Failure(table.name, error))
+            report.failures.append(Failure(name, error))
     return report
 
 

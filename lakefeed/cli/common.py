@@ -4,7 +4,7 @@ import gc
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ import typer
 import lakefeed
 from lakefeed import Pipeline, Report
 from lakefeed.errors import UsageError, redact
+from lakefeed.model.causes import shared_causes
 
 config_path: ContextVar[Path] = ContextVar("config_path", default=Path("lakefeed.yaml"))
 
@@ -58,9 +59,20 @@ def note(text: str) -> None:
     print(redact(text), file=sys.stderr)
 
 
+def cause_lines(statements: Iterable[tuple[str, str, str]], prefix: str = "") -> Iterator[str]:
+    """Takes tables with their causes and fixes, and says each cause once."""
+    for shared in shared_causes(statements):
+        yield f"{prefix}{shared.heading}: {shared.cause} {shared.fix}".rstrip()
+        yield from (f"  {line}" for line in shared.further_lines())
+
+
+def note_causes(statements: Iterable[tuple[str, str, str]], prefix: str = "") -> None:
+    for line in cause_lines(statements, prefix):
+        note(line)
+
+
 def print_failures(report: Report[Any]) -> None:
-    for failure in report.failures:
-        note(f"error: {failure}")
+    note_causes(((failure.subject, failure.error.cause, failure.error.fix) for failure in report.failures), "error: ")
 
 
 def exit_for(report: Report[Any]) -> None:

@@ -1,11 +1,23 @@
 """`merge` and `rollback`."""
 
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import typer
 
-from lakefeed import MergeRun
-from lakefeed.cli.common import AsJson, DryRun, Tables, exit_for, note, open_pipeline, print_json, print_table
+from lakefeed import MergeRun, NotReady, Report
+from lakefeed.cli.common import (
+    AsJson,
+    DryRun,
+    Tables,
+    exit_for,
+    note,
+    note_causes,
+    open_pipeline,
+    print_failures,
+    print_json,
+    print_table,
+)
 
 
 def merge(
@@ -26,6 +38,9 @@ def merge(
         return
     report = pipeline.merge(table, date=date or None, wait=wait, engine=engine, dry_run=dry_run, strict=False)
     _print_runs(report.results, as_json, dry_run)
+    _print_causes(report)
+    if dry_run:
+        note("Dry run: nothing was published.")
     exit_for(report)
 
 
@@ -37,17 +52,32 @@ def _print_runs(runs: list[MergeRun], as_json: bool, dry_run: bool) -> None:
             ("table", "day", "state", "rows", "inserted", "updated", "deleted"),
             ((r.table, r.day, r.state, r.rows, r.inserted, r.updated, r.deleted) for r in runs),
         )
-        for run in runs:
-            is_first_merge = run.rows == run.inserted  # Then every column is new, which is no news.
-            if dry_run or not is_first_merge:
-                for change in run.changes:
-                    print(f"{run.table}: {change}")
+        # In a table's first merge every column is new, which is no news.
+        changed = (run for run in runs if dry_run or run.rows != run.inserted)
+        for change, tables in _tables_by_change(changed).items():
+            print(f"{', '.join(tables)}: {change}")
+
+
+def _tables_by_change(runs: Iterable[MergeRun]) -> dict[str, list[str]]:
+    tables: dict[str, list[str]] = {}
     for run in runs:
-        if run.dead_letters:
-            note(f"{run.table}: {run.dead_letters} dead letters are outstanding; see `lakefeed dlq list`.")
-        if run.message:
-            prefix = "error: " if run.state == "failed" else ""
-            note(f"{prefix}{run.table}: {run.message}")
+        for change in run.changes:
+            tables.setdefault(change, []).append(run.table)
+    return tables
+
+
+def _print_causes(report: Report[MergeRun]) -> None:
+    """The errors come last, so that they stay on the screen."""
+    runs = report.results
+    note_causes(
+        (run.table, f"{run.dead_letters} dead letters are outstanding; see `lakefeed dlq list`.", "")
+        for run in runs
+        if run.dead_letters
+    )
+    note_causes((run.table, run.message, "") for run in runs if run.message and run.state not in ("waiting", "failed"))
+    waiting = [failure for failure in report.failures if isinstance(failure.error, NotReady)]
+    note_causes((failure.table, failure.error.cause, failure.error.fix) for failure in waiting)
+    print_failures(Report(failures=[failure for failure in report.failures if failure not in waiting]))
 
 
 def rollback(
@@ -59,6 +89,5 @@ def rollback(
     report = open_pipeline().rollback(table, to=to, dry_run=dry_run, strict=False)
     for result in report.results:
         print(f"{result.table}: {'would go' if dry_run else 'went'} back to {result.day}")
-    for failure in report.failures:
-        note(f"error: {failure.error}")
+    print_failures(report)
     exit_for(report)

@@ -1,49 +1,56 @@
 """`reset`, `drop` and `retire`: the commands that say what would be lost, and ask first."""
 
-from collections.abc import Callable
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import typer
 
 from lakefeed import DropReport, ResetReport, RetireReport, clock
-from lakefeed.cli.common import DryRun, Tables, Yes, ask, open_pipeline
+from lakefeed.api.arguments import require_consent
+from lakefeed.api.report import for_each_name
+from lakefeed.cli.common import DryRun, Tables, Yes, ask, exit_for, open_pipeline, print_failures
 from lakefeed.errors import UsageError
 
 Name = Annotated[str | None, typer.Argument(metavar="TABLE", show_default=False)]
-Change = TypeVar("Change")
+Names = Annotated[list[str] | None, typer.Argument(metavar="TABLE...", show_default=False)]
 
 
-def reset(name: Name = None, table: Tables = None, dry_run: DryRun = False, yes: Yes = False) -> None:
-    """Empty a table's raw data and read it again from Kafka. The next merge rebuilds the merged table."""
-    pipeline, name = open_pipeline(), _one_table(name, table)
-    report = pipeline.reset(name, dry_run=dry_run, confirm=_asking(f"Reset {name}?", _describe_reset, yes))
-    if report.done:
-        print(f"{name} was reset.")
-    else:
-        _describe_reset(report)
+def reset(names: Names = None, table: Tables = None, dry_run: DryRun = False, yes: Yes = False) -> None:
+    """Empty tables' raw data and read it again from Kafka. The next merge rebuilds the merged tables."""
+    pipeline, names = open_pipeline(), _named_tables(names, table)
+    _describe_resets([pipeline.reset(name, dry_run=True) for name in names])
+    if dry_run:
+        return
+    require_consent(f"Reset {_these(names)}?", yes, ask)
+    report = for_each_name(names, lambda name: pipeline.reset(name, yes=True))
+    for result in report.results:
+        print(f"{result.table} was reset.")
+    print_failures(report)
+    exit_for(report)
 
 
 def drop(
-    name: Name = None,
+    names: Names = None,
     table: Tables = None,
-    history: Annotated[bool, typer.Option("--history", help="Only its history; the present rows stay.")] = False,
+    history: Annotated[bool, typer.Option("--history", help="Only the history; the present rows stay.")] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
 ) -> None:
-    """Remove a table from the lake: raw, merged and all that belongs to them."""
-    pipeline, name = open_pipeline(), _one_table(name, table)
-    question = f"Drop the history of {name}?" if history else f"Drop {name}?"
-    describe = _describe_history_drop if history else _describe_drop
-    report = pipeline.drop(name, history=history, dry_run=dry_run, confirm=_asking(question, describe, yes))
-    if not report.done:
-        describe(report)
-    elif history:
-        print(f"The history of {name} was dropped.")
-    else:
-        for catalog, entries in report.catalog_entries.items():
+    """Remove tables from the lake: raw, merged and all that belongs to them."""
+    pipeline, names = open_pipeline(), _named_tables(names, table)
+    for planned in [pipeline.drop(name, history=history, dry_run=True) for name in names]:
+        (_describe_history_drop if history else _describe_drop)(planned)
+    if dry_run:
+        return
+    require_consent(f"Drop the history of {_these(names)}?" if history else f"Drop {_these(names)}?", yes, ask)
+    report = for_each_name(names, lambda name: pipeline.drop(name, history=history, yes=True))
+    for result in report.results:
+        for catalog, entries in result.catalog_entries.items():
             print(f"Removed from {catalog}: {', '.join(entries)}.")
-        reminder = " Remove it from the config too." if name in pipeline.tables else ""
-        print(f"{name} was dropped.{reminder}")
+        print(f"The history of {result.table} was dropped." if history else f"{result.table} was dropped.")
+    if not history and (configured := [result.table for result in report.results if result.table in pipeline.tables]):
+        print(f"Remove {', '.join(configured)} from the config too.")
+    print_failures(report)
+    exit_for(report)
 
 
 def retire(
@@ -72,28 +79,34 @@ def retire(
 
 
 def _one_table(name: str | None, tables: list[str] | None) -> str:
-    """These commands take their table as an argument or with --table."""
-    names = {*(tables or ()), *filter(None, [name])}
+    names = _named_tables([name] if name else None, tables)
     if len(names) != 1:
         raise UsageError("This command works on one table.", "Name it.")
-    return names.pop()
+    return names[0]
 
 
-def _asking(question: str, describe: Callable[[Change], None], yes: bool) -> Callable[[Change], bool]:
-    def confirm(change: Change) -> bool:
-        describe(change)
-        return yes or ask(question)
+def _named_tables(arguments: list[str] | None, options: list[str] | None) -> list[str]:
+    """These commands take their tables as arguments or with --table, and never mean all of them."""
+    names = [name.strip() for given in (*(arguments or ()), *(options or ())) for name in given.split(",")]
+    if not any(names):
+        raise UsageError("Which table?", "Name it.")
+    return list(dict.fromkeys(filter(None, names)))
 
-    return confirm
+
+def _these(names: list[str]) -> str:
+    return names[0] if len(names) == 1 else f"these {len(names)} tables"
 
 
-def _describe_reset(report: ResetReport) -> None:
-    print(
-        f"{report.table}: {report.raw_rows:,} raw rows, {report.dead_letters:,} dead letters, the offsets and any "
-        "loaded snapshot go. What Kafka no longer holds must be loaded again."
-    )
-    if report.loses_history:
-        print(f"{report.table} keeps history: the changes that Kafka no longer holds are lost for good.")
+def _describe_resets(reports: list[ResetReport]) -> None:
+    for report in reports:
+        print(
+            f"{report.table}: {report.raw_rows:,} raw rows, {report.dead_letters:,} dead letters, the offsets and any "
+            "loaded snapshot go."
+        )
+    print("What Kafka no longer holds must be loaded again.")
+    if names := [report.table for report in reports if report.loses_history]:
+        keep = "keeps" if len(names) == 1 else "keep"
+        print(f"{', '.join(names)} {keep} history: the changes that Kafka no longer holds are lost for good.")
 
 
 def _describe_drop(report: DropReport) -> None:

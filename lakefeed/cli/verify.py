@@ -4,9 +4,19 @@ from typing import Annotated
 
 import typer
 
-from lakefeed import VerifyReport
+from lakefeed import Failure, Report, VerifyReport
 from lakefeed.api.verify import DEFAULTS
-from lakefeed.cli.common import AsJson, Tables, exit_for, note, open_pipeline, print_json, print_table
+from lakefeed.cli.common import (
+    AsJson,
+    Tables,
+    cause_lines,
+    exit_for,
+    note,
+    open_pipeline,
+    print_failures,
+    print_json,
+    print_table,
+)
 from lakefeed.cli.progress import RowProgress
 
 
@@ -56,19 +66,30 @@ def verify(
         print_json([result.document() for result in report.results])
     elif target:
         _print_targets([result for result in report.results if not result.errors])
-    for result in report.results:
-        if not (as_json or target):
-            _print_table_result(result, repair)
-        subject = f"{result.table} to {result.target}" if target else result.table
-        for error in result.errors:
-            note(f"error: {subject}: {error}")
+    else:
+        _print_tables(report.results, repair)
+    errors = (Failure(result.table, error, result.target) for result in report.results for error in result.errors)
+    print_failures(Report(failures=list(errors)))
     if target and any(result.found for result in report.results):
         fix = "`lakefeed dlq list` shows the rows that they cannot hold" if repair else "Add --repair to mend them"
         note(f"Targets differ from the lake. {fix}.")
     exit_for(report)
 
 
-def _print_table_result(result: VerifyReport, repair: bool) -> None:
+def _print_tables(results: list[VerifyReport], repair: bool) -> None:
+    for result in results:
+        _print_table_result(result)
+    if len(results) == 1:
+        notes = [f"  {text}" for text in results[0].notes]
+    else:
+        notes = list(cause_lines((result.table, text, "") for result in results for text in result.notes))
+    for line in notes:
+        print(line)
+    if not repair and (differing := [result.table for result in results if result.found]):
+        print(f"  Mend them with `lakefeed verify --repair --table {','.join(differing)}`.")
+
+
+def _print_table_result(result: VerifyReport) -> None:
     summary = f"{result.table}: {result.state}."
     print(f"{summary} {_counts(result)}" if result.rows or not result.errors else summary)
     if result.differences:
@@ -79,10 +100,6 @@ def _print_table_result(result: VerifyReport, repair: bool) -> None:
         print_table(header, (row[: len(header)] for row in rows))
     if unlisted := result.found - len(result.differences):
         print(f"  {unlisted:,} are not listed; --limit lists more.")
-    for text in result.notes:
-        print(f"  {text}")
-    if result.found and not repair:
-        print(f"  Mend them with `lakefeed verify --repair --table {result.table}`.")
 
 
 def _counts(result: VerifyReport) -> str:

@@ -154,6 +154,7 @@ class Ingest:
 
     def _note_missing_topics(self, topics: dict[str, list[int]]) -> None:
         """A table may wait for its first topic, but it stops if the topics that it has read are gone."""
+        awaited = []
         for runner in self.runners:
             had_topic, runner.has_topic = runner.has_topic, any(map(runner.table.reads, topics))
             if runner.has_topic and not had_topic:
@@ -170,8 +171,10 @@ class Ingest:
                 except Exception as error:
                     self._fail(runner, explained(error))
                 else:
-                    names = ", ".join(runner.table.topics)
-                    _log.warning("no topic yet matches %s", names, extra={"table": runner.table.name})
+                    awaited.append(runner.table)
+        if awaited:
+            names = ", ".join(topic for table in awaited for topic in table.topics)
+            _log.warning("no topic yet matches %s", names, extra={"table": ",".join(table.name for table in awaited)})
 
     def _step(self) -> bool:
         """Fetches once, and returns whether anything came."""
@@ -290,7 +293,11 @@ class Ingest:
 
     def _fail(self, runner: TableRunner, error: LakefeedError) -> None:
         self._discard(runner)
-        runner.fail(error, self._context.store)
+        # A drain's report has its failures. Its log only shows, once, why it is taking longer.
+        is_first_retry = retry.is_transient(error) and not any(
+            r.error and retry.is_transient(r.error) for r in self.runners
+        )
+        runner.fail(error, self._context.store, logs=self._drain_ends is None or is_first_retry)
 
     def _discard(self, runner: TableRunner) -> None:
         if runner.feed:

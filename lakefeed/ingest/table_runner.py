@@ -37,7 +37,7 @@ class TableRunner:
             self.dead_letters += self.feed.dead_letters
             self.committed, self.feed = self.feed.committed, None
 
-    def fail(self, error: LakefeedError, store: Store) -> None:
+    def fail(self, error: LakefeedError, store: Store, *, logs: bool) -> None:
         """Sets the time of the next attempt, and leaves a note in the lake for `status`."""
         repeated = self.error is not None and self.error.cause == error.cause
         self.error = error
@@ -54,7 +54,7 @@ class TableRunner:
                 )
             elif is_transient and self.failures >= _LASTING_OUTAGE_FAILURES and not isinstance(error, Conflict):
                 notes.record_outage(error)
-        if not repeated:
+        if logs and not repeated:
             level = logging.INFO if isinstance(error, Conflict) else logging.WARNING
             outcome = "reading again" if is_transient else "table stopped"
             _log.log(level, "%s: %s", outcome, error, extra={"table": self.table.name})

@@ -12,7 +12,8 @@ from lakefeed.lake.store import Store
 
 _KEPT_RUNS = 60
 
-RunState = Literal["succeeded", "unchanged", "skipped", "waiting", "failed"]
+# planned: a dry run built a version that a real one would publish. It is never stored.
+RunState = Literal["succeeded", "planned", "unchanged", "skipped", "waiting", "failed"]
 
 
 class StopNote(Struct):
