@@ -50,6 +50,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.table }} has missed two nightly merges. `lakefeed status` says what it waits for."
+      - alert: LakefeedVerifyOverdue
+        expr: time() > max by (namespace, table) (lakefeed_verify_overdue_timestamp_seconds)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.table }} has gone two periods of `monitor.verify` without a comparison with its source. See `lakefeed status`."
       - alert: LakefeedCompactionStale
         expr: time() - max by (namespace, table) (lakefeed_last_compact_timestamp_seconds) > 3 * 3600
         labels: {severity: warning}

@@ -141,6 +141,20 @@ tests:
       - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedMergeStale", alertstate="firing"})
         eval_time: 53h
         exp_samples: []
+  - name: LakefeedVerifyOverdue
+    interval: 1m
+    input_series:
+      - {series: 'lakefeed_verify_overdue_timestamp_seconds{table="orders"}', values: 3600+0x79 8400+0x20}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedVerifyOverdue", alertstate="firing"})
+        eval_time: 55m
+        exp_samples: []
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedVerifyOverdue", alertstate="firing"})
+        eval_time: 70m
+        exp_samples: [{labels: '{table="orders"}', value: 1}]
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedVerifyOverdue", alertstate="firing"})
+        eval_time: 90m
+        exp_samples: []
   - name: LakefeedCompactionStale
     interval: 1m
     input_series:

@@ -2,7 +2,10 @@
 
 from lakefeed import Status, TableStatus
 from lakefeed.cli.common import AsJson, Tables, note, open_pipeline, print_json, print_table
-from lakefeed.monitor.findings import span
+from lakefeed.monitor.findings import counted, span
+from lakefeed.monitor.summary import Section, heal_sections, state_counts, topic_sections, trouble_sections
+
+_MOST_HEALS = 10
 
 
 def status(table: Tables = None, as_json: AsJson = False) -> None:
@@ -30,10 +33,16 @@ def _print(report: Status) -> None:
         outcome = f"{run.state} {ago(run.finished_ms)}"
         return f"{run.day} {outcome}" if run.day else outcome
 
+    def shown_equal(table: TableStatus) -> str:
+        return "never" if table.has_source and not table.equal_ms else ago(table.equal_ms)
+
     print_table(
-        ("table", "state", "lag", "newest change", "dead letters", "merged rows", "last merge"),
+        ("table", "state", "lag", "newest change", "dead letters", "merged rows", "last merge", "shown equal"),
         (
-            (t.table, t.state, number(t.lag), ago(t.newest_change_ms), t.dead_letters, number(t.rows), last_merge(t))
+            (
+                *(t.table, t.state, number(t.lag), ago(t.newest_change_ms), t.dead_letters, number(t.rows)),
+                *(last_merge(t), shown_equal(t)),
+            )
             for t in report.tables
         ),
     )
@@ -52,13 +61,19 @@ def _print(report: Status) -> None:
                 for name, t in targets
             ),
         )
-    for table in report.tables:
-        causes_by_fix = {table.fix: [table.cause]} if table.cause and not table.findings else {}
-        for finding in table.findings:
-            causes_by_fix.setdefault(finding.fix, []).append(finding.cause)
-        for fix, causes in causes_by_fix.items():
-            print(f"\n{table.table}: {' '.join(causes)}")
-            if fix:
-                print(f"  {fix}")
-    if report.monitored_ms:
-        print(f"\nThe monitor last ran {ago(report.monitored_ms)}.")
+    for section in (*heal_sections(report), *topic_sections(report), *reversed(trouble_sections(report))):
+        _print_section(section)  # The worst come last, so that they stay on the screen.
+    states = ", ".join(f"{count:,} {state}" for state, count in state_counts(report))
+    monitored = f" The monitor last ran {ago(report.monitored_ms)}." if report.monitored_ms else ""
+    print(f"\n{counted(len(report.tables), 'table')}: {states}.{monitored}")
+
+
+def _print_section(section: Section) -> None:
+    print(f"\n{section.title} ({section.state})")
+    shown = section.causes[:_MOST_HEALS] if section.state == "healed" else section.causes
+    for shared in shown:
+        print(f"  {shared.heading}: {shared.cause}")
+        for line in filter(None, (shared.fix, *shared.further_lines())):
+            print(f"    {line}")
+    if earlier := len(section.causes) - len(shown):
+        print(f"  and {earlier:,} more, which --json lists")

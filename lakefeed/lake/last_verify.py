@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from lakefeed import clock
-from lakefeed.errors import NotReady, Unavailable, Unexpected
+from lakefeed.errors import NotReady, TableStopped, Unexpected
 from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 from lakefeed.model.verify_report import VerifyReport, VerifyState
@@ -27,7 +27,7 @@ class LastVerify(Struct):
     rows: int = 0
     cause: str = ""  # if it failed or has to wait
     fix: str = ""
-    is_outage: bool = False  # the cause is no fault of this table
+    is_stop: bool = False  # the cause lies in the table, and not in reaching its source
     # A comparison that fails or has to wait shows nothing, so it keeps these three from the one before.
     compared_ms: int = 0  # when the last comparison that came to a result ended
     equal_ms: int = 0  # the same for the result `equal` or `repaired`
@@ -47,7 +47,7 @@ def record_verify(store: Store, report: VerifyReport, started_ms: int) -> None:
     if report.errors:
         worst = min(report.errors, key=lambda error: isinstance(error, NotReady))
         worst = worst.without_detail() if isinstance(worst, Unexpected) else worst
-        result.cause, result.fix, result.is_outage = worst.cause, worst.fix, isinstance(worst, Unavailable)
+        result.cause, result.fix, result.is_stop = worst.cause, worst.fix, isinstance(worst, TableStopped)
     if report.unrepaired > 0 or report.missing_columns:
         result.compared_ms = now
         result.difference = OpenDifference(

@@ -1,10 +1,11 @@
-"""Tells webhooks of an incident once when it is raised and once when it has cleared."""
+"""Tells webhooks of an incident once when it is raised and once when it has cleared, and of what was healed."""
 
 import hashlib
 import html
 import logging
-from collections.abc import Collection, Iterable
-from typing import Literal
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal, TypeVar
 
 import httpx
 import msgspec
@@ -12,24 +13,31 @@ from msgspec import Struct
 
 from lakefeed import clock
 from lakefeed.config.monitor import Webhook
+from lakefeed.lake.heal_journal import HealEntry
+from lakefeed.model.causes import SharedCause
+from lakefeed.monitor.causes import causes_of, causes_of_heals, shown_heal
 from lakefeed.monitor.findings import KINDS, Finding, Kind, counted
 from lakefeed.monitor.memory import Announced
 
 _log = logging.getLogger(__name__)
 _TIMEOUT_SECONDS = 10
 _KEPT_FINDINGS = 200
-_SLACK_LINES = 10
+_SLACK_CAUSES = 5
+_SLACK_NAMES = 10
 
-Event = Literal["raised", "cleared"]
+Event = Literal["raised", "cleared", "healed"]
+Told = TypeVar("Told")
 
 
 class Message(Struct):
     event: Event
     title: str
-    kind: Kind
+    kind: Kind | Literal["healed"]
     at_ms: int
     tables: list[str]
     findings: list[Finding]
+    causes: list[SharedCause]
+    heals: list[HealEntry] = []
 
 
 def announce(
@@ -45,11 +53,7 @@ def announce(
     current: dict[str, Announced] = {}
     for finding in findings:
         current.setdefault(finding.incident, Announced(finding.title, [])).findings.append(finding)
-    hooks = {hashlib.sha256(hook.url.encode()).hexdigest()[:16]: hook for hook in webhooks}
-    for removed in announced.keys() - hooks.keys():
-        del announced[removed]
-    for number, (digest, hook) in enumerate(hooks.items(), 1):
-        told = announced.setdefault(digest, {})
+    for number, hook, told in _each_with_notes(webhooks, announced):
         for name in told.keys() & current.keys():  # The message that clears it will name every table it affected.
             known = {finding.table for finding in told[name].findings}
             told[name].findings += [finding for finding in current[name].findings if finding.table not in known]
@@ -59,7 +63,7 @@ def announce(
             for name, incident in told.items()
             if name not in current and not any(finding.table in unknown for finding in incident.findings)
         }
-        try:
+        with _leaving_failure_to_next_round(number):
             for batch in _by_title(raised):
                 _post(hook, _message("raised", batch.values()))
                 told |= {name: Announced(item.title, list(item.findings)) for name, item in batch.items()}
@@ -67,9 +71,45 @@ def announce(
                 _post(hook, _message("cleared", batch.values()))
                 for name in batch:
                     del told[name]
-        except (httpx.HTTPError, httpx.InvalidURL) as error:  # Its text may hold the URL, which is a secret.
-            status = isinstance(error, httpx.HTTPStatusError) and f"HTTP {error.response.status_code}"
-            _log.warning("webhook %d failed, and is tried again next round: %s", number, status or type(error).__name__)
+
+
+def announce_heals(webhooks: Iterable[Webhook], told_ms: dict[str, dict[str, int]], entries: list[HealEntry]) -> None:
+    """Sends one message with all that was healed since the last. A new webhook hears only of the past day."""
+    day_ago_ms = clock.now_ms() - clock.DAY_MS
+    for number, hook, told in _each_with_notes(webhooks, told_ms):
+        news = [
+            shown_heal(entry)
+            for entry in entries
+            if entry.state == "healed"
+            and entry.action != "none"
+            and entry.finished_ms > told.get(entry.table, day_ago_ms)
+        ]
+        if news:
+            tables, causes = sorted({entry.table for entry in news}), causes_of_heals(news)
+            title, kept = "Healed from the source", news[:_KEPT_FINDINGS]
+            with _leaving_failure_to_next_round(number):
+                _post(hook, Message("healed", title, "healed", clock.now_ms(), tables, [], causes, kept))
+                told |= {entry.table: entry.finished_ms for entry in news}
+
+
+def _each_with_notes(
+    webhooks: Iterable[Webhook], notes: dict[str, dict[str, Told]]
+) -> Iterator[tuple[int, Webhook, dict[str, Told]]]:
+    """Each webhook with its number and what it was told. The notes of those that have left the config are removed."""
+    hooks = {hashlib.sha256(hook.url.encode()).hexdigest()[:16]: hook for hook in webhooks}
+    for removed in notes.keys() - hooks.keys():
+        del notes[removed]
+    for number, (digest, hook) in enumerate(hooks.items(), 1):
+        yield number, hook, notes.setdefault(digest, {})
+
+
+@contextmanager
+def _leaving_failure_to_next_round(number: int) -> Iterator[None]:
+    try:
+        yield
+    except (httpx.HTTPError, httpx.InvalidURL) as error:  # Its text may hold the URL, which is a secret.
+        status = isinstance(error, httpx.HTTPStatusError) and f"HTTP {error.response.status_code}"
+        _log.warning("webhook %d failed, and is tried again next round: %s", number, status or type(error).__name__)
 
 
 def _by_title(incidents: dict[str, Announced]) -> list[dict[str, Announced]]:
@@ -83,7 +123,8 @@ def _message(event: Event, incidents: Collection[Announced]) -> Message:
     findings = [finding for incident in incidents for finding in incident.findings]
     kind = min((finding.kind for finding in findings), key=KINDS.index)
     tables = sorted({finding.table for finding in findings})
-    return Message(event, next(iter(incidents)).title, kind, clock.now_ms(), tables, findings[:_KEPT_FINDINGS])
+    title = next(iter(incidents)).title
+    return Message(event, title, kind, clock.now_ms(), tables, findings[:_KEPT_FINDINGS], causes_of(findings))
 
 
 def _post(hook: Webhook, message: Message) -> None:
@@ -98,11 +139,12 @@ def _for_slack(message: Message) -> dict[str, object]:
     if message.event == "cleared":
         lines = [f":white_check_mark: *lakefeed, cleared: {message.title}* ({tables})"]
     else:
-        shown = message.findings[:_SLACK_LINES]
-        lines = [f"{':warning:' if message.kind == 'late' else ':red_circle:'} *lakefeed: {message.title}* ({tables})"]
-        lines += (f"• {finding.table}: {finding.cause}" for finding in shown)
-        if len(shown) < len(message.findings):
-            lines.append("• and more: see `lakefeed status`")
-        lines += dict.fromkeys(finding.fix for finding in shown)
+        icon = {"late": ":warning:", "healed": ":adhesive_bandage:"}.get(message.kind, ":red_circle:")
+        lines = [f"{icon} *lakefeed: {message.title}* ({tables})"]
+        for shared in message.causes[:_SLACK_CAUSES]:
+            lines.append(f"• {shared.heading}: {shared.cause}")
+            lines += (f"    {line}" for line in (shared.fix, *shared.further_lines(_SLACK_NAMES)) if line)
+        if unsaid := message.causes[_SLACK_CAUSES:]:
+            lines.append(f"• and {counted(len(unsaid), 'other cause')}: see `lakefeed status`")
     # Slack reads <...> as a link or a mention.
     return {"text": html.escape("\n".join(lines), quote=False), "unfurl_links": False}

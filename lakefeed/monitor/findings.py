@@ -13,6 +13,7 @@ from lakefeed.connectors import is_relational
 Kind = Literal["lost", "failed", "late"]
 KINDS: tuple[Kind, ...] = ("lost", "failed", "late")
 INGEST = "ingest"  # the `outage` of all findings that mean "ingest is behind"
+CANNOT_RUN = "A probe cannot run"
 
 _ENGINE_DETAIL = re.compile(r"(does not fit its column): .*?\.(?= Check |$)", re.DOTALL)
 _FOREIGN_DETAIL = re.compile(
@@ -52,6 +53,12 @@ def ingest_outage(table: str, probe: str, cause: str, shard: str | None = None) 
 
 def rows_lost(table: Table, probe: str, cause: str, shard: str | None = None) -> Finding:
     return Finding(table.name, probe, "lost", "Rows are lost", cause, f"Run {repair_command(table)}.", shard=shard)
+
+
+def cannot_run(table: str, probe: str, cause: str, fix: str, *, is_stop: bool) -> Finding:
+    """A stop lies in the table, and may fail its merge too. Any other failure is one incident for all tables."""
+    fix = fix or "See the monitor's log."
+    return Finding(table, probe, "failed", CANNOT_RUN, without_values(cause), fix, None if is_stop else "probes")
 
 
 def repair_command(table: Table) -> str:

@@ -62,6 +62,7 @@ class TableMemory(Struct, omit_defaults=True):
     filled_ms: int = 0  # when it was first seen to have rows
     generation: str = ""  # of raw; a reset changes it, and voids these notes
     ran_ms: dict[str, int] = {}  # by probe
+    verify_scheduled_ms: int = 0  # since when `monitor.verify` covers the table; 0 if it does not
     findings: dict[str, list[Finding]] = {}  # by the check that keeps them up to date
     samples: list[ChartSample] = []
     unread: list[EndOffsets] = []  # end offsets that ingest has not reached, oldest first
@@ -84,6 +85,7 @@ class Announced(Struct):
 class MonitorMemory(Struct, omit_defaults=True):
     checked_ms: int = 0
     announced: dict[str, dict[str, Announced]] = {}  # by a digest of the webhook's URL, then by incident
+    heals_told_ms: dict[str, dict[str, int]] = {}  # likewise, then by table: the end of the last heal that was sent
 
 
 Memory = TypeVar("Memory", TableMemory, MonitorMemory)

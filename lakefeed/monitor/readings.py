@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from lakefeed.config import Table
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.kafka.cluster import KafkaCluster, Partition
 from lakefeed.lake import paths
+from lakefeed.lake.heal_journal import HealEntry, HealJournal
+from lakefeed.lake.last_verify import LastVerify, last_verify
 from lakefeed.lake.merged import MergedState, MergedTable
 from lakefeed.lake.notes import MergeRun, StopNote, TableNotes
 from lakefeed.lake.raw import RawTable
@@ -33,6 +35,8 @@ class TableReading:
     targets: list[TargetStatus]
     memory: TableMemory
     outage: StopNote | None = None
+    verify: LastVerify | None = None
+    heals: list[HealEntry] = field(default_factory=list)  # oldest first
 
     @property
     def newest_ms(self) -> int:
@@ -74,7 +78,11 @@ class LakeReader:
         state, rows = self._cached(paths.merged(table.name), merged) or (None, None)
         raw = self.raw_state(table.name)
         targets = target_statuses(self.store, table, raw.stamp)
-        return TableReading(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory, notes.outage())
+        reading = TableReading(table, raw, state, rows, notes.stop(), notes.runs(), targets, memory, notes.outage())
+        if table.source:
+            reading.verify = last_verify(self.store, table.name)
+            reading.heals = HealJournal(self.store, table.name).entries()
+        return reading
 
     def raw_state(self, table: str) -> RawState:
         return self._cached(paths.raw(table), lambda: RawTable(self.store, table).state) or RawState(generation="")

@@ -13,11 +13,12 @@ import msgspec
 from lakefeed import clock, retry
 from lakefeed.config import Config, Table
 from lakefeed.connectors import is_relational
-from lakefeed.errors import LakefeedError, Unavailable, explained
+from lakefeed.errors import LakefeedError, NotReady, TableStopped, Unavailable, explained
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.store import Store
-from lakefeed.monitor.alerts import announce
-from lakefeed.monitor.findings import Finding, without_values
+from lakefeed.monitor.alerts import announce, announce_heals
+from lakefeed.monitor.causes import without_consequences
+from lakefeed.monitor.findings import Finding, cannot_run
 from lakefeed.monitor.memory import (
     MonitorMemory,
     TableMemory,
@@ -32,6 +33,7 @@ from lakefeed.monitor.probes.round import Interrupted, Round
 from lakefeed.monitor.probes.source_to_lake import probe_counts, probe_greatest_id
 from lakefeed.monitor.readings import LakeReader, TableReading, read_offset_ranges
 from lakefeed.monitor.stored_findings import STORED, stored_findings
+from lakefeed.monitor.verifier import Verifier
 from lakefeed.rate_limit import RateLimiter
 
 _log = logging.getLogger(__name__)
@@ -52,7 +54,12 @@ class Monitor:
     """Watches some tables, a round at a time. `progress_at` and `ready` are for the health endpoints."""
 
     def __init__(
-        self, config: Config, tables: Sequence[Table], stop: threading.Event, kafka_timeout: float = 5
+        self,
+        config: Config,
+        tables: Sequence[Table],
+        stop: threading.Event,
+        kafka_timeout: float = 5,
+        rate_limiter: RateLimiter | None = None,
     ) -> None:
         for name in config.monitor.tables:
             config.table(name)
@@ -60,7 +67,8 @@ class Monitor:
         self.findings: list[Finding] = []  # those that were open after the last round
         self._next_round_at = time.monotonic()
         self._config, self._tables, self._stop = config, tables, stop
-        self.rate_limiter = RateLimiter(config.monitor.rows_per_second)
+        self.rate_limiter = rate_limiter or RateLimiter(config.monitor.rows_per_second)
+        self._verifier = Verifier(config, self.rate_limiter, stop)
         self._cluster = KafkaCluster(config.kafka, kafka_timeout) if any(table.topics for table in tables) else None
         self._lake: LakeReader | None = None
         # Notes that could not be written. The next round uses them, as the lake's older copy would repeat an alert.
@@ -77,10 +85,24 @@ class Monitor:
             except Exception as error:
                 _log.debug("the round failed", exc_info=True)
                 _log.warning("the monitor's round failed: %s", explained(error))
-        return min(max(self._next_round_at - time.monotonic(), 0), _HEARTBEAT_SECONDS)
+        return min(max(self._next_round_at - time.monotonic(), 0), self._verifier.start_due(), _HEARTBEAT_SECONDS)
 
     def run_round(self, deadline: float | None = None) -> list[Finding]:
-        """Runs every probe. With a `deadline`, it runs only those that are due and can start before it."""
+        """Runs every probe, and then the verifies that are due.
+
+        With a `deadline`, it runs only the probes that are due and can start before it, and no verify.
+        """
+        findings = self._probe(deadline)
+        if deadline is None and self._verifier.run_due() and not self._stop.is_set():
+            findings = self._probe(deadline=time.monotonic())  # to announce what they found
+        return findings
+
+    def close(self) -> None:
+        self._verifier.close()
+        if self._cluster:
+            self._cluster.close()
+
+    def _probe(self, deadline: float | None) -> list[Finding]:
         try:
             self._lake = self._lake or LakeReader(Store(self._config.lake))
         except OSError as error:
@@ -103,11 +125,8 @@ class Monitor:
             except OSError as error:
                 self._unsaved[name], failures[name] = reading.memory, explained(error)
         self.ready = True
+        self._verifier.plan(tables.values())
         return self._conclude(tables, failures)
-
-    def close(self) -> None:
-        if self._cluster:
-            self._cluster.close()
 
     def _progress(self) -> None:
         self.progress_at = time.monotonic()
@@ -140,6 +159,8 @@ class Monitor:
             memory = reading.memory = _carried_over(
                 self._unsaved.pop(reading.table.name, reading.memory), reading, round
             )
+            is_scheduled = self._verifier.schedule.includes(reading.table)
+            memory.verify_scheduled_ms = (memory.verify_scheduled_ms or round.started_ms) if is_scheduled else 0
             wanted = list(self._checks(reading, connectors))
             names = {"kafka", *(name for check in wanted for name in (check.name, _failure_of(check)))}
             memory.findings = {name: found for name, found in memory.findings.items() if name in names}
@@ -185,6 +206,8 @@ class Monitor:
                     Check("counts", probe_counts, True, counts),
                 ]
             every += (probe for probe in probes if probe.every is not None)
+        if self._verifier.schedule.includes(table):
+            every.append(Check("verify", self._verifier.check))
         every.append(Check("max_age", checks.check_age))
         return (check for check in every if check.name not in settings.watch(table.name).skip)
 
@@ -200,20 +223,23 @@ class Monitor:
             failure = explained(error)
             if _failure_of(check) not in reading.memory.findings:
                 _log.warning("%s cannot run: %s", check.name, failure, extra={"table": reading.table.name})
-            fix = failure.fix or "See the monitor's log."
-            cause = without_values(failure.cause)
-            finding = Finding(reading.table.name, check.name, "failed", "A probe cannot run", cause, fix, "probes")
+            is_stop = isinstance(failure, TableStopped | NotReady)
+            finding = cannot_run(reading.table.name, check.name, failure.cause, failure.fix, is_stop=is_stop)
             _remember(reading.memory, _failure_of(check), [finding])
 
     def _conclude(self, tables: dict[str, TableReading], failures: dict[str, LakefeedError]) -> list[Finding]:
-        """EndOffsets a round: announces its findings and saves what was announced."""
-        findings = [finding for reading in tables.values() for finding in reading.memory.open_findings]
+        """Ends a round: announces its findings and saves what was announced."""
+        findings = [
+            found for reading in tables.values() for found in without_consequences(reading.memory.open_findings)
+        ]
         findings += (_lake_down(name, error) for name, error in failures.items())
         if self._lake and self._memory_saved:
             with suppress(LakefeedError, OSError):
                 self._memory = read_monitor_memory(self._lake.store)
         unseen = self._config.tables.keys() - tables.keys()
         announce(self._config.monitor.webhooks, self._memory.announced, findings, unseen)
+        heals = [entry for reading in tables.values() for entry in reading.heals]
+        announce_heals(self._config.monitor.webhooks, self._memory.heals_told_ms, heals)
         self._memory.checked_ms, self._memory_saved = clock.now_ms(), False
         if self._lake:
             with suppress(OSError):

@@ -12,17 +12,28 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.ingest.dlq import fix_for
 from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.lake.heal_journal import HealEntry
+from lakefeed.lake.last_verify import LastVerify
 from lakefeed.lake.notes import MergeRun
 from lakefeed.lake.store import Store
+from lakefeed.monitor.causes import shown_heal, without_consequences
 from lakefeed.monitor.findings import INGEST, KINDS, Finding, without_values
 from lakefeed.monitor.memory import read_monitor_memory
 from lakefeed.monitor.readings import LakeReader, OffsetRanges, TableReading, read_offset_ranges
-from lakefeed.monitor.stored_findings import STORED, dead_letter_causes, has_older_rows, stored_findings
+from lakefeed.monitor.stored_findings import (
+    STORED,
+    dead_letter_causes,
+    has_older_rows,
+    open_difference,
+    stored_findings,
+)
+from lakefeed.monitor.verify_schedule import VerifySchedule
 from lakefeed.replicate.progress import TargetStatus
 
 State = Literal["unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok"]
 STATES: tuple[State, ...] = ("unreadable", "stopped", "lost", "failed", "late", "waiting", "new", "ok")  # worst first
 _KAFKA_SECONDS = 3
+_SHOWN_HEALS = 20
 
 
 class DeadLetters(Struct):
@@ -58,6 +69,12 @@ class TableStatus(Struct):
     merges: list[MergeRun] = []  # oldest first
     targets: list[TargetStatus] = []
     history: list[Point] = []
+    has_source: bool = False
+    equal_ms: int | None = None  # when a verify last showed it equal to its source
+    verify: LastVerify | None = None
+    verify_due_ms: int | None = None  # None unless a monitor has it on its schedule
+    verify_overdue_ms: int | None = None
+    heals: list[HealEntry] = []  # the latest, oldest first
 
 
 class Status(Struct):
@@ -65,6 +82,7 @@ class Status(Struct):
     monitored_ms: int | None  # the monitor's last round; the probes' findings are as old as that
     kafka_error: str | None
     tables: list[TableStatus]
+    unread_topics: dict[str, list[str]] = {}  # by connector: its topics that no table reads
 
 
 class StatusReader:
@@ -73,6 +91,7 @@ class StatusReader:
     def __init__(self, config: Config, tables: Sequence[Table]) -> None:
         self._config, self._tables = config, tables
         self._lake = LakeReader(Store(config.lake))
+        self._schedule = VerifySchedule(config)
         self._cluster: KafkaCluster | None = None
 
     def read(self) -> Status:
@@ -80,7 +99,8 @@ class StatusReader:
         try:
             if any(table.topics for table in self._tables):
                 self._cluster = self._cluster or KafkaCluster(self._config.kafka, _KAFKA_SECONDS)
-                offset_ranges = read_offset_ranges(self._cluster, self._tables, self._cluster.topics())
+                topics = self._cluster.topics()
+                offset_ranges = read_offset_ranges(self._cluster, self._tables, topics)
         except LakefeedError as error:
             kafka_error = str(error)
         tables = [
@@ -101,7 +121,11 @@ class StatusReader:
 
     def _table(self, reading: TableReading, offset_range: OffsetRanges | None) -> TableStatus:
         try:
-            return _table_status(reading, offset_range)
+            status = _table_status(reading, offset_range)
+            if (scheduled_ms := reading.memory.verify_scheduled_ms) and self._schedule.includes(reading.table):
+                status.verify_due_ms = self._schedule.due_ms(reading.table, reading.verify, scheduled_ms)
+                status.verify_overdue_ms = self._schedule.overdue_ms(reading.verify, scheduled_ms)
+            return status
         except Exception as error:
             return _unreadable(reading.table.name, explained(error))
 
@@ -115,6 +139,8 @@ def _table_status(reading: TableReading, offset_range: OffsetRanges | None) -> T
     lag = offset_range.lag(raw) if offset_range else None
     findings = [finding for finding in _findings(reading) if lag != 0 or finding.outage != INGEST]
     last_day = reading.merged.last_day if reading.merged else None
+    if verify := reading.verify:
+        verify = replace(verify, cause=without_values(verify.cause), difference=open_difference(reading))
     behind = (now - memory.unread[0].at_ms) / 1000 if memory.unread and lag != 0 else 0
     return TableStatus(
         reading.table.name,
@@ -140,6 +166,10 @@ def _table_status(reading: TableReading, offset_range: OffsetRanges | None) -> T
             Point(new.at_ms, max(new.events - old.events, 0) * 1000 / max(new.at_ms - old.at_ms, 1), new.lag)
             for old, new in pairwise(memory.samples)
         ],
+        has_source=bool(reading.table.source),
+        equal_ms=verify.equal_ms or None if verify else None,
+        verify=verify,
+        heals=[shown_heal(entry) for entry in reading.heals[-_SHOWN_HEALS:]],
     )
 
 
@@ -150,7 +180,9 @@ def _findings(reading: TableReading) -> list[Finding]:
     found = [replace(new, since_ms=new.since_ms or since.get(new.incident, 0)) for new in stored_findings(reading)]
     if reading.memory.generation == reading.raw.generation:
         found += (finding for check, findings in remembered.items() if check != STORED for finding in findings)
-    return sorted(found, key=lambda finding: KINDS.index(finding.kind))
+    if reading.verify and reading.verify.state != "failed":  # A verify by hand may have come after the last round.
+        found = [finding for finding in found if (finding.probe, finding.kind) != ("verify", "failed")]
+    return sorted(without_consequences(found), key=lambda finding: KINDS.index(finding.kind))
 
 
 def _state(reading: TableReading, findings: list[Finding], offset_range: OffsetRanges | None) -> tuple[State, str, str]:

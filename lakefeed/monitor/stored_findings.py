@@ -3,9 +3,10 @@
 from collections import Counter
 
 from lakefeed.errors import TableStopped
+from lakefeed.lake.last_verify import OpenDifference
 from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.written_under import require_same_kind, require_same_mode
-from lakefeed.monitor.findings import Finding, counted, without_values
+from lakefeed.monitor.findings import Finding, counted, repair_command, without_values
 from lakefeed.monitor.readings import TableReading
 from lakefeed.table.completeness.known_rows import has_history
 from lakefeed.table.completeness.shard_changes import require_settled_shards
@@ -32,6 +33,10 @@ def stored_findings(reading: TableReading) -> list[Finding]:
     elif reading.runs and (run := reading.runs[-1]).state == "failed" and not gaps:
         cause, fix = without_values(run.message), f"Mend that, then run `lakefeed merge --table {name}`."
         found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
+    if difference := open_difference(reading):
+        found.append(_differs(reading, difference))
+    if unhealed := _unhealed(reading):
+        found.append(unhealed)
     for target in reading.targets:
         if target.error:
             cause, fix = f"{target.name}: {without_values(target.error)}", "See the log of `lakefeed replicate`."
@@ -40,6 +45,44 @@ def stored_findings(reading: TableReading) -> list[Finding]:
             cause, fix = f"{target.name} refused {counted(target.dead_letters, 'row')}.", "See `lakefeed dlq list`."
             found.append(Finding(name, "replicate", "failed", "A target refused rows", cause, fix, shard=target.name))
     return found
+
+
+def open_difference(reading: TableReading) -> OpenDifference | None:
+    """What a verify found, unless every shard has been loaded anew since."""
+    if not (reading.verify and (difference := reading.verify.difference)):
+        return None
+    loaded_ms = min((shard.loaded_ms for shard in reading.raw.active_shards.values()), default=0)
+    return None if loaded_ms > difference.found_ms else difference
+
+
+def _differs(reading: TableReading, difference: OpenDifference) -> Finding:
+    name = reading.table.name
+    if difference.missing_columns:
+        cause = f"Verify found that the lake lacks the source's {', '.join(difference.missing_columns)}."
+        fix = (
+            f"Run `lakefeed snapshot {name}`. If the connector leaves them out, copy its column.exclude.list to the "
+            "table's `debezium` settings instead."
+        )
+    else:
+        counts = {"missing": difference.missing, "extra": difference.extra, "changed": difference.changed}
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+        cause = f"Verify found that the lake differs from the source in {counted(difference.rows, 'row')}: {kinds}."
+        command = repair_command(reading.table)
+        fix = f"`lakefeed verify --table {name}` lists them, and {command} mends them."
+    return Finding(name, "verify", "lost", "The lake differs from the source", cause, fix, since_ms=difference.found_ms)
+
+
+def _unhealed(reading: TableReading) -> Finding | None:
+    last = reading.heals[-1] if reading.heals else None
+    if not last or last.state not in ("left", "failed"):
+        return None
+    # After a `lakefeed heal` by hand, no later entry says that a person has settled the matter.
+    if not (reading.table.heal or reading.stop or open_difference(reading)) and reading.merged_ms > last.finished_ms:
+        return None
+    title = "Healing needs a person" if last.state == "left" else "Healing failed"
+    cause = " ".join(dict.fromkeys(without_values(text) for text in (last.cause, last.problem) if text))
+    fix = last.fix or f"Run `lakefeed heal --table {last.table}` to try again now."
+    return Finding(last.table, "heal", "failed", title, cause, fix, since_ms=last.finished_ms or last.started_ms)
 
 
 def _conflicting_edit(reading: TableReading) -> TableStopped | None:

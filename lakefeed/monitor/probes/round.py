@@ -36,9 +36,7 @@ class Round:
 
     @property
     def late_ms(self) -> int:
-        """How long a row may take to reach the lake before it counts as late."""
-        given = self.config.monitor.late_after
-        return 2 * clock.millis(self.config.ingest.interval) + _MINUTE_MS if given is None else clock.millis(given)
+        return late_ms(self.config)
 
     @property
     def is_over(self) -> bool:
@@ -65,6 +63,12 @@ class Round:
                         newest = max(source_ms, log.source_ms), max(sent_ms, log.placed_ms, log.unplaced_ms)
                         self._by_connector[shard.captured[0]] = newest
         return self._by_connector.get(connector, (0, 0))
+
+
+def late_ms(config: Config) -> int:
+    """How long a row may take to reach the lake before it counts as late."""
+    given = config.monitor.late_after
+    return 2 * clock.millis(config.ingest.interval) + _MINUTE_MS if given is None else clock.millis(given)
 
 
 def connectors_of(table: Table, raw: RawState, shard: Shard | None = None) -> list[str]:

@@ -14,7 +14,7 @@ from lakefeed.monitor.probes.round import Round
 from lakefeed.monitor.probes.suspects import IdComparison, range_of
 from lakefeed.monitor.readings import TableReading
 from lakefeed.monitor.stored_findings import has_older_rows
-from lakefeed.table.duckdb_session import open_duckdb
+from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import sources_by_shard
 from lakefeed.table_models import model_of
@@ -97,7 +97,7 @@ def _probe(round: Round, reading: TableReading, probe: str, strategy: Strategy) 
     loading = any(round.started_ms - shard.incremental_ms < round.late_ms for shard in raw.shards.values())
     if loading or not has_older_rows(reading) or reading.stop or raw.open_gaps():
         return found
-    with open_duckdb(round.config, round.lake.store) as connection:
+    with open_duckdb(round.config, round.lake.store) as connection, explaining_bad_values(table.name):
         connection.execute(f"SET memory_limit = '{min(_SQL_MEMORY, round.config.merge.memory)}B'")
         live = model_of(table).current(round.lake.store, table, connection)
         sources = sources_by_shard(table, live.raw if live else RawTable(round.lake.store, table.name))

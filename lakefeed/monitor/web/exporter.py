@@ -24,6 +24,11 @@ _OF_TABLE: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
     "last_ingest_timestamp_seconds": ("When a batch was last committed", lambda t: _seconds(t.ingested_ms)),
     "last_compact_timestamp_seconds": ("When the last good compaction began", lambda t: _seconds(t.compacted_ms)),
     "last_merge_timestamp_seconds": ("When a merge last ended well", lambda t: _seconds(t.merged_ms)),
+    "last_equal_timestamp_seconds": ("When a verify last showed the table equal", lambda t: _seconds(t.equal_ms)),
+    "verify_overdue_timestamp_seconds": (
+        "When the table will have missed two turns of the scheduled verify",
+        lambda t: _seconds(t.verify_overdue_ms),
+    ),
     "last_merge_duration_seconds": (
         "How long the last merge that published took",
         lambda t: next(
@@ -52,6 +57,10 @@ class StatusMetrics(Collector):
         yield GaugeMetricFamily("lakefeed_kafka_up", "Whether Kafka answered", int(not status.kafka_error))
         monitored = (status.monitored_ms or 0) / 1000
         yield GaugeMetricFamily("lakefeed_last_monitor_timestamp_seconds", "The monitor's last round", monitored)
+        unread = GaugeMetricFamily("lakefeed_unread_topics", "Topics that no table reads", labels=["connector"])
+        for connector, topics in status.unread_topics.items():
+            unread.add_metric([connector], len(topics))
+        yield unread
         readable = [table for table in status.tables if table.state != "unreadable"]
         for name, (description, value_of) in _OF_TABLE.items():
             family = GaugeMetricFamily(f"lakefeed_{name}", description, labels=["table"])

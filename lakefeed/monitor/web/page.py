@@ -1,6 +1,5 @@
 """The status page: one document with its charts inline, no script, and nothing from other hosts."""
 
-from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
 from functools import cache
@@ -10,11 +9,16 @@ from zoneinfo import ZoneInfo
 import jinja2
 
 from lakefeed.config import Config
-from lakefeed.monitor.findings import KINDS, Finding, counted, span
-from lakefeed.monitor.status import STATES, Status
+from lakefeed.model.causes import shared_causes
+from lakefeed.monitor.findings import counted, span
+from lakefeed.monitor.status import STATES, Status, TableStatus
+from lakefeed.monitor.summary import heal_sections, state_counts, title_of, topic_sections, trouble_sections
 
-_WIDTH, _HEIGHT = 120, 28
+_WIDTH, _HEIGHT = 96, 28
 _POINTS = 60
+_FEW_TABLES = 20  # Up to this many, no list is folded.
+_LARGEST_OPEN_GROUP = 5
+_JOURNAL_ROWS = 50
 
 
 class Chart(NamedTuple):
@@ -22,19 +26,45 @@ class Chart(NamedTuple):
     peak: float
 
 
+class TableGroup(NamedTuple):
+    """Many tables in one state for one reason, which the page folds into a line."""
+
+    state: str
+    title: str
+    tables: list[TableStatus]
+
+
 def render_page(config: Config, status: Status) -> str:
     zone = ZoneInfo(config.timezone)
-    incidents: dict[str, list[Finding]] = {}
-    for finding in sorted((f for t in status.tables for f in t.findings), key=lambda f: KINDS.index(f.kind)):
-        incidents.setdefault(finding.incident, []).append(finding)
+    tables = sorted(status.tables, key=lambda table: STATES.index(table.state))
+    groups = _large_groups(tables)
+    folded = {table.table for group in groups for table in group.tables}
+    dead_letters = [
+        (table.table, f"{counted(dead.count, 'record')}: {dead.cause}", dead.fix)
+        for table in tables
+        for dead in table.dead_letter_causes
+    ]
+    heals = [entry for table in tables for entry in table.heals]
     return _template().render(
         status=status,
-        tables=sorted(status.tables, key=lambda table: STATES.index(table.state)),
-        states=sorted(Counter(table.state for table in status.tables).items(), key=lambda s: STATES.index(s[0])),
-        incidents=list(incidents.values()),
+        tables=tables,
+        listed=[table for table in tables if table.table not in folded],
+        groups=groups,
+        states=state_counts(status),
+        troubles=[*trouble_sections(status), *topic_sections(status)],
+        healing=heal_sections(status),
+        heals=sorted(heals, key=lambda entry: -entry.started_ms)[:_JOURNAL_ROWS],
+        dead_letters=shared_causes(dead_letters),
         ago=lambda ms: f"{span(status.at_ms - ms)} ago" if ms else "never",
         moment=lambda ms: datetime.fromtimestamp(ms / 1000, zone).strftime("%Y-%m-%d %H:%M:%S %Z"),
     )
+
+
+def _large_groups(tables: list[TableStatus]) -> list[TableGroup]:
+    alike: dict[tuple[str, str], list[TableStatus]] = {}
+    for table in tables if len(tables) > _FEW_TABLES else ():
+        alike.setdefault((table.state, title_of(table)), []).append(table)
+    return [TableGroup(state, title, own) for (state, title), own in alike.items() if len(own) > _LARGEST_OPEN_GROUP]
 
 
 @cache
@@ -47,6 +77,7 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.globals |= {"chart": _chart, "span": span, "counted": counted, "width": _WIDTH, "height": _HEIGHT}
+    environment.globals["few"] = _FEW_TABLES
     environment.filters |= {"number": _number}
     return environment.get_template("status.html")
 
