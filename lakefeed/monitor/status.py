@@ -12,6 +12,7 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.ingest.dlq import fix_for
 from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.unread_topics import unread_topics
 from lakefeed.lake.heal_journal import HealEntry
 from lakefeed.lake.last_verify import LastVerify
 from lakefeed.lake.notes import MergeRun
@@ -95,12 +96,13 @@ class StatusReader:
         self._cluster: KafkaCluster | None = None
 
     def read(self) -> Status:
-        offset_ranges, kafka_error = {}, None
+        offset_ranges, unread, kafka_error = {}, {}, None
         try:
             if any(table.topics for table in self._tables):
                 self._cluster = self._cluster or KafkaCluster(self._config.kafka, _KAFKA_SECONDS)
                 topics = self._cluster.topics()
                 offset_ranges = read_offset_ranges(self._cluster, self._tables, topics)
+                unread = unread_topics(self._config, topics)
         except LakefeedError as error:
             kafka_error = str(error)
         tables = [
@@ -113,7 +115,7 @@ class StatusReader:
             monitored_ms = read_monitor_memory(self._lake.store).checked_ms
         except (LakefeedError, OSError):  # the tables say what is wrong with the lake
             monitored_ms = 0
-        return Status(clock.now_ms(), monitored_ms or None, kafka_error, tables)
+        return Status(clock.now_ms(), monitored_ms or None, kafka_error, tables, unread)
 
     def close(self) -> None:
         if self._cluster:

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from lakefeed import clock
+from lakefeed.kafka.unread_topics import UNREAD_FIX
 from lakefeed.model.causes import SharedCause, shared_causes
 from lakefeed.monitor.causes import causes_of, causes_of_heals
 from lakefeed.monitor.findings import Finding, counted
@@ -68,9 +69,7 @@ def heal_sections(status: Status) -> list[Section]:
 
 def topic_sections(status: Status) -> list[Section]:
     causes = [
-        SharedCause(
-            f"No table reads {counted(len(topics), 'topic')}: {', '.join(topics)}.", "Run `lakefeed init`.", [connector]
-        )
+        SharedCause(f"No table reads {counted(len(topics), 'topic')}: {', '.join(topics)}.", UNREAD_FIX, [connector])
         for connector, topics in status.unread_topics.items()
     ]
     return [Section("new", "New topics", causes)] if causes else []

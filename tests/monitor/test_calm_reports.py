@@ -11,6 +11,7 @@ from lakefeed.lake.notes import TableNotes
 from lakefeed.monitor.runner import Monitor
 from lakefeed.monitor.web.page import render_page
 from tests.monitor.watching import DAY, Receiver, found, status, watched
+from tests.support.rig import Record
 
 
 def page(rig):
@@ -77,6 +78,15 @@ def test_several_tables_are_reset_and_dropped_with_one_question(rig, monkeypatch
     rig.run("ingest", "--drain")
     assert "Remove one, two from the config" in answering("y\n", "drop", "--table", "one,two")
     assert with_rows() == {"kept"}
+
+
+def test_new_topics_of_a_known_connector_are_shown(rig):
+    stream = watched(rig)
+    new = stream.topic.replace("items", "invoices")
+    rig.send([Record(topic, b"{}", b"{}") for topic in (new, "stranger.public.people")])
+    assert list(rig.run("status", "--json").json["unread_topics"].values()) == [[new]]
+    for text in (rig.run("status").out, page(rig)):
+        assert new in text and "lakefeed init" in text and "stranger" not in text
 
 
 def test_what_heal_did_and_what_it_left_are_reported_once(rig, time, hook, down):
