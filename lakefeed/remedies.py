@@ -49,6 +49,7 @@ class RecordAnswers:
     renames: dict[str, str | None] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     backfill: dict[str, str | bool | None] = field(default_factory=dict, repr=False)
+    in_place_of: dict[str, str] = field(default_factory=dict)  # the config's own entries of `types`, where it has any
 
 
 Remedy = LoadShards | RepairShards | RemoveShards | ReadRows | ReadRowsInDoubt | RecordAnswers
