@@ -216,7 +216,7 @@ class Merger:
         if self.dry_run:
             if not current or folder != current.folder:
                 merged.delete(folder)
-            run.message = f"Dry run: nothing was published. {run.message}".strip()
+            run.state = "planned" if run.state == "succeeded" else run.state
             return
 
         if plan.declarations:
