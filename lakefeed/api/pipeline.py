@@ -505,10 +505,11 @@ class Pipeline:
         """With `follows_config`, the work takes up the tables that are added to the file while it runs."""
         from lakefeed.api.reloading import following_config
 
-        names = None if table is None else arguments.names_of(table)
+        names = None if table is None else [chosen.name for chosen in self._select(table)]
 
         def call(config: Config, stop: Event) -> AnyReport:
-            return work(config, arguments.tables_of(config, names), stop=stop)
+            tables = [config.tables[name] for name in names or config.tables if name in config.tables]
+            return work(config, tables, stop=stop)
 
         if follows_config:
             return following_config(self.path, self._config, stop or Event(), call, join)
