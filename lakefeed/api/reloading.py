@@ -1,6 +1,7 @@
 """Lets a long call take up what `init` adds to the config file: new tables, and the topics of new partitions.
 
-Any other edit waits for a restart, so that a half-edited file never lifts a mask or shortens `retain`.
+A table that has left the file is let go. Any other edit waits for a restart, so that a half-edited file
+never lifts a mask or shortens `retain`.
 """
 
 import logging
@@ -11,13 +12,17 @@ from pathlib import Path
 from threading import Event, Thread
 from typing import Any, TypeVar
 
+from lakefeed import clock
 from lakefeed.api.report import Report
 from lakefeed.config import Config, load_config
 from lakefeed.connectors import source_schemes
-from lakefeed.errors import explained
+from lakefeed.errors import UsageError, explained
+from lakefeed.lake.notes import TableNotes
+from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
 _SECONDS_BETWEEN_LOOKS = 0.5
+_SECONDS_AFTER_FAILURE = 10
 
 AnyReport = TypeVar("AnyReport", bound=Report[Any])
 
@@ -29,7 +34,7 @@ def following_config(
     work: Callable[[Config, Event], AnyReport],
     join: Callable[[list[Any]], list[Any]] | None = None,
 ) -> AnyReport:
-    """Calls `work` until `stop` is set. Each time that the file has additions, `work` is stopped and called anew.
+    """Calls `work` until `stop` is set. Each time that the tables change, `work` is stopped and called anew.
 
     The report is the last call's. With `join`, its results are made from those of all the calls.
     """
@@ -57,14 +62,19 @@ class _ConfigFile:
         self._path = path
         self._last_seen: bytes | None = None
         self._last_loaded: bytes | None = None
+        self._taken_up_ms = clock.now_ms()
+        self._dropped: set[str] = set()  # tables that `lakefeed drop` has removed, and that the file still names
 
     def watch(self, stop: Event, interrupt: Event) -> None:
         """Sets `interrupt` once `stop` is set or `config` is replaced."""
-        running = self.config
-        while not (stop.wait(_SECONDS_BETWEEN_LOOKS) or interrupt.is_set()):
-            self._look()
-            if self.config is not running:
-                break
+        running, pause = self.config, _SECONDS_BETWEEN_LOOKS
+        while self.config is running and not (stop.wait(pause) or interrupt.is_set()):
+            try:
+                self._look()
+                pause = _SECONDS_BETWEEN_LOOKS
+            except Exception as error:
+                _log.warning("the changed config is not taken up yet: %s", explained(error))
+                pause = _SECONDS_AFTER_FAILURE
         interrupt.set()
 
     def _look(self) -> None:
@@ -73,29 +83,40 @@ class _ConfigFile:
         with suppress(OSError):  # Loading the file explains the failure.
             content = self._path.read_bytes()
         if content == self._last_seen and content != self._last_loaded:
-            self._last_loaded = content
             try:
                 self._take_up(load_config(self._path, source_schemes()))
-            except Exception as error:
-                _log.warning("the config is not valid, so the last valid one stays in use: %s", explained(error))
+            except UsageError as error:
+                _log.warning("the config is not valid, so the last valid one stays in use: %s", error)
+            self._last_loaded = content
         self._last_seen = content
 
     def _take_up(self, edited: Config) -> None:
         running = self.config
-        extended = _with_additions(running, edited)
+        extended = _with_tables_of(edited, running)
         if extended != edited:
-            _log.warning("the config has edits other than new tables and topics; they take effect at the next start")
-        if extended != running:
-            changed = [name for name, table in extended.tables.items() if table != running.tables.get(name)]
-            _log.info("taking up the config's additions", extra={"tables": ",".join(changed)})
-            self.config = extended
+            _log.warning("the config has edits other than tables and topics; they take effect at the next start")
+        self._dropped &= extended.tables.keys()
+        if self._without_dropped(extended) == running:
+            return
+        # Work that starts anew would read a dropped table from Kafka again.
+        now_ms, store = clock.now_ms(), Store(running.lake)
+        kept = running.tables.keys() & extended.tables.keys()
+        self._dropped |= {name for name in kept if TableNotes(store, name).dropped_ms() >= self._taken_up_ms}
+        self.config, self._taken_up_ms = self._without_dropped(extended), now_ms
+        changed = [name for name, table in self.config.tables.items() if table != running.tables.get(name)]
+        _log.info("taking up the changed config", extra={"tables": ",".join(changed)})
+
+    def _without_dropped(self, config: Config) -> Config:
+        tables = {name: table for name, table in config.tables.items() if name not in self._dropped}
+        return config.model_copy(update={"tables": tables})
 
 
-def _with_additions(running: Config, edited: Config) -> Config:
+def _with_tables_of(edited: Config, running: Config) -> Config:
+    """A table that is in both keeps its running settings, unless only its `topics` differ."""
     if (edited.lake, edited.kafka) != (running.lake, running.kafka):
-        return running  # Its new tables are meant for another lake or cluster.
-    tables = dict(running.tables)
+        return running  # Its tables are meant for another lake or cluster.
+    tables = {}
     for name, table in edited.tables.items():
-        if name not in tables or tables[name].model_copy(update={"topics": table.topics}) == table:
-            tables[name] = table
+        was = running.tables.get(name, table)
+        tables[name] = table if was.model_copy(update={"topics": table.topics}) == table else was
     return running.model_copy(update={"tables": tables, "init": edited.init})

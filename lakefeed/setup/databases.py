@@ -108,7 +108,7 @@ class Database:
         settings = connector.settings if connector else {}
         labels = [dict(origin.labels) for sample in samples for origin in sample.origins]
         databases = {settings.get("database.dbname"), *(label.get("db") for label in labels)}
-        names = {captured_name(sample) or ".".join(sample.topic.split(".")[-2:]) for sample in samples}
+        names = set(map(likely_name, samples))
         server = f"{settings.get('database.hostname')}:{settings.get('database.port', self.address.port)}"
         return (
             self.address.database in databases,
@@ -124,6 +124,11 @@ def captured_name(sample: TopicSample) -> str | None:
     """The one table that the sample's messages came from, if they say so."""
     names = {origin.name.removeprefix(f"{origin.connector}.") for origin in sample.origins if origin.name}
     return names.pop() if len(names) == 1 and "." in min(names) else None
+
+
+def likely_name(sample: TopicSample) -> str:
+    """The sample's table as schema.table, by its messages or else by its topic."""
+    return captured_name(sample) or ".".join(sample.topic.split(".")[-2:])
 
 
 def databases_in_config(

@@ -4,6 +4,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 from lakefeed.config import Table
@@ -14,7 +15,7 @@ from lakefeed.debezium.connectors import UnknownConnector
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
 from lakefeed.kafka.unread_topics import table_names
-from lakefeed.setup.databases import Database
+from lakefeed.setup.databases import Database, likely_name
 from lakefeed.setup.partitions import PartitionedTable, partitioned_tables, related_topics
 from lakefeed.setup.refusals import unknown_connector
 from lakefeed.setup.sampling import Sampler
@@ -33,6 +34,7 @@ class FoundTable:
     topic: str  # or a pattern
     members: list[str]  # the topics that it stands for
     place: tuple[str, str]  # database or schema, and table; * stands for a shard's number
+    shards: list[str] = field(default_factory=list)  # as schema.table, if `place` would match other tables too
     keyless: bool = False
     has_updates: bool = False  # or deletes, among the messages that have no key
     schemaless: bool = False
@@ -57,6 +59,8 @@ class Search:
     tables: dict[str, Table]  # those of the config, whose topics are not new
     topics: set[str]  # those on the broker, and those that captured tables are yet to have
     trees: list[PartitionTree] | None  # the source's partitioned tables, if it could be asked
+    # Each table of the source by the name of its topic, which it need not have, and whether it is wanted and captured.
+    in_source: dict[str, bool] = field(default_factory=dict)
 
     def reader_of(self, topic: str) -> str | None:
         return next((table.name for table in self.tables.values() if table.reads(topic)), None)
@@ -81,7 +85,10 @@ def discover(
             found.frozen |= own.difference(map(parent.topic, parent.changing))
         taken = [sample for sample in taken if sample.topic not in own]
     groups = _shard_groups(taken, search.topics) if search.choice.shards else [[sample] for sample in taken]
-    found.tables += [_table_of(group, connectors) for group in groups]
+    for group in groups:
+        found.tables.append(table := _table_of(group, connectors))
+        if len(group) > 1 and _reaches_other_tables(_pattern(group[0].topic), search.in_source):
+            table.shards = sorted(map(likely_name, group))
     return found
 
 
@@ -170,6 +177,12 @@ def _shard_groups(samples: list[TopicSample], all_topics: Iterable[str]) -> list
         together = len(layouts) == 1 and on_broker[pattern] == len(group)
         groups += [group] if together else [[sample] for sample in group]
     return groups
+
+
+def _reaches_other_tables(pattern: str, in_source: dict[str, bool]) -> bool:
+    """In a `source`, * stands for any text, so orders_* would also read orders_archive."""
+    reached = (topic for topic in in_source if fnmatchcase(topic, pattern))
+    return not all(in_source[topic] and _pattern(topic) == pattern for topic in reached)
 
 
 def _pattern(topic: str) -> str:

@@ -20,7 +20,8 @@ def settings_of(table: FoundTable, *, heal: bool, ddl: str | None, name: str | N
     settings: dict[str, Any] = {"topics": [named(table.topic)]}
     schema, source_table = table.place
     if table.database and schema:
-        settings["source"] = table_url(table.database.url, schema, named(source_table))
+        shards = [table_url(table.database.url, *shard.split(".", 1)) for shard in table.shards]
+        settings["source"] = shards or table_url(table.database.url, schema, named(source_table))
         settings |= {"heal": "true"} if heal else {}
     if ddl:
         settings["ddl"] = ddl

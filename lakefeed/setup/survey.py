@@ -10,6 +10,7 @@ from typing import Any
 from lakefeed.config import Config, Table
 from lakefeed.connectors import is_relational, parse_address
 from lakefeed.connectors.facts import TopicSample, listed
+from lakefeed.errors import UsageError
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.connect import list_connectors
 from lakefeed.kafka.connector_settings import RunningConnector, topic_name
@@ -92,7 +93,7 @@ class _Surveyor:
     def _connectors_of(
         self, given: Database, samples: dict[str, list[TopicSample]], in_config: dict[str, Database]
     ) -> list[str]:
-        """The prefixes of the connectors that are most like to capture the database of --source."""
+        """The prefixes of the connectors that are most likely to capture the database of --source."""
         rivals = {prefix for prefix, database in in_config.items() if database.place == given.place}
         for prefix in (samples.keys() | self._connectors.keys()) - in_config.keys():
             connector, own = self._connectors.get(prefix), samples.get(prefix, [])
@@ -118,16 +119,23 @@ class _Surveyor:
         }
 
     def _look_at(self, prefix: str, samples: list[TopicSample], database: Database | None) -> None:
-        found, topics = self._found, set(self._sampler.topics)
-        search = Search(self._choice, self._tables, topics, database.trees if database else None)
+        found, connector = self._found, self._connectors.get(prefix)
+        search = Search(self._choice, self._tables, set(self._sampler.topics), database.trees if database else None)
         if database:
             to_come = self._tables_without_topic(prefix, database)
-            topics.update(to_come)
-            released = self._follow_partitions(prefix, database, topics)
+            search.topics.update(to_come)
+            captured = set(self._captured(database, connector) if connector else database.tables)
+            for name in database.tables:
+                topic = topic_name(prefix, name)
+                search.in_source[topic] = name in captured and self._choice.selects(topic)
+            released = self._follow_partitions(prefix, database, search)
             samples = samples + sampled(self._sampler, sorted(released & self._sampler.topics.keys()))
             samples = [s for s in samples if not search.reader_of(s.topic) and not self._is_gone(s, database)]
-            unread = (name for topic, name in to_come.items() if not search.reader_of(topic))
-            samples += [database.expected_sample(self._connectors[prefix], name) for name in unread]
+            for topic in (topic for topic in to_come if not search.reader_of(topic)):
+                try:
+                    samples.append(database.expected_sample(self._connectors[prefix], to_come[topic]))
+                except UsageError as error:  # It may not be read, or a migration has just dropped it.
+                    found.notes.append(f"Left out {to_come[topic]}. {error.cause}")
             self._note_what_is_missing(prefix, database, search)
         discovery = discover(self._sampler, [*self._connectors.values()], samples, search)
         for table in discovery.tables:
@@ -142,20 +150,21 @@ class _Surveyor:
         if connector and not connector.renames_topics and not name:
             names = {topic_name(connector.prefix, own): own for own in database.tables}
             name = names.get(sample.topic, sample.topic.removeprefix(f"{connector.prefix}."))
-        if not (name and database.lacks(name)):
+        was_idle = sample.topic in self._config.init.skipped  # which stands while the catalog cannot be read
+        if not (name and database.lacks(name) if database.tables else was_idle):
             return False
         self._found.skipped[sample.topic] = _GONE
         self._found.idle.add(sample.topic)
         return True
 
-    def _follow_partitions(self, prefix: str, database: Database, topics: set[str]) -> set[str]:
+    def _follow_partitions(self, prefix: str, database: Database, search: Search) -> set[str]:
         """Makes the tables that read a topic for each partition read the new partitions, and not the detached ones.
 
         Returns the topics that they no longer read.
         """
         connector, released = self._connectors.get(prefix), set()
         publication = connector.publication if connector else None
-        others = {topic_name(prefix, name) for name in database.tables}
+        topics, others = search.topics, set(search.in_source)
         for tree in database.trees or ():
             parent = PartitionedTable(prefix, tree, {}, tree.is_sent_whole(publication))
             for table in [table for table in self._tables.values() if _source_of(table, database) == tree.root]:
@@ -174,7 +183,8 @@ class _Surveyor:
 
     def _note_what_is_missing(self, prefix: str, database: Database, search: Search) -> None:
         """Of the tables that only the database has, and those that only the config has."""
-        names = {table.name: _source_of(table, database) for table in self._tables.values()}
+        own = [table for table in self._tables.values() if any(prefix_of(topic) == prefix for topic in table.topics)]
+        names = {table.name: _source_of(table, database) for table in own}
         if gone := [table for table, name in names.items() if name and database.lacks(name)]:
             self._found.notes.append(
                 f"The source no longer has the table of {listed(gone)}. A renamed table is added under its new name. "
@@ -183,15 +193,13 @@ class _Surveyor:
         connector = self._connectors.get(prefix)
         if connector and not connector.renames_topics:
             return
-        topics = search.topics | self._found.read
+        topics = search.topics | {topic_name(prefix, tree.root) for tree in database.trees or ()}
         schemas = {topic.rpartition(".")[0] for topic in topics}
-        partitioned = {tree.root for tree in database.trees or ()}
         silent = [
-            name
-            for name in (self._captured(database, connector) if connector else database.tables)
-            if (topic := topic_name(prefix, name)) not in topics and topic.rpartition(".")[0] in schemas
-            if self._choice.selects(topic) and not (is_shadow_table(topic) or search.reader_of(topic))
-            if name not in partitioned
+            topic.removeprefix(f"{prefix}.")
+            for topic, is_wanted in search.in_source.items()
+            if is_wanted and topic not in topics and topic.rpartition(".")[0] in schemas
+            if not (is_shadow_table(topic) or search.reader_of(topic))
         ]
         if silent:
             why = (

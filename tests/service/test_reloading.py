@@ -3,22 +3,29 @@
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import pytest
+
 import lakefeed
+from lakefeed.lake.raw import RawTable
 from tests.support.events import Stream
 from tests.support.rig import eventually
 
 
-def test_run_takes_up_new_tables_and_outlives_a_broken_config(rig, caplog):
+@pytest.fixture(autouse=True)
+def quick(rig, caplog):
     caplog.set_level("INFO", "lakefeed")
+    group = {"session.timeout.ms": 2000, "heartbeat.interval.ms": 200}
+    rig.configure(ingest={"interval": "100ms"}, kafka=rig.settings["kafka"] | group)
+
+
+def test_run_takes_up_new_tables_and_outlives_a_broken_config(rig, caplog):
     orders, items, stop = Stream("orders"), Stream("items"), Event()
     rig.send(orders.snapshot([{"id": 1}]))
-    rig.configure(ingest={"interval": "100ms"}, kafka=rig.settings["kafka"] | {"session.timeout.ms": 2000})
-    rig.configure(kafka=rig.settings["kafka"] | {"heartbeat.interval.ms": 200})
     lakefeed.init(rig.path)
-    valid, raw = rig.path.read_text(), rig.raw("orders")
+    valid, store = rig.path.read_text(), rig.store
 
     def events(table):
-        return type(raw)(raw.store, table).state.events
+        return RawTable(store, table).state.events
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(lakefeed.open(rig.path).run, stop=stop)
@@ -40,3 +47,23 @@ def test_run_takes_up_new_tables_and_outlives_a_broken_config(rig, caplog):
     assert "at the next start" in caplog.text
     rig.path.write_text(valid)
     assert rig.live("orders")[3]["name"] == "as before"
+
+
+@pytest.mark.wide
+def test_a_table_that_was_dropped_or_taken_out_stays_away(rig, caplog):
+    names, stop = ("dropped", "removed", "kept"), Event()
+    rig.send(Stream(name).insert(id=1) for name in names)
+    rig.configure(tables={name: {"topics": [f"db.shop.{name}"]} for name in names})
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(lakefeed.open(rig.path).ingest, stop=stop, strict=False)
+        try:
+            eventually(lambda: all(rig.raw(name).exists for name in names), timeout=30)
+            lakefeed.open(rig.path).drop("dropped", yes=True)
+            del rig.settings["tables"]["removed"]
+            rig.configure()
+            eventually(lambda: "taking up" in caplog.text, timeout=30)
+            rig.send(Stream(name).insert(id=2) for name in names)
+            eventually(lambda: rig.raw("kept").state.events == 2, timeout=30)
+        finally:
+            stop.set()
+    assert running.result().ok and not rig.raw("dropped").exists and rig.raw("removed").state.events == 1

@@ -50,11 +50,13 @@ class Site:
 
 @on("mariadb", "postgres")
 def test_the_captured_tables_are_added_with_or_without_a_topic(site, shop, rig):
-    site.create("orders", "vacant", "secrets", "tmp_a", "part_1", "part_2")
+    site.create("orders", "vacant", "secrets", "tmp_a", "part_1", "part_2", "form_1", "form_2", "form_types")
     shop.run("CREATE TABLE logs (line TEXT)", "CREATE VIEW recent AS SELECT 1 AS id")
     site.capture(**{"table.exclude.list": r"x\.y, .*\.SECRETS"})
     site.send("orders", "part_1")
-    assert site.first_init("--exclude", ".*tmp_") == {"orders", "vacant", "logs", "part"}
+    assert site.first_init("--exclude", ".*(tmp_|types)") == {"orders", "vacant", "logs", "part", "form"}
+    assert rig.config.tables["part"].source == [shop.url("part_*")]
+    assert sorted(rig.config.tables["form"].source) == [shop.url("form_1"), shop.url("form_2")]
     assert all(table.heal for table in rig.config.tables.values())
     assert site.result["append_only"] == ["logs"]
     assert rig.config.tables["vacant"].topics == [f"db.{site.schema}.vacant"]
