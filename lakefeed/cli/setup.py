@@ -11,6 +11,7 @@ from lakefeed import CheckFinding, InitResult
 from lakefeed.cli.common import AsJson, Tables, config_path, exit_for, note, open_pipeline, print_json
 from lakefeed.connectors.facts import listed
 from lakefeed.errors import UsageError
+from lakefeed.model.causes import shared_causes
 from lakefeed.storage.schemes import LOCATION_FORMS
 
 _LEVELS = ("ok", "warning", "loss", "failed")
@@ -104,13 +105,14 @@ def check(
 
 def _print_findings(findings: list[CheckFinding]) -> None:
     """A finding that many tables share is printed once. The worst come last, so that they stay on the screen."""
-    subjects = defaultdict(list)
+    by_code = defaultdict(list)
     for finding in sorted(findings, key=lambda finding: _LEVELS.index(finding.level)):
-        subjects[finding.level, finding.code, finding.cause, finding.fix].append(finding.subject)
-    for (level, code, cause, fix), names in subjects.items():
-        _print_line(level, f"{listed(names)}: {cause}" if level == "ok" else f"{listed(names)}: {cause} [{code}]")
-        if fix:
-            _print_line("", fix)
+        by_code[finding.level, finding.code].append((finding.subject, finding.cause, finding.fix))
+    for (level, code), statements in by_code.items():
+        for shared in shared_causes(statements):
+            _print_line(level, f"{shared.heading}: {shared.cause}" + ("" if level == "ok" else f" [{code}]"))
+            for line in filter(None, [shared.fix, *shared.further_lines(6 if level == "ok" else None)]):
+                _print_line("", line)
     counts = Counter(finding.level for finding in findings)
     print(f"\n{counts['failed']} failed, {counts['loss']} losing data, {counts['warning']} to look at.")
 
