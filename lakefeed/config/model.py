@@ -151,6 +151,10 @@ class Table(Section):
             _refuse_unsupported_for_cells(self)
         if self.heal and not self.source:
             raise ValueError("`heal: true` needs a `source` to read; add one, or set `heal: false` on this table")
+        if self.mode == "append" and self.primary_key:
+            raise ValueError("`mode: append` is for rows without a key; drop it, or drop `primary_key`")
+        if self.mode == "append" and self.targets:
+            raise ValueError("a target needs a key for each row; drop `targets`, or set `primary_key` and drop `mode`")
         if self.transform and self.mode == "history":
             raise ValueError("`mode: history` would publish what `transform` leaves out; use `mask`, or drop one")
         return self

@@ -51,6 +51,7 @@ class ConnectorSnapshot(Struct, omit_defaults=True):
     began: bool = False  # a row marked as its first has come
     ended: bool = False  # a row marked as its last has come
     partial: bool = False  # it came under `resnapshot: partial`, which still holds for it once that setting is gone
+    last_sent_ms: int = 0  # in `mode: append`, the connector's time of the latest row that was marked as its last
 
     @property
     def may_end_unmarked(self) -> bool:
@@ -174,6 +175,7 @@ class WrittenUnder(Struct, omit_defaults=True):
     timezone_stamp: int = 0  # the files with a later stamp were written under this zone
     former_zones: dict[str, tuple[int, int]] = {}  # the source times between which each zone's days were folded
     history: bool = False  # `mode: history`, which stays until `lakefeed drop --history` or a reset
+    append: bool = False  # `mode: append`: its rows have no key
     retain_ms: int = 0  # the last that the config gave
     configured_keys: list[list[str]] = []  # each `primary_key` that rows were written under, sorted
     unfolded_stamp: int | None = None  # rows after it are not folded, since a `primary_key` may prove not to be unique
@@ -182,7 +184,7 @@ class WrittenUnder(Struct, omit_defaults=True):
     @property
     def folds(self) -> bool:
         """True if a fold may remove the rows that later ones replace."""
-        return not self.history and self.unfolded_stamp is None
+        return not (self.history or self.append) and self.unfolded_stamp is None
 
 
 class RawState(Struct, omit_defaults=True):
@@ -273,6 +275,12 @@ class RawState(Struct, omit_defaults=True):
             return min((cursor.time for cursor in cursors if cursor), default=0)
 
         return sorted({*self.lost_intervals, *((last_read_ms(gap), self.loaded_ms(gap.topic)) for gap in self.gaps)})
+
+    def note_rows_unknown(self, since_ms: int, until_ms: int) -> None:
+        """For a record that ingest steps over, because a load at `until_ms` holds whatever it did."""
+        earlier = [span for span in self.lost_intervals if span[1] == until_ms]
+        others = [span for span in self.lost_intervals if span not in earlier]
+        self.lost_intervals = [*others, min([*earlier, (since_ms, until_ms)])]
 
     def lost_interval_at(self, cutoff_ms: int) -> tuple[int, int] | None:
         """The span of missing changes in which the cutoff lies. The rows as of then are not known."""
