@@ -9,6 +9,7 @@ from lakefeed import clock
 from lakefeed.errors import LakefeedError
 from lakefeed.lake import paths
 from lakefeed.lake.store import Store
+from lakefeed.remedies import LoadShards
 
 _KEPT_RUNS = 60
 
@@ -20,6 +21,7 @@ class StopNote(Struct):
     cause: str
     fix: str
     since_ms: int
+    load_shards: tuple[str, ...] = ()  # those whose load lets ingest go on, if one does
 
 
 class MergeRun(Struct):
@@ -70,7 +72,8 @@ class TableNotes:
     def _record(self, path: str, error: LakefeedError) -> None:
         known = self._store.read_document(path, StopNote)
         if not known or known.cause != error.cause:
-            self._store.write_document(path, StopNote(error.cause, error.fix, clock.now_ms()))
+            shards = error.remedy.shards if isinstance(error.remedy, LoadShards) else ()
+            self._store.write_document(path, StopNote(error.cause, error.fix, clock.now_ms(), shards))
 
     def runs(self) -> list[MergeRun]:
         """Oldest first."""
