@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from lakefeed.config import Table
 from lakefeed.connectors.address import Address, UrlForm
+from lakefeed.connectors.catalog import TableCatalog
 from lakefeed.connectors.checks import ConnectorChecks
 from lakefeed.connectors.ddl.dialect import DdlDialect
 from lakefeed.connectors.export_text import GEOMETRY_TYPES, Respelling, geometries_as_streamed
@@ -25,6 +26,8 @@ class SourceAccess:
     extra: str  # the pip extra of lakefeed that installs that module
     # Takes the table's address, its config, and the index of the URL in its `source`. It must not connect yet.
     open: Callable[[Address, Table, int], Source]
+    # If the catalog shows changes of rows that send no event. It reads no row of the table.
+    read_catalog: Callable[[Source], TableCatalog] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

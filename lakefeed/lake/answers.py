@@ -1,4 +1,4 @@
-"""The answers that `heal` found in the source, in place of settings that a person would have written."""
+"""The types that `heal` has found for columns whose values outgrew their own, in place of entries of `types`."""
 
 from msgspec import Struct
 
@@ -8,12 +8,13 @@ from lakefeed.lake.store import Store
 from lakefeed.remedies import RecordAnswers
 
 
-class Answers(Struct, omit_defaults=True):
-    """Each field means what the table's setting of that name means."""
+class TypeAnswer(Struct, omit_defaults=True):
+    type: str
+    in_place_of: str | None = None  # the config's entry at the time, if it had one
 
-    renames: dict[str, str | None] = {}
-    types: dict[str, str] = {}
-    backfill: dict[str, str | bool | None] = {}
+
+class Answers(Struct, omit_defaults=True):
+    types: dict[str, TypeAnswer] = {}  # by the name that the setting has, or would have
 
 
 def stored_answers(store: Store, table: str) -> Answers:
@@ -21,15 +22,14 @@ def stored_answers(store: Store, table: str) -> Answers:
 
 
 def record_answers(store: Store, table: str, new: RecordAnswers) -> None:
-    known = stored_answers(store, table)
-    answers = Answers(known.renames | new.renames, known.types | new.types, known.backfill | new.backfill)
-    store.write_document(paths.answers(table), answers)
+    types = {name: TypeAnswer(type, new.in_place_of.get(name)) for name, type in new.types.items()}
+    store.write_document(paths.answers(table), Answers(stored_answers(store, table).types | types))
 
 
 def with_answers(store: Store, table: Table) -> Table:
-    """The table's settings on top of its stored answers, so that the config wins."""
+    """The table with the stored answers in its `types`. An entry that was edited since wins over its answer."""
     if not table.source:
         return table
-    answers = stored_answers(store, table.name)
-    settings = {name: getattr(answers, name) | getattr(table, name) for name in Answers.__struct_fields__}
-    return table.model_copy(update=settings)
+    stored = stored_answers(store, table.name).types
+    valid = {name: answer.type for name, answer in stored.items() if answer.in_place_of == table.types.get(name)}
+    return table.model_copy(update={"types": table.types | valid}) if valid else table

@@ -1,6 +1,6 @@
 """A table's definitions as the lake stores them. Nothing here calls a database.
 
-    source_definition.json   the last copy of the definition in `source`, and when it was read
+    source_definition.json   the last copy of the definition in `source` and of its catalog, and when it was read
     declarations.json        the log: each definition that `source` and `ddl` have given, oldest first
     source_outage.json       the last failure to make a copy
 
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from lakefeed import clock
 from lakefeed.config import Table
+from lakefeed.connectors.catalog import TableCatalog, UnsentChange
 from lakefeed.lake import paths
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
@@ -59,6 +60,8 @@ class SourceCopy:
     hashed: dict[str, HashedValues] = field(default_factory=dict)
     read_ms: int = 0  # when the database was asked; format 1 did not record it
     known_rows: KnownRows = field(default_factory=KnownRows)
+    catalogs: dict[str, TableCatalog] = field(default_factory=dict)  # of each table that `source` names
+    unsent: list[UnsentChange] = field(default_factory=list)  # the latest that those have shown, oldest first
 
 
 class _CopiedDefinition(Definition, frozen=True, omit_defaults=True):
@@ -67,6 +70,8 @@ class _CopiedDefinition(Definition, frozen=True, omit_defaults=True):
     hashed: dict[str, HashedValues] = {}
     read_ms: int = 0
     known_rows: KnownRows = KnownRows()
+    catalogs: dict[str, TableCatalog] = {}
+    unsent: list[UnsentChange] = []
 
 
 class SourceOutage(Struct):
@@ -126,7 +131,14 @@ class StoredDefinitions:
 
     def write_source_copy(self, copy: SourceCopy) -> None:
         members = {name: getattr(copy.definition, name) for name in Definition.__struct_fields__}
-        stored = _CopiedDefinition(**members, hashed=copy.hashed, read_ms=copy.read_ms, known_rows=copy.known_rows)
+        stored = _CopiedDefinition(
+            **members,
+            hashed=copy.hashed,
+            read_ms=copy.read_ms,
+            known_rows=copy.known_rows,
+            catalogs=copy.catalogs,
+            unsent=copy.unsent,
+        )
         self._store.write_document(paths.source_definition(self._table.name), (stored, copy.dialect))
         self.source_copy = copy
 
@@ -150,4 +162,6 @@ class StoredDefinitions:
             return None
         stored, dialect = found
         definition = Definition(**{name: getattr(stored, name) for name in Definition.__struct_fields__})
-        return SourceCopy(definition, dialect, stored.hashed, stored.read_ms, stored.known_rows)
+        return SourceCopy(
+            definition, dialect, stored.hashed, stored.read_ms, stored.known_rows, stored.catalogs, stored.unsent
+        )

@@ -1,6 +1,7 @@
 """Turns an engine's failure to make some value of a row into an error with the cause and the fix."""
 
 from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.remedies import LoadShards, ReadRowsInDoubt
 from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.table.statement_effects import RowsUnknown
@@ -16,19 +17,22 @@ def value_error(table: str, message: str) -> LakefeedError:
     if LOST_VALUE in message:
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
         fix = (
-            "Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. Then mend the row with "
-            f"`lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`."
+            "Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. "
+            f"`lakefeed heal --table {table}` reads the row from `source`; "
+            f"`lakefeed verify --repair --table {table}` and `lakefeed snapshot {table}` mend it too."
         )
         if DOUBTFUL_NULL in column:
             return RowsUnknown(
                 f"An update of {table} came with null in column {column.partition(DOUBTFUL_NULL)[0]}, whose earlier "
                 "value is large or not known. For this type, Debezium also sends null if a TOAST value is unchanged.",
                 fix,
+                remedy=ReadRowsInDoubt(),
             )
         return RowsUnknown(
             f"A row of {table} came with column {column} left unchanged, and its earlier value is not known: the "
             "row's key was updated, or its history is missing.",
             fix,
+            remedy=ReadRowsInDoubt(),
         )
     cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or message.splitlines()[0][:200]
     return TableStopped(
@@ -36,4 +40,5 @@ def value_error(table: str, message: str) -> LakefeedError:
         "If `ddl` or the `debezium` settings differ from the source and its connector, correct them. If not, choose a "
         "type that holds the value in `types` (numeric holds any number, and NaN), or load the table anew with "
         f"`lakefeed snapshot {table}`.",
+        remedy=LoadShards(),
     )

@@ -3,6 +3,7 @@
 from lakefeed.config import Table
 from lakefeed.connectors.address import Address, UrlForm
 from lakefeed.connectors.base import Connector, SourceAccess
+from lakefeed.connectors.mysql.catalog import read_catalog
 from lakefeed.connectors.mysql.checks import MySQLChecks
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL
 from lakefeed.connectors.mysql.schema_changes import MySQLSchemaChanges
@@ -22,7 +23,11 @@ MYSQL = Connector(
     ddl=MYSQL_DDL,
     schema_changes=MySQLSchemaChanges(),
     access=SourceAccess(
-        url=UrlForm(schemes=("mysql", "mariadb"), default_port=3306), driver="pymysql", extra="mysql", open=_open
+        url=UrlForm(schemes=("mysql", "mariadb"), default_port=3306),
+        driver="pymysql",
+        extra="mysql",
+        open=_open,
+        read_catalog=read_catalog,
     ),
     checks=MySQLChecks(),
     has_schemas=False,

@@ -4,6 +4,7 @@ from lakefeed.config import Table
 from lakefeed.connectors.address import Address, UrlForm
 from lakefeed.connectors.base import Connector, SourceAccess
 from lakefeed.connectors.export_text import GEOMETRY_TYPES
+from lakefeed.connectors.postgres.catalog import read_catalog
 from lakefeed.connectors.postgres.checks import PostgresChecks
 from lakefeed.connectors.postgres.ddl import POSTGRES_DDL
 from lakefeed.connectors.postgres.export_text import RESPELLINGS
@@ -25,6 +26,7 @@ POSTGRES = Connector(
         driver="psycopg",
         extra="postgres",
         open=_open,
+        read_catalog=read_catalog,
     ),
     checks=PostgresChecks(),
     has_schemas=True,

@@ -1,7 +1,7 @@
 """The checks that a plan's rows pass before a merge, a query, a view or a replication hands them on.
 
-They read rows only for a table with a `primary_key`, with shards that may be copies of each other, or with a new
-column whose value in older rows is not known.
+They read rows only for a table with a `primary_key`, with shards that may be copies of each other, with a new
+column whose value in older rows is not known, or with an enum label that was renamed of late.
 """
 
 import duckdb
@@ -11,15 +11,20 @@ from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import RawState
 from lakefeed.table.doubts.copied_shards import compare_shards, copy_error
 from lakefeed.table.doubts.key_checks import has_configured_key, require_sound_key
+from lakefeed.table.doubts.old_labels import require_present_labels
 from lakefeed.table.doubts.older_rows import require_older_values
+from lakefeed.table.doubts.unfit_numbers import require_fitting_numbers
 from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
+from lakefeed.table.history.plan import plan_history
 from lakefeed.table.plan import Plan
+from lakefeed.table.unsent_changes import open_changes, rewritten_rows
 
 
 def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
     """`connection` comes from `open_duckdb`. Returns the shards that were shown not to be copies."""
     with explaining_bad_values(table.name):
-        require_older_values(plan, raw, connection)
+        require_older_values(table, plan, raw, connection)
+        require_present_labels(table, plan, raw, connection)
         require_sound_key(table, raw, plan, connection)
         comparison = compare_shards(table, raw, plan, connection)
     if comparison.copies:
@@ -29,7 +34,8 @@ def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duck
 
 def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan, remember: bool = False) -> None:
     """The same on a connection of its own. With `remember`, raw's state notes the shards that proved distinct."""
-    if not (has_configured_key(table, raw, plan) or len(plan.shards) > 1 or any(f.unknown for f in plan.fields)):
+    has_doubtful_column = any(field.unknown or field.old_labels for field in plan.fields)
+    if not (has_configured_key(table, raw, plan) or len(plan.shards) > 1 or has_doubtful_column):
         return
     with open_duckdb(config, raw.store) as connection:
         distinct = require_right_rows(table, raw, plan, connection)
@@ -43,3 +49,16 @@ def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan, remember
 
     if remember and distinct:
         RawTable(raw.store, raw.name).update(note)  # `raw` must stay as the plan saw it
+
+
+def check_for_healing(config: Config, table: Table, raw: RawTable, plan: Plan) -> None:
+    """What a merge would not say: the type that an unfit number needs, and a rewrite that may have changed nothing."""
+    if plan.declarations is None:
+        return
+    if any(field.type.element.kind == "decimal" for field in plan.fields):
+        read = plan_history(table, raw, plan, {}).plan if table.mode == "history" else plan
+        with open_duckdb(config, raw.store) as connection, explaining_bad_values(table.name):
+            require_fitting_numbers(table, read, raw, connection)
+    changes = open_changes(table, raw, plan.declarations, plan.floors, plan.cursor.cutoff_ms)
+    if rewritten := rewritten_rows(table, changes, even_harmless=True):
+        raise rewritten

@@ -7,11 +7,13 @@ from lakefeed.config import Table
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.errors import TableStopped
+from lakefeed.lake.answers import with_answers
 from lakefeed.lake.merged import StoredColumn
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.model.types import Column, Type, common_type
 from lakefeed.table.plan import Plan, files_to_read, floors_of
+from lakefeed.table.schema.chosen_types import with_present_names
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.evolution import Evolution
 from lakefeed.table.schema.fields import Field
@@ -19,8 +21,10 @@ from lakefeed.table.schema.layouts import Layout, layouts_of
 from lakefeed.table.schema.readings import BINARY_AS_TEXT, UNDECLARED
 from lakefeed.table.schema.renames import Namer
 from lakefeed.table.statement_effects import RowsUnknown, unknown_rows
+from lakefeed.table.unsent_changes import open_changes, rewritten_rows
 from lakefeed.transforms.mask import Mask
 
+_ASK_FOR_ANOTHER_TIME = "Ask for a time before that, or after the load that mended the rows."
 _ADDED = {
     "_valid_from": Type("instant"),
     "_valid_to": Type("instant"),
@@ -44,6 +48,7 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
     cutoff_ms = plan.cursor.cutoff_ms
     declarations = plan.declarations  # the same as for the current rows, even if ingest has copied a newer one since
     assert declarations
+    table = with_present_names(with_answers(raw.store, table), declarations.numbers)
     statements = {name: declarations.statements(name) for name in raw.state.shards}
     namer = Namer(table, statements)
     floors = {
@@ -87,13 +92,18 @@ def plan_history(table: Table, raw: RawTable, plan: Plan, resnapshots: dict[str,
 def require_known_rows(table: Table, raw: RawTable, resnapshots: dict[str, list[Floor]], cutoff_ms: int) -> None:
     """Raises if the cutoff lies between a statement that changed rows without events and the load that mended them."""
     declarations = Declarations(table, raw, cutoff_ms)
+    last_floors: dict[str, Floor] = {}
     for name, shard in raw.state.active_shards.items():
         statements = declarations.statements(name)
         floors = floors_of(shard, statements, cutoff_ms)
         floors += [floor for floor in resnapshots.get(name, []) if floor.source_ms < cutoff_ms]
         last = max(floors, key=lambda floor: floor.order, default=None)
         if unknown := unknown_rows(table.name, shard, statements, last, cutoff_ms):
-            raise RowsUnknown(unknown.cause, "Ask for a time before that, or after the load that mended the rows.")
+            raise RowsUnknown(unknown.cause, _ASK_FOR_ANOTHER_TIME)
+        last_floors |= {name: last} if last else {}
+    unsent = open_changes(table, raw, declarations, last_floors, cutoff_ms)
+    if unknown := rewritten_rows(table, unsent, even_harmless=False):
+        raise RowsUnknown(unknown.cause, _ASK_FOR_ANOTHER_TIME)
 
 
 def _add_readable_columns(table: Table, history: HistoryPlan, layout: Layout, floor: Floor) -> None:

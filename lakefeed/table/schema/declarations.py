@@ -9,16 +9,19 @@ from msgspec.structs import replace
 from lakefeed import clock
 from lakefeed.config import Table
 from lakefeed.connectors import Connector, connector_for, connector_of_url
+from lakefeed.connectors.catalog import CatalogColumn, UnsentChange
 from lakefeed.connectors.source import is_sent
 from lakefeed.errors import Conflict, NotReady
 from lakefeed.lake.definitions import LOG_LOCK, LoggedDefinition, StoredDefinitions, StreamPlace, find_column
+from lakefeed.lake.merged import Manifest
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.types import Column, Definition
-from lakefeed.table.schema.column_numbers import Renumbering, renumbered_columns
+from lakefeed.table.schema.column_numbers import ColumnNumbers
 from lakefeed.table.schema.copy_age import CopyAge
 from lakefeed.table.schema.definition_log import after_older_rows, ending_with, new_entry
 from lakefeed.table.schema.definition_readers import TableDefinition, ddl_definition, joined
 from lakefeed.table.schema.reading_changes import ReadingChanges, with_confirmations
+from lakefeed.table.schema.renumbering import Renumbering, renumbered_columns
 from lakefeed.table.schema.statements import Statement, read_statements
 from lakefeed.transforms.mask import DROPPED, Mask
 from lakefeed.transforms.masked_definitions import with_hashed_values
@@ -46,9 +49,11 @@ class Declarations:
     before it relies on the answers.
     """
 
-    def __init__(self, table: Table, raw: RawTable, cutoff_ms: int | None = None) -> None:
-        """Rows and statements from the source time `cutoff_ms` on do not count."""
-        self._table, self._raw, self._cutoff_ms = table, raw, cutoff_ms
+    def __init__(
+        self, table: Table, raw: RawTable, cutoff_ms: int | None = None, merged: Manifest | None = None
+    ) -> None:
+        """Rows and statements from the source time `cutoff_ms` on do not count. `merged` is what a plan builds on."""
+        self._table, self._raw, self._cutoff_ms, self._merged = table, raw, cutoff_ms, merged
         self._statements: dict[str, list[Statement]] = {}
         self._has_waited = False
 
@@ -116,12 +121,24 @@ class Declarations:
         """Oldest first. The last is `current`, whether or not that has been recorded yet."""
         return self._log_with_current(StreamPlace.of(self._raw.state))
 
+    @cached_property
+    def numbers(self) -> ColumnNumbers:
+        copy = self._stored.source_copy
+        return ColumnNumbers(
+            self._table,
+            self._raw,
+            self.log if copy else [],
+            cutoff_ms=self._cutoff_ms,
+            merged=self._merged,
+            speaks_for_all=copy is not None and len(copy.catalogs or self._raw.state.active_shards) <= 1,
+        )
+
     def reading_changes(self, shard: str) -> ReadingChanges:
         return ReadingChanges(self._table, self._raw, shard, self.log)
 
     def renumbered(self, shard: str) -> dict[str, Renumbering]:
         is_streamed = self._raw.state.shards[shard].topic is not None
-        return renumbered_columns(self._raw, shard, self.log) if is_streamed and self.has_column_catalog() else {}
+        return renumbered_columns(self._raw, shard, self.numbers) if is_streamed and self.has_column_catalog() else {}
 
     def still_has(self, *names: str) -> bool | None:
         """Whether the table has the column, and has not been seen without it since it first had. None if unknown."""
@@ -140,9 +157,11 @@ class Declarations:
     def column_history(self, name: str, shard: str, readded_at: bytes) -> list[tuple[Definition, Column]]:
         """The definitions that have had a column since it was last added, each with the column. The latest is first."""
         found: list[tuple[Definition, Column]] = []
+        number = self.numbers.number_of(name)
         for entry in reversed(self.log):
             definition = _with_hashes(entry)
-            column = find_column(definition, name)
+            column = next((own for own in definition.columns if number and own.number == number), None)
+            column = column or find_column(definition, name)
             if column is None:
                 break
             is_since = bool(entry.seen.generation) and entry.seen.orders.get(shard, b"") >= readded_at
@@ -154,11 +173,22 @@ class Declarations:
     def added_value(self, name: str, shard: str, readded_at: bytes) -> Column | None:
         """The column with the value of older rows as its default, if the database's catalog or `ddl` ever showed it."""
         for definition, column in self.column_history(name, shard, readded_at):
-            if value := dict(definition.added_values).get(name):
+            if value := dict(definition.added_values).get(column.name):
                 # Only the first shard's catalog is read, and it speaks for the others only of a constant.
                 may_differ = len(self._raw.state.shards) > 1 and (value == "null" or column.computed_default)
                 return None if may_differ else replace(column, default=value, computed_default=False)
         return None
+
+    # What the catalog has shown of its rows
+
+    def unsent_changes(self) -> list[UnsentChange]:
+        return self._stored.source_copy.unsent if self._stored.source_copy else []
+
+    def changed_column(self, change: UnsentChange) -> CatalogColumn | None:
+        """The column that a change names, as the catalog has it now. None if it is gone."""
+        catalogs = self._stored.source_copy.catalogs.values() if self._stored.source_copy else ()
+        own = (catalog for catalog in catalogs if (catalog.name, catalog.index) == (change.table, change.index))
+        return next((catalog.columns.get(change.column) for catalog in own), None)
 
     # Whether the copy from `source` is new enough
 
@@ -170,7 +200,13 @@ class Declarations:
         deadline_ms = min(self._raw.state.ingested_ms, clock.now_ms()) + _COPY_DELAY_MS
         while clock.now_ms() < deadline_ms and self._copy_age.newer_rows and not self._stored.source_outage():
             time.sleep(_POLL_SECONDS)
-            for name in ("_stored", "_copy_age", "current", "log"):  # forget these, so that they are read again
+            for name in (
+                "_stored",
+                "_copy_age",
+                "current",
+                "log",
+                "numbers",
+            ):  # forget these, so that they are read again
                 vars(self).pop(name, None)
 
     def why_copy_is_too_old(self) -> str | None:

@@ -57,6 +57,13 @@ class Evolution:
         _, latest = max((timeline[-1] for timeline in self._history.by_shard.values()), key=lambda entry: entry[0])
         configured = self._namer.name(self._table.primary_key, [])
         wanted = [names.published for names in configured.values()] or latest.key
+        keys = [wanted] if self._table.primary_key else [layout.key for layout in self._layouts]
+        if dropped := [name.partition(DISPLACED)[0] for key in keys for name in key if DISPLACED in name]:
+            raise TableStopped(
+                f"The key column {dropped[0]!r} of {self._table.name} was dropped.",
+                f"Load the table anew with `lakefeed snapshot {self._table.name}`.",
+                remedy=LoadShards(),
+            )
         for layout in self._layouts:
             if not self._table.primary_key and set(layout.key) != set(wanted):
                 raise TableStopped(
@@ -112,6 +119,7 @@ class Evolution:
             type=self._types.published(name, source_name),
             nullable=any(layout.columns[name].nullable for layout in having),
             readded_at=self._history.readded_at(name),
+            number=self._declarations.numbers.number_of(source_name),
         )
         self._backfill.apply(field)
         return field
@@ -143,7 +151,7 @@ class Evolution:
         added = [name for name in new.columns if name not in old.columns or name in old.absent]
         for name in dropped:
             gone = old.source_names[name]
-            if self._is_said_to_be_dropped(gone):
+            if self._is_said_to_be_dropped(gone) or DISPLACED in name:
                 continue
             for came in added:
                 if self._could_be_one_column(old.columns[name], new.columns[came]):

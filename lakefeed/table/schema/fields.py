@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from lakefeed.connectors.catalog import UnsentChange
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column, Type
+
+OpenChanges = list[tuple[UnsentChange, list[str]]]  # each with the shards that it has left in doubt
 
 
 @dataclass
@@ -29,6 +32,7 @@ class Field:
     # `replicate` to compare every row again, so it is not in the repr.
     backfilled: dict[str, bytes] = field(default_factory=dict, repr=False)
     number: tuple[int, int] | None = field(default=None, repr=False)  # as `Column.number`
+    old_labels: OpenChanges = field(default_factory=list, repr=False)  # of an enum; no current row may hold one
 
     @property
     def backfill(self) -> str:

@@ -12,9 +12,10 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, SchemaSpan
 from lakefeed.model.types import Column
+from lakefeed.table.schema.column_numbers import Identity
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.definition_readers import propagated_column
-from lakefeed.table.schema.orders import just_below
+from lakefeed.table.schema.orders import just_above, just_below
 from lakefeed.table.schema.reading_changes import ReadingChange, ReadingChanges
 from lakefeed.table.schema.readings import IN_DOUBT, read_as
 from lakefeed.table.schema.renames import ColumnNames, Namer
@@ -43,6 +44,7 @@ class Layout:
     ops: str = ""  # the kinds of event that had its schema
     masked: set[str] = field(default_factory=set)  # columns that the connector masks
     doubts: dict[str, TableStopped] = field(default_factory=dict)  # columns whose scale or unit is not known
+    identified: set[str] = field(default_factory=set)  # columns that the catalog's numbers tell from others of the name
 
 
 def layouts_of(
@@ -87,10 +89,57 @@ class _ShardLayouts:
         return [layout for id, span in self._spans.items() for layout in self._of_schema(self._raw.schema(id), span)]
 
     def after_last_row(self, last: Layout) -> Layout | None:
-        """The layout that later statements have made of the last row's, if there are any.
+        """The layout that later statements, or else later copies from `source`, have made of the last row's.
 
         Only their differences are taken, since the connector may leave some of the table's columns out.
         """
+        return self._after_statements(last) if self._statements else self._after_copies(last)
+
+    def _after_copies(self, last: Layout) -> Layout | None:
+        numbers, shard = self._declarations.numbers, self._raw.state.shards[self._name]
+        then = numbers.first_entry_after(self._name, last.last) - 1
+        if not (0 <= then < numbers.target and numbers.speaks_for_all and (self._table.topics or shard.topic)):
+            return None
+        if not numbers.log[then].read_ms and not numbers.of_entry(then):
+            return None  # It is from `ddl`, which may have been out of date.
+        before, after = self._logged_columns(then), self._logged_columns(numbers.target)
+        columns = {name: column for name, column in last.columns.items() if name in after or name not in before}
+        source_names, identified = dict(last.source_names), set(last.identified)
+        for name, (source_name, column) in after.items():
+            if name in before and name in columns:
+                was = before[name][1]
+                if (was.type, was.digits) != (column.type, column.digits) and columns[name].type == was.type:
+                    columns[name] = column
+            elif name not in before and name not in columns and self._is_to_come(source_name):
+                columns[name], source_names[name] = column, source_name
+                identified.add(name)
+        if columns == last.columns:
+            return None
+        return Layout(
+            shard=self._name,
+            schema_id=None,
+            first=just_above(last.last),
+            last=just_above(last.last),
+            columns=columns,
+            source_names=source_names,
+            key=last.key,
+            identified=identified,
+        )
+
+    def _logged_columns(self, index: int) -> dict[str, tuple[str, Column]]:
+        """As `Namer.declared_by`, for an entry of the log of definitions."""
+        numbers = self._declarations.numbers
+        columns = numbers.log[index].definition.columns
+        present = numbers.present_names([column.name for column in columns], numbers.of_entry(index))
+        names = self._namer.name(list(present.values()), [])
+        return {names[present[own.name]].published: (present[own.name], own) for own in columns}
+
+    def _is_to_come(self, source_name: str) -> bool:
+        """Whether the next message will have a column that is new to the log. One from `ddl` alone is a dropped one."""
+        declarations = self._declarations
+        return declarations.source_has(source_name) and declarations.is_sent(self._name, source_name)
+
+    def _after_statements(self, last: Layout) -> Layout | None:
         earlier = [statement for statement in self._statements if statement.order <= last.last]
         later = self._statements[len(earlier) :]
         if not (earlier and later):
@@ -148,7 +197,11 @@ class _ShardLayouts:
         sent = {column.name: column for column in schema.columns}
         json_fields = list(sent if schema.loaded else schema.names)
         names_then = {name: self._column_name(schema, name) for name in (*json_fields, *schema.key)}
-        renamed = self._namer.name(list(names_then.values()), self._namer.since(self._name, last))
+        numbers = self._declarations.numbers
+        identities = numbers.of_rows(self._name, schema, first, last)
+        present = numbers.present_names(list(names_then.values()), identities)
+        published = self._namer.name(list(present.values()), self._namer.since(self._name, last))
+        renamed = {name: published[now] for name, now in present.items()}
         layout = Layout(
             shard=self._name,
             schema_id=schema.id,
@@ -164,15 +217,18 @@ class _ShardLayouts:
         )
         left_out = self._left_out(schema)
         for name in json_fields:
-            names = renamed[names_then[name]]
+            names, identity = renamed[names_then[name]], identities.get(names_then[name])
+            if identity and identity.is_sure:
+                layout.identified.add(names.published)
             if left_out.intersection(names) and name not in schema.key:
                 continue
             layout.source_names[names.published] = names.in_source
             if schema.loaded:
                 layout.columns[names.published] = sent[name]
                 continue
-            column = self._streamed_column(schema, name, sent.get(name), names, statement)
-            earlier = changes.at(first, names_then[name], *names) if changes and column.assumed else None
+            column = self._streamed_column(schema, name, sent.get(name), names, statement, identity)
+            number = identity.number if identity else None
+            earlier = changes.at(first, number, names_then[name], *names) if changes and column.assumed else None
             if isinstance(earlier, ReadingChange):
                 column = replace(column, declared=IN_DOUBT)
                 layout.doubts[names.published] = earlier.error(self._table.name)
@@ -184,7 +240,13 @@ class _ShardLayouts:
         return layout
 
     def _streamed_column(
-        self, schema: Schema, json_field: str, sent: Column | None, names: ColumnNames, statement: Statement | None
+        self,
+        schema: Schema,
+        json_field: str,
+        sent: Column | None,
+        names: ColumnNames,
+        statement: Statement | None,
+        identity: Identity | None,
     ) -> Column:
         """What the message's schema says of a field, joined with its best declaration."""
         name_then, declared = self._column_name(schema, json_field), None
@@ -193,6 +255,8 @@ class _ShardLayouts:
         if declared is None and statement:
             declared = statement.columns.get(name_then)
         is_assumed = declared is None and sent is None
+        if declared is None and identity:
+            declared = self._declarations.numbers.latest_column(identity.number)
         declared = declared or self._declarations.column(name_then, *names)
         column = read_as(json_field, sent, declared, self._reading_dialect(), self._table.debezium)
         return replace(column, name=json_field, assumed=is_assumed)

@@ -70,9 +70,9 @@ class ReadingChanges:
         ends = {just_above(change.old_through) for change in known if change.old_through}
         return ends | {change.new_from for change in known if change.new_from}
 
-    def at(self, order: bytes, *names: str) -> Column | ReadingChange | None:
+    def at(self, order: bytes, number: tuple[int, int] | None, *names: str) -> Column | ReadingChange | None:
         """How a row's column is read: in an earlier way, in a way that a change leaves in doubt, or (None) as today."""
-        own = [change for change in self._changes if change.new.name in names]
+        own = [change for change in self._changes if _is_of(change.new, number, names)]
         if open_changes := [change for change in own if change.new_from is None]:
             return open_changes[0]
         for change in own:
@@ -129,12 +129,21 @@ def _changed(table: Table, before: LoggedDefinition, after: LoggedDefinition) ->
     settings = before.settings if after.merged != before.merged else after.settings
     pairs = []
     for column in after.definition.columns:
-        if earlier := before.column(column.name, *(old for old, new in table.renames.items() if new == column.name)):
+        names = [column.name, *(old for old, new in table.renames.items() if new == column.name)]
+        numbered = (old for old in before.definition.columns if column.number and old.number == column.number)
+        if earlier := next(numbered, None) or before.column(*names):
             old = read_as(column.name, None, earlier, before.dialect, settings)
             new = read_as(column.name, None, column, after.dialect, after.settings)
             if not _read_alike(old, new):
                 pairs.append((old, new))
     return pairs
+
+
+def _is_of(column: Column, number: tuple[int, int] | None, names: tuple[str, ...]) -> bool:
+    """Within one table of the catalog, the number says so."""
+    if number and column.number and number[0] == column.number[0]:
+        return number == column.number
+    return column.name in names
 
 
 def _read_alike(old: Column, new: Column) -> bool:

@@ -7,28 +7,44 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 from lakefeed import clock
 from lakefeed.config import Table
-from lakefeed.connectors import closing_all, is_relational, open_sources
+from lakefeed.connectors import closing_all, connector_for, is_relational, open_sources
+from lakefeed.connectors.catalog import TableCatalog, changes_between
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.lake.definitions import LOG_LOCK, KnownRows, SourceCopy, StoredDefinitions
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.model.types import Definition
+from lakefeed.table.schema.catalogs import read_catalogs
 from lakefeed.table.schema.copy_age import known_rows
 from lakefeed.table.schema.declarations import Declarations
-from lakefeed.table.schema.definition_readers import TableDefinition
 from lakefeed.transforms.masked_definitions import hashed_values, without_masked_values
 
 _log = logging.getLogger(__name__)
 
-DefinitionReader = Callable[[Table], TableDefinition]
+_KEPT_CHANGES = 100
 
 
-def ask_source(table: Table) -> TableDefinition:
-    """Connects to the database. The first shard speaks for the table."""
+class SourceAnswer(NamedTuple):
+    definition: Definition
+    dialect: str
+    catalogs: dict[str, TableCatalog]
+
+
+DefinitionReader = Callable[[Table], SourceAnswer]
+
+
+def ask_source(table: Table) -> SourceAnswer:
+    """Connects to the database. The first shard's definition speaks for the table."""
     with closing_all(open_sources(table)) as sources:
-        return TableDefinition(sources[0].definition(), sources[0].dialect)
+        definition = sources[0].definition()
+        # Its parts come from several statements, and one from each side of a migration would fit no rows.
+        while (again := sources[0].definition(fresh=True)) != definition:
+            definition = again
+        return SourceAnswer(definition, sources[0].dialect, read_catalogs(table, sources))
 
 
 def copy_source_definition(table: Table, raw: RawTable, ask: DefinitionReader = ask_source) -> LakefeedError | None:
@@ -50,9 +66,9 @@ def copy_source_definition(table: Table, raw: RawTable, ask: DefinitionReader = 
 def read_copy(table: Table, known: KnownRows, ask: DefinitionReader) -> SourceCopy:
     """`known` must have been taken before this call."""
     read_ms = clock.now_ms()
-    definition, dialect = ask(table)
+    definition, dialect, catalogs = ask(table)
     hashed = hashed_values(table, definition, {})
-    return SourceCopy(without_masked_values(table, definition), dialect, hashed, read_ms, known)
+    return SourceCopy(without_masked_values(table, definition), dialect, hashed, read_ms, known, catalogs)
 
 
 def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
@@ -62,6 +78,8 @@ def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
         stored.write_source_copy(copy)
         return
     was_asked_since = copy.read_ms < last.read_ms <= clock.now_ms()  # by another process
+    if not was_asked_since:
+        copy = _with_unsent_changes(last, copy)
     if (last.definition, last.dialect, last.hashed) == (copy.definition, copy.dialect, copy.hashed):
         # The process that asked later may have looked at raw earlier. The same answer speaks for the rows of both.
         earlier, later = (copy, last) if was_asked_since else (last, copy)
@@ -80,6 +98,17 @@ def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
 
 def warn_not_copied(table: Table, cause: str) -> None:
     _log.warning("the definition in `source` was not copied: %s", cause, extra={"table": table.name})
+
+
+def _with_unsent_changes(last: SourceCopy, copy: SourceCopy) -> SourceCopy:
+    """A shard that did not answer keeps its last catalog, so that the next one shows all that happened since."""
+    catalogs, unsent = dict(copy.catalogs), list(last.unsent)
+    for place in catalogs.keys() & last.catalogs.keys():
+        if not catalogs[place].read_ms:
+            catalogs[place] = last.catalogs[place]
+        elif last.catalogs[place].read_ms:
+            unsent += changes_between(last.catalogs[place], catalogs[place], connector_for(copy.dialect).ddl)
+    return replace(copy, catalogs=catalogs, unsent=unsent[-_KEPT_CHANGES:])
 
 
 def _is_ahead(one: KnownRows, other: KnownRows) -> bool:

@@ -11,7 +11,7 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.model.types import Column
 
-# A dropped column whose name a rename has given to another column goes on under a name that contains this.
+# A dropped column whose name another column has taken, or may take, goes on under a name that contains this.
 DISPLACED = " (dropped at "
 
 

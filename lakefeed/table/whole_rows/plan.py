@@ -3,10 +3,13 @@
 from lakefeed.config import Table
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.errors import TableStopped
+from lakefeed.lake.answers import with_answers
 from lakefeed.lake.merged import Manifest, MergeCursor, MergedTable, Version
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, RawState
 from lakefeed.table.plan import MergedBase, Plan, files_to_read, floors_of, require_unexpired, version_to_build_on
+from lakefeed.table.schema.chosen_types import with_present_names
+from lakefeed.table.schema.column_numbers import ColumnNumbers
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.evolution import Evolution
 from lakefeed.table.schema.layouts import Layout, layouts_of
@@ -14,6 +17,7 @@ from lakefeed.table.schema.mask_edits import require_never_dropped
 from lakefeed.table.schema.renames import Namer
 from lakefeed.table.statement_effects import RowsUnknown, unknown_rows
 from lakefeed.table.unchanged_values import NullRules
+from lakefeed.table.unsent_changes import mark_old_labels, open_changes, passed_relabellings, rewritten_rows
 
 
 def make_plan(
@@ -33,7 +37,9 @@ def make_plan(
     accepted = manifest.resnapshots if manifest else {}
     accepted = accepted | {shard: floor.order for shard, floor in (resnapshots or {}).items()}
 
-    declarations = Declarations(table, raw, cutoff_ms)
+    declarations = Declarations(table, raw, cutoff_ms, manifest)
+    declarations.wait_for_source_copy()
+    table = with_present_names(with_answers(raw.store, table), declarations.numbers)
     statements = {name: declarations.statements(name) for name in state.shards}
     namer = Namer(table, statements)
     floors: dict[str, Floor] = {}
@@ -57,15 +63,23 @@ def make_plan(
     evolution = Evolution(table, layouts, declarations, namer)
     fields = evolution.fields()
     key = [[item.name for item in fields].index(name) for name in evolution.key()]
+    # After the columns, whose stops need a load that ends these too.
+    unsent = open_changes(table, raw, declarations, floors, cutoff_ms)
+    unknown = unknown or rewritten_rows(table, unsent, even_harmless=forgiving)
+    if unknown and not forgiving:
+        raise unknown
+    mark_old_labels(fields, unsent, declarations, manifest)
 
     base = None
     if version and manifest and not _all_rows_removed(manifest, floors):
-        base = _merged_base(merged, version, manifest, namer)
+        base = _merged_base(merged, version, manifest, namer, declarations.numbers)
         for item in fields:
             stored = base.columns.get(item.name)
             if stored and stored.readded_at == item.readded_at:
                 item.type = evolution.stored_type(item, stored.type)
-            elif not stored and not item.readded_at:
+            elif not (
+                stored or item.readded_at or any(own.source_name == item.source_name for own in manifest.columns)
+            ):
                 require_never_dropped(table, state, item.name, layouts, manifest, version.cursor)
 
     held = version.cursor if version else None
@@ -87,7 +101,7 @@ def make_plan(
         earliest=files.earliest,
         declarations=declarations,
         layouts=layouts,
-        renames=namer.step_ids(),
+        renames=namer.step_ids() + passed_relabellings(unsent, raw, cutoff_ms),
         resnapshots=accepted,
         through=_last_orders(state),
         declared_ms=max((item.source_ms for own in statements.values() for item in own), default=0),
@@ -105,10 +119,13 @@ def _require_named_shards(table: Table, state: RawState) -> None:
         )
 
 
-def _merged_base(merged: MergedTable, version: Version, manifest: Manifest, namer: Namer) -> MergedBase:
+def _merged_base(
+    merged: MergedTable, version: Version, manifest: Manifest, namer: Namer, numbers: ColumnNumbers
+) -> MergedBase:
     """Follows the renames since the version was written, to find each stored column's present name."""
-    names = namer.name([column.source_name for column in manifest.columns], namer.unapplied(manifest.renames))
-    columns = {names[column.source_name][1]: column for column in manifest.columns}
+    present = numbers.present_names([column.source_name for column in manifest.columns], numbers.of_merged(manifest))
+    names = namer.name(list(present.values()), namer.unapplied(manifest.renames))
+    columns = {names[present[column.source_name]].published: column for column in manifest.columns}
     return MergedBase(version, manifest, columns, [merged.path(version.folder, file.name) for file in manifest.files])
 
 

@@ -1,8 +1,7 @@
 from lakefeed.connectors import connector_for
 from lakefeed.errors import Unavailable
 from lakefeed.model.types import Definition
-from lakefeed.table.schema.definition_readers import TableDefinition
-from lakefeed.table.schema.source_copy import copy_source_definition
+from lakefeed.table.schema.source_copy import SourceAnswer, copy_source_definition
 from tests.support.direct import Direct
 
 postgres_column = connector_for("postgres").ddl.column
@@ -18,7 +17,7 @@ class Database:
         if not self.is_up:
             raise Unavailable("The database is down.")
         columns = (postgres_column("id", "int", nullable=False), *self.columns)
-        return TableDefinition(Definition(columns, ("id",), added_values=tuple(self.added.items())), "postgres")
+        return SourceAnswer(Definition(columns, ("id",), added_values=tuple(self.added.items())), "postgres", {})
 
 
 class LakeWithSource(Direct):

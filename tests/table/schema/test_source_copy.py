@@ -200,8 +200,8 @@ def test_the_copy_of_format_1_serves_its_merged_rows_and_shows_a_later_change(tm
     (lake := lake_with(tmp_path, database=database)).ingest([items.insert(id=1, x=IN_OLD_SCALE)])
     lake.merge()
     path = paths.source_definition("items")
-    assert msgspec.json.decode(lake.store.read(path), type=tuple[Definition, str]) == database.ask(None)
-    lake.store.write_document(path, tuple(database.ask(None)))
+    assert msgspec.json.decode(lake.store.read(path), type=tuple[Definition, str]) == database.ask(None)[:2]
+    lake.store.write_document(path, database.ask(None)[:2])
     lake.store.delete([paths.declarations("items")])
     assert lake.live() == {1: {"id": 1, "x": PRICE}}
 

@@ -2,7 +2,8 @@
 
 A migration may drop a column and add it again, or fill a new one and rename that. The older rows in the lake then
 hold the values of a column that is gone. Two things show it: the column's place among the others in the messages,
-and its number in the database's catalog.
+and its number in the database's catalog. Where the numbers also tell which rows had which column, `layouts` has given
+the old one a name of its own, and nothing is left to notice here.
 """
 
 from itertools import pairwise
@@ -21,7 +22,8 @@ class ReplacedColumns:
     def __init__(self, table: Table, shard: str, timeline: Timeline, declarations: Declarations) -> None:
         self._table, self._shard, self._key = table, shard, timeline[-1][1].key
         self._renumbered = declarations.renumbered(shard)
-        streamed = (entry for entry in timeline if not entry[1].loaded)
+        self._unidentified = {name for _, layout in timeline for name in layout.columns.keys() - layout.identified}
+        streamed = (entry for entry in timeline if entry[1].schema_id and not entry[1].loaded)
         # By published name, the order of the last row before it moved.
         self._moved = {
             name: order
@@ -53,7 +55,7 @@ class ReplacedColumns:
         """Empty if nothing shows that the column was replaced."""
         if field.name in self._moved:
             return self._moved[field.name]
-        renumbering = self._renumbered.get(field.source_name)
+        renumbering = self._renumbered.get(field.source_name) if field.name in self._unidentified else None
         if renumbering and field.readded_at.get(self._shard, b"") <= renumbering.merged:
             return renumbering.seen
         return b""

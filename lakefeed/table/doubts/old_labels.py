@@ -1,0 +1,31 @@
+"""Stops a table while a row holds an enum label that the database has renamed or removed, which sends no event."""
+
+import duckdb
+
+from lakefeed import sql
+from lakefeed.config import Table
+from lakefeed.lake.raw import RawTable
+from lakefeed.remedies import RepairShards
+from lakefeed.table.doubts.wrong_rows import remedy_for_rows
+from lakefeed.table.plan import Plan
+from lakefeed.table.statement_effects import RowsUnknown
+from lakefeed.table.unsent_changes import described
+
+
+def require_present_labels(table: Table, plan: Plan, raw: RawTable, connection: duckdb.DuckDBPyConnection) -> None:
+    for field in plan.fields:
+        for change, shards in field.old_labels:
+            labels, names = (", ".join(map(sql.literal, texts)) for texts in (change.labels, shards))
+            column = plan.declarations.changed_column(change) if plan.declarations else None
+            held = (
+                "_value" if field.type.item else "string_split(_value, ',')" if column and column.is_set else "[_value]"
+            )
+            holds = f"list_has_any({held}, [{labels}])"
+            where, repair = f"_shard IN ({names}) AND {holds}", RepairShards(tuple(shards), explained=True)
+            if remedy := remedy_for_rows(table, plan, raw, connection, where=where, for_many=repair, field=field):
+                raise RowsUnknown(
+                    f"{described(change)}, and rows of {table.name} still hold them.",
+                    f"Run `lakefeed heal --table {table.name}`, which reads those rows, or `lakefeed verify --repair "
+                    f"--table {table.name}`. Then merge a day from then on.",
+                    remedy=remedy,
+                )
