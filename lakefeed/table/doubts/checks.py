@@ -13,11 +13,8 @@ from lakefeed.table.doubts.copied_shards import compare_shards, copy_error
 from lakefeed.table.doubts.key_checks import has_configured_key, require_sound_key
 from lakefeed.table.doubts.old_labels import require_present_labels
 from lakefeed.table.doubts.older_rows import require_older_values
-from lakefeed.table.doubts.unfit_numbers import require_fitting_numbers
 from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
-from lakefeed.table.history.plan import plan_history
 from lakefeed.table.plan import Plan
-from lakefeed.table.unsent_changes import open_changes, rewritten_rows
 
 
 def require_right_rows(table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection) -> set[str]:
@@ -49,16 +46,3 @@ def check_rows(config: Config, table: Table, raw: RawTable, plan: Plan, remember
 
     if remember and distinct:
         RawTable(raw.store, raw.name).update(note)  # `raw` must stay as the plan saw it
-
-
-def check_for_healing(config: Config, table: Table, raw: RawTable, plan: Plan) -> None:
-    """What a merge would not say: the type that an unfit number needs, and a rewrite that may have changed nothing."""
-    if plan.declarations is None:
-        return
-    if any(field.type.element.kind == "decimal" for field in plan.fields):
-        read = plan_history(table, raw, plan, {}).plan if table.mode == "history" else plan
-        with open_duckdb(config, raw.store) as connection, explaining_bad_values(table.name):
-            require_fitting_numbers(table, read, raw, connection)
-    changes = open_changes(table, raw, plan.declarations, plan.floors, plan.cursor.cutoff_ms)
-    if rewritten := rewritten_rows(table, changes, even_harmless=True):
-        raise rewritten
