@@ -161,7 +161,8 @@ def _shared_keys(
     listed = ", ".join(map(sql.literal, sorted(names)))
     changes = query.changes(raw.scan(connection, files), f"shard IN ({listed})")
     base = query.base(plan.scan_base(raw.store))
-    hashes = f"hash({', '.join(f'c{at}' for at in plan.key)}) AS _key, hash({', '.join(query.values)}) AS _values"
+    key = [f"c{at}" for at in plan.key] or query.values  # Without a key, a row is known by all its values.
+    hashes = f"hash({', '.join(key)}) AS _key, hash({', '.join(query.values)}) AS _values"
     rows = sum(file.rows for file in files) + (plan.base.manifest.rows if plan.base else 0)
     one_in = rows // sample_rows + 1
     wanted = ", ".join(f"({sql.literal(p.stale)}, {sql.literal(p.current)}, {p.is_parent})" for p in pairs)

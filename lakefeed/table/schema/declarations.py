@@ -98,7 +98,11 @@ class Declarations:
         return self.current.definition.left_out() if self.current else {}
 
     def left_out_note(self) -> str:
-        return " ".join(f"Column {name!r} is left out: {reason}." for name, reason in self.left_out().items())
+        computed = self._table.transform.add if self._table.transform else {}
+        left_out = [item for item in self.left_out().items() if item[0] not in computed]
+        return " ".join(
+            f"Column {name!r} is left out: {why}. `transform.add` can compute it." for name, why in left_out
+        )
 
     def has_column_catalog(self) -> bool:
         """Whether `source` numbers its columns, and keeps the value that a new one has in older rows."""

@@ -74,8 +74,8 @@ def _error(table: Table, declarations: Declarations, name: str, reason: str) -> 
         f"Column {name!r} of {table.name} is missing from messages that follow others with it, and {reason}.",
         declarations.with_copy_advice(
             f"If it was dropped, {in_ddl}set `renames: {{{name}: null}}`. If it is generated, give the table a "
-            "`source` or `ddl` that says so. If the connector excludes it, copy its `column.exclude.list` to "
-            "`debezium`. Otherwise have the connector send whole rows (no `drop.fields.header.name`), then run "
-            f"`lakefeed snapshot {table.name}`."
+            "`source` or `ddl` that says so, and compute it with `transform.add`. If the connector excludes it, copy "
+            "its `column.exclude.list` to `debezium`. Otherwise have the connector send whole rows (no "
+            f"`drop.fields.header.name`), then run `lakefeed snapshot {table.name}`."
         ),
     )
