@@ -5,6 +5,7 @@ from threading import Event
 
 from lakefeed.api.report import Failure, ProgressCallback, Report
 from lakefeed.config import Config, Table
+from lakefeed.connectors.facts import listed
 from lakefeed.errors import LakefeedError, Unavailable, UsageError
 from lakefeed.kafka.connect import with_withheld_columns
 from lakefeed.model.verify_report import VerifyReport
@@ -31,7 +32,7 @@ def with_sources(
                 f"There is no `source` to compare {', '.join(without_source)} with.",
                 "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",
             )
-        notes.append(f"Passed over, for lack of a `source`: {', '.join(without_source)}")
+        notes.append(f"Passed over, for lack of a `source`: {listed(without_source)}")
         on_note(notes[-1])
     try:
         config = with_withheld_columns(config)

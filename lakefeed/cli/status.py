@@ -69,7 +69,7 @@ def _print(report: Status) -> None:
 
 
 def _print_section(section: Section) -> None:
-    print(f"\n{section.title} ({section.state})")
+    print(f"\n{section.state}: {section.title}")
     shown = section.causes[:_MOST_HEALS] if section.state == "healed" else section.causes
     for shared in shown:
         print(f"  {shared.heading}: {shared.cause}")

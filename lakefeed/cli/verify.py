@@ -80,13 +80,13 @@ def _print_tables(results: list[VerifyReport], repair: bool) -> None:
     for result in results:
         _print_table_result(result)
     if len(results) == 1:
-        notes = [f"  {text}" for text in results[0].notes]
+        indent, lines = "  ", list(results[0].notes)
     else:
-        notes = list(cause_lines((result.table, text, "") for result in results for text in result.notes))
-    for line in notes:
-        print(line)
+        indent, lines = "", list(cause_lines((result.table, text, "") for result in results for text in result.notes))
     if not repair and (differing := [result.table for result in results if result.found]):
-        print(f"  Mend them with `lakefeed verify --repair --table {','.join(differing)}`.")
+        lines.append(f"Mend them with `lakefeed verify --repair --table {','.join(differing)}`.")
+    for line in lines:
+        print(indent + line)
 
 
 def _print_table_result(result: VerifyReport) -> None:

@@ -42,6 +42,11 @@ class MergeRun(Struct):
     dead_letters: int = 0
     changes: list[str] = []  # to the columns
     message: str = ""
+    fix: str = ""  # the end of `message`, if that says what to do
+
+    @property
+    def cause(self) -> str:
+        return self.message.removesuffix(self.fix).rstrip()
 
 
 class TableNotes:

@@ -93,7 +93,10 @@ def _joined(cause: str, fix: str, statements: list[_Statement], likewise: list[t
     if len(statements) == 1:
         [(_, cause, own_fix)] = statements
         fix = fix if likewise else own_fix
-    return SharedCause(cause, fix, sorted({table for table, _, _ in statements}), likewise)
+    shared = SharedCause(cause, fix, sorted({table for table, _, _ in statements}), likewise)
+    if len(shared.all_tables) <= _MOST_IN_HEADING:  # so that the command can be pasted
+        shared.fix = fix.replace(f"--table {ANY_TABLE}", f"--table {','.join(shared.all_tables)}")
+    return shared
 
 
 def _difference(first: str, other: str) -> str | None:

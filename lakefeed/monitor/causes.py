@@ -40,4 +40,4 @@ def shown_heal(entry: HealEntry) -> HealEntry:
 
 def causes_of_heals(entries: Iterable[HealEntry]) -> list[SharedCause]:
     """Each says why `heal` acted, and what it did. There is nothing left to fix."""
-    return shared_causes((entry.table, f"{entry.cause} {entry.done}".strip(), "") for entry in entries)
+    return shared_causes((entry.table, f"{entry.cause} Remedy: {entry.done}", "") for entry in entries)

@@ -15,7 +15,8 @@ KINDS: tuple[Kind, ...] = ("lost", "failed", "late")
 INGEST = "ingest"  # the `outage` of all findings that mean "ingest is behind"
 CANNOT_RUN = "A probe cannot run"
 
-_ENGINE_DETAIL = re.compile(r"(does not fit its column): .*?\.(?= Check |$)", re.DOTALL)
+# lakefeed's own detail starts with the column's name, and quotes no value.
+_ENGINE_DETAIL = re.compile(r"(does not fit its column): (?!'[^']+' has ).*?\.(?= Check |$)", re.DOTALL)
 _FOREIGN_DETAIL = re.compile(
     r"^(?!\w+: \[Errno|PermissionError|FileNotFoundError|StorageOutage)([A-Z]\w+[a-z][A-Z]\w+|\w+Error): .*", re.S
 )

@@ -207,5 +207,5 @@ def _state(reading: TableReading, findings: list[Finding], offset_range: OffsetR
         fix = f"Run `lakefeed snapshot {name}`, or set `snapshot: none` if the topic holds the table's whole life."
         return "waiting", "It has no snapshot of its older rows, so the nightly merge waits.", fix
     if reading.runs and reading.runs[-1].state == "waiting":
-        return "waiting", reading.runs[-1].message, ""
+        return "waiting", reading.runs[-1].cause, reading.runs[-1].fix
     return "ok", "", ""

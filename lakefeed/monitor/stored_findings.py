@@ -6,13 +6,14 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.last_verify import OpenDifference
 from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.written_under import require_same_kind, require_same_mode
-from lakefeed.monitor.findings import Finding, counted, repair_command, without_values
+from lakefeed.monitor.findings import Finding, counted, without_values
 from lakefeed.monitor.readings import TableReading
 from lakefeed.table.completeness.known_rows import has_history
 from lakefeed.table.completeness.shard_changes import require_settled_shards
 
 STORED = "standing"  # the name under which the monitor's notes keep these findings
 OFFSETS_LOST = "Records left Kafka unread"
+DEAD_LETTERS = "Dead letters"
 _END_OF_TIME = 1 << 62
 
 
@@ -27,11 +28,11 @@ def stored_findings(reading: TableReading) -> list[Finding]:
     if causes := dead_letter_causes(reading):
         cause = f"{counted(raw.dead_letters, 'record')} could not be used; most often: {causes.most_common(1)[0][0]}."
         fix = "See `lakefeed dlq list`, then replay or dismiss them. The nightly merge waits for that."
-        found.append(Finding(name, "dead_letters", "failed", "Dead letters", cause, fix))
+        found.append(Finding(name, "dead_letters", "failed", DEAD_LETTERS, cause, fix))
     if edit := _conflicting_edit(reading):
         found.append(Finding(name, "merge", "failed", "The config does not fit the lake", edit.cause, edit.fix))
     elif reading.runs and (run := reading.runs[-1]).state == "failed" and not gaps:
-        cause, fix = without_values(run.message), f"Mend that, then run `lakefeed merge --table {name}`."
+        cause, fix = without_values(run.cause), f"{run.fix or 'Mend that.'} Then run `lakefeed merge --table {name}`."
         found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
     if difference := open_difference(reading):
         found.append(_differs(reading, difference))
@@ -67,8 +68,7 @@ def _differs(reading: TableReading, difference: OpenDifference) -> Finding:
         counts = {"missing": difference.missing, "extra": difference.extra, "changed": difference.changed}
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
         cause = f"Verify found that the lake differs from the source in {counted(difference.rows, 'row')}: {kinds}."
-        command = repair_command(reading.table)
-        fix = f"`lakefeed verify --table {name}` lists them, and {command} mends them."
+        fix = f"`lakefeed verify --table {name}` lists them, and --repair mends them."
     return Finding(name, "verify", "lost", "The lake differs from the source", cause, fix, since_ms=difference.found_ms)
 
 

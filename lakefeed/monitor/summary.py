@@ -11,7 +11,7 @@ from lakefeed.monitor.findings import Finding, counted
 from lakefeed.monitor.status import STATES, State, Status, TableStatus
 
 _RECENT_MS = 7 * clock.DAY_MS
-_TITLES = {"unreadable": "The lake cannot be read", "waiting": "Waiting", "new": "Not begun"}  # with no finding
+_TITLES = {"unreadable": "The lake cannot be read", "waiting": "Held up", "new": "Not begun"}  # with no finding
 _HEAL_TITLES = {"running": "Healing now", "healed": "Healed from the source in the last 7 days"}
 
 
@@ -72,7 +72,7 @@ def topic_sections(status: Status) -> list[Section]:
         SharedCause(f"No table reads {counted(len(topics), 'topic')}: {', '.join(topics)}.", UNREAD_FIX, [connector])
         for connector, topics in status.unread_topics.items()
     ]
-    return [Section("new", "New topics", causes)] if causes else []
+    return [Section("new", "Topics without a table", causes)] if causes else []
 
 
 def _section(title: str, findings: list[Finding]) -> Section:

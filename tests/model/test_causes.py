@@ -10,6 +10,11 @@ def test_a_cause_that_names_its_table_is_said_once():
     assert shared.further_lines(2) == ["Tables: t000, t001 and 298 more"]
 
 
+def test_the_command_for_a_few_tables_names_them_all():
+    [shared] = shared_causes((name, "It failed.", f"Run `merge --table {name}`.") for name in ("x", "y"))
+    assert shared.fix == "Run `merge --table x,y`."
+
+
 def test_one_table_keeps_its_own_words():
     assert shared_causes([("a", "a is a table.", "Mend a.")] * 2) == [SharedCause("a is a table.", "Mend a.", ["a"])]
 

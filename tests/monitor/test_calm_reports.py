@@ -56,6 +56,14 @@ def test_a_stopped_table_misses_its_merge_without_a_second_finding(rig, time):
     assert found(rig) == {("items", "ingest", "failed")}
 
 
+def test_a_dry_run_does_not_say_that_it_succeeded(rig):
+    watched(rig, "one"), watched(rig, "two")
+    rig.run("ingest", "--drain")
+    result = rig.run("merge", "--dry-run")
+    assert "succeeded" not in result.out and result.err == "Dry run: nothing was published.\n"
+    assert [run["state"] for run in rig.run("merge", "--dry-run", "--json").json] == ["planned"] * 2
+
+
 def test_several_tables_are_reset_and_dropped_with_one_question(rig, monkeypatch):
     for name in ("one", "two", "kept"):
         watched(rig, name)
@@ -113,8 +121,8 @@ def test_what_heal_did_and_what_it_left_are_reported_once(rig, time, hook, down)
     [message] = announced()
     assert (message["event"], message["tables"], len(message["heals"])) == ("healed", ["one", "two"], 2)
     assert not announced()
-    assert "one, two: <table> has no history. Loaded 3 rows." in rig.run("status").out
-    assert "has no history. Loaded 3 rows." in page(rig)
+    assert "one, two: <table> has no history. Remedy: Loaded 3 rows." in rig.run("status").out
+    assert "has no history. Remedy: Loaded 3 rows." in page(rig)
 
     TableNotes(rig.store, "one").record_stop(TableStopped("Offsets were lost.", "Repair it."))
     announced()

@@ -12,6 +12,7 @@ from lakefeed.config import Config
 from lakefeed.model.causes import shared_causes
 from lakefeed.monitor.findings import counted, span
 from lakefeed.monitor.status import STATES, Status, TableStatus
+from lakefeed.monitor.stored_findings import DEAD_LETTERS
 from lakefeed.monitor.summary import heal_sections, state_counts, title_of, topic_sections, trouble_sections
 
 _WIDTH, _HEIGHT = 96, 28
@@ -55,6 +56,7 @@ def render_page(config: Config, status: Status) -> str:
         healing=heal_sections(status),
         heals=sorted(heals, key=lambda entry: -entry.started_ms)[:_JOURNAL_ROWS],
         dead_letters=shared_causes(dead_letters),
+        dead_letters_title=DEAD_LETTERS,
         ago=lambda ms: f"{span(status.at_ms - ms)} ago" if ms else "never",
         moment=lambda ms: datetime.fromtimestamp(ms / 1000, zone).strftime("%Y-%m-%d %H:%M:%S %Z"),
     )

@@ -47,7 +47,7 @@ def test_the_page_in_a_browser(rig, monkeypatch):
     assert lag[1] < lag[0] and len(throughput) == 2, "the lag rose from 4 to 7"
     assert [run.get("class") for run in rows["mistyped"].iter("a")] == ["failed"]
     assert "succeeded" in text(page.find(".//table[@id='merges-orders']"))
-    assert "flawed" in (dead := text(page.find(".//section[@id='dead-letters']"))) and "lakefeed dlq" in dead
+    assert "flawed" in (dead := text(page.find(".//details[@id='dead-letters']"))) and "lakefeed dlq" in dead
     findings = text(page.find(".//section[@id='findings']"))
     assert "lakefeed merge --table mistyped" in findings and "Mend <s>it</s>." in findings
 
