@@ -105,6 +105,7 @@ class Merger:
             _log.debug("merge failed", exc_info=True)
             outcome.error = explained(error)
             run.state, run.message = "waiting" if isinstance(error, NotReady) else "failed", str(outcome.error)
+            run.fix = outcome.error.fix
             self._finish(run, outcome, None if isinstance(error, AlreadyPassed) else notes)
             if isinstance(error, TableStopped) and not self.dry_run:
                 with suppress(Exception):  # earlier days, or the table without its history, may have been published
