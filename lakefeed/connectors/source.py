@@ -13,11 +13,14 @@ from msgspec import Struct, structs
 
 from lakefeed.config.model import Table
 from lakefeed.connectors.address import Address
+from lakefeed.connectors.ddl.sqltext import STANDARD_TOKENS
 from lakefeed.connectors.digest import row_digest
 from lakefeed.connectors.key_ranges import Expressions, Key, KeyRange
 from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.plain import typed_batch
+from lakefeed.connectors.row_filters import Publication, snapshot_filter, transform_conditions
 from lakefeed.errors import NotReady, TableStopped, Unavailable, UsageError
+from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Column, Definition, Type
 
@@ -53,6 +56,15 @@ class SourcePosition(Struct, frozen=True):
         )
 
 
+class ServerIdentity(Struct, frozen=True):
+    """What tells a database from a copy of it."""
+
+    database: str  # as the server calls it, whatever a proxy does
+    unique_id: str = ""  # given when the server was installed; empty if it has none, or does not show it
+    server_id: int = 0  # that its events carry, if they carry one
+    upstream_ids: tuple[int, ...] = ()  # those of the servers that it replicates
+
+
 def is_sent(table: Table, captured: str, column: str) -> bool:
     """Whether the connector sends a column of the table that it knows as `captured`, such as shop.orders."""
 
@@ -85,12 +97,13 @@ class Source(ABC):
 
     - It connects on first use, and again after `close`. It is for one thread; `copy` gives one for another.
     - Its session cannot write, and every statement has the address's timeouts.
-    - It reads each value exactly as the stream gives it, and never a column that the connector withholds.
+    - It reads each value exactly as the stream gives it, and never a column or a row that the connector withholds.
     - After `position` has returned, every read sees all changes at or before that position, on that same server.
     - A mistake in the URL or a missing privilege raises UsageError, and an outage Unavailable. No password is shown.
     """
 
     dialect: ClassVar[str]  # of its connector
+    token_pattern: ClassVar[re.Pattern[str]] = STANDARD_TOKENS  # of its SQL
     sql: Expressions
 
     def __init__(self, address: Address, table: Table, index: int | None = None) -> None:
@@ -101,6 +114,7 @@ class Source(ABC):
         self.withheld: tuple[str, ...] = ()  # the columns that `definition` leaves out for the connector's settings
         self._unique_keys: list[tuple[str, ...]] = []  # the unique indexes without nulls, the primary key first
         self._definition: Definition | None = None
+        self._publication = Publication()
         self._pinned: SourcePosition | None = None  # the last `position`, which each new connection must have reached
 
     @abstractmethod
@@ -168,10 +182,20 @@ class Source(ABC):
         """The other tables that have rows which a plain SELECT of this one returns, apart from partitions."""
         return []
 
+    def identity(self) -> ServerIdentity:
+        return ServerIdentity(self.address.database)
+
+    def why_not_captured(self, newest: int | None, connector: RunningConnector | None) -> str | None:
+        """For a primary: what shows that the connector does not read it. `newest` is the last change's position."""
+        return None
+
+    def _read_publication(self) -> Publication:
+        return Publication()
+
     def copy(self) -> Self:
         other = type(self)(self.address, self.table, self.index)
         other.sql, other._definition, other._pinned = self.sql, self._definition, self._pinned
-        other.withheld, other._unique_keys = self.withheld, self._unique_keys
+        other.withheld, other._unique_keys, other._publication = self.withheld, self._unique_keys, self._publication
         return other
 
     def definition(self, fresh: bool = False) -> Definition:
@@ -183,11 +207,13 @@ class Source(ABC):
                     f"{self.address.server} has no table {self.name} in {self.address.database}.",
                     f"Check the `source` of {self.table.name}, and that its user may SELECT from the table.",
                 )
+            self._publication = self._read_publication()
             keyed = {*whole.key, *self.table.primary_key}
             sent = tuple(
                 column
                 for column in whole.columns
-                if column.name in keyed or is_sent(self.table, self.name, column.name)
+                if column.name in keyed
+                or (is_sent(self.table, self.name, column.name) and column.name not in self._publication.left_out)
             )
             added = tuple(pair for pair in whole.added_values if any(pair[0] == column.name for column in sent))
             self._definition = structs.replace(whole, columns=sent, added_values=added)
@@ -236,15 +262,23 @@ class Source(ABC):
         row = f"SELECT {names} {self._where(span)}{dated} ORDER BY {names} LIMIT 1 OFFSET {rows - 1}"
         return next(iter(self.query(f"SELECT {', '.join(texts)} FROM ({row}) AS boundary")), None)
 
-    def read(self, span: KeyRange | None = None) -> Iterator[pa.RecordBatch]:
-        """The range's rows, or the table's, from one statement."""
-        return self._read(self.definition().columns, (), self._where(span or KeyRange()))
+    def read(
+        self,
+        span: KeyRange | None = None,
+        condition: str = "TRUE",
+        digest: Sequence[Column] = (),
+        *,
+        as_snapshot: bool = True,
+    ) -> Iterator[pa.RecordBatch]:
+        """The range's rows, or the table's, from one statement. For `as_snapshot`, see `_rows`."""
+        rest = f"{self._where(span or KeyRange(), as_snapshot)} AND ({condition})"
+        return self._read(self.definition().columns, digest, rest)
 
     def look_up(
         self, key: Sequence[str], keys: Sequence[Key], digest: Sequence[Column] = ()
     ) -> Iterator[pa.RecordBatch]:
         """The rows that the database holds to have these keys, with the `DIGEST` of some columns if asked."""
-        rest = f"FROM {self._from} WHERE {self.sql.among(self.columns(key), keys)}"
+        rest = f"{self._rows(as_snapshot=False)} AND ({self.sql.among(self.columns(key), keys)})"
         return self._read(self.definition().columns, digest, rest)
 
     def digests(self, span: KeyRange, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
@@ -276,14 +310,14 @@ class Source(ABC):
     def repeats(self, names: Sequence[str], rows: int) -> bool:
         """Whether two of the table's first `rows` rows have exactly the same values in these columns."""
         values = (self.sql.bytewise(self.sql.text(column)) for column in self.columns(names))
-        first = f"SELECT {', '.join(f'{value} AS k{at}' for at, value in enumerate(values))} FROM {self._from}"
+        first = f"SELECT {', '.join(f'{value} AS k{at}' for at, value in enumerate(values))} {self._rows()}"
         key = ", ".join(f"k{at}" for at in range(len(names)))
         return bool(self.query(f"SELECT 1 FROM ({first} LIMIT {rows:d}) t GROUP BY {key} HAVING COUNT(*) > 1 LIMIT 1"))
 
     def key_bounds(self, column: str) -> tuple[int, int] | None:
         """The least and the greatest value of an integer column, or None if the table is empty."""
         name = self.sql.quote(column)
-        [(least, greatest)] = self.query(f"SELECT MIN({name}), MAX({name}) FROM {self._from}")
+        [(least, greatest)] = self.query(f"SELECT MIN({name}), MAX({name}) {self._rows()}")
         return None if least is None or greatest is None else (int(least), int(greatest))
 
     def counts(self, column: str, start: int, stop: int, width: int) -> dict[int, int]:
@@ -291,8 +325,8 @@ class Source(ABC):
         name = self.sql.quote(column)
         offset = f"(CAST({name} AS DECIMAL(21)) - ({start:d}))"
         rows = self.query(
-            f"SELECT {offset} - MOD({offset}, {width:d}), COUNT(*) FROM {self._from} "
-            f"WHERE {name} >= {start:d} AND {name} < {stop:d} GROUP BY 1"
+            f"SELECT {offset} - MOD({offset}, {width:d}), COUNT(*) {self._rows()} "
+            f"AND {name} >= {start:d} AND {name} < {stop:d} GROUP BY 1"
         )
         return {start + int(step or 0): int(count or 0) for step, count in rows}
 
@@ -307,8 +341,21 @@ class Source(ABC):
         self._unique_keys = [tuple(index) for index in indexes if required.issuperset(index)]
         return next(iter(self._unique_keys), ())
 
-    def _where(self, span: KeyRange) -> str:
-        return f"FROM {self._from} WHERE {self.sql.within(self.columns(span.columns), span.after, span.upto)}"
+    def _rows(self, as_snapshot: bool = True) -> str:
+        """The FROM and WHERE for the rows that the connector sends.
+
+        Its snapshot may leave out more than its stream. A read of rows that the stream has named is not `as_snapshot`.
+        """
+        names = [column.name for column in self.definition().columns]
+        if self._publication.doubt:
+            raise self._publication.doubt
+        conditions, alias = [*transform_conditions(self.table), self._publication.condition], ""
+        if as_snapshot and (chosen := snapshot_filter(self.table, self.name, names, self.token_pattern)):
+            conditions, alias = [*conditions, chosen.condition], chosen.alias
+        return f"FROM {self._from} {alias} WHERE {' AND '.join(f'({own})' for own in conditions if own) or 'TRUE'}"
+
+    def _where(self, span: KeyRange, as_snapshot: bool = True) -> str:
+        return f"{self._rows(as_snapshot)} AND {self.sql.within(self.columns(span.columns), span.after, span.upto)}"
 
     def _digest(self, columns: Sequence[Column]) -> str:
         return row_digest(self.sql.digest_sql, [self.sql.piece(column) for column in columns])

@@ -6,7 +6,7 @@ The database is asked on threads of their own, so one that is down or slow neith
 import logging
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -21,6 +21,7 @@ from lakefeed.lake.store import Store
 from lakefeed.table.schema.copy_age import known_rows
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.source_copy import DefinitionReader, ask_source, read_copy, store_copy, warn_not_copied
+from lakefeed.table.source_identities import note_first_identities
 from lakefeed.table_models import model_of
 
 _log = logging.getLogger(__name__)
@@ -41,8 +42,15 @@ class _CopyState:
 class SourceCopier:
     """Any thread may call it. Each database server has one thread, which holds at most one connection."""
 
-    def __init__(self, store: Store, ask: DefinitionReader = ask_source, patience: float = 5) -> None:
-        """`patience` is how many seconds `finish` waits for the next answer."""
+    def __init__(
+        self,
+        store: Store,
+        ask: DefinitionReader = ask_source,
+        patience: float = 5,
+        identify: Callable[[Store, Table], None] = note_first_identities,
+    ) -> None:
+        """`patience` is how many seconds `finish` waits for the next answer. `identify` follows a first copy."""
+        self._identify = identify
         self._store, self._ask, self._patience = store, ask, patience
         self._started_ms = clock.now_ms()
         self._changed = threading.Condition()  # guards the members below
@@ -150,6 +158,8 @@ class SourceCopier:
         copy = read_copy(table, known, self._ask)
         if not (self._is_finished or self._is_dropped(table)):
             store_copy(self._store, table, copy)
+            if self._states[table.name].copied is None:
+                self._identify(self._store, table)
 
     def _record_outage(self, table: Table, cause: str, is_new: bool) -> None:
         """So that a merge or a query does not wait for a copy that is not coming, and can say why."""

@@ -1,13 +1,13 @@
 """Asks a Kafka Connect cluster which Debezium connectors it runs."""
 
-import re
 from typing import Any
 
 import httpx
 
 from lakefeed.config import Config, Table
 from lakefeed.errors import Unavailable
-from lakefeed.kafka.connector_settings import WITHHOLDING, RunningConnector, connectors_of, without_salts
+from lakefeed.kafka.connector_settings import RunningConnector
+from lakefeed.kafka.withholding import withholding_settings
 
 
 def list_connectors(url: str) -> list[RunningConnector]:
@@ -31,17 +31,12 @@ def _connector(name: str, settings: dict[str, object], status: dict[str, Any]) -
 
 
 def with_withheld_columns(config: Config) -> Config:
-    """Adds to each table's `debezium` the settings by which its connector now keeps columns out of Kafka."""
+    """Adds to each table's `debezium` the settings by which its connector now keeps columns and rows out of Kafka."""
     if not config.connect:
         return config
     connectors = list_connectors(config.connect.url)
 
     def completed(table: Table) -> Table:
-        settings = dict(table.debezium)
-        for owner in connectors_of(connectors, set(), [re.sub(r"[\\^]", "", topic) for topic in table.topics]):
-            for name, patterns in without_salts(owner.settings).items():
-                if WITHHOLDING.fullmatch(name):
-                    settings[name] = ",".join(dict.fromkeys(filter(None, [settings.get(name), patterns])))
-        return table.model_copy(update={"debezium": settings})
+        return table.model_copy(update={"debezium": withholding_settings(connectors, table)})
 
     return config.model_copy(update={"tables": {name: completed(table) for name, table in config.tables.items()}})

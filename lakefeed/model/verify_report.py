@@ -36,6 +36,7 @@ class VerifyReport(Struct):
     target: str | None = None  # the label of the replication target, if that is the copy
     rows: int = 0  # in the lake
     resumed_rows: int = 0  # those of them that an earlier run compared
+    rows_read: int = 0  # whole rows that were read out of a relational source
     missing: int = 0
     extra: int = 0
     changed: int = 0

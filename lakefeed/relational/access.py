@@ -11,14 +11,17 @@ from lakefeed.model.verify_report import VerifyReport
 from lakefeed.relational.export import RowExportReader
 from lakefeed.relational.scan import KeyRangeReader
 from lakefeed.relational.scan_shards import register_shards, sources_to_scan
+from lakefeed.relational.single_rows import read_single_rows
 from lakefeed.relational.verify.comparison import ChecksumComparison
 from lakefeed.relational.verify.unpaired import check_inheritors, check_lake_shards
-from lakefeed.table.access.base import TableSourceAccess
+from lakefeed.remedies import ReadRows, ReadRowsInDoubt
+from lakefeed.table.access.base import RowsRead, TableSourceAccess
 from lakefeed.table.access.comparison import ShardComparison, VerifyContext
 from lakefeed.table.access.export import ExportReader, ExportRequest
 from lakefeed.table.access.scan import ScanOptions, ShardReader
 from lakefeed.table.duckdb_session import explaining_bad_values
 from lakefeed.table.schema.source_copy import copy_source_definition
+from lakefeed.table.source_identities import accept_identities
 from lakefeed.table.source_shards import sources_by_shard
 from lakefeed.table.vanished_shards import empty_shard, witness_of_vanishing
 from lakefeed.table.whole_rows.current import current_whole_rows
@@ -34,6 +37,7 @@ class RelationalAccess(TableSourceAccess):
         if sources:
             register_shards(raw, list(sources))
             copy_source_definition(self.table, raw)
+            accept_identities(self.store, self.table, sources.values())
         return readers
 
     def empty_vanished_shards(self, scanned: Sequence[ShardReader[Any, Any]], options: ScanOptions) -> list[str]:
@@ -52,6 +56,8 @@ class RelationalAccess(TableSourceAccess):
         raw = RawTable(self.store, self.table.name)
         sources = sources_by_shard(self.table, raw, retired=True)
         copy_source_definition(self.table, raw)
+        if context.options.repair:
+            accept_identities(self.store, self.table, sources.values())
         check_inheritors(self.config, sources, report)
         lake_has_rows = any(shard.schemas for shard in raw.state.shards.values())
         if not lake_has_rows and all(map(_is_empty, sources.values())):
@@ -63,6 +69,10 @@ class RelationalAccess(TableSourceAccess):
             except Exception as error:  # The shards that do have a source can still be compared.
                 report.fail(explained(error))
         return [ChecksumComparison(self, context, shard, source, report) for shard, source in sources.items()]
+
+    def read_rows(self, context: VerifyContext, wanted: ReadRows | ReadRowsInDoubt) -> RowsRead:
+        copy_source_definition(self.table, RawTable(self.store, self.table.name))
+        return read_single_rows(self, context, wanted)
 
     def require_known_rows(self, context: VerifyContext) -> None:
         lake = current_whole_rows(self.store, self.table, context.db, forgiving=True)

@@ -31,11 +31,12 @@ def scan_sources(
     missing: bool = False,
     progress: OnProgress = ignore_progress,
     stop: threading.Event | None = None,
+    limiter: RateLimiter | None = None,
 ) -> list[SnapshotReport]:
     """Replaces the history of every shard of the tables, or only of `shard`, or of those whose history is `missing`.
 
     Each shard is committed by itself. A table that fails, or that `stop` interrupts, has the error in its report, and
-    the next call resumes it. The other tables go on.
+    the next call resumes it. The other tables go on. `limiter` limits all servers together, beside `options.rate`.
     """
     options, stop, store = options or ScanOptions(), stop or threading.Event(), Store(config.lake)
     scans = [_TableScan(config, store, table, options) for table in tables]
@@ -47,12 +48,16 @@ def scan_sources(
     def show_progress() -> None:
         progress(label, sum(part.rows for part in shards), sum(part.expected_rows for part in shards))
 
-    _run_shards(shards, options, show_progress, stop)
+    _run_shards(shards, options, show_progress, stop, limiter)
     return [scan.finish(is_whole_table=not (shard or missing)) for scan in scans]
 
 
 def _run_shards(
-    shards: Sequence[ShardScan], options: ScanOptions, show_progress: Callable[[], None], stop: threading.Event
+    shards: Sequence[ShardScan],
+    options: ScanOptions,
+    show_progress: Callable[[], None],
+    stop: threading.Event,
+    overall: RateLimiter | None,
 ) -> None:
     """Each server gets one pool of threads, each with one connection, and one limit on rows."""
     by_server: dict[str, list[ShardScan]] = defaultdict(list)
@@ -68,7 +73,8 @@ def _run_shards(
         tasks: list[Future[None]] = []
         try:
             for server_shards in by_server.values():
-                pool, limiter = pools.enter_context(ThreadPoolExecutor(options.connections)), RateLimiter(options.rate)
+                pool = pools.enter_context(ThreadPoolExecutor(options.connections))
+                limiter = RateLimiter(options.rate, within=overall)
                 for _ in range(options.connections):  # Every shard gets one thread before any gets a second.
                     tasks += [pool.submit(work, shard, limiter) for shard in server_shards]
             while not stop.is_set() and wait(tasks, timeout=_PROGRESS_SECONDS).not_done:

@@ -2,5 +2,6 @@
 
 from lakefeed.table.access.comparison import VerifyOptions
 from lakefeed.verify.job import verify_tables
+from lakefeed.verify.single_rows import read_rows
 
-__all__ = ["VerifyOptions", "verify_tables"]
+__all__ = ["VerifyOptions", "read_rows", "verify_tables"]

@@ -3,9 +3,9 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from functools import cache
+from functools import cache, partial
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
@@ -22,7 +22,7 @@ from lakefeed.table.access.comparison import VerifyContext, VerifyOptions
 from lakefeed.table.access.progress import OnProgress, ignore_progress, require_not_stopped
 from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table_models import model_of
-from lakefeed.verify.shard_check import ShardCheck, VerifyRun
+from lakefeed.verify.shard_check import ShardCheck, VerifyRun, is_within_limit
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ def verify_tables(
     tables: Sequence[Table],
     options: VerifyOptions | None = None,
     *,
+    shards: Collection[str] = (),
     progress: OnProgress = ignore_progress,
     stop: threading.Event | None = None,
     limiter: RateLimiter | None = None,
@@ -42,7 +43,8 @@ def verify_tables(
     The columns that the connector withholds are taken from each table's `debezium` settings. So for a repair, pass a
     config that `with_withheld_columns` has completed.
 
-    `limiter` takes the place of `options.rate`. Each wait for ingest happens inside `while_waiting()`.
+    `shards` limits the comparison to those with these names in the lake. `limiter` takes the place of `options.rate`.
+    Each wait for ingest happens inside `while_waiting()`.
     """
     options, stop, store = options or VerifyOptions(), stop or threading.Event(), Store(config.lake)
     started_ms = clock.now_ms()
@@ -62,20 +64,28 @@ def verify_tables(
         context = VerifyContext(db=db, options=options, limiter=limiter, progress=show_progress_or_stop)
         # All shards are scanned before any is waited for, so that one batch of ingest serves them all.
         waiting: deque[ShardCheck] = deque()
+        all_checks: list[list[ShardCheck]] = []  # by table
         for access, report in zip(accesses, reports, strict=True):
             with _reporting_failure(report):
                 require_not_stopped(stop, report.table)
                 comparisons, raw = access.comparisons(context, report), RawTable(store, report.table)
-                checks = [ShardCheck(run, access.table, raw, comparison, report) for comparison in comparisons]
+                chosen = [own for own in comparisons if not shards or own.shard in shards]
+                checks = [ShardCheck(run, access.table, raw, own, report, len(chosen) == 1) for own in chosen]
+                all_checks.append(checks)
                 for check in checks:
                     _advance(check, check.scan, waiting)
         while waiting:
             check = waiting.popleft()
             _advance(check, check.wait_and_recheck, waiting)
+        for checks in all_checks:
+            if findings := [check.held for check in checks if check.held]:
+                may_repair = is_within_limit(options, checks[0].report, findings)
+                for check in (own for own in checks if own.held):
+                    _advance(check, partial(check.release, may_repair), waiting)
         for access, report in zip(accesses, reports, strict=True):
             with _reporting_failure(report):
                 _require_no_repair_due(access, context, report)
-            if not (stop.is_set() and report.errors):  # A comparison that was cut short is still to be made.
+            if not (shards or (stop.is_set() and report.errors)):  # If not all was compared, that is still due.
                 _record(store, report, started_ms)
     return reports
 
@@ -94,7 +104,7 @@ def _advance(check: ShardCheck, step: Callable[[], None], waiting: deque[ShardCh
         finally:
             if check.is_waiting:
                 waiting.append(check)
-            else:
+            elif not check.held:
                 check.comparison.close()
 
 

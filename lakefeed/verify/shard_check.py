@@ -1,12 +1,12 @@
 """Runs the comparison of one shard: the scan, rounds that tell late rows from wrong ones, and the repair."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from lakefeed.config import Config, Table
-from lakefeed.errors import NotReady
+from lakefeed.errors import NotReady, TableStopped
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
@@ -28,13 +28,40 @@ class VerifyRun:
     while_waiting: Callable[[], AbstractContextManager[object]]
 
 
+def is_within_limit(options: VerifyOptions, report: VerifyReport, findings: Sequence[Findings]) -> bool:
+    """Whether a repair may correct what a table's shards have found. If not, the report gets the error."""
+    differing, rows = sum(own.found for own in findings), report.rows + sum(own.missing for own in findings)
+    if options.most_share is None or differing <= max(options.handful, options.most_share * rows):
+        return True
+    report.fail(
+        TableStopped(
+            f"{differing:,} of the {rows:,} rows of {report.table} differ from the source. That is more than "
+            f"{100 * options.most_share:g}%, so nothing was corrected.",
+            f"See them with `lakefeed verify --table {report.table}`. If the source is right, add --repair.",
+        )
+    )
+    return False
+
+
 class ShardCheck:
-    """Call `scan`, then `wait_and_recheck` for as long as it `is_waiting`. The findings go into the table's report."""
+    """Call `scan`, then `wait_and_recheck` for as long as it `is_waiting`. The findings go into the table's report.
+
+    A repair with a limit depends on all the table's shards. The check is then `held` until `release` is called.
+    """
 
     def __init__(
-        self, run: VerifyRun, table: Table, raw: RawTable, comparison: ShardComparison, report: VerifyReport
+        self,
+        run: VerifyRun,
+        table: Table,
+        raw: RawTable,
+        comparison: ShardComparison,
+        report: VerifyReport,
+        is_alone: bool,
     ) -> None:
         self.comparison, self.report = comparison, report
+        self.held: Findings | None = None  # what it had found when it was held
+        self._is_alone = is_alone  # its table has no other check
+        self._wait_error: NotReady | None = None
         self._run, self._table, self._raw = run, table, raw
         shard = raw.state.shards.get(comparison.shard)
         # No change is on its way to the lake if the shard has no stream, or ingest has stopped on lost records.
@@ -89,8 +116,21 @@ class ShardCheck:
         return has_open_suspects and not is_last
 
     def _conclude(self, wait_error: NotReady | None) -> None:
-        comparison, repairs = self.comparison, self._run.options.repair
-        findings = comparison.judge(caught_up=wait_error is None)
+        options, self._wait_error = self._run.options, wait_error
+        findings = self.comparison.judge(caught_up=wait_error is None)
+        if options.repair and options.most_share is not None and not self._is_alone:
+            self.comparison.pause()
+            self.held = findings
+        else:
+            self._finish(findings, options.repair and is_within_limit(options, self.report, [findings]))
+
+    def release(self, may_repair: bool) -> None:
+        """It judges anew, since other comparisons have had their turn."""
+        self.held = None
+        self._finish(self.comparison.judge(caught_up=self._wait_error is None), may_repair)
+
+    def _finish(self, findings: Findings, repairs: bool) -> None:
+        comparison, wait_error = self.comparison, self._wait_error
         self._report_findings(findings, caught_up=wait_error is None)
         repaired = comparison.repair() if repairs else 0
         self.report.repaired += repaired

@@ -124,7 +124,7 @@ def test_ingest_commits_batch_after_batch_while_the_source_hangs(rig, listener):
 
 
 def test_a_batch_that_comes_during_a_copy_gets_another_and_an_idle_table_gets_none(lake, database):
-    copier = SourceCopier(lake.store, database.ask)
+    copier = SourceCopier(lake.store, database.ask, identify=lambda *_: None)
     copier.note(lake.table, lake.raw)
     eventually(lambda: database.asked)
     lake.ingest([lake.items.insert(id=2, x="BNI=")])
@@ -142,7 +142,7 @@ def test_a_query_waits_for_the_copy_that_follows_a_batch(lake, database):
         return FileChanges()
 
     lake.raw.update(just_ingested)
-    SourceCopier(lake.store, database.ask).note(lake.table, lake.raw)
+    SourceCopier(lake.store, database.ask, identify=lambda *_: None).note(lake.table, lake.raw)
     threading.Timer(0.3, database.may_answer.set).start()
     assert lake.live() == {1: {"id": 1, "x": Decimal("12.34")}}
 
@@ -150,19 +150,19 @@ def test_a_query_waits_for_the_copy_that_follows_a_batch(lake, database):
 def test_a_drain_gives_up_on_a_slow_source_that_its_rows_can_do_without(tmp_path, database):
     lake = Direct(tmp_path, {"source": "postgresql://127.0.0.1/app/public.items"})
     lake.ingest([Stream(dialect="postgres").insert(id=1, name="a")])
-    SourceCopier(lake.store, database.ask, patience=0.05).finish([lake.table])
+    SourceCopier(lake.store, database.ask, identify=lambda *_: None, patience=0.05).finish([lake.table])
     assert "did not answer" in StoredDefinitions(lake.store, lake.table).source_outage().cause
     assert lake.merge().rows == 1
 
 
 def test_a_drain_waits_longer_for_a_source_that_its_rows_need(lake, database):
     threading.Timer(0.3, database.may_answer.set).start()
-    SourceCopier(lake.store, database.ask, patience=0.05).finish([lake.table])
+    SourceCopier(lake.store, database.ask, identify=lambda *_: None, patience=0.05).finish([lake.table])
     assert lake.merge().rows == 1
 
 
 def test_a_service_that_stops_does_not_wait_long_for_the_source(lake, database):
-    copier = SourceCopier(lake.store, database.ask, patience=0.05)
+    copier = SourceCopier(lake.store, database.ask, identify=lambda *_: None, patience=0.05)
     copier.note(lake.table, lake.raw)
     began = time.monotonic()
     copier.finish()
@@ -172,7 +172,7 @@ def test_a_service_that_stops_does_not_wait_long_for_the_source(lake, database):
 
 
 def test_a_late_answer_leaves_no_file_of_a_dropped_table(lake, database):
-    copier = SourceCopier(lake.store, database.ask)
+    copier = SourceCopier(lake.store, database.ask, identify=lambda *_: None)
     copier.note(lake.table, lake.raw)
     drop(lake.store, "items")
     database.may_answer.set()

@@ -17,9 +17,10 @@ from lakefeed.connectors.mysql.binlog import binlog_position
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL
 from lakefeed.connectors.mysql.session import connect, explaining, is_mariadb
 from lakefeed.connectors.mysql.values import MySQLExpressions, compact_json
-from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, Row, Source, SourcePosition
+from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, Row, ServerIdentity, Source, SourcePosition
 from lakefeed.errors import NotReady, TableStopped, UsageError
-from lakefeed.model.position import LogPosition
+from lakefeed.kafka.connector_settings import RunningConnector
+from lakefeed.model.position import BINLOG_FILE_SHIFT, LogPosition
 from lakefeed.model.types import Column, Definition
 
 # Longer than MySQL waits by default for a semisynchronous replica.
@@ -30,6 +31,7 @@ _NO_SUCH_TABLE, _DENIED = (1049, 1146), (1044, 1142, 1143)
 
 class MySQLSource(Source):
     dialect = MYSQL_DDL.name
+    token_pattern = MYSQL_DDL.token_pattern
     sql: MySQLExpressions = MySQLExpressions()
     _connection: "Connection[SSCursor] | None" = None
 
@@ -84,18 +86,34 @@ class MySQLSource(Source):
         self._pinned = self._position_with(self._log_committed)
         return self._pinned
 
+    def identity(self) -> ServerIdentity:
+        [(server_id, uuid)] = self.query(f"SELECT @@server_id, {'NULL' if self._mariadb else '@@server_uuid'}")
+        upstream = (row[f"{'Source' if self._says_replica else 'Master'}_Server_Id"] for row in self._channels())
+        return ServerIdentity(self.address.database, uuid or "", int(server_id or 0), tuple(map(int, upstream)))
+
+    def why_not_captured(self, newest: int | None, connector: RunningConnector | None) -> str | None:
+        """Two servers may well share an id and a binlog's name, but hardly the lengths of its files."""
+        for file, size, *_ in self.query("SHOW BINARY LOGS") if newest else ():
+            end = binlog_position(str(file), int(size or 0)).position + 1
+            if newest and end < newest and end >> BINLOG_FILE_SHIFT == newest >> BINLOG_FILE_SHIFT:
+                return f"its {file} ends before a change that the lake has from that file"
+        return None
+
+    def _channels(self) -> list[dict[str, str]]:
+        """One for each server that this one replicates."""
+        word = "REPLICA" if self._says_replica else "SLAVE"
+        channels = self._records("SHOW ALL SLAVES STATUS" if self._mariadb else f"SHOW {word} STATUS")
+        # A member of a replication group has channels too, but is captured from its own log.
+        return [row for row in channels if not row.get("Channel_Name", "").startswith("group_replication_")]
+
     def _position_with(self, own_log: Callable[[], LogPosition]) -> SourcePosition:
         """The server's place in each primary's binlog, and then in its own, which `own_log` looks up."""
-        newer = not self._mariadb and self._version >= (8, 0, 26)
+        newer = self._says_replica
         [server] = self._records(
             "SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000) AS ms, CONCAT(@@server_id, '@', @@hostname) AS id, "
             f"@@log_bin AS logs, @@{'log_replica_updates' if newer else 'log_slave_updates'} AS relogs"
         )
-        upstream = self._records(
-            "SHOW ALL SLAVES STATUS" if self._mariadb else f"SHOW {'REPLICA' if newer else 'SLAVE'} STATUS"
-        )
-        # A member of a replication group has channels too, but is captured from its own log.
-        upstream = [row for row in upstream if not row.get("Channel_Name", "").startswith("group_replication_")]
+        upstream = self._channels()
         word, places = "Source" if newer else "Master", []
         for channel in upstream:
             if not (file := channel[f"Relay_{word}_Log_File"]):
@@ -223,6 +241,11 @@ class MySQLSource(Source):
     @property
     def _mariadb(self) -> bool:
         return is_mariadb(self._connect())
+
+    @property
+    def _says_replica(self) -> bool:
+        """Whether its statements have the words replica and source, in place of slave and master."""
+        return not self._mariadb and self._version >= (8, 0, 26)
 
     @property
     def _version(self) -> tuple[int, ...]:

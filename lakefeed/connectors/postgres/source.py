@@ -17,10 +17,21 @@ from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.postgres.columns import added_values, generated_columns, with_numbers
 from lakefeed.connectors.postgres.ddl import POSTGRES_DDL
 from lakefeed.connectors.postgres.partitions import read_partition_trees
+from lakefeed.connectors.postgres.replication import read_publication, why_no_slot
 from lakefeed.connectors.postgres.values import PostgresExpressions
-from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, INTERVAL_MODE, Row, Source, SourcePosition
+from lakefeed.connectors.row_filters import Publication
+from lakefeed.connectors.source import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    INTERVAL_MODE,
+    Row,
+    ServerIdentity,
+    Source,
+    SourcePosition,
+)
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable, UsageError
+from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Column, Definition, Type
 
@@ -88,6 +99,7 @@ _CONFIG_ERRORS = re.compile(
 
 class PostgresSource(Source):
     dialect = POSTGRES_DDL.name
+    token_pattern = POSTGRES_DDL.token_pattern
     sql: PostgresExpressions = PostgresExpressions()
     _connection: psycopg.Connection[Any] | None = None
     _partitioned: bool | None = None
@@ -187,6 +199,21 @@ class PostgresSource(Source):
             name = f"{self.sql.quote(str(schema))}.{self.sql.quote(str(table))}"
             found += [f"{schema}.{table}"] if self.query(f"SELECT 1 FROM ONLY {name} LIMIT 1") else []
         return found
+
+    def identity(self) -> ServerIdentity:
+        """The system identifier is shared by a server's standbys, and so outlasts a failover."""
+        [(name, may_ask)] = self.query(
+            "SELECT current_database(), has_function_privilege('pg_control_system()', 'EXECUTE')"
+        )
+        found = self.query("SELECT system_identifier FROM pg_control_system()") if may_ask == "t" else [("",)]
+        return ServerIdentity(str(name), str(found[0][0]))
+
+    def why_not_captured(self, newest: int | None, connector: RunningConnector | None) -> str | None:
+        slot = connector.settings.get("slot.name", "debezium") if connector else self.table.debezium.get("slot.name")
+        return why_no_slot(self.query, slot, is_streaming=bool(newest and connector and not connector.faults))
+
+    def _read_publication(self) -> Publication:
+        return read_publication(self.query, self._oid, self.table)
 
     def _await_commits(self, noted: SourcePosition, timeout: float) -> None:
         """A change has its LSN before it is committed, so one below the noted LSN may still be out of sight."""

@@ -32,6 +32,7 @@ from lakefeed.ingest.writing.key_holders import (
 )
 from lakefeed.ingest.writing.stored_changes import KeyHistory, RowChange, StoredChanges, untagged
 from lakefeed.ingest.writing.unclear import Unclear
+from lakefeed.lake.keys_in_doubt import KeyInDoubt
 from lakefeed.lake.raw_state import RawState
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.table.schema.orders import LOG_POSITION, PLACE, POSITION
@@ -84,7 +85,7 @@ class SharedKeys:
 
     def resolve(
         self, rows: pa.Table, events: pa.Table, shapes: list[Shape], has_dead_letters: bool
-    ) -> tuple[pa.Table, list[Unclear]]:
+    ) -> tuple[pa.Table, list[tuple[Unclear, KeyInDoubt]]]:
         """Returns the rows with such deletes restated, and the deletes that do not show which row stayed.
 
         `rows` are as raw stores them, and `events` are the same as they were decoded.
@@ -105,11 +106,7 @@ class SharedKeys:
             for shard in pc.unique(rows["shard"].filter(deletes)).to_pylist():
                 of_shard = given.filter(pc.equal(given["shard"], shard))
                 outcomes += self._surviving_rows(shard, of_shard, shapes, has_dead_letters)
-        unclear = [
-            Unclear.of_event(rows["topic"][own.delete.at].as_py(), rows, own.delete.at, *_UNCLEAR)
-            for own in outcomes
-            if not own.staying
-        ]
+        unclear = [_in_doubt(rows, own.delete) for own in outcomes if not own.staying]
         rows = self._restated(rows, [own for own in outcomes if own.staying])
         return _keeping_earlier_rows(rows, may_share, moved), unclear
 
@@ -188,6 +185,12 @@ class SharedKeys:
             span = shard.schemas[outcome.delete.schema_id or ""]
             span.last = max(span.last, outcome.delete.log_order)
         return rows
+
+
+def _in_doubt(rows: pa.Table, delete: NewChange) -> tuple[Unclear, KeyInDoubt]:
+    topic, shard, key = (rows[name][delete.at].as_py() for name in ("topic", "shard", "row_key"))
+    record = Unclear.of_event(topic, rows, delete.at, *_UNCLEAR)
+    return record, KeyInDoubt(shard, untagged(key), delete.schema.id, delete.source_ts_ms, record.sent_ms)
 
 
 def _may_hold_suspects(given: pa.Table) -> bool:

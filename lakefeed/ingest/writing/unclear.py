@@ -2,6 +2,7 @@
 
 Such a record stops its table, where a damaged one would become a dead letter. Nothing of its batch is committed, so a
 corrected config reads it again. Or a snapshot settles it: that holds whatever the record did, and ingest steps over it.
+Where only one key is in doubt, it is enough that `heal` reads that row.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,9 +20,11 @@ from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.errors import TableStopped
 from lakefeed.kafka.records import Record
+from lakefeed.lake.keys_in_doubt import CLOCK_SKEW_MS, KeyInDoubt, KeysInDoubt
+from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState
+from lakefeed.remedies import ReadRowsInDoubt
 
-_CLOCK_SKEW_MS = 1000  # Events with no position that come this close to a snapshot are applied on top of it.
 # A cause and its remedy:
 _NO_OLD_KEY = (
     "changes a row without saying what its `primary_key` was: PostgreSQL sent only the old message key",
@@ -46,6 +49,10 @@ class Unclear(Struct, frozen=True):
     def of_event(cls, topic: str, events: pa.Table, at: int, cause: str, remedy: str) -> "Unclear":
         partition, offset, sent_ms = (events[name][at].as_py() for name in ("partition", "offset", "ts_ms"))
         return cls(topic, partition, offset, sent_ms, cause, remedy)
+
+    @property
+    def sentence(self) -> str:
+        return f"The record at {self.topic}[{self.partition}] offset {self.offset} {self.cause}."
 
 
 def without_key(record: Record, cause: str) -> Unclear | None:
@@ -80,11 +87,32 @@ def require_settled(table: str, state: RawState, records: Iterable[Unclear]) -> 
     for record in records:
         shards = [shard for shard in state.active_shards.values() if shard.topic in (record.topic, None)]
         loaded = [max((floor.source_ms for floor in shard.floors if floor.loaded), default=0) for shard in shards]
-        if min(loaded, default=0) <= record.sent_ms + _CLOCK_SKEW_MS:
+        if min(loaded, default=0) <= record.sent_ms + CLOCK_SKEW_MS:
             raise TableStopped(
-                f"The record at {record.topic}[{record.partition}] offset {record.offset} {record.cause}.",
+                record.sentence,
                 f"{record.remedy}, run `lakefeed snapshot {table}` afterwards, and ingest goes on past it.",
             )
+
+
+def require_keys_read(raw: RawTable, state: RawState, records: Sequence[tuple[Unclear, KeyInDoubt]]) -> None:
+    """Stops the table, unless the row of each record's key was read from the source after the record."""
+    if not records:
+        return
+    in_doubt, unknown_times = KeysInDoubt(raw), []
+    for record, key in records:
+        if (read_ms := in_doubt.read_ms(key)) is None:
+            in_doubt.record_stop(record.sentence, [key for _, key in records])
+            raise TableStopped(
+                record.sentence,
+                f"{record.remedy}, run `lakefeed heal --table {raw.name}` or `lakefeed snapshot {raw.name}` "
+                "afterwards, and ingest goes on past it.",
+                remedy=ReadRowsInDoubt(),
+            )
+        unknown_times.append((key.source_ms, read_ms))
+    # Until they were read, the rows count as deleted. So no day that ended in between may be published.
+    starts, ends = zip(*unknown_times, strict=True)
+    if (interval := (min(starts), max(ends))) not in state.lost_intervals:
+        state.lost_intervals.append(interval)
 
 
 def _is_invented(before: str, shape: Shape) -> bool:

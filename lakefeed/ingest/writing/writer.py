@@ -21,7 +21,7 @@ from lakefeed.ingest.writing.shards import assign_shards
 from lakefeed.ingest.writing.shared_keys import SharedKeys
 from lakefeed.ingest.writing.statement_feed import statement_feed
 from lakefeed.ingest.writing.stored_changes import StoredChanges
-from lakefeed.ingest.writing.unclear import require_settled, under_wrong_key
+from lakefeed.ingest.writing.unclear import require_keys_read, require_settled, under_wrong_key
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
 from lakefeed.lake.definitions import StreamPlace
 from lakefeed.lake.fold import fold, superseded
@@ -128,8 +128,8 @@ class BatchWriter:
             rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)
         if model_of(self._table).events_replace_rows:
             shared_keys = SharedKeys(self._table, state, stored, self._connection)
-            rows, unclear = shared_keys.resolve(rows, events, shapes, has_dead_letters)
-            require_settled(self._table.name, state, unclear)
+            rows, in_doubt = shared_keys.resolve(rows, events, shapes, has_dead_letters)
+            require_keys_read(self._raw, state, in_doubt)
         return rows, placed.rows.filter(placed.too_old)
 
     def _write(self, rows: pa.Table, fold_now: bool) -> list[RawFile]:

@@ -16,17 +16,15 @@ from lakefeed.relational.verify.look_up import fetch_source_rows
 from lakefeed.relational.verify.pairing import ColumnPairing
 from lakefeed.relational.verify.repair import Corrections
 from lakefeed.relational.verify.replica import await_replica
-from lakefeed.relational.verify.source_pass import ChunkEnd, SourcePass
+from lakefeed.relational.verify.source_pass import ChunkEnd, SourcePass, rows_in_a_chunk
 from lakefeed.relational.verify.suspects import SuspectKeys
 from lakefeed.relational.verify.verdict import Verdict
 from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.access.comparison import Findings, ShardComparison, VerifyContext
-from lakefeed.table.completeness.known_rows import history_since
+from lakefeed.table.completeness.known_rows import history_since, lost_schema_changes
 from lakefeed.table.duckdb_session import lazily_first
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import place_at
-
-_CHUNK_BYTES = 64 << 20
 
 
 class ChecksumComparison(ShardComparison):
@@ -128,6 +126,7 @@ class ChecksumComparison(ShardComparison):
     def finish(self, resumable: bool) -> None:
         if not resumable:
             self._checkpoint.forget()
+        self._report.rows_read += self._source_pass.rows_read
         self._note_columns()
         if error := intervals.lost_months(self._pairing, self._source, self._source_pass):
             self._report.fail(error)
@@ -208,11 +207,8 @@ class ChecksumComparison(ShardComparison):
             db.execute(f"INSERT INTO listed SELECT {pairing.key_names}, NULL FROM lake")
 
     def _new_source_pass(self, lake_rows: int) -> SourcePass:
-        expected_rows, expected_bytes = self._source.size()
-        rows_that_fit = max(1, _CHUNK_BYTES * max(expected_rows, lake_rows, 1000) // (expected_bytes + 1))
-        limiter = self._context.limiter
-        chunk_rows = limiter.chunk_rows(min(self._options.chunk_rows, rows_that_fit))
-        return SourcePass(self._db, self._pairing, self._source, limiter, chunk_rows)
+        chunk_rows = rows_in_a_chunk(self._source, self._context, lake_rows)
+        return SourcePass(self._db, self._pairing, self._source, self._context.limiter, chunk_rows)
 
     def _count(self, table: str) -> int:
         [(rows,)] = self._db.sql(f"SELECT count(*) FROM {table}").fetchall()
@@ -238,7 +234,7 @@ class ChecksumComparison(ShardComparison):
         shard = state.shards.get(self.shard)
         if not shard or history_since(state, shard) is None:
             return True
-        return bool(state.open_gaps() or lake.plan.unknown_rows)
+        return bool(state.open_gaps() or lake.plan.unknown_rows or lost_schema_changes(self._table, lake.raw, None))
 
     def _may_repair(self, lake: CurrentRows, has_suspects: bool) -> bool:
         shard = lake.raw.state.shards.get(self.shard)

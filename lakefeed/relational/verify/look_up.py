@@ -27,9 +27,10 @@ def fetch_source_rows(
         for number, group in enumerate(_key_groups(db, pairing, keys, source_pass.chunk_rows)):
             for rows in source_pass.look_up(group):
                 insert(rows, number)
-    else:  # The source does not know the keys in the lake's form, so all its rows are read.
+    elif db.sql(f"SELECT 1 FROM {keys} LIMIT 1").fetchall():
+        # The source does not know the keys in the lake's form, so all its rows are read.
         for span in source_pass.spans(KeyRange(pairing.index)):
-            for rows in source_pass.read(span):
+            for rows in source_pass.read(span, as_snapshot=False):
                 insert(rows, 0, f"SEMI JOIN {keys} AS wanted ON {pairing.same_key('found', 'wanted')}")
 
     if db.sql(f"SELECT 1 FROM theirs GROUP BY _query, {pairing.key_names} HAVING count(*) > 1 LIMIT 1").fetchall():

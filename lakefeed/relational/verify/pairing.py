@@ -18,6 +18,7 @@ from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column, Definition, Type, arrow_schema
 from lakefeed.relational.verify import values
+from lakefeed.remedies import LoadShards
 from lakefeed.table.dialects.duckdb import DuckDBDialect
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.schema.fields import Field
@@ -198,6 +199,7 @@ class ColumnPairing:
                 raise TableStopped(
                     f"Column {name!r} is {old} in the source, with values that the lake's {new} cannot hold.",
                     f"{first_step} run `lakefeed snapshot {self._table.name}`.",
+                    remedy=None if chosen else LoadShards(),
                 )
 
     def _pair(self, field: Field, column: Column) -> ColumnPair:

@@ -18,8 +18,16 @@ from lakefeed.relational.verify.collation import sort_value
 from lakefeed.relational.verify.narrowing import ChunkPart, LakeChunk, differing_parts
 from lakefeed.relational.verify.pairing import ColumnPairing
 from lakefeed.retry import retried
+from lakefeed.table.access.comparison import VerifyContext
 
 _LEAST_ROWS_PAID = 100  # for any query
+_CHUNK_BYTES = 64 << 20
+
+
+def rows_in_a_chunk(source: Source, context: VerifyContext, lake_rows: int = 0) -> int:
+    expected_rows, expected_bytes = source.size()
+    rows_that_fit = max(1, _CHUNK_BYTES * max(expected_rows, lake_rows, 1000) // (expected_bytes + 1))
+    return context.limiter.chunk_rows(min(context.options.chunk_rows, rows_that_fit))
 
 
 class ChunkEnd(NamedTuple):
@@ -39,6 +47,7 @@ class SourcePass:
         chunk_rows: int,
     ) -> None:
         self.source, self.chunk_rows = source, chunk_rows
+        self.rows_read = 0  # whole rows that have left the source
         self._db, self._pairing, self._limiter = db, pairing, limiter
 
     def by_checksums(self, lake: str, after: Key | None) -> Generator[pa.RecordBatch | ChunkEnd, None, None]:
@@ -76,10 +85,18 @@ class SourcePass:
             after = upto
         yield KeyRange(whole.columns, after, whole.upto)
 
-    def read(self, span: KeyRange) -> Iterator[pa.RecordBatch]:
-        for rows in self.source.read(span):
+    def read(self, span: KeyRange, as_snapshot: bool = True) -> Iterator[pa.RecordBatch]:
+        for rows in self.source.read(span, as_snapshot=as_snapshot):
             self._limiter.pay(len(rows))
+            self.rows_read += len(rows)
             yield rows
+
+    def read_matching(self, span: KeyRange, condition: str) -> list[pa.RecordBatch]:
+        """`condition` is in the source's own SQL. The whole chunk is paid for, since the source may go through it."""
+        found = retried(lambda: list(self.source.read(span, condition, self._pairing.digested)))
+        self._limiter.pay(self.chunk_rows if span.upto else _LEAST_ROWS_PAID)
+        self.rows_read += sum(map(len, found))
+        return found
 
     def look_up(self, keys: list[Key]) -> list[pa.RecordBatch]:
         names = [pair.source.name for pair in self._pairing.key]
@@ -88,7 +105,9 @@ class SourcePass:
             self._limiter.pay(len(keys))
             return list(self.source.look_up(names, keys, self._pairing.digested))
 
-        return retried(read)
+        found = retried(read)
+        self.rows_read += sum(map(len, found))
+        return found
 
     def any_row_meets(self, condition: str) -> bool:
         """`condition` is in the source's own SQL."""

@@ -8,8 +8,10 @@ from msgspec import Struct
 
 from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
+from lakefeed.lake.answers import with_answers
 from lakefeed.lake.store import Store
 from lakefeed.model.verify_report import VerifyReport
+from lakefeed.remedies import ReadRows, ReadRowsInDoubt
 from lakefeed.table.access.comparison import ShardComparison, VerifyContext
 from lakefeed.table.access.export import ExportReader, ExportRequest
 from lakefeed.table.access.progress import OnProgress
@@ -23,6 +25,11 @@ class PolledRows(Struct):
     unusable: int = 0  # they hold a key or a value that the lake cannot
 
 
+class RowsRead(Struct):
+    read: int = 0  # out of the source
+    deleted: int = 0  # keys that were asked for, and that the source does not have
+
+
 class TableSourceAccess(ABC):
     """Makes the parts of `snapshot`, `verify` and `poll` that depend on the table's model.
 
@@ -30,7 +37,7 @@ class TableSourceAccess(ABC):
     """
 
     def __init__(self, config: Config, store: Store, table: Table) -> None:
-        self.config, self.store, self.table = config, store, table
+        self.config, self.store, self.table = config, store, with_answers(store, table)
 
     @abstractmethod
     def shard_readers(self, options: ScanOptions, shard: str | None, missing: bool) -> list[ShardReader[Any, Any]]:
@@ -53,6 +60,10 @@ class TableSourceAccess(ABC):
 
     def require_known_rows(self, context: VerifyContext) -> None:  # noqa: B027
         """Raises if an event has left the lake's rows in doubt, so that they must be repaired even if none differs."""
+
+    def read_rows(self, context: VerifyContext, wanted: ReadRows | ReadRowsInDoubt) -> RowsRead:
+        """Commits the source's present state of some rows, at a place where any newer change beats it."""
+        raise UsageError(f"Single rows of {self.table.name} cannot be read.", "Run `lakefeed verify --repair`.")
 
     def load_changes(self, progress: OnProgress) -> PolledRows:
         """One round of `poll`: commits the rows that have changed in a source that has no change stream."""

@@ -13,6 +13,9 @@ from lakefeed.table.access.progress import OnProgress
 
 class VerifyOptions(Struct, frozen=True):
     repair: bool = False
+    # A repair writes nothing if more than this share of the table's rows differ, and more than `handful` rows.
+    most_share: float | None = None
+    handful: int = 0
     rate: int = 100_000  # rows a second from the source; 0 for no limit
     chunk_rows: int = 50_000  # the most rows under one query
     wait: float = 720  # seconds to wait for ingest, for a replica or for open transactions
@@ -61,7 +64,8 @@ class ShardComparison(ABC):
     1. `scan`.
     2. Rounds of `pause`, a wait for ingest, and `recheck`, while suspects are open. It leaves out the pause and the
        wait if the shard is *at rest*: no stream feeds it, so no change can be on the way.
-    3. `judge`; with --repair, `repair` and perhaps `declare_complete`; then `finish`.
+    3. `judge`; with --repair, `repair` and perhaps `declare_complete`; then `finish`. Where the repair depends on what
+       other shards find, a `judge` and a `pause` come before these.
     4. `close`, also after a failure at any step.
 
     Without --repair, no call changes the table's rows. Row counts and notes go straight into the table's report.
