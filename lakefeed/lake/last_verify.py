@@ -5,6 +5,8 @@ from msgspec import Struct
 from lakefeed import clock
 from lakefeed.errors import NotReady, TableStopped, Unexpected
 from lakefeed.lake import paths
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
 from lakefeed.model.verify_report import VerifyReport, VerifyState
 
@@ -18,6 +20,11 @@ class OpenDifference(Struct):
     extra: int = 0
     changed: int = 0
     missing_columns: list[str] = []
+    loaded_ms: int = 0  # the latest load of any shard by then, by the source's clock
+
+    def is_replaced(self, raw: RawState) -> bool:
+        """True if every shard has been loaded anew since."""
+        return min((shard.loaded_ms for shard in raw.active_shards.values()), default=0) > self.loaded_ms
 
 
 class LastVerify(Struct):
@@ -40,8 +47,8 @@ def last_verify(store: Store, table: str) -> LastVerify | None:
 
 def record_verify(store: Store, report: VerifyReport, started_ms: int) -> None:
     """`report` must be of the whole table: a clean part of it neither shows it equal nor closes a difference."""
-    now, state = clock.now_ms(), report.state
-    result = LastVerify(state, started_ms, now, report.rows)
+    now = clock.now_ms()
+    result = LastVerify(report.state, started_ms, now, report.rows)
     if before := last_verify(store, report.table):
         result.compared_ms, result.equal_ms, result.difference = before.compared_ms, before.equal_ms, before.difference
     if report.errors:
@@ -49,12 +56,14 @@ def record_verify(store: Store, report: VerifyReport, started_ms: int) -> None:
         worst = worst.without_detail() if isinstance(worst, Unexpected) else worst
         result.cause, result.fix, result.is_stop = worst.cause, worst.fix, isinstance(worst, TableStopped)
     if report.unrepaired > 0 or report.missing_columns:
+        shards = RawTable(store, report.table).state.shards.values()
+        loaded_ms = max((shard.loaded_ms for shard in shards), default=0)
         result.compared_ms = now
         result.difference = OpenDifference(
-            now, report.unrepaired, report.missing, report.extra, report.changed, report.missing_columns
+            now, report.unrepaired, report.missing, report.extra, report.changed, report.missing_columns, loaded_ms
         )
     elif not report.errors:
         result.compared_ms, result.difference = now, None
-        if state != "partial":
+        if not report.uncompared:
             result.equal_ms = now
     store.write_document(paths.last_verify(report.table), result)

@@ -49,11 +49,8 @@ def stored_findings(reading: TableReading) -> list[Finding]:
 
 
 def open_difference(reading: TableReading) -> OpenDifference | None:
-    """What a verify found, unless every shard has been loaded anew since."""
-    if not (reading.verify and (difference := reading.verify.difference)):
-        return None
-    loaded_ms = min((shard.loaded_ms for shard in reading.raw.active_shards.values()), default=0)
-    return None if loaded_ms > difference.found_ms else difference
+    difference = reading.verify.difference if reading.verify else None
+    return None if difference is None or difference.is_replaced(reading.raw) else difference
 
 
 def _differs(reading: TableReading, difference: OpenDifference) -> Finding:

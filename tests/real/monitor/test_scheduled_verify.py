@@ -64,6 +64,25 @@ def test_a_changed_value_raises_an_alert_that_a_repair_by_hand_clears(rig, shop)
         assert hook.events() == [("cleared", "The lake differs from the source", ["items"])]
 
 
+def test_only_a_snapshot_after_the_difference_closes_it(rig, shop):
+    Captured(shop).insert(1, 2)
+    rig.table("items", source=shop.url("items"))
+    rig.run("snapshot", "items")
+    shop.run("DELETE FROM items WHERE id = 2")
+    rig.run("verify", status=1)
+    assert status(rig)["state"] == "lost"
+    rig.run("snapshot", "items")
+    assert (status(rig)["state"], status(rig)["equal_ms"]) == ("ok", None)
+
+
+def test_a_table_that_is_added_later_does_not_wait_for_its_slot(rig, shop):
+    rig.configure(monitor=ONLY_VERIFY | {"verify": "36500d"})
+    for name in ("first", "added"):
+        deliver(rig, Captured(shop, name).watch(rig).insert(1))
+        found(rig)
+    assert (result(rig, "first"), result(rig, "added").state) == (None, "equal")
+
+
 def test_a_wait_for_ingest_holds_up_neither_the_probes_nor_another_table(rig, shop):
     items, other = Captured(shop).watch(rig), Captured(shop, "other").watch(rig)
     deliver(rig, items.insert(1) + other.insert(1))
