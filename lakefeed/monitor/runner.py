@@ -15,6 +15,7 @@ from lakefeed.config import Config, Table
 from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, Unavailable, explained
 from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.connect import list_connectors
 from lakefeed.lake.store import Store
 from lakefeed.monitor.alerts import announce, announce_heals
 from lakefeed.monitor.causes import without_consequences
@@ -149,11 +150,18 @@ class Monitor:
             round.started_ms = clock.now_ms()
         return None
 
+    def _ask_connect(self, round: Round) -> None:
+        try:
+            round.connectors = list_connectors(self._config.connect.url) if self._config.connect else []
+        except LakefeedError as error:
+            round.connect_error = error
+
     def _twice(self, attempt: Callable[[], T]) -> T:
         """A leader's election or a dropped connection is no outage."""
         return retry.retried(attempt, self._stop, policy=retry.MONITOR_PROBE)
 
     def _check_all(self, round: Round, tables: list[TableReading], kafka_error: LakefeedError | None) -> None:
+        self._ask_connect(round)
         connectors, due = ConnectorCheck(round), []
         for reading in tables:
             memory = reading.memory = _carried_over(

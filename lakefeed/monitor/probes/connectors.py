@@ -1,9 +1,6 @@
 """Finds a connector that has stopped. Only a heartbeat topic or Kafka Connect can tell it from an idle database."""
 
 from lakefeed import clock
-from lakefeed.errors import LakefeedError
-from lakefeed.kafka.connect import list_connectors
-from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.monitor.findings import Finding, connector_outage, span
 from lakefeed.monitor.probes.newest_records import newest_records
 from lakefeed.monitor.probes.round import Round, connectors_of
@@ -18,26 +15,22 @@ class ConnectorCheck:
     def __init__(self, round: Round) -> None:
         self._round = round
         self._heartbeats_ms: dict[str, int | None] = {}
-        self._running: list[RunningConnector] = []
-        self._connect_error: LakefeedError | None = None
-        try:
-            self._running = list_connectors(round.config.connect.url) if round.config.connect else []
-        except LakefeedError as error:
-            self._connect_error = error
 
     def __call__(self, round: Round, reading: TableReading) -> list[Finding]:
         name, found = reading.table.name, []
         for connector in connectors_of(reading.table, reading.raw):
             if cause := self._fault(connector) or self._silence(reading, connector):
                 found.append(connector_outage(name, "connector", connector, cause))
-        if error := self._connect_error:
+        if error := round.connect_error:
             title = "Kafka Connect does not answer"
             earlier = [old for old in reading.memory.findings.get("connector", ()) if old.kind == "late"]
             return [*(found or earlier), Finding(name, "connector", "failed", title, error.cause, error.fix, "connect")]
         return found
 
     def _fault(self, connector: str) -> str | None:
-        faults = [fault for running in self._running if running.prefix == connector for fault in running.faults]
+        faults = [
+            fault for running in self._round.connectors if running.prefix == connector for fault in running.faults
+        ]
         # UNASSIGNED and RESTARTING pass by themselves, at every rebalance.
         lasting = [fault for fault in faults if fault.endswith(("FAILED", "PAUSED", "STOPPED"))]
         return f"Kafka Connect says that {' and '.join(lasting)}." if lasting else None

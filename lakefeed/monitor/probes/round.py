@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 
 from lakefeed import clock
 from lakefeed.config import Config, Table
+from lakefeed.errors import LakefeedError
 from lakefeed.kafka.cluster import KafkaCluster
+from lakefeed.kafka.connector_settings import RunningConnector
+from lakefeed.kafka.withholding import withholding_settings
 from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.monitor.readings import LakeReader, OffsetRanges
 from lakefeed.rate_limit import RateLimiter
@@ -30,6 +33,8 @@ class Round:
     cluster: KafkaCluster | None = None  # None if Kafka did not answer, and then the next two are empty
     topics: dict[str, list[int]] = field(default_factory=dict)
     offset_ranges: dict[str, OffsetRanges] = field(default_factory=dict)
+    connectors: list[RunningConnector] = field(default_factory=list)  # as Kafka Connect lists them
+    connect_error: LakefeedError | None = None
     started_ms: int = field(default_factory=clock.now_ms)
     unfinished: set[tuple[str, str]] = field(default_factory=set)  # the table and probe of each that has shards left
     _by_connector: dict[str, tuple[int, int]] | None = None
@@ -41,6 +46,10 @@ class Round:
     @property
     def is_over(self) -> bool:
         return self.deadline is not None and time.monotonic() > self.deadline
+
+    def as_captured(self, table: Table) -> Table:
+        """With the settings by which its connector keeps rows and columns out of Kafka."""
+        return table.model_copy(update={"debezium": withholding_settings(self.connectors, table)})
 
     def throttle(self, rows: int) -> None:
         """Call it after each read of a source. It waits as long as the rate limit asks."""

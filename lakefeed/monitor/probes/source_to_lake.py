@@ -91,11 +91,13 @@ def probe_counts(round: Round, reading: TableReading) -> list[Finding]:
 
 
 def _probe(round: Round, reading: TableReading, probe: str, strategy: Strategy) -> list[Finding]:
-    table, raw, memory = reading.table, reading.raw, reading.memory
+    table, raw, memory = round.as_captured(reading.table), reading.raw, reading.memory
     found = memory.findings.get(probe, [])
     # An incremental snapshot does not mark its end, so it counts as under way until its rows stop coming.
     loading = any(round.started_ms - shard.incremental_ms < round.late_ms for shard in raw.shards.values())
     if loading or not has_older_rows(reading) or reading.stop or raw.open_gaps():
+        return found
+    if round.connect_error:  # The rows that the connector filters out would seem to be lost.
         return found
     with open_duckdb(round.config, round.lake.store) as connection, explaining_bad_values(table.name):
         connection.execute(f"SET memory_limit = '{min(_SQL_MEMORY, round.config.merge.memory)}B'")

@@ -12,7 +12,7 @@ from lakefeed.monitor.memory import read_monitor_memory
 from lakefeed.monitor.runner import Monitor
 from lakefeed.monitor.web.server import serve
 from lakefeed.scheduler import Scheduler
-from tests.monitor.watching import Receiver, found, status
+from tests.monitor.watching import Receiver, found, refusing_address, status
 from tests.real.connectors.shop import Shop
 from tests.real.monitor.test_source_probes import Captured, deliver
 from tests.support.rig import eventually
@@ -81,6 +81,17 @@ def test_a_table_that_is_added_later_does_not_wait_for_its_slot(rig, shop):
         deliver(rig, Captured(shop, name).watch(rig).insert(1))
         found(rig)
     assert (result(rig, "first"), result(rig, "added").state) == (None, "equal")
+
+
+def test_nothing_is_called_lost_while_the_connectors_filters_cannot_be_asked(rig, shop):
+    items = Captured(shop).watch(rig)
+    deliver(rig, items.insert(1))
+    items.insert(2)
+    with refusing_address() as address:
+        rig.configure(monitor={"verify": "1ms", "late_after": "0s"}, connect={"url": f"http://{address}"})
+        for _ in range(2):
+            assert found(rig) == {("items", "connector", "failed")}
+    assert result(rig, "items").state == "failed"
 
 
 def test_a_wait_for_ingest_holds_up_neither_the_probes_nor_another_table(rig, shop):
