@@ -140,3 +140,14 @@ def test_a_repair_writes_nothing_if_too_much_of_the_table_differs(shop, lake, sh
     repaired = repair(most_share=0.11)
     assert (repaired.state, repaired.repaired, repaired.rows_read) == ("repaired", 11, shards)
     assert repair(most_share=0).state == "equal"
+
+
+@on("postgres")
+def test_a_merge_after_a_scan_counts_only_the_rows_that_differ(shop, lake):
+    shop.orders(20)
+    lake.add("orders")
+    for change in ["SELECT 1", "UPDATE orders SET id = id + 100 * (id = 1)::int, note = NULL WHERE id < 4"]:
+        shop.run(change)
+        lake.run("snapshot", "orders")
+        [run] = lake.run("merge", "--json").json
+    assert (run["inserted"], run["updated"], run["deleted"]) == (1, 2, 1)

@@ -15,6 +15,7 @@ from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.duckdb import DuckDBDialect
 from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb, raw_rows
 from lakefeed.table.engines.base import WrittenVersion, files_at_once
+from lakefeed.table.engines.differences import comparison_for
 from lakefeed.table.engines.duckdb.ranged_changes import RangedChanges
 from lakefeed.table.engines.duckdb.ranges import keeps_clustering
 from lakefeed.table.plan import Plan
@@ -37,12 +38,14 @@ def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTab
     files = [file for part in parts for file in part.files]
     if files:
         files[0].start = []
-    return WrittenVersion(
-        files,
-        clustered=True,
-        inserted=sum(part.inserted for part in parts),
-        updated=sum(part.updated for part in parts),
-    )
+    inserted, updated = sum(part.inserted for part in parts), sum(part.updated for part in parts)
+    if files and (comparison := comparison_for(plan, raw.state, merged)):
+        earlier = store.scan(merged.whole().path(comparison.folder, file.name) for file in comparison.earlier.files)
+        new = store.scan(merged.path(folder, file.name) for file in files)
+        with open_duckdb(config, store, threads) as connection:
+            [(in_both, updated)] = connection.sql(comparison.query(query.sql, earlier, new, "hash")).fetchall()
+        inserted = sum(file.rows for file in files) - in_both
+    return WrittenVersion(files, clustered=True, inserted=inserted, updated=updated)
 
 
 def duckdb_script(config: Config, plan: Plan, raw: RawTable) -> str:

@@ -35,11 +35,16 @@ def merge_on_spark(config: Config, plan: Plan, raw: RawTable, merged: MergedTabl
         try:
             with unless_starved(spark.sparkContext):
                 inserted, updated = _run(spark, script)
+                recounted = [spark.sql(statement).collect() for statement in script.recount]
         except LakefeedError:
             raise
         except Exception as error:
             raise _explained(plan.table, error) from error
-    return WrittenVersion(_data_files(merged, folder), clustered=False, inserted=inserted, updated=updated)
+    files = _data_files(merged, folder)
+    if recounted:
+        [(in_both, updated)] = recounted[-1]
+        inserted = sum(file.rows for file in files) - in_both
+    return WrittenVersion(files, clustered=False, inserted=inserted, updated=updated)
 
 
 def _run(spark: Any, script: Script) -> tuple[int, int]:

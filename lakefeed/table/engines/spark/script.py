@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from lakefeed.config import Config
 from lakefeed.lake import paths
-from lakefeed.lake.merged import MergedTable
+from lakefeed.lake.merged import MergedTable, StoredColumn
 from lakefeed.lake.raw import FILE_SCHEMA, RawFile, RawTable
 from lakefeed.lake.store import Store
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.dialects.spark import SETTINGS, SparkDialect
+from lakefeed.table.engines.differences import comparison_for
 from lakefeed.table.plan import Plan
 
 _SQL = SparkDialect()
@@ -47,6 +48,7 @@ class Script:
     count: str  # gives the rows inserted and updated
     write: str
     cleanup: str
+    recount: list[str]  # after a snapshot: the last gives the keys in both versions, and those whose rows differ
 
     def __str__(self) -> str:
         return "".join(f"{statement};\n" for statement in (*self.setup, self.count, self.write, self.cleanup))
@@ -61,10 +63,7 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
         setup.append(f"CREATE OR REPLACE TEMPORARY VIEW {name} AS\n{rows}")
 
     def read(name: str, columns: dict[str, str], glob: str, files: int) -> None:
-        listed = ", ".join(f"{_SQL.identifier(column)} {type}" for column, type in columns.items())
-        setup.append(
-            f"CREATE OR REPLACE TEMPORARY VIEW {name} ({listed})\nUSING parquet OPTIONS (path {_SQL.text(glob)})"
-        )
+        setup.append(_parquet_view(name, columns, glob))
         inputs[name] = files
 
     raw_columns = {field.name: _RAW_TYPES[field.type] for field in FILE_SCHEMA}
@@ -78,10 +77,8 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
     nulls = ", ".join(f"CAST(NULL AS {type}) AS {_SQL.identifier(name)}" for name, type in raw_columns.items())
     view("raw_rows", " UNION ALL ".join(parts) or f"SELECT {nulls} WHERE false")
     if plan.base and plan.base.paths:
-        stored = {column.name: _SQL.type(column.type) for column in plan.base.manifest.columns}
-        stored |= {"_shard": "STRING", "_ts_ms": "BIGINT", "_order": "BINARY"}
         location = _escape_glob(store.hadoop_url(merged.whole().path(plan.base.version.folder)))
-        read("merged_rows", stored, location, len(plan.base.paths))
+        read("merged_rows", _stored_types(plan.base.manifest.columns), location, len(plan.base.paths))
     view("changes", query.changes("raw_rows", query.unmerged()))
     view("base", query.base("merged_rows" if "merged_rows" in inputs else None))
     setup.append(f"CACHE LAZY TABLE winners AS\n{query.winners('changes', 'base')}")
@@ -95,7 +92,32 @@ def merge_script(config: Config, plan: Plan, raw: RawTable, merged: MergedTable,
         "SELECT count_if(_replaced IS NULL), count_if(_order > _replaced) FROM winners WHERE NOT _deleted",
         f"INSERT OVERWRITE DIRECTORY {target} USING parquet\n{current}",
         "UNCACHE TABLE IF EXISTS winners",
+        _recount(plan, raw, merged, folder),
     )
+
+
+def _recount(plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> list[str]:
+    if not (comparison := comparison_for(plan, raw.state, merged)):
+        return []
+    versions = {
+        "earlier_rows": (comparison.earlier.columns, merged.whole().path(comparison.folder)),
+        "new_rows": (plan.columns, merged.path(folder)),
+    }
+    views = [
+        _parquet_view(name, _stored_types(columns), _escape_glob(merged.store.hadoop_url(path)))
+        for name, (columns, path) in versions.items()
+    ]
+    return [*views, comparison.query(_SQL, "earlier_rows", "new_rows", "struct")]
+
+
+def _parquet_view(name: str, columns: dict[str, str], glob: str) -> str:
+    listed = ", ".join(f"{_SQL.identifier(column)} {type}" for column, type in columns.items())
+    return f"CREATE OR REPLACE TEMPORARY VIEW {name} ({listed})\nUSING parquet OPTIONS (path {_SQL.text(glob)})"
+
+
+def _stored_types(columns: list[StoredColumn]) -> dict[str, str]:
+    own = {"_shard": "STRING", "_ts_ms": "BIGINT", "_order": "BINARY"}
+    return {column.name: _SQL.type(column.type) for column in columns} | own
 
 
 def _settings(config: Config, plan: Plan) -> dict[str, str]:
