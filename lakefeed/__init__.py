@@ -20,6 +20,7 @@ _PUBLIC_NAMES = {
     "lakefeed.api.run": ["RunReport"],
     "lakefeed.errors": ["Conflict", "LakefeedError", "NotReady", "TableStopped", "Unavailable", "UsageError"],
     "lakefeed.lake.dead_letters": ["DeadLetterCause"],
+    "lakefeed.lake.heal_journal": ["HealEntry"],
     "lakefeed.lake.notes": ["MergeRun"],
     "lakefeed.maintain.compact": ["Compaction"],
     "lakefeed.model.verify_report": ["Difference", "VerifyReport"],

@@ -21,6 +21,7 @@ from lakefeed.errors import TableStopped as TableStopped
 from lakefeed.errors import Unavailable as Unavailable
 from lakefeed.errors import UsageError as UsageError
 from lakefeed.lake.dead_letters import DeadLetterCause as DeadLetterCause
+from lakefeed.lake.heal_journal import HealEntry as HealEntry
 from lakefeed.lake.notes import MergeRun as MergeRun
 from lakefeed.maintain.compact import Compaction as Compaction
 from lakefeed.model.verify_report import Difference as Difference

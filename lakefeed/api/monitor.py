@@ -10,6 +10,7 @@ from lakefeed.errors import LakefeedError
 from lakefeed.monitor.findings import Finding
 from lakefeed.monitor.runner import Monitor
 from lakefeed.scheduler import Scheduler
+from lakefeed.service.healing import Healing
 
 
 def monitor(config: Config, tables: list[Table], *, once: bool, listen: str | None, stop: Event) -> Report[Finding]:
@@ -17,11 +18,21 @@ def monitor(config: Config, tables: list[Table], *, once: bool, listen: str | No
     watcher = Monitor(config, tables, stop if once else scheduler.closing)
     with closing(watcher), listening(listen, config, tables, watcher), closing(scheduler):
         if once:
-            watcher.run_round()
+            _run_once(config, tables, watcher, stop)
             if stop.is_set():
                 raise LakefeedError("Stopped before every probe had run.", "Run it again.")
         else:
             scheduler.add("monitor", watcher.run_if_due)
+            Healing(config, tables, watcher.rate_limiter, scheduler.closing).schedule(scheduler)
             stop.wait()
     findings = watcher.findings
     return Report(findings, [Failure(found.table, LakefeedError(found.cause, found.fix)) for found in findings])
+
+
+def _run_once(config: Config, tables: list[Table], watcher: Monitor, stop: Event) -> None:
+    """What is healed first raises no alert. What only the probes find is healed after them, and probed again."""
+    healing = Healing(config, tables, watcher.rate_limiter, stop)
+    healing.heal_all()
+    watcher.run_round()
+    if healing.heal_all():
+        watcher.run_round()

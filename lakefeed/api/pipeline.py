@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from lakefeed.api.run import RunReport
     from lakefeed.connectors.facts import CheckFinding
     from lakefeed.lake.dead_letters import DeadLetterCause
+    from lakefeed.lake.heal_journal import HealEntry
     from lakefeed.lake.notes import MergeRun
     from lakefeed.maintain.compact import Compaction
     from lakefeed.model.verify_report import VerifyReport
@@ -392,6 +393,17 @@ class Pipeline:
         return _checked(report, strict)
 
     # Maintain and repair
+
+    @public_call
+    def heal(
+        self, table: Names = None, *, dry_run: bool = False, stop: Event | None = None, strict: bool = True
+    ) -> Report[HealEntry]:
+        """Mends from `source` whatever stops a table or leaves it wrong. A cause that stays is a failure."""
+        from lakefeed.api.heal import heal
+
+        tables = self._select(table)
+        report = heal(self._config, tables, were_named=table is not None, dry_run=dry_run, stop=stop or Event())
+        return _checked(report, strict)
 
     @public_call
     def compact(self, table: Names = None, *, stop: Event | None = None, strict: bool = True) -> Report[Compaction]:

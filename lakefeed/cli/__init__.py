@@ -26,6 +26,7 @@ _STAGES = {
     "Publish and read": {"merge": "merge", "query": "query", "replicate": "replicate"},
     "Run and watch": {"run": "run", "status": "status", "monitor": "monitor", "verify": "verify"},
     "Maintain and repair": {
+        "heal": "heal",
         "compact": "compact",
         "rollback": "merge",
         "retire": "removal",

@@ -8,10 +8,10 @@ from lakefeed.cli.common import (
     AsJson,
     Listen,
     Tables,
+    cause_lines,
     exit_for,
     open_pipeline,
     print_json,
-    print_table,
     stop_on_signals,
 )
 from lakefeed.errors import UsageError
@@ -34,8 +34,7 @@ def monitor(
     if as_json:
         print_json(findings)
     elif findings:
-        rows = ((f.table, f.kind, f.probe, f.cause, f.fix) for f in findings)
-        print_table(("table", "kind", "probe", "cause", "fix"), rows)
+        print(*cause_lines((f.table, f.cause, f.fix) for f in findings), sep="\n")
     else:
         print("There are no findings.")
     exit_for(report)

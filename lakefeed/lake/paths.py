@@ -261,7 +261,7 @@ def source_identities(table: str) -> str:
 
 
 def heal_source_tables(table: str) -> str:
-    """The source's tables as `heal` last saw them."""
+    """The source's tables that `heal` last saw, each with the time at which it came."""
     return f"{heal_folder(table)}/source_tables.json"
 
 

@@ -1,4 +1,4 @@
-"""The jobs that `run` does beside ingest: compaction, the nightly merge, polls and the monitor.
+"""The jobs that `run` does beside ingest: compaction, the nightly merge, polls, the monitor and healing.
 
 What is due is read from the lake, so a process that was down catches up, and replicas skip each other's work.
 """
@@ -16,7 +16,9 @@ from lakefeed.lake.store import Store
 from lakefeed.maintain.upkeep import compact_table
 from lakefeed.merge.job import AlreadyPassed, Merger
 from lakefeed.monitor.runner import Monitor
+from lakefeed.rate_limit import RateLimiter
 from lakefeed.scheduler import Scheduler
+from lakefeed.service.healing import Healing
 from lakefeed.service.table_job import TableJob
 from lakefeed.snapshot import poll_if_due
 from lakefeed.table.completeness.known_rows import has_history
@@ -32,6 +34,7 @@ class Service:
         self._started_ms = clock.now_ms()
         self._merger: Merger | None = None  # One serves all the tables of a turn.
         self._monitor: Monitor | None = None
+        self._limiter = RateLimiter(config.monitor.rows_per_second)  # for the monitor and healing together
         self.compaction = TableJob("compact", tables, self._compact)
         self.merging = TableJob("merge", tables, self._merge, after_turn=self._close_merger)
         self.polling = TableJob("poll", [table for table in tables if table.poll], self._poll)
@@ -39,12 +42,15 @@ class Service:
     def schedule(self, scheduler: Scheduler) -> None:
         def monitor() -> float:
             # It is made here, so that wrong monitor settings are logged and stop no other job.
-            self._monitor = self._monitor or Monitor(self._config, self._tables, scheduler.closing)
+            self._monitor = self._monitor or Monitor(
+                self._config, self._tables, scheduler.closing, rate_limiter=self._limiter
+            )
             return self._monitor.run_if_due()
 
         for job in (self.compaction, self.merging, self.polling):
             job.schedule(scheduler)
         scheduler.add("monitor", monitor, on_close=self._close_monitor)
+        Healing(self._config, self._tables, self._limiter, scheduler.closing, self.merging.wake).schedule(scheduler)
 
     def _close_monitor(self) -> None:
         if self._monitor:

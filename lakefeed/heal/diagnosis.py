@@ -1,0 +1,136 @@
+"""The first cause that stops a table or leaves it wrong."""
+
+import logging
+from collections.abc import Callable
+
+from lakefeed.config import Config, Table
+from lakefeed.connectors import is_relational
+from lakefeed.errors import LakefeedError, TableStopped, explained
+from lakefeed.heal.merge_checks import MergeChecks
+from lakefeed.heal.source_tables import SourceState, SourceTables, has_unlogged_cascades, read_source_state
+from lakefeed.lake.heal_journal import HealEntry
+from lakefeed.lake.keys_in_doubt import KeysInDoubt
+from lakefeed.lake.last_verify import last_verify
+from lakefeed.lake.raw import RawTable
+from lakefeed.lake.schema_history import SchemaHistory
+from lakefeed.monitor.readings import LakeReader, TableReading
+from lakefeed.remedies import LoadShards, RepairShards
+from lakefeed.table.schema.source_copy import copy_source_definition
+
+_log = logging.getLogger(__name__)
+_ROW_PROBES = ("source_to_lake", "counts", "kafka_to_lake")
+
+
+class Diagnosis:
+    """Serves one table. While neither its rows nor its source's catalog change, a call reads no rows."""
+
+    def __init__(
+        self, config: Config, lake: LakeReader, table: Table, lake_began_ms: Callable[[], int], dry_run: bool
+    ) -> None:
+        self._lake, self._table = lake, table
+        self._source_tables = SourceTables(config, lake.store, table, lake_began_ms, dry_run)
+        self._merge_checks = MergeChecks(config, lake.store, table)
+        self._copied: SourceState | None = None  # as it was when the definition was last copied
+        self._checked: object = None  # what the merge's checks last ran on
+        self._merge_stop: TableStopped | None = None  # and their result
+        self._failed_merge_ms = 0
+
+    def cause(self, journal: list[HealEntry]) -> LakefeedError | None:
+        """None if the table is clean. An error without a remedy either passes by itself, or needs a person."""
+        try:
+            self._require_clean(journal)
+        except Exception as error:
+            _log.debug("diagnosed", exc_info=True)
+            return explained(error)
+        return None
+
+    def forget(self) -> None:
+        """After a remedy, the next call checks everything again."""
+        self._checked = None
+        self._merge_checks.forget()
+        self._source_tables.forget()
+
+    def _require_clean(self, journal: list[HealEntry]) -> None:
+        """A cause whose remedy settles others too comes before them."""
+        reading = self._lake.read(self._table)
+        if is_relational(self._table):
+            source = read_source_state(self._table)
+            self._copy_definition(source)
+            self._source_tables.look(source, reading.raw)
+        self._require_nothing_owed_to_ingest(reading, journal)
+        self._source_tables.require_same_shards(self._lake.raw_state(self._table.name))
+        self._require_merge_passes(reading)
+        self._source_tables.require_no_stale_snapshot(reading.raw)
+        self._require_no_difference(reading, journal)
+        _require_ingest_running(reading, journal)
+
+    def _copy_definition(self, source: SourceState) -> None:
+        """An ALTER sends no event, and ingest asks only now and then while a table is idle."""
+        if source != self._copied:
+            if failure := copy_source_definition(self._table, RawTable(self._lake.store, self._table.name)):
+                raise failure
+            self._copied, self._checked = source, None
+            self._merge_checks.forget()
+
+    def _require_nothing_owed_to_ingest(self, reading: TableReading, journal: list[HealEntry]) -> None:
+        """Other causes may wait for ingest, so the stops of ingest that have a remedy go before them."""
+        if stop := reading.stop:
+            KeysInDoubt(RawTable(self._lake.store, self._table.name)).require_read()
+            shards = tuple(stop.load_shards)
+            if shards and not _was_read_since(journal, shards, stop.since_ms):
+                raise TableStopped(stop.cause, stop.fix, remedy=LoadShards(shards))
+
+    def _require_merge_passes(self, reading: TableReading) -> None:
+        failed_ms = max((run.finished_ms for run in reading.runs if run.state == "failed"), default=0)
+        topics = {shard.schema_topic for shard in reading.raw.shards.values() if shard.schema_topic}
+        statements = {topic: SchemaHistory(self._lake.store, topic).progress() for topic in topics}
+        inputs = reading.raw, reading.merged, statements, failed_ms
+        if inputs != self._checked:
+            if failed_ms != self._failed_merge_ms:
+                self._merge_checks.forget()
+            self._checked, self._merge_stop, self._failed_merge_ms = None, None, failed_ms
+            try:
+                self._checked = inputs if self._merge_checks.require_passing() else None
+            except TableStopped as stop:
+                self._checked, self._merge_stop = inputs, stop
+        if self._merge_stop:
+            raise self._merge_stop.with_traceback(None)
+
+    def _require_no_difference(self, reading: TableReading, journal: list[HealEntry]) -> None:
+        name = self._table.name
+        fix = f"Run `lakefeed verify --repair --table {name}`."
+        if (verified := last_verify(self._lake.store, name)) and (found := verified.difference):
+            # A cascade adds no row, though one that changes a key leaves a missing row for an extra one.
+            remedy = RepairShards(explained=found.missing <= found.extra and has_unlogged_cascades(self._table))
+            raise TableStopped(f"Verify found that {name} differs from its source.", fix, remedy=remedy)
+        for finding in reading.memory.open_findings:
+            shards = (finding.shard,) if finding.shard and len(reading.raw.shards) > 1 else ()
+            is_loss = finding.kind == "lost" and finding.probe in _ROW_PROBES
+            if is_loss and not _was_read_since(
+                journal, shards, finding.since_ms
+            ):  # It stays open until the next probe.
+                remedy = RepairShards(shards, explained=has_unlogged_cascades(self._table))
+                raise TableStopped(f"The monitor found that {name} has lost rows.", fix, remedy=remedy)
+
+
+def _was_read_since(journal: list[HealEntry], shards: tuple[str, ...], since_ms: int) -> bool:
+    """No `shards` means all."""
+    return any(
+        entry.state == "healed"
+        and entry.action in ("load", "repair")
+        and entry.finished_ms >= since_ms
+        and (not entry.shards or (bool(shards) and set(shards) <= set(entry.shards)))
+        for entry in journal
+    )
+
+
+def _require_ingest_running(reading: TableReading, journal: list[HealEntry]) -> None:
+    """Ingest's note of a stop that has been healed stays until its next attempt."""
+    stop = reading.stop
+    if stop and not any(entry.state == "healed" and entry.finished_ms >= stop.since_ms for entry in journal):
+        raise TableStopped(stop.cause, stop.fix)
+    if reading.raw.dead:
+        raise TableStopped(
+            f"{reading.table.name} has dead letters, for which the nightly merge waits.",
+            "See `lakefeed dlq list`, then replay or dismiss them.",
+        )
