@@ -28,7 +28,7 @@ _FIXES = {
     TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
     TOO_LARGE: "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
     UNKNOWN_AVRO_SCHEMA: "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",
-    NO_KEY: "Set `primary_key`, then `lakefeed dlq replay`.",
+    NO_KEY: "Set `primary_key` or `mode: append`, then `lakefeed dlq replay`.",
     NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
     NO_KEY_COLUMN: "Correct `primary_key`, then `lakefeed dlq replay`.",
 }

@@ -269,7 +269,8 @@ class Feed:
         if (causes[NO_KEY] or causes[NOT_AN_OBJECT]) and not events and not state.events:
             raise TableStopped(
                 f"The records of {self.table.name} have no key with named columns, so its rows cannot be told apart.",
-                "Give the table a primary key, or name unique columns in `primary_key`.",
+                "Give the table a primary key, or name unique columns in `primary_key`. If rows are only inserted, "
+                "set `mode: append`.",
             )
         if len(batch.dead) > events:
             state.dead_in_a_row += len(batch.dead)

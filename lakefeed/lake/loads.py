@@ -4,6 +4,7 @@ Such a *load* has three steps: its place is noted, its rows are staged as files,
 then on they are changes like any other: the current rows show them, and a rollback can rebuild from them.
 """
 
+import threading
 import uuid
 from collections.abc import Sequence
 from typing import ClassVar, Literal, Self
@@ -19,8 +20,9 @@ from lakefeed.debezium.order.marks import Mark
 from lakefeed.debezium.schemas import Schema
 from lakefeed.errors import LakefeedError, UsageError
 from lakefeed.lake import paths
-from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable
+from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable, numbered_orders
 from lakefeed.lake.raw_state import Floor, RawState, SchemaSpan, Shard
+from lakefeed.lake.written_under import record_config, require_same_identity
 from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Definition, Type
 from lakefeed.transforms.mask import Mask
@@ -185,11 +187,15 @@ class Load:
     ) -> None:
         """`present` names the columns that the rows have, if not all. The others take their default."""
         self.place, self.folder = place, paths.load(table.name, place.id)
-        self._config, self._raw = config, raw
+        self._config, self._table, self._raw = config, table, raw
+        self._appends, self._numbered, self._numbering = table.mode == "append", 0, threading.Lock()
+        require_same_identity(table, raw.state)
         self._day = clock.day_of(place.taken_ms, config.timezone)
-        key = tuple(table.primary_key) or definition.key
-        if not key:
-            raise UsageError(f"{table.name} has no key.", "Name unique columns in `primary_key`.")
+        key = () if self._appends else tuple(table.primary_key) or definition.key
+        if not (key or self._appends):
+            raise UsageError(
+                f"{table.name} has no key.", "Name unique columns in `primary_key`, or set `mode: append`."
+            )
         names = tuple(column.name for column in definition.columns if not present or column.name in present)
         self._schema = Schema(names, key, definition.columns, loaded=True)
         self._mask = Mask(table) if table.mask else None
@@ -238,6 +244,9 @@ class Load:
                 raise LakefeedError(f"{raw.name} was reset, or the load was left too long.", "Start it again.")
             if files and files[0].path in {file.path for file in raw.files()}:
                 return None  # committed just before a kill
+            require_same_identity(self._table, state)
+            if self._appends:
+                record_config(self._config, self._table, raw, state)
             name = next((own for own in state.shards if f".{own}".endswith(f".{place.shard}")), place.shard)
             if place.shard not in state.shards and (name != place.shard or (place.guessed and state.shards)):
                 raise LakefeedError(f"The first events of {raw.name} came during the load.", "Start it again.")
@@ -265,7 +274,8 @@ class Load:
         place = self.place
         if has_rows:
             span = shard.schemas.setdefault(self._schema.id, SchemaSpan(place.order, place.order, place.taken_ms))
-            span.first, span.last = min(span.first, place.order), max(span.last, place.order)
+            last = place.order + (self._numbered.to_bytes(8) if self._appends else b"")
+            span.first, span.last = min(span.first, place.order), max(span.last, last)
         if place.kind != "repair":
             floor = Floor(place.order, place.taken_ms, loaded=True)
             if place.kind == "export":
@@ -294,6 +304,11 @@ class Load:
             else pa.array([constants.get(item.name)], item.type).take(repeat_first)
             for item in FILE_SCHEMA
         ]
+        if self._appends and schema_id:
+            with self._numbering:
+                first, self._numbered = self._numbered, self._numbered + len(texts)
+            at = FILE_SCHEMA.get_field_index("log_order")
+            columns[at] = numbered_orders(columns[at], first)
         return self._raw.write(self._day, [pa.table(columns, FILE_SCHEMA)], place.id)
 
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from datetime import date
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -47,6 +48,13 @@ FILE_SCHEMA = pa.schema(
 TABLE_SCHEMA = FILE_SCHEMA.append(pa.field("day", pa.date32()))
 ROW_GROUP_ROWS = 65_536
 _BATCH_PREFIX = "part"  # of the files of ingest and of a fold. A load's files begin with its id.
+
+
+def numbered_orders(orders: pa.Array, first: int) -> pa.Array:
+    """Ends each order in a serial number of 8 bytes. In `mode: append` no two rows of a shard have the same order."""
+    numbers = np.arange(first, first + len(orders)).astype(">u8")
+    endings = pa.FixedSizeBinaryArray.from_buffers(pa.binary(8), len(orders), [None, pa.py_buffer(numbers)])
+    return pc.binary_join_element_wise(orders, endings.cast(pa.binary()), b"")
 
 
 class RawFile(Struct, frozen=True):

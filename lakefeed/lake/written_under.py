@@ -30,6 +30,7 @@ def record_config(
     config: Config, table: Table, raw: RawTable, state: RawState, coming: Sequence[Shape] = ()
 ) -> WrittenUnder:
     """Amends `state`, which the caller commits. Ingest calls it with a batch's shapes, before it adds the rows."""
+    require_same_identity(table, state)
     for shard in state.shards.values():
         shard.shards_when_left_out = state.concurrent_shards(shard) if state.is_left_out(table, shard) else None
     record_snapshots(table, state)
@@ -38,6 +39,7 @@ def record_config(
         _leave_zone(written, raw.files())
         written.timezone, written.timezone_stamp = config.timezone, state.stamp
     written.history |= table.mode == "history"
+    written.append = table.mode == "append"
     if "retain" in table.model_fields_set:
         written.retain_ms = clock.millis(table.retain)
     _record_key(table, raw, state, written, coming)
@@ -72,8 +74,21 @@ def require_same_mode(table: Table, state: RawState) -> None:
         )
 
 
+def require_same_identity(table: Table, state: RawState) -> None:
+    """Rows that were stored under a key cannot be read without one, nor the other way round."""
+    appended = bool(state.written_under and state.written_under.append)
+    if appended != (table.mode == "append") and any(shard.schemas for shard in state.shards.values()):
+        stored, now = ("in `mode: append`", "another mode") if appended else ("under a key", "`mode: append`")
+        raise TableStopped(
+            f"The rows of {table.name} were stored {stored}, and the config now gives it {now}. Nothing was removed.",
+            f"Put `mode` back, or start the table anew with `lakefeed reset {table.name}`, and then "
+            f"`lakefeed snapshot {table.name}` unless Kafka holds its whole life.",
+        )
+
+
 def require_same_kind(table: Table, state: RawState) -> None:
     """Only `source` or `ddl` says which model a table has, and one model must not read another's events."""
+    require_same_identity(table, state)
     stored = {model_of_dialect(shard.dialect) for shard in state.shards.values() if shard.dialect}
     if others := sorted(stored - {table.model}):
         held, configured = _MODEL_WORDS[others[0]][0], _MODEL_WORDS[table.model][1]

@@ -51,7 +51,7 @@ def compact(config: Config, store: Store, table: Table, pinned: Callable[[], set
     history = MergedTable(store, table.name, layer=paths.HISTORY)
     result.deleted_files += sweep_merged(history, retain_ms, keep_ms, pinned)[1]
     with sql.connect(min(_SQL_MEMORY, config.merge.memory), temp_dir=config.merge.temp_dir) as connection:
-        if expirable and table.mode == "upsert" and merged.state and merged.state.generation == generation:
+        if expirable and table.mode != "history" and merged.state and merged.state.generation == generation:
             result.expired_rows = expire(config, table, raw, connection, expirable)
         folded_stamp = raw.state.stamp
         folded = [fold(raw, connection, files) for files in _unfolded_days(raw)]

@@ -5,6 +5,8 @@
     winners   each key's latest change, if it is newer than the key's merged row
     current   the base without the winners' keys, plus the winners that are not deletes
 
+In `mode: append` no column is in the key. Each row has an order of its own, which takes the key's place.
+
 Each step takes the steps before it as SQL text, so an engine may store one, or run the rest on a range of keys.
 
 Until `published` names them, the table's columns are c0, c1, ..., so that no name from the source can collide with the
@@ -18,7 +20,7 @@ query's own. The helper columns for column <n> are:
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
@@ -32,6 +34,7 @@ from lakefeed.table.unchanged_values import NullRule, null_is_in_doubt
 
 LOST_VALUE = "lakefeed: no earlier value of column "
 DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
+_NO_COLUMN = "0 AS unused"  # The keys of a table in `mode: append` have none.
 
 
 class _Parsing(NamedTuple):
@@ -48,9 +51,8 @@ class CurrentRowsQuery:
         """`for_lookups` shapes the query so that DuckDB applies a filter on an integer key before it parses any row."""
         self.plan, self.sql, self._for_lookups = plan, dialect, for_lookups
         self.values = [f"c{at}" for at in range(len(plan.fields))]
-        self.key = [f"c{at}" for at in plan.key]
-        if len(plan.shards) > 1:
-            self.key.append("_shard")
+        self.key_in_shard = [f"c{at}" for at in plan.key] or ["_order"]
+        self.key = [*self.key_in_shard, "_shard"] if len(plan.shards) > 1 else self.key_in_shard
         self.row = [*self.values, "_shard", "_ts_ms", "_order"]
         raw_layouts = [layout for layout in plan.layouts if layout.schema_id]
         others = {at: field for at, field in enumerate(plan.fields) if at not in plan.key}
@@ -108,7 +110,7 @@ FROM (SELECT {texts}, {kept}
         if base is None or merged is None:
             empty = [f"CAST(NULL AS {sql.type(field.type)}) AS c{at}" for at, field in enumerate(self.plan.fields)]
             own = f"{sql.text('')} AS _shard, CAST(0 AS BIGINT) AS _ts_ms, {sql.binary(b'')} AS _order"
-            return f"SELECT {', '.join(empty)}, {own} WHERE false"
+            return f"SELECT {', '.join([*empty, own])} WHERE false"
         values = []
         for at, field in enumerate(self.plan.fields):
             value = self._default(field)
@@ -122,7 +124,7 @@ FROM (SELECT {texts}, {kept}
                     value = f"CASE WHEN true{later} THEN {value} ELSE {self._default(field)} END"
             values.append(f"{value} AS c{at}")
         floors = self._above("_shard", "_order", self.plan.new_floors)
-        return f"SELECT {', '.join(values)}, _shard, _ts_ms, _order FROM {merged} AS stored WHERE true{floors}"
+        return f"SELECT {_leading(values)}_shard, _ts_ms, _order FROM {merged} AS stored WHERE true{floors}"
 
     def winners(self, changes: str, base: str) -> str:
         """Has the columns in `row`, `_deleted`, and `_replaced`, which is the order of the key's merged row."""
@@ -145,7 +147,7 @@ FROM (SELECT {texts}, {kept}
     ELSE {sql.fail(lost)} END"""
         # A late change can alter the value that an update left unchanged, so an update that is merged is applied again.
         newer = ">=" if self._may_be_unchanged else ">"
-        return f"""SELECT {", ".join(f"{value} AS {name}" for value, name in zip(values, self.values, strict=True))},
+        return f"""SELECT {_leading(f"{value} AS {name}" for value, name in zip(values, self.values, strict=True))}
     latest._shard, latest._ts_ms, latest._order, _op = 'd' AS _deleted, base._order AS _replaced
 FROM (SELECT *, row_number() OVER ({by_key} ORDER BY _order DESC) AS _rank{carried} FROM {changes} AS changes) AS latest
 LEFT JOIN {base} AS base ON {self.same_key("latest", "base")}
@@ -167,7 +169,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             f"{shown(f'c{at}', field)} AS {self.sql.identifier(field.name)}"
             for at, field in enumerate(self.plan.fields)
         ]
-        return f"SELECT {', '.join(named)}, _shard, _ts_ms, _order FROM {current} AS state"
+        return f"SELECT {_leading(named)}_shard, _ts_ms, _order FROM {current} AS state"
 
     def same_key(self, one: str, other: str) -> str:
         nullable = {f"c{at}" for at in self.plan.key if self.plan.fields[at].nullable}
@@ -217,8 +219,8 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         return _Parsing(
             keys=", ".join(keys),
             members=members,
-            texts=",\n    ".join(texts),
-            typed=",\n    ".join(typed + [f"{flag} AS {name}" for name, flag in flags.items()]),
+            texts=",\n    ".join(texts) or _NO_COLUMN,
+            typed=",\n    ".join(typed + [f"{flag} AS {name}" for name, flag in flags.items()]) or _NO_COLUMN,
         )
 
     def _decoded(self, text: str, column: Column, field: Field, row: str | None) -> str:
@@ -266,6 +268,10 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
 
     def _in_doubt(self, at: int, earlier: str, known: str, moved: str) -> str:
         return null_is_in_doubt(self.sql, self.plan.fields[at].type, self._null_rules[at], earlier, known, moved)
+
+
+def _leading(columns: Iterable[str]) -> str:
+    return "".join(f"{column}, " for column in columns)
 
 
 def _is_integer_in_row_key(layout: Layout, field: Field) -> bool:

@@ -22,7 +22,7 @@ from lakefeed.config import Config, Table
 from lakefeed.errors import UsageError
 from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
 from lakefeed.lake.raw import RawFile, RawTable
-from lakefeed.lake.raw_state import Floor
+from lakefeed.lake.raw_state import Floor, Shard
 from lakefeed.model.types import Type
 from lakefeed.table.completeness.known_rows import require_whole
 from lakefeed.table.completeness.resnapshots import fully_ingested
@@ -32,6 +32,7 @@ from lakefeed.table.dialects.spark import SETTINGS, SparkDialect
 from lakefeed.table.dialects.trino import TrinoDialect
 from lakefeed.table.model import TableModel
 from lakefeed.table.plan import Plan
+from lakefeed.table.schema.orders import PLACE
 
 BASE = "lakefeed.base"  # the property that names the table which a view reads
 _OWN_COLUMNS = [("_shard", Type("text")), ("_ts_ms", Type("int64")), ("_order", Type("binary"))]
@@ -96,6 +97,7 @@ def _guard(query: CurrentRowsQuery, sql: PortableDialect, raw: RawTable, raw_row
         f"shard NOT IN ({', '.join(map(sql.text, shards))})",
         *(["partial"] if query.plan.placeholder is None else []),
         *(_newly_emptied(sql, name, shard.floors) for name, shard in shards.items()),
+        *(_new_snapshot(sql, name, shard) for name, shard in shards.items() if not query.plan.key),
     ]
     why = f"lakefeed: {raw.name} has rows of a kind that this view does not know yet. `lakefeed ingest` renews it."
     one = f"CASE WHEN {' OR '.join(unknown)} THEN CAST({sql.fail(why)} AS INT) ELSE 1 END"
@@ -115,6 +117,15 @@ def _newly_emptied(sql: PortableDialect, shard: str, known: list[Floor]) -> str:
         condition += f" AND log_order > {sql.binary(max(floor.order for floor in known))}"
         condition += f" AND source_ts_ms > {max(floor.source_ms for floor in known)}"
     return condition
+
+
+def _new_snapshot(sql: PortableDialect, name: str, shard: Shard) -> str:
+    """The condition for a row of a later snapshot of the connector's, which without a key would be there twice."""
+    known = max((floor.order for floor in shard.floors), default=b"")
+    for snapshot in shard.snapshots[-1:]:
+        end = (snapshot.last_sent_ms + 1).to_bytes(8) if snapshot.ended else b"\xff"
+        known = max(known, snapshot.order[PLACE] + end)
+    return f"op = 'r' AND topic IS NOT NULL AND shard = {sql.text(name)} AND log_order > {sql.binary(known)}"
 
 
 def _failing(sql: PortableDialect, why: str) -> str:

@@ -65,6 +65,7 @@ class EnvelopeDecoder(RecordDecoder):
         self._parser = EnvelopeParser(self._blocks, with_before=bool(primary_key))
         self._builder = EventBuilder(primary_key, Placeholder(settings))
         self.unchanged_nulls = UnchangedNulls(settings, self._blocks)
+        self.also_reads: frozenset[str] = frozenset()  # members that the caller reads from the unframed envelopes
 
     def prepare(self, batch: KafkaRecords, start: StartTask) -> KafkaRecords:
         """Takes on only a batch of envelopes of one format, whose schema needs no call to the registry."""
@@ -78,7 +79,7 @@ class EnvelopeDecoder(RecordDecoder):
 
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: KafkaRecords, after_gap: set[int]) -> Decoded:
         if not isinstance(batch, _UnframedRecords):
-            batch = self._unframe(batch)
+            batch = self.unframe(batch)
         # A table with a primary key of its own does not need the message key.
         unusable = ({} if self._primary_key else batch.keys.unusable) | batch.values.unusable
         events = self._builder.build(connection, batch.parsed(), batch.values, batch.keys, unusable)
@@ -95,7 +96,7 @@ class EnvelopeDecoder(RecordDecoder):
     def fields_without_placeholder(self, shape: Shape) -> list[str]:
         return list(self.unchanged_nulls.unmarked_fields(shape))
 
-    def _unframe(self, batch: KafkaRecords) -> _UnframedRecords:
+    def unframe(self, batch: KafkaRecords) -> _UnframedRecords:
         """Does what `prepare` does, for any batch."""
         raw_values, raw_keys, too_large = batch.table["value"], _one_chunk(batch.table["key"]), self._too_large(batch)
         if too_large.any():
@@ -114,7 +115,7 @@ class EnvelopeDecoder(RecordDecoder):
 
     def _unread_members(self, source_members: Collection[str]) -> frozenset[str]:
         block = self._blocks.with_members(source_members)
-        unread = _UNREAD_MEMBERS.difference(block.own_members())
+        unread = _UNREAD_MEMBERS.difference(block.own_members(), self.also_reads)
         # An update's `before` shows a change of the primary key, and whether a null in `after` is real.
         return unread if self._primary_key or block.omits_unchanged_values else unread | {"before"}
 

@@ -13,6 +13,7 @@ from lakefeed.debezium.decoding.keys import NEW_KEY_HEADER, OLD_KEY_HEADER
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.formats.framing import SchemaLookup
+from lakefeed.ingest.writing.appended_rows import without_place
 from lakefeed.ingest.writing.unclear import Unclear, without_key
 from lakefeed.kafka.records import KafkaRecords, Record
 from lakefeed.lake.dead_letters import DeadLetter
@@ -72,7 +73,7 @@ class Batch:
     def _keep(self, decoded: Decoded, records: KafkaRecords) -> None:
         dead = []
         for at, cause in sorted(decoded.unusable.items()):
-            if unclear := without_key(records[at], cause):
+            if unclear := without_key(records[at], cause) or without_place(records[at], cause):
                 self.unclear.append(unclear)
             else:
                 dead.append(DeadLetter.of(records[at], cause))

@@ -13,7 +13,7 @@ from lakefeed.debezium.order import Log, Read, order_bytes, statements
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
-from lakefeed.lake.raw import FILE_SCHEMA
+from lakefeed.lake.raw import FILE_SCHEMA, numbered_orders
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.table.schema.orders import PLACE, POSITION
@@ -41,6 +41,8 @@ def place(
     used: list[int] = np.flatnonzero(np.bincount(shape)).tolist()
     shard_names = {number: state.shard_of(shapes[number].origin) for number in used}
     orders = _orders(state, events, shapes, shard_names, in_stream, unread)
+    if appends := bool(state.written_under and state.written_under.append):
+        orders = _made_unique(orders, events, state.stamp)
 
     facts = events.select(["op", "ts_ms", "source_ts_ms", "read"]).append_column("log_order", orders)
     too_old = np.zeros(len(events), bool)
@@ -52,7 +54,7 @@ def place(
             too_old[rows] = pc.less(own["log_order"], pa.scalar(shard.delete_horizon)).to_numpy()
         if schema and schema.id not in shard.schemas:
             new_schemas.append(schema)
-        _note_in_shard(shard, schema, own)
+        _note_in_shard(shard, schema, own, appends)
     state.partial = state.partial or bool(pc.any(events["partial"]).as_py())
 
     def per_shape(values: list[str | None]) -> pa.Array:
@@ -99,6 +101,17 @@ def _orders(
     return order_bytes.pack(places, rank, events["offset"].to_numpy())
 
 
+def _made_unique(orders: pa.Array, events: pa.Table, stamp: int) -> pa.Array:
+    """In `mode: append` an order is its row's identity, so it ends in the last commit's stamp and the row's index.
+
+    A snapshot's rows are ordered by the connector's time, since it may be begun again at the same position.
+    """
+    sent = order_bytes.pack(np.zeros((len(events), 3), np.int64), np.zeros(1, np.int64), events["ts_ms"].to_numpy())
+    by_time = pc.binary_join_element_wise(pc.binary_slice(orders, 0, PLACE.stop), pc.binary_slice(sent, -8, 32), b"")
+    orders = pc.if_else(events["read"].to_numpy() >= Read.SNAPSHOT, by_time, orders)
+    return numbered_orders(pc.binary_join_element_wise(orders, stamp.to_bytes(8), b""), 0)
+
+
 def _rows_by_shape(shape: Ints, shape_count: int) -> list[Ints]:
     """The indexes of the events of each shape that is in use, by rising shape number."""
     rows = np.argsort(shape.astype(np.min_scalar_type(shape_count)), kind="stable")  # NumPy sorts short ones by radix
@@ -136,7 +149,7 @@ def _may_share_position(origin: Origin) -> bool:
     return bool(origin.binlog) or connector_for(origin.dialect).has_position_per_change is False
 
 
-def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table) -> None:
+def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table, appends: bool) -> None:
     """Notes what the events of one schema show. Truncates have no schema."""
     for floor in shard.floors:
         if floor.taken_ms is not None:
@@ -152,7 +165,7 @@ def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table) -> Non
     span.first, span.last = min(span.first, orders["min"]), max(span.last, orders["max"])
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
-        _note_snapshots(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)))
+        _note_snapshots(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)), appends)
 
 
 def _is_repeat(truncate: Floor, known: Floor) -> bool:
@@ -172,12 +185,13 @@ def _extend_export(export: Floor, events: pa.Table) -> None:
     export.later = min(filter(None, (export.later, first)), default=None)
 
 
-def _note_snapshots(shard: Shard, events: pa.Table) -> None:
+def _note_snapshots(shard: Shard, events: pa.Table, appends: bool) -> None:
     """Notes the connector's snapshots. All the rows of one have the same place, which is its start."""
     groups = events.append_column("start", pc.binary_slice(events["log_order"], 0, PLACE.stop)).group_by(
-        ["start", "read"]
+        ["start", "read", "ts_ms"] if appends else ["start", "read"]
     )
-    for group in groups.aggregate([("source_ts_ms", "max"), ([], "count_all")]).to_pylist():
+    totals = groups.aggregate([("source_ts_ms", "max"), ([], "count_all")])
+    for group in (totals.sort_by("ts_ms") if appends else totals).to_pylist():
         read, source_ms, start = group["read"], group["source_ts_ms_max"], group["start"] + bytes(8)
         has_position = any(start[POSITION])
         if read == Read.INCREMENTAL or not has_position:  # neither shows where it ends
@@ -188,15 +202,34 @@ def _note_snapshots(shard: Shard, events: pa.Table) -> None:
             snapshot = ConnectorSnapshot(start, source_ms)
             shard.snapshots = sorted([*shard.snapshots, snapshot], key=lambda known: known.order)
             del shard.snapshots[1:-_KEPT_SNAPSHOTS]
-        snapshot.order, snapshot.source_ms = min(snapshot.order, start), max(snapshot.source_ms, source_ms)
+        snapshot.order = min(snapshot.order, start)[PLACE] + snapshot.order[PLACE.stop :]
+        snapshot.source_ms = max(snapshot.source_ms, source_ms)
+        if appends and not _is_of_latest_attempt(snapshot, read, group["ts_ms"]):
+            continue
         snapshot.rows += group["count_all"]
         snapshot.began |= read == Read.SNAPSHOT_FIRST
         snapshot.ended |= read == Read.SNAPSHOT_LAST
 
 
+def _is_of_latest_attempt(snapshot: ConnectorSnapshot, read: int, sent_ms: int) -> bool:
+    """A connector may begin a snapshot again at the same position. Its start then moves above the earlier rows."""
+    start_ms = began_ms = int.from_bytes(snapshot.order[PLACE.stop :])
+    if read == Read.SNAPSHOT_FIRST:
+        start_ms = max(start_ms, sent_ms)
+    if read == Read.SNAPSHOT_LAST:  # A table's only row may be marked as nothing but its last.
+        if snapshot.last_sent_ms not in (0, sent_ms):
+            start_ms = max(start_ms, min(snapshot.last_sent_ms, sent_ms) + 1)
+        snapshot.last_sent_ms = max(snapshot.last_sent_ms, sent_ms)
+    if start_ms > began_ms:
+        snapshot.order, snapshot.ended = snapshot.order[PLACE] + start_ms.to_bytes(8), snapshot.last_sent_ms >= start_ms
+        snapshot.rows = 0 if snapshot.began else snapshot.rows
+    return sent_ms >= start_ms
+
+
 def _is_part(snapshot: ConnectorSnapshot, start: bytes, source_ms: int) -> bool:
     """Rows of one snapshot may differ in their epoch. Taken for two snapshots, one would remove the other."""
-    return start == snapshot.order or (start[POSITION] == snapshot.order[POSITION] and source_ms == snapshot.source_ms)
+    at_same_time = start[POSITION] == snapshot.order[POSITION] and source_ms == snapshot.source_ms
+    return start[PLACE] == snapshot.order[PLACE] or at_same_time
 
 
 def _tagged_keys(events: pa.Table, shapes: list[Shape]) -> pa.ChunkedArray:

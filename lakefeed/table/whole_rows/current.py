@@ -12,6 +12,7 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from lakefeed.lake.written_under import require_same_identity
 from lakefeed.model.types import Column
 from lakefeed.table.completeness.resnapshots import fully_ingested
 from lakefeed.table.current_rows import LOST_VALUE, CurrentRowsQuery
@@ -38,6 +39,7 @@ def current_whole_rows(
 ) -> "CurrentWholeRows | None":
     merged = MergedTable(store, table.name)
     raw = RawTable(store, table.name)
+    require_same_identity(table, raw.state)
     plan = make_plan(table, raw, merged, resnapshots=fully_ingested(table, raw.state, merged), forgiving=forgiving)
     if plan is None:
         return None
@@ -66,7 +68,8 @@ class CurrentWholeRows(CurrentRows):
         files = [file for file in self.raw.files() if file.stamp > stamp]
         changes = query.changes(self.raw.scan(self._connection, files), f"(stamp IS NULL OR stamp > {stamp})")
         key = ", ".join(dict.fromkeys([*query.key, "_shard"]))
-        touched = f"(SELECT {key}, max(_ts_ms) AS _ts_ms, max(_order) AS _order FROM ({changes}) GROUP BY ALL)"
+        order = "" if "_order" in query.key else ", max(_order) AS _order"
+        touched = f"(SELECT {key}, max(_ts_ms) AS _ts_ms{order} FROM ({changes}) GROUP BY ALL)"
         values = [f"{'touched' if name in query.key else 'live'}.{name}" for name in query.values]
         named = (
             f"{with_zone(value, field.type)} AS {sql.identifier(field.name)}"

@@ -9,13 +9,17 @@ from lakefeed.config import Config, Table
 from lakefeed.connectors import source_blocks
 from lakefeed.debezium.decoding.base import RecordDecoder
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
+from lakefeed.debezium.decoding.keyless import KeylessDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.errors import LakefeedError
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
 from lakefeed.lake.store import Store
+from lakefeed.lake.written_under import require_same_identity
 from lakefeed.table.doubts.checks import check_rows, require_right_rows
+from lakefeed.table.doubts.doubled_rows import require_none_doubled
+from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table.engines.base import WrittenVersion
 from lakefeed.table.engines.duckdb.engine import duckdb_script, merge_on_duckdb
 from lakefeed.table.engines.spark.engine import merge_on_spark
@@ -39,6 +43,7 @@ class WholeRows(TableModel):
     has_portable_sql = True
 
     def decoder(self, config: Config, table: Table, raw: RawTable, lookup: SchemaLookup) -> RecordDecoder:
+        require_same_identity(table, raw.state)
         require_same_mask(table, raw)
         shards, max_size = raw.state.shards.values(), config.ingest.max_record_size
         decoder = EnvelopeDecoder(table.primary_key, table.debezium, lookup, max_size, source_blocks=source_blocks())
@@ -49,7 +54,7 @@ class WholeRows(TableModel):
         decoder.memory = copy.deepcopy(raw.state.topic_memory)
         with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
             decoder.unchanged_nulls.defined = Declarations(table, raw).current
-        return decoder
+        return KeylessDecoder(decoder) if table.mode == "append" else decoder
 
     def plan(
         self,
@@ -81,7 +86,12 @@ class WholeRows(TableModel):
     def require_right_rows(
         self, table: Table, raw: RawTable, plan: Plan, connection: duckdb.DuckDBPyConnection
     ) -> None:
+        if not plan.key:
+            require_none_doubled(table, raw, plan, connection)
         require_right_rows(table, raw, plan, connection)
 
     def check_rows(self, config: Config, table: Table, raw: RawTable, plan: Plan, *, remember: bool = False) -> None:
+        if not plan.key:
+            with open_duckdb(config, raw.store) as connection:
+                require_none_doubled(table, raw, plan, connection)
         check_rows(config, table, raw, plan, remember)
