@@ -39,7 +39,7 @@ class TopicSample:
     has_positions: bool = False
     source_fields: frozenset[str] = frozenset()  # the members of `source` that the latest record has or stands for
     has_changes: bool = False  # and not only rows of a snapshot
-    has_updates: bool = False  # or deletes; looked for only in messages that have no key
+    has_updates: bool = False  # or deletes; looked for only where rows have no key
     connect_times: bool = False  # Kafka Connect's own types for times, which end at milliseconds
     unusable: Counter[str] = field(default_factory=Counter)  # the records that would be dead letters, by reason
     error: LakefeedError | None = None

@@ -126,6 +126,10 @@ def sampled(sampler: Sampler, topics: Sequence[str]) -> list[TopicSample]:
     for sample in sampler.samples(topics, _RECORDS):
         sample.rows.clear()
         samples.append(sample)
+    # Messages without a key show their table and their columns only when they are read as an append table's.
+    keyless = {sample.topic: sample for sample in samples if NO_KEY in sample.unusable and not sample.origins}
+    for appended in sampler.samples(list(keyless), _RECORDS, Table(name="keyless", mode="append")):
+        keyless[appended.topic].origins, keyless[appended.topic].schemas = appended.origins, appended.schemas
     return samples
 
 

@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from lakefeed.config import Config, Table
 from lakefeed.connectors import source_blocks
 from lakefeed.connectors.facts import TopicSample
-from lakefeed.debezium.decoding.base import Decoded
+from lakefeed.debezium.decoding.base import Decoded, RecordDecoder
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.decoding.images import NO_KEY
+from lakefeed.debezium.decoding.keyless import KeylessDecoder
 from lakefeed.debezium.decoding.rewriting import EnvelopeRewriter
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import SHARD_FIELD
@@ -118,13 +119,14 @@ class Sampler:
         for topic, tail in tails.items():
             if tail:
                 self._describe(samples[topic], max(tail, key=Message.timestamp))
-            if NO_KEY in samples[topic].unusable:
+            if NO_KEY in samples[topic].unusable or (table and table.mode == "append"):
                 samples[topic].has_updates = any(self._envelope(record).get("op") in ("u", "d") for record in tail)
         return list(samples.values())
 
-    def _decoder(self, table: Table | None) -> EnvelopeDecoder:
+    def _decoder(self, table: Table | None) -> RecordDecoder:
         key, settings = (table.primary_key, table.debezium) if table else ([], {})
-        return EnvelopeDecoder(key, settings, self.registry.schema, self._max_size, source_blocks=source_blocks())
+        decoder = EnvelopeDecoder(key, settings, self.registry.schema, self._max_size, source_blocks=source_blocks())
+        return KeylessDecoder(decoder) if table and table.mode == "append" else decoder
 
     def _describe(self, sample: TopicSample, latest: Message) -> None:
         """Notes what the latest record shows beyond what the decoder keeps."""

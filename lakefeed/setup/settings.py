@@ -87,6 +87,9 @@ def _messages(facts: TableFacts) -> Iterator[CheckFinding]:
             "If rows are only inserted, set `mode: append`."
         )
         yield facts.found("failed", "no-key", "Its messages have no key.", fix)
+    if facts.table.mode == "append" and any(sample.has_updates for sample in facts.samples):
+        cause = "`mode: append` takes only inserts, and its latest messages hold others, or lack their `op`."
+        yield facts.found("failed", "no-key", cause, "Name the columns that identify a row in `primary_key` instead.")
     for reason, count in unusable.items():
         cause = f"{count} of the {sum(s.records for s in facts.samples)} sampled records are of no use: {reason}."
         yield facts.found("warning", "dead-letters", cause, "Ingest keeps them as dead letters; see `lakefeed dlq`.")

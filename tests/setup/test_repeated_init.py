@@ -77,4 +77,8 @@ def test_a_table_without_a_key_appends_unless_its_rows_change(rig):
     result = init(rig, "--json").json
     assert (result["append_only"], result["keyless"]) == (["logs"], ["carts", "locks"])
     assert {name: table.mode for name, table in rig.config.tables.items()} == {"logs": "append"}
-    assert unread(rig) == {}
+    assert unread(rig) == {} and rig.run("check", "--json").json["ok"]
+    rig.send(Stream(name).insert(id=1)._replace(key=None) for name in ("audit_1", "audit_2"))
+    assert added(rig) == {"audit"} and rig.config.tables["audit"].mode == "append"
+    rig.send([Stream("logs").delete(id=1)._replace(key=None)])
+    assert "takes only inserts" in rig.run("check", "--table", "logs", status=1).out

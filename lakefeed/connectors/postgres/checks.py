@@ -107,9 +107,11 @@ def _unmarked_toast(facts: TableFacts) -> Iterator[CheckFinding]:
 
 
 def _generated(facts: TableFacts) -> Iterator[CheckFinding]:
-    if names := ", ".join(facts.generated):
+    computed = facts.table.transform.add if facts.table.transform else {}
+    if names := ", ".join(name for name in facts.generated if name not in computed):
         cause = f"PostgreSQL sends no changes of generated columns, so the lake leaves out {names}."
-        yield facts.found("warning", "generated", cause, "Compute the values in your queries.")
+        fix = "Compute them in the lake with `transform.add`, as in {add: {amount: qty * price}}."
+        yield facts.found("warning", "generated", cause, fix)
 
 
 def _nested_arrays(facts: TableFacts) -> Iterator[CheckFinding]:
