@@ -84,7 +84,8 @@ def with_value(text: str, place: tuple[str, ...], value: Any) -> str:
         if key.value == name:
             # A list in block style ends where the next key starts, which is after any comments.
             last = old.value[-1] if isinstance(old, yaml.SequenceNode) and not old.flow_style else old
-            return text[: key.start_mark.index] + line + text[last.end_mark.index :]
+            end = len(text[: last.end_mark.index].rstrip())  # A block of text includes its last line's end.
+            return text[: key.start_mark.index] + line + text[end:]
     if node.flow_style:
         at = text.index("{", start) + 1
         return text[:at] + line + ", " * bool(node.value) + text[at:]
