@@ -36,11 +36,10 @@ def run_query(
 ) -> pa.RecordBatchReader:
     """Runs the SQL in `text` on a new connection from `open_duckdb`, which must stay open while the result is read."""
     opened, failures = _create_views(config, store, connection, text, as_of_ms)
-    name_in_errors = opened[0][0].name if len(opened) == 1 else "TABLE"
     try:
-        with _explaining(name_in_errors):
+        with _explaining(opened):
             reader = _run(connection, text, opened)
-        return pa.RecordBatchReader.from_batches(reader.schema, _batches(reader, name_in_errors))
+        return pa.RecordBatchReader.from_batches(reader.schema, _batches(reader, opened))
     except duckdb.CatalogException as error:
         missing = re.search(r'Table with name "?([^\s"]+)"? does not exist', str(error))
         if missing and missing[1].lower() in failures:
@@ -101,19 +100,21 @@ def _run(connection: duckdb.DuckDBPyConnection, text: str, opened: _OpenTables) 
 
 
 @contextmanager
-def _explaining(table: str) -> Iterator[None]:
+def _explaining(opened: _OpenTables) -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, OSError) as error:
         if is_own_failure(str(error)):
-            raise value_error(table, str(error)) from None
+            # The failure names only the column.
+            having = (table.name for table, rows in opened if any(repr(f.name) in str(error) for f in rows.plan.fields))
+            raise value_error(" or ".join(having) or "TABLE", str(error)) from None
         if is_out_of_memory(error):
             raise explained(error) from None
         raise
 
 
-def _batches(reader: pa.RecordBatchReader, table: str) -> Iterator[pa.RecordBatch]:
-    with _explaining(table):
+def _batches(reader: pa.RecordBatchReader, opened: _OpenTables) -> Iterator[pa.RecordBatch]:
+    with _explaining(opened):
         yield from reader
 
 

@@ -89,9 +89,9 @@ class CurrentRowsQuery:
             condition += f" AND (topic IS NULL OR true{self._above('shard', 'log_order', covered)})"
         # Layouts that are parsed by the same SQL, as those of several shards often are, share one pass over the rows.
         passes: dict[_Parsing, list[str]] = {}
-        for layout in self.plan.layouts:
-            if layout.schema_id:
-                passes.setdefault(self._parsing(layout), []).append(self._rows_of(layout))
+        # After a truncate and an ALTER, the only layout may be one without rows, which still gives the query its shape.
+        for layout in [layout for layout in self.plan.layouts if layout.schema_id] or self.plan.layouts[:1]:
+            passes.setdefault(self._parsing(layout), []).append(self._rows_of(layout))
         selects = []
         for (keys, members, texts, typed), rows in passes.items():
             kept = "json_record, shard, ts_ms, log_order, op, source_ts_ms"
