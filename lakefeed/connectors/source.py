@@ -82,6 +82,15 @@ def is_sent(table: Table, captured: str, column: str) -> bool:
     return not withheld and listed(settings.get("column.include.list", ".*"))
 
 
+def attempts(seconds: float) -> Iterator[None]:
+    """Yields at once, and then after short pauses that grow, until the time has passed."""
+    start = time.monotonic()
+    yield
+    while (waited := time.monotonic() - start) < seconds:
+        time.sleep(min(waited / 100, 0.05))
+        yield
+
+
 def not_unique(table: Table, source: str) -> TableStopped:
     return TableStopped(
         f"Several rows of {source} have one key, and the lake holds only one row for each.",
@@ -240,6 +249,10 @@ class Source(ABC):
         self._pinned = noted
         return noted
 
+    def begin_exact_read(self, timeout: float) -> SourcePosition:
+        """Opens a transaction that lasts until `close`, and sees the rows up to the position and no later one."""
+        raise UsageError(f"{self.name} cannot be read at an exact place in its log.", "Give the table a key.")
+
     def resume(self, noted: SourcePosition) -> bool:
         """Go on reading under an earlier `position`, if it still holds for this server."""
         self._pinned = None
@@ -368,6 +381,13 @@ class Source(ABC):
                 f"{self.address.server} is no longer the server whose log position was noted.",
                 "Run the command again, with a `source` that always leads to the same server.",
             )
+
+    def _never_quiet(self, timeout: float, fix: str) -> NotReady:
+        return NotReady(
+            f"The rows of {self.name} have no key, so they must be read in an instant without writes, and "
+            f"{self.address.server} had none in {timeout:g} s.",
+            fix,
+        )
 
     def _wait(self, obstacle: Callable[[], str | None], timeout: float) -> None:
         """Polls until `obstacle`, which describes an open transaction, returns None."""

@@ -8,6 +8,8 @@ from lakefeed.connectors import KeyRange, Source
 from lakefeed.errors import explained
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.verify_report import VerifyReport
+from lakefeed.relational.append.comparison import MultisetComparison
+from lakefeed.relational.append.scan import ExactReader
 from lakefeed.relational.export import RowExportReader
 from lakefeed.relational.scan import KeyRangeReader
 from lakefeed.relational.scan_shards import register_shards, sources_to_scan
@@ -31,8 +33,9 @@ class RelationalAccess(TableSourceAccess):
     def shard_readers(self, options: ScanOptions, shard: str | None, missing: bool) -> list[ShardReader[Any, Any]]:
         raw = RawTable(self.store, self.table.name)
         sources = sources_to_scan(self.table, raw, shard, missing)
+        reader = ExactReader if self.table.mode == "append" else KeyRangeReader
         readers: list[ShardReader[Any, Any]] = [
-            KeyRangeReader(self.config, self.table, name, source, options) for name, source in sources.items()
+            reader(self.config, self.table, name, source, options) for name, source in sources.items()
         ]
         if sources:
             register_shards(raw, list(sources))
@@ -68,7 +71,8 @@ class RelationalAccess(TableSourceAccess):
                     check_lake_shards(self, context, sources, report)
             except Exception as error:  # The shards that do have a source can still be compared.
                 report.fail(explained(error))
-        return [ChecksumComparison(self, context, shard, source, report) for shard, source in sources.items()]
+        comparison = MultisetComparison if self.table.mode == "append" else ChecksumComparison
+        return [comparison(self, context, shard, source, report) for shard, source in sources.items()]
 
     def read_rows(self, context: VerifyContext, wanted: ReadRows | ReadRowsInDoubt) -> RowsRead:
         copy_source_definition(self.table, RawTable(self.store, self.table.name))

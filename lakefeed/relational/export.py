@@ -133,8 +133,10 @@ def _definition(table: Table, raw: RawTable, declarations: Declarations, shard: 
         )
     # The rows must meet their changes, which come under the message key.
     key = tuple(table.primary_key) or (streamed.key if streamed else ()) or definition.key
-    if not key:
-        raise UsageError(f"{table.name} has no key.", "Name unique columns in `primary_key`.")
+    if table.mode == "append":
+        key = ()
+    elif not key:
+        raise UsageError(f"{table.name} has no key.", "Name unique columns in `primary_key`, or set `mode: append`.")
     if unknown := set(key) - {column.name for column in definition.columns}:
         raise UsageError(f"{table.name} has no column {min(unknown)!r} for its key.", "Check `primary_key` and `ddl`.")
     return Definition(tuple(_allowing_nan(table, column) for column in definition.columns), key), dialect

@@ -24,7 +24,7 @@ def sources_to_scan(table: Table, raw: RawTable, only: str | None, missing: bool
         sources = {name: source for name, source in sources.items() if not _has_history(raw.state, name)}
     for source in sources.values():
         _require_key(table, source)
-    _refuse_withheld_columns(table, raw, sources)
+    refuse_withheld_columns(table, raw, sources)
     return sources
 
 
@@ -50,11 +50,14 @@ def _has_history(state: RawState, name: str) -> bool:
 
 
 def _require_key(table: Table, source: Source) -> None:
-    if not source.columns(table.primary_key or source.definition().key):
-        raise UsageError(f"{source.name} has no primary key.", f"Name unique columns in `primary_key` of {table.name}.")
+    if table.mode != "append" and not source.columns(table.primary_key or source.definition().key):
+        raise UsageError(
+            f"{source.name} has no primary key.",
+            f"Name unique columns in `primary_key` of {table.name}, or set `mode: append` if rows are only inserted.",
+        )
 
 
-def _refuse_withheld_columns(table: Table, raw: RawTable, sources: dict[str, Source]) -> None:
+def refuse_withheld_columns(table: Table, raw: RawTable, sources: dict[str, Source]) -> None:
     """What the connector keeps out of Kafka must not enter the lake by a scan."""
     schemas = streamed_schemas(raw)
     read = {column.name for source in sources.values() for column in source.definition().columns}

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 import pyarrow as pa
@@ -17,14 +17,15 @@ from lakefeed.connectors.mysql.binlog import binlog_position
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL
 from lakefeed.connectors.mysql.session import connect, explaining, is_mariadb
 from lakefeed.connectors.mysql.values import MySQLExpressions, compact_json
-from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, Row, ServerIdentity, Source, SourcePosition
-from lakefeed.errors import NotReady, TableStopped, UsageError
+from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, Row, ServerIdentity, Source, SourcePosition, attempts
+from lakefeed.errors import LakefeedError, NotReady, TableStopped, UsageError
 from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.position import BINLOG_FILE_SHIFT, LogPosition
 from lakefeed.model.types import Column, Definition
 
 # Longer than MySQL waits by default for a semisynchronous replica.
 _LONGEST_COMMIT_SECONDS = 15
+_SECONDS_BEFORE_LOCKING = 3  # in which an exact read waits for an instant without commits
 _PACKET_OVERFLOW = "1301"
 _NO_SUCH_TABLE, _DENIED = (1049, 1146), (1044, 1142, 1143)
 
@@ -86,6 +87,38 @@ class MySQLSource(Source):
         self._pinned = self._position_with(self._log_committed)
         return self._pinned
 
+    def begin_exact_read(self, timeout: float) -> SourcePosition:
+        self.close()
+        [(engine,)] = self.query(f"SELECT engine FROM information_schema.tables {self._this_table}")
+        if engine != "InnoDB" or self.now().replica:
+            raise UsageError(
+                f"The rows of {self.name} have no key, so they must be read at an exact binlog position, which "
+                f"{'a replica' if engine == 'InnoDB' else f'the engine {engine}'} cannot give.",
+                "Point `source` at an InnoDB table on the primary, or have the connector take a snapshot.",
+            )
+        if self._mariadb:
+            return self._position_with(self._begin_snapshot)
+        return self._position_with(lambda: self._begin_between_commits(timeout))
+
+    def _begin_between_commits(self, timeout: float) -> LogPosition:
+        """MySQL does not say where in the binlog a snapshot lies. It is known if the binlog stood still meanwhile."""
+        for _ in attempts(min(timeout, _SECONDS_BEFORE_LOCKING)):
+            end = self._log_end()
+            if not (self._owned_gtids() or any(map(int, self._status("ongoing_anonymous_transaction_count").values()))):
+                self.query("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+                if self._log_end() == end:
+                    return end
+                self.query("COMMIT")
+        with closing(self.copy()) as other:  # Its lock goes with its connection.
+            try:
+                other.query("SET lock_wait_timeout = 1")
+                other.query(f"LOCK TABLES {self.quoted_name} READ")
+            except LakefeedError as error:
+                fix = f"Grant its user LOCK TABLES, or run the command again at a quieter time. {error.cause}"
+                raise self._never_quiet(min(timeout, _SECONDS_BEFORE_LOCKING), fix) from None
+            self.query("START TRANSACTION WITH CONSISTENT SNAPSHOT")
+            return self._log_end()
+
     def identity(self) -> ServerIdentity:
         [(server_id, uuid)] = self.query(f"SELECT @@server_id, {'NULL' if self._mariadb else '@@server_uuid'}")
         upstream = (row[f"{'Source' if self._says_replica else 'Master'}_Server_Id"] for row in self._channels())
@@ -146,9 +179,13 @@ class MySQLSource(Source):
 
     def _log_committed(self) -> LogPosition:
         """MariaDB reports the binlog position of a consistent snapshot, so no commit has to be waited for."""
+        position = self._begin_snapshot()
+        self.query("COMMIT")
+        return position
+
+    def _begin_snapshot(self) -> LogPosition:
         self.query("START TRANSACTION WITH CONSISTENT SNAPSHOT")
         status = self._status("binlog_snapshot_%")
-        self.query("COMMIT")
         return binlog_position(status["binlog_snapshot_file"], int(status["binlog_snapshot_position"]))
 
     def _await_commits(self, noted: SourcePosition, timeout: float) -> None:

@@ -16,6 +16,7 @@ from lakefeed.connectors.address import Address, like
 from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.connectors.postgres.columns import added_values, generated_columns, with_numbers
 from lakefeed.connectors.postgres.ddl import POSTGRES_DDL
+from lakefeed.connectors.postgres.exact_read import QuietInstant
 from lakefeed.connectors.postgres.partitions import read_partition_trees
 from lakefeed.connectors.postgres.replication import read_publication, why_no_slot
 from lakefeed.connectors.postgres.values import PostgresExpressions
@@ -28,6 +29,7 @@ from lakefeed.connectors.source import (
     ServerIdentity,
     Source,
     SourcePosition,
+    attempts,
 )
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable, UsageError
@@ -172,6 +174,17 @@ class PostgresSource(Source):
             replica=standby == "t",
             lag_ms=int(lag) if lag else None,
             own_log=standby == "f",
+        )
+
+    def begin_exact_read(self, timeout: float) -> SourcePosition:
+        self.close()
+        writers = _WRITERS.format(parts=_TABLE_AND_PARTITIONS.format(table=self._oid))
+        instant = QuietInstant(self.query, self._from, writers, _NEXT_TRANSACTION)
+        for _ in attempts(timeout):
+            if (lsn := instant.begin()) is not None:
+                return structs.replace(self.now(), candidates=(LogPosition(lsn - 1),))
+        raise self._never_quiet(
+            timeout, "Run the command again when the table has fewer writers, with `source` on the primary."
         )
 
     def partitions(self) -> list[Self]:

@@ -92,6 +92,8 @@ def require_settled(table: str, state: RawState, records: Iterable[Unclear]) -> 
                 record.sentence,
                 f"{record.remedy}, run `lakefeed snapshot {table}` afterwards, and ingest goes on past it.",
             )
+        if state.written_under and state.written_under.append:
+            state.note_rows_unknown(record.sent_ms, max(loaded))
 
 
 def require_keys_read(raw: RawTable, state: RawState, records: Sequence[tuple[Unclear, KeyInDoubt]]) -> None:

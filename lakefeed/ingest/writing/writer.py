@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
 from lakefeed.errors import LakefeedError
+from lakefeed.ingest.writing.appended_rows import AppendedRows
 from lakefeed.ingest.writing.batch import Batch
 from lakefeed.ingest.writing.lone_tombstones import with_positions
 from lakefeed.ingest.writing.moved_rows import with_real_nulls
@@ -123,6 +124,9 @@ class BatchWriter:
         rows = placed.rows
         if placed.too_old.any():
             rows, events = rows.filter(~placed.too_old), events.filter(~placed.too_old)
+        if self._table.mode == "append":
+            appended = AppendedRows(self._raw, state, self._connection, rows, events["read"])
+            return appended.resolve(), placed.rows.filter(placed.too_old)
         has_dead_letters = bool(batch.dead or state.dead)
         if not has_dead_letters:  # One of them may have given a moved row a value where it had null.
             rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)

@@ -128,7 +128,7 @@ class ChecksumComparison(ShardComparison):
             self._checkpoint.forget()
         self._report.rows_read += self._source_pass.rows_read
         self._note_columns()
-        if error := intervals.lost_months(self._pairing, self._source, self._source_pass):
+        if error := intervals.lost_months(self._pairing, self._source, self._source_pass.any_row_meets):
             self._report.fail(error)
 
     def close(self) -> None:
@@ -264,12 +264,4 @@ class ChecksumComparison(ShardComparison):
         pairing, report = self._pairing, self._report
         if pairing.why_no_checksums:
             report.note(f"The rows were read out of the source, since {pairing.why_no_checksums}.")
-        report.left_out |= pairing.left_out
-        if pairing.left_out:
-            report.note(f"Not compared: {', '.join(f'{name} ({why})' for name, why in pairing.left_out.items())}.")
-        if pairing.missing_in_lake and self._caught_up:
-            report.note(
-                f"The lake lacks the columns {', '.join(pairing.missing_in_lake)}, so no row can be repaired. If the "
-                "connector leaves them out, copy its column.exclude.list to the table's `debezium` settings; if they "
-                f"are new, run `lakefeed snapshot {self._table.name}`."
-            )
+        pairing.note_columns(report, self._caught_up)

@@ -1,5 +1,7 @@
 """Intervals, which Debezium sends as approximate microseconds unless it is told to send them exactly."""
 
+from collections.abc import Callable
+
 import duckdb
 
 from lakefeed import sql
@@ -9,7 +11,6 @@ from lakefeed.connectors.source import INTERVAL_MODE
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.errors import TableStopped
 from lakefeed.relational.verify.pairing import ColumnPair, ColumnPairing
-from lakefeed.relational.verify.source_pass import SourcePass
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import read_intervals_as
 
@@ -30,10 +31,10 @@ def pair_exactly_if_possible(
     return pairing
 
 
-def lost_months(pairing: ColumnPairing, source: Source, source_pass: SourcePass) -> TableStopped | None:
+def lost_months(pairing: ColumnPairing, source: Source, any_row_meets: Callable[[str], bool]) -> TableStopped | None:
     """Months have no fixed length, so equal microseconds do not show that such a value is right."""
     for pair in _approximate(pairing):
-        if source_pass.any_row_meets(source.sql.has_months(pair.source)):
+        if any_row_meets(source.sql.has_months(pair.source)):
             return TableStopped(
                 f"Column {pair.lake.name!r} has intervals with months or years, which the lake holds only as "
                 "approximate microseconds.",

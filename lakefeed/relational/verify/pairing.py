@@ -17,6 +17,7 @@ from lakefeed.connectors.source import DIGEST
 from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column, Definition, Type, arrow_schema
+from lakefeed.model.verify_report import VerifyReport
 from lakefeed.relational.verify import values
 from lakefeed.remedies import LoadShards
 from lakefeed.table.dialects.duckdb import DuckDBDialect
@@ -185,6 +186,18 @@ class ColumnPairing:
                 value_sql[column.name] = f"_s{self.source_columns.index(pair.source)}" if pair.hashed else pair.value
             columns.append(column)
         return Definition(tuple(columns), tuple(columns[at].name for at in self._plan.key)), value_sql
+
+    def note_columns(self, report: VerifyReport, caught_up: bool) -> None:
+        """Adds the columns that were not compared to the report."""
+        report.left_out |= self.left_out
+        if self.left_out:
+            report.note(f"Not compared: {', '.join(f'{name} ({why})' for name, why in self.left_out.items())}.")
+        if self.missing_in_lake and caught_up:
+            report.note(
+                f"The lake lacks the columns {', '.join(self.missing_in_lake)}, so no row can be repaired. If the "
+                "connector leaves them out, copy its column.exclude.list to the table's `debezium` settings; if they "
+                f"are new, run `lakefeed snapshot {self._table.name}`."
+            )
 
     def _require_exact(self) -> None:
         """A value that the cast to the lake's type rounds would pass as equal, and a repair would store it rounded."""

@@ -78,6 +78,8 @@ def _table_of(config: Config, neighbour: Source, name: str) -> str | None:
 
 def _list_as_extra(context: VerifyContext, lake: CurrentRows, shard: str, most: int) -> list[Difference]:
     key = [lake.plan.fields[at] for at in lake.plan.key]
+    if not key:
+        return []
     names = [f"live.{sql.identifier(field.name)}" for field in key]
     texts = ", ".join(values.text(field.type, name) for field, name in zip(key, names, strict=True))
     found = context.db.sql(

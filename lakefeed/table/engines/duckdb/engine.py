@@ -95,7 +95,7 @@ class _RangeMerge:
     def _write(self, cursor: duckdb.DuckDBPyConnection, base: str, name: str) -> DataFile:
         plan, current = self.query.plan, self.query.current(base, "winners")
         if not keeps_clustering(plan):
-            current = f"FROM ({current}) ORDER BY {', '.join(f'c{at}' for at in plan.key)}"
+            current = f"FROM ({current}) ORDER BY {', '.join(self.query.key_in_shard)}"
         reader = cursor.sql(self.query.published(f"({current})")).to_arrow_reader(_BATCH_ROWS)
         parts = (pa.Table.from_batches([batch]) for batch in reader)
         key = plan.key_names

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 
 from lakefeed.lake.merged import DataFile
 from lakefeed.lake.store import Store
+from lakefeed.model.types import Type
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.plan import Plan
 
@@ -47,7 +48,7 @@ def row_bytes(store: Store, paths: Iterable[str]) -> int:
 class MergeRanges:
     def __init__(self, query: CurrentRowsQuery, store: Store, file_rows: int) -> None:
         self._query, self._store, self._file_rows = query, store, file_rows
-        self._key = [f"c{at}" for at in query.plan.key]
+        self._key = query.key_in_shard
 
     def plan(self, connection: duckdb.DuckDBPyConnection, changes: str, max_rows: int) -> list[MergeRange]:
         """`max_rows` is how many rows a range may have in memory."""
@@ -125,4 +126,5 @@ class MergeRanges:
 
     def _value(self, at: int, key: Key) -> str:
         sql, plan = self._query.sql, self._query.plan
-        return f"CAST({sql.text(key[at] or '')} AS {sql.type(plan.fields[plan.key[at]].type)})"
+        type = plan.fields[plan.key[at]].type if plan.key else Type("binary")
+        return f"CAST({sql.text(key[at] or '')} AS {sql.type(type)})"
