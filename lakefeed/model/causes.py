@@ -85,7 +85,7 @@ def _with_one_fix(fix: str, by_cause: dict[str, list[_Statement]]) -> list[Share
             found += (_joined(cause, fix, by_cause[cause], []) for cause in (first, *variants))
         else:
             likewise = [(table, words) for cause, words in variants.items() for table, _, _ in by_cause[cause]]
-            found.append(_joined(first, fix, by_cause[first], likewise))
+            found.append(_joined(first, fix, by_cause[first], sorted(likewise)))
     return found
 
 

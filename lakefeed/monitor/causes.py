@@ -13,12 +13,13 @@ def without_consequences(findings: list[Finding]) -> list[Finding]:
     """Of one table's findings, leaves out those that only follow from its stop, its failed merge or another finding."""
     is_stopped = any(finding.probe == "ingest" for finding in findings)
     merge_failed = any(finding.probe == "merge" and finding.kind == "failed" for finding in findings)
+    heal_gave_up = any(finding.probe == "heal" for finding in findings)
 
     def follows(finding: Finding) -> bool:
         if finding.title != CANNOT_RUN:
             return is_stopped and finding.kind == "late" and finding.probe in ("merge", "max_age")
         is_said = any(finding.cause in other.cause for other in findings if other.title != CANNOT_RUN)
-        return is_said or (not finding.outage and (is_stopped or merge_failed))
+        return is_said or heal_gave_up or (not finding.outage and (is_stopped or merge_failed))
 
     return [finding for finding in findings if not follows(finding)]
 

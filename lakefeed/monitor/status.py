@@ -23,6 +23,7 @@ from lakefeed.monitor.memory import read_monitor_memory
 from lakefeed.monitor.readings import LakeReader, OffsetRanges, TableReading, read_offset_ranges
 from lakefeed.monitor.stored_findings import (
     STORED,
+    began_after,
     dead_letter_causes,
     has_older_rows,
     open_difference,
@@ -205,7 +206,7 @@ def _state(reading: TableReading, findings: list[Finding], offset_range: OffsetR
         return "new", "Nothing is ingested yet.", "" if raw.offsets else "Run `lakefeed ingest`."
     if not has_older_rows(reading):
         fix = f"Run `lakefeed snapshot {name}`, or set `snapshot: none` if the topic holds the table's whole life."
-        return "waiting", "It has no snapshot of its older rows, so the nightly merge waits.", fix
-    if reading.runs and reading.runs[-1].state == "waiting":
-        return "waiting", reading.runs[-1].cause, reading.runs[-1].fix
+        return "waiting", "There is no snapshot of the older rows, so the nightly merge waits.", fix
+    if reading.runs and (run := reading.runs[-1]).state == "waiting" and not began_after(reading, run.cutoff_ms):
+        return "waiting", run.cause, run.fix
     return "ok", "", ""

@@ -65,7 +65,7 @@ def _differs(reading: TableReading, difference: OpenDifference) -> Finding:
         counts = {"missing": difference.missing, "extra": difference.extra, "changed": difference.changed}
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
         cause = f"Verify found that the lake differs from the source in {counted(difference.rows, 'row')}: {kinds}."
-        fix = f"`lakefeed verify --table {name}` lists them, and --repair mends them."
+        fix = f"`lakefeed verify --table {name}` lists them, and `--repair` mends them."
     return Finding(name, "verify", "lost", "The lake differs from the source", cause, fix, since_ms=difference.found_ms)
 
 
@@ -99,3 +99,8 @@ def dead_letter_causes(reading: TableReading) -> Counter[str]:
 def has_older_rows(reading: TableReading) -> bool:
     """Whether the lake should hold all of the source's rows, and not only its recent changes."""
     return has_history(reading.table, reading.raw, _END_OF_TIME)
+
+
+def began_after(reading: TableReading, cutoff_ms: int | None) -> bool:
+    """True if the table's initial rows came only after the cutoff, so that no merge as of then is to be expected."""
+    return cutoff_ms is not None and has_older_rows(reading) and not has_history(reading.table, reading.raw, cutoff_ms)

@@ -56,6 +56,14 @@ def test_a_stopped_table_misses_its_merge_without_a_second_finding(rig, time):
     assert found(rig) == {("items", "ingest", "failed")}
 
 
+def test_a_table_that_began_today_does_not_wait_for_yesterday(rig, time):
+    stream = watched(rig, rows=0, settings={"snapshot": "required"})
+    rig.run("merge", "--date", "yesterday", status=75)
+    rig.send(stream.snapshot([{"id": id, "name": "x"} for id in (1, 2)]))
+    rig.run("ingest", "--drain")
+    assert (status(rig)["state"], status(rig)["merges"][-1]["state"]) == ("ok", "waiting")
+
+
 def test_a_dry_run_does_not_say_that_it_succeeded(rig):
     watched(rig, "one"), watched(rig, "two")
     rig.run("ingest", "--drain")

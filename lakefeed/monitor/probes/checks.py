@@ -12,7 +12,7 @@ from lakefeed.monitor.findings import Finding, counted, ingest_outage, repair_co
 from lakefeed.monitor.memory import ChartSample, EndOffsets
 from lakefeed.monitor.probes.round import Round
 from lakefeed.monitor.readings import OffsetRanges, TableReading, by_topic, reached
-from lakefeed.monitor.stored_findings import OFFSETS_LOST
+from lakefeed.monitor.stored_findings import OFFSETS_LOST, began_after
 
 _SAMPLES = 288  # a day of five-minute batches
 _KEPT_END_OFFSETS = 16
@@ -42,9 +42,7 @@ def check_freshness(round: Round, reading: TableReading) -> list[Finding]:
         fix = f"Start `lakefeed ingest`, then run {repair_command(reading.table)}."
         found.append(Finding(name, "freshness", "lost", OFFSETS_LOST, cause, fix))
     if (unread := reading.memory.unread) and (waited := round.started_ms - unread[0].at_ms) > round.late_ms:
-        cause = (
-            f"Kafka holds {counted(offset_range.lag(reading.raw), 'unread record')}, some for more than {span(waited)}."
-        )
+        cause = f"Records have waited in Kafka for more than {span(waited)}."
         found.append(ingest_outage(name, "freshness", cause))
     return found
 
@@ -102,7 +100,7 @@ def check_merge(round: Round, reading: TableReading) -> list[Finding]:
     cutoff_ms = clock.end_of(day, config.timezone)
     if not reading.raw.shards or (reading.merged is None and reading.memory.filled_ms >= cutoff_ms):
         return []
-    if reading.merged and reading.merged.last_day and reading.merged.last_day >= day:
+    if began_after(reading, cutoff_ms) or (reading.merged and (reading.merged.last_day or date.min) >= day):
         return []
     # A merge without --date after the day's end will do.
     if any(not r.day and r.finished_ms >= cutoff_ms and r.state in ("succeeded", "unchanged") for r in reading.runs):
