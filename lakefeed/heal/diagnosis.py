@@ -1,6 +1,7 @@
 """The first cause that stops a table or leaves it wrong."""
 
 import logging
+import time
 from collections.abc import Callable
 
 from lakefeed.config import Config, Table
@@ -12,12 +13,14 @@ from lakefeed.lake.heal_journal import HealEntry
 from lakefeed.lake.keys_in_doubt import KeysInDoubt
 from lakefeed.lake.last_verify import last_verify
 from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.monitor.readings import LakeReader, TableReading
 from lakefeed.remedies import LoadShards, RepairShards
 from lakefeed.table.schema.source_copy import copy_source_definition
 
 _log = logging.getLogger(__name__)
+_IDLE_INTERVALS = 5
 _ROW_PROBES = ("source_to_lake", "counts", "kafka_to_lake")
 
 
@@ -31,6 +34,8 @@ class Diagnosis:
         self._source_tables = SourceTables(config, lake.store, table, lake_began_ms, dry_run)
         self._merge_checks = MergeChecks(config, lake.store, table)
         self._copied: SourceState | None = None  # as it was when the definition was last copied
+        self._asked_at: RawState | None = None  # when the source was last asked
+        self._ask_again_at, self._idle_seconds = 0.0, _IDLE_INTERVALS * config.monitor.interval.total_seconds()
         self._checked: object = None  # what the merge's checks last ran on
         self._merge_stop: TableStopped | None = None  # and their result
         self._failed_merge_ms = 0
@@ -46,7 +51,7 @@ class Diagnosis:
 
     def forget(self) -> None:
         """After a remedy, the next call checks everything again."""
-        self._checked = None
+        self._checked = self._asked_at = None
         self._merge_checks.forget()
         self._source_tables.forget()
 
@@ -54,9 +59,7 @@ class Diagnosis:
         """A cause whose remedy settles others too comes before them."""
         reading = self._lake.read(self._table)
         if is_relational(self._table):
-            source = read_source_state(self._table)
-            self._copy_definition(source)
-            self._source_tables.look(source, reading.raw)
+            self._ask_source_if_due(reading.raw)
         self._require_nothing_owed_to_ingest(reading, journal)
         self._source_tables.require_same_shards(self._lake.raw_state(self._table.name))
         self._require_merge_passes(reading)
@@ -64,13 +67,19 @@ class Diagnosis:
         self._require_no_difference(reading, journal)
         _require_ingest_running(reading, journal)
 
-    def _copy_definition(self, source: SourceState) -> None:
-        """An ALTER sends no event, and ingest asks only now and then while a table is idle."""
-        if source != self._copied:
+    def _ask_source_if_due(self, state: RawState) -> None:
+        """Each question costs the database a login, so a table with no new rows is not asked about at every call."""
+        if state == self._asked_at and time.monotonic() < self._ask_again_at:
+            return
+        self._asked_at = None
+        source = read_source_state(self._table)
+        if source != self._copied:  # An ALTER sends no event, and ingest asks only now and then while a table is idle.
             if failure := copy_source_definition(self._table, RawTable(self._lake.store, self._table.name)):
                 raise failure
             self._copied, self._checked = source, None
             self._merge_checks.forget()
+        self._source_tables.look(source, state)
+        self._asked_at, self._ask_again_at = state, time.monotonic() + self._idle_seconds
 
     def _require_nothing_owed_to_ingest(self, reading: TableReading, journal: list[HealEntry]) -> None:
         """Other causes may wait for ingest, so the stops of ingest that have a remedy go before them."""

@@ -15,6 +15,7 @@ from lakefeed.heal.diagnosis import Diagnosis
 from lakefeed.heal.treatment import Treatment, described, shards_of
 from lakefeed.lake import paths
 from lakefeed.lake.heal_journal import HealEntry, HealJournal
+from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.monitor.findings import without_values
 from lakefeed.monitor.readings import LakeReader
@@ -82,6 +83,7 @@ class _Turn:
         self._journal = HealJournal(healer.store, table.name)
         self._entries: list[HealEntry] = []  # the journal, as it was last read
         self._applied: list[tuple[str, Remedy]] = []  # each with its cause
+        self._events_before = 0  # how many were ingested when the last remedy began
         self._interval_ms = clock.millis(healer.config.monitor.interval)
         self._holds_lock: Callable[[], bool] = lambda: False
 
@@ -124,7 +126,7 @@ class _Turn:
             healer.treatment(self._table)  # It may refuse.
             self._report.append(self._new_entry(self._text(cause), cause.remedy))
             return False
-        if cause.remedy and healer.backs_off and not self._applied:
+        if cause.remedy and healer.backs_off and not self._report:
             due_ms = backoff.due_ms(self._entries, self._new_entry(self._text(cause), cause.remedy), self._interval_ms)
             if clock.now_ms() < due_ms:
                 raise NotReady(f"{self._text(cause)} The next attempt is at {clock.iso(due_ms)}.")
@@ -137,7 +139,7 @@ class _Turn:
             if cause.remedy is None:
                 self._record(self._left_entry(cause))
                 raise cause
-            if len(self._applied) >= _MOST_REMEDIES:
+            if len(self._report) >= _MOST_REMEDIES:
                 raise NotReady(f"{self._table.name} keeps having new causes.", "Run the command again.")
             self._settle(cause, cause.remedy)
             cause = self._diagnose()
@@ -146,6 +148,10 @@ class _Turn:
     def _settle(self, cause: LakefeedError, remedy: Remedy) -> None:
         """Applies the remedy, or a load if that one has not done it."""
         text, healer = self._text(cause), self._healer
+        events = RawTable(healer.store, self._table.name).state.events
+        if events != self._events_before:  # New events bring new rows in doubt, which are no reason for a load.
+            self._applied = [item for item in self._applied if not isinstance(item[1], ReadRows | ReadRowsInDoubt)]
+        self._events_before = events
         entry, began_ms = self._new_entry(text, remedy), clock.now_ms()
         try:
             treatment = healer.treatment(self._table)

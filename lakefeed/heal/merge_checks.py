@@ -7,7 +7,7 @@ from dataclasses import replace
 from lakefeed import sql
 from lakefeed.config import Config, Table
 from lakefeed.errors import TableStopped
-from lakefeed.lake.merged import MergedTable
+from lakefeed.lake.merged import MergeCursor, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.merge.job import Merger
@@ -19,6 +19,7 @@ from lakefeed.table.whole_rows.current import CurrentWholeRows
 from lakefeed.table_models import model_of
 
 _REST_PER_SECOND_OF_READING = 20
+_ABOVE_EVERY_ORDER = b"\xff" * 32
 
 
 class MergeChecks:
@@ -64,8 +65,11 @@ class MergeChecks:
         new = [file for file in plan.pending if file.stamp > self._passed_stamp]
         if new and any(field.unknown or field.old_labels for field in plan.fields):  # A late row may be an older one.
             return False
+        # A fold puts older rows into a new file. They are passed over as if a merge had them.
+        passed = MergeCursor(self._passed_stamp)
+        alone = replace(plan, pending=new, remembered=[], base=None, merged=passed, earliest=_ABOVE_EVERY_ORDER)
         with suppress(TableStopped):
-            self._require_values(replace(plan, pending=new, remembered=[], base=None), raw, merged)
+            self._require_values(alone, raw, merged)
             return True
         return False
 
@@ -76,7 +80,9 @@ class MergeChecks:
             return
         with open_duckdb(self._config, self._store) as db, explaining_bad_values(plan.table):
             rows = CurrentWholeRows(plan, raw, merged.whole(), db, DuckDBDialect()).rows()
-            changed = "true" if converts_base else f"_order >= {DuckDBDialect().binary(plan.earliest)}"
+            changed = (
+                f"_order >= {DuckDBDialect().binary(plan.earliest)}" if plan.base and not converts_base else "true"
+            )
             values = ", ".join(sql.identifier(field.name) for field in plan.fields)
             db.sql(f"SELECT max(hash({values})) FROM ({rows}) WHERE {changed}").fetchall()
 

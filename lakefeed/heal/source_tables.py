@@ -84,7 +84,8 @@ class SourceTables:
         self._basis: object = None  # what the next two were worked out from
         self._paired: dict[str, str] = {}  # by shard, the identity of its source table
         self._vanished: list[str] = []
-        self._came_ms: dict[str, int] = {}  # by identity, when it was first seen; 0 if it was there at the first look
+        # By identity, when it came: 0 if it was there at the first look, and None if it has gone again.
+        self._came_ms: dict[str, int | None] = {}
 
     def look(self, source: SourceState, state: RawState) -> None:
         """Asks for each shard's table only if the catalog or the lake's shards have changed."""
@@ -93,10 +94,10 @@ class SourceTables:
             raw = RawTable(self._store, self._table.name)
             with _explaining_a_missing_table(self._table):
                 sources = sources_by_shard(self._table, raw, retired=True)
-            unpaired = (name for name in raw.state.active_shards if name not in sources)
-            self._vanished = [name for name in unpaired if witness_of_vanishing(raw, name, sources)]
             self._paired = {name: _identity(own) for name, own in sources.items()}
             self._note_new_tables(raw)
+            unpaired = (name for name in raw.state.active_shards if name not in sources)
+            self._vanished = [name for name in unpaired if self._has_left(raw, name, sources)]
             self._basis = basis
 
     def require_same_shards(self, state: RawState) -> None:
@@ -135,19 +136,31 @@ class SourceTables:
         self._basis = None
 
     def _note_new_tables(self, raw: RawTable) -> None:
-        before = self._store.read_document(self._path, dict[str, int])
-        now_ms = 0 if before is None else clock.now_ms()
-        self._came_ms = {identity: (before or {}).get(identity, now_ms) for identity in self._paired.values()}
+        before = self._store.read_document(self._path, dict[str, int | None]) or {}
+        new = {shard: identity for shard, identity in self._paired.items() if before.get(identity) is None}
+        self._came_ms = dict.fromkeys(before) | {identity: before.get(identity) for identity in self._paired.values()}
+        self._came_ms |= dict.fromkeys(new.values(), clock.now_ms() if before else 0)
         if self._came_ms != before and not self._dry_run:
-            joined = [shard for shard, identity in self._paired.items() if before and identity not in before]
-            if joined and raw.state.shards and self._table.snapshot == "required":
-                _record_joining(raw, joined)
+            if before and new and raw.state.shards and self._table.snapshot == "required":
+                _record_joining(raw, list(new))
             self._store.write_document(self._path, self._came_ms)
+
+    def _has_left(self, raw: RawTable, name: str, sources: dict[str, Source]) -> bool:
+        """False for a table that is still there and was never a part of `source`, which may just leave it out."""
+        if (witness := witness_of_vanishing(raw, name, sources)) is None:
+            return False
+        shard = raw.state.shards[name]
+        schema, table = ["", *(shard.captured if shard.source or shard.topic else name.split("."))][-2:]
+        if any(identity.endswith(f"/{schema}.{table}") for identity in self._came_ms):
+            return True
+        with closing(witness):
+            family = [witness.root or witness, *witness.partitions()]
+            return any(own.name == f"{schema}.{table}" for own in family) or witness.lacks(schema, table)
 
     def _lacks_rows(self, state: RawState, name: str) -> bool:
         shard = state.shards.get(name, Shard())
         if shard.retirement:  # Only a table that has come back to the source ends a retirement.
-            return self._came_ms[self._paired[name]] > max(shard.retirement.at_ms, shard.loaded_ms)
+            return (self._came_ms[self._paired[name]] or 0) > max(shard.retirement.at_ms, shard.loaded_ms)
         return self._table.snapshot == "required" and history_since(state, shard) is None
 
     def _require_snapshot_read(self, state: RawState, lacking: list[str]) -> None:

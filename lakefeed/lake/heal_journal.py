@@ -47,4 +47,8 @@ class HealJournal:
     def record(self, entry: HealEntry) -> None:
         """Adds the entry, or replaces the one that began at the same time."""
         others = [known for known in self.entries() if known.started_ms != entry.started_ms]
+        for known in others:
+            if known.state == "running":
+                known.state, known.finished_ms = "failed", entry.started_ms
+                known.problem = "It was interrupted, and then another cause came first."
         self._store.write_document(self._path, [*others, entry][-_KEPT_ENTRIES:])

@@ -154,8 +154,8 @@ def gap_error(table: str, gaps: list[OffsetGap]) -> TableStopped:
     causes = " ".join(list(dict.fromkeys(gap.cause for gap in gaps))[:5])
     return TableStopped(
         causes,
-        f"Recover with `lakefeed snapshot {table}` or `lakefeed verify --repair --table {table}`; if the topic holds "
-        f"a full snapshot, `lakefeed reset --table {table}` reads it anew.",
+        f"Recover with `lakefeed heal`, `lakefeed snapshot {table}` or `lakefeed verify --repair --table {table}`; "
+        f"if the topic holds a full snapshot, `lakefeed reset --table {table}` reads it anew.",
         remedy=RepairShards(explained=True),
     )
 

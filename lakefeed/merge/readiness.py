@@ -16,6 +16,7 @@ from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard
 from lakefeed.lake.store import Store
 from lakefeed.merge.ingested import IngestProgress
+from lakefeed.remedies import LoadShards
 from lakefeed.table.completeness.known_rows import followed_shards, has_history
 from lakefeed.table.completeness.resnapshots import looks_filtered, unapplied
 from lakefeed.table.completeness.shard_changes import former_topics, left_out, require_nothing_unread
@@ -96,6 +97,7 @@ class Readiness:
                     f"The connector's new snapshot of {name} has {item.rows:,} rows "
                     f"where the table had {item.rows + gone:,}.",
                     "If it is the whole table, set `resnapshot: full`; if it was filtered, `resnapshot: partial`.",
+                    remedy=LoadShards((name,)),
                 )
             floors[name] = Floor(item.order, item.source_ms)
         return floors

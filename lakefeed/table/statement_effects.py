@@ -41,8 +41,9 @@ def unknown_rows(
             return RowsUnknown(
                 f"{change.statement} at {clock.iso(item.source_ms)} changed the rows of {source}, "
                 f"and {database} does not log which. So {table} would differ from it.",
-                f"Run `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, which need the "
-                "table's `source`, or have the connector take a new snapshot. Then merge a day from then on.",
+                f"Run `lakefeed heal`, `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, "
+                "which need the table's `source`, or have the connector take a new snapshot. Then merge a day from "
+                "then on.",
                 remedy=RepairShards((shard.source,) if shard.source else (), explained=True),
             )
     return None

@@ -76,7 +76,8 @@ def require_whole(table: Table, state: RawState) -> None:
             )
             raise NotReady(
                 f"The beginning of {topic} was gone when it was first read, so {table.name} lacks rows.{since}",
-                f"Load them with `lakefeed snapshot {table.name}` or `lakefeed verify --repair --table {table.name}`.",
+                f"Load them with `lakefeed heal`, `lakefeed snapshot {table.name}` or "
+                f"`lakefeed verify --repair --table {table.name}`.",
                 remedy=LoadShards(
                     tuple(name for name, shard in state.shards.items() if any(shard is own for own in lacking))
                 ),
@@ -104,8 +105,9 @@ def require_schema_changes(table: Table, raw: RawTable, cutoff_ms: int | None) -
     if loss := lost_schema_changes(table, raw, cutoff_ms):
         raise TableStopped(
             f"{loss.cause} They were schema changes, so a TRUNCATE of {table.name} may have been missed.",
-            f"Run `lakefeed snapshot {table.name}` or `lakefeed verify --repair --table {table.name}`, and merge a day "
-            f"from then on; if its topic holds a full snapshot, `lakefeed reset --table {table.name}` reads it anew.",
+            f"Run `lakefeed heal`, `lakefeed snapshot {table.name}` or "
+            f"`lakefeed verify --repair --table {table.name}`, and merge a day from then on; if its topic holds a full "
+            f"snapshot, `lakefeed reset --table {table.name}` reads it anew.",
             remedy=RepairShards(explained=True),
         )
 

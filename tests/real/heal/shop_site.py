@@ -1,5 +1,7 @@
 """A real database, the embedded broker, and the events that a connector would send."""
 
+import re
+
 from tests.real.connectors.relayed import RelayedStream
 from tests.support.rig import by_key
 
@@ -37,6 +39,12 @@ class Site:
         self.rig.send([stream.insert(id=id, name=f"n{id}")])
         if drain:
             self.rig.run("ingest", "--drain")
+
+    def snapshot(self, stream, ids):
+        """The connector's own. PostgreSQL's log may move on meanwhile, so all rows get the first one's position."""
+        records = stream.snapshot([{"id": id, "name": f"n{id}"} for id in ids])
+        position = re.search(rb'"lsn":\d+', records[0].value)[0]
+        self.rig.send(record._replace(value=re.sub(rb'"lsn":\d+', position, record.value)) for record in records)
 
     def heal(self, *options, status=0):
         """Each entry's state, action and rows read."""

@@ -5,6 +5,7 @@ import re
 from lakefeed import clock
 from lakefeed.lake.raw import FileChanges
 from lakefeed.lake.raw_state import OffsetGap
+from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicLoss
 from tests.real.connectors.shop import on
 
 
@@ -51,7 +52,7 @@ def test_tables_with_no_initial_rows_are_loaded_even_if_empty_or_without_a_topic
 @on("postgres")
 def test_a_snapshot_that_is_in_the_topic_is_not_read_from_the_source(site):
     site.create("items", [1, 2])
-    site.rig.send(site.add("items").snapshot([{"id": 1, "name": "n1"}, {"id": 2, "name": "n2"}]))
+    site.snapshot(site.add("items"), [1, 2])
     assert site.heal(status=75) == [] and "waits for ingest" in site.result.err
     site.rig.run("ingest", "--drain")
     assert site.heal() == []
@@ -191,3 +192,60 @@ def test_another_database_is_refused(site):
     assert site.heal("--dry-run", status=1) == []
     assert site.heal(status=1) == [("left", "load", 0)] and "the connector reads" in site.result.err
     assert site.live("items") == {3: "n3"}
+
+
+@on("postgres")
+def test_a_shard_that_source_only_leaves_out_keeps_its_rows(site):
+    site.create("others")
+    others = site.stream("others")
+    partitioned(site, topics=[others.topic, site.stream("items_0").topic], snapshot="none")
+    site.insert(site.stream("items_0"), 4)
+    site.insert(others, 900)
+    assert site.heal() == [] and site.live("items") == {4: "n4", 900: "n900"}
+
+
+@on("postgres")
+def test_a_table_added_with_an_old_snapshot_is_compared_once(site):
+    site.create("detached", range(1, 31))
+    site.snapshot(site.stream("detached"), range(1, 31))
+    loaded(site, 2)
+    site.shop.run("DELETE FROM detached WHERE id > 5")  # Its events went to the parent's topic.
+    site.add("detached")
+    site.rig.run("ingest", "--drain")
+    assert site.heal() == [("healed", "repair", 0)]
+    site.assert_equal("detached")
+
+
+@on("postgres")
+def test_a_history_table_with_a_mask_is_healed_without_the_masked_values(site):
+    site.create("items", [1, 2])
+    site.insert(site.add("items", mode="history", mask={"drop": ["name"]}), 3)
+    assert site.heal() == [("healed", "load", 3)]
+    site.shop.run("TRUNCATE items", "INSERT INTO items VALUES (4, 'private')")
+    assert site.heal() == [("healed", "repair", 1)]
+    site.rig.run("merge")
+    assert site.rig.merged("items") == {4: {"id": 4}}
+    assert "private" not in str([site.rig.delta(layer, "items").to_pylist() for layer in ("raw", "history")])
+
+
+@on("mariadb")
+def test_lost_schema_changes_are_made_up_for_by_a_repair(site):
+    loaded(site)
+    SchemaHistory(site.rig.store, "db").add_loss(SchemaTopicLoss("Records were removed.", *[clock.now_ms()] * 2))
+    site.shop.run("DELETE FROM items WHERE id > 2")
+    site.rig.run("merge", status=1)
+    assert site.heal() == [("healed", "repair", 0)]
+    site.assert_equal("items")
+
+
+@on("postgres")
+def test_a_table_without_a_key_is_loaded_after_an_update(site):
+    site.shop.run("CREATE TABLE logs (id INT, name TEXT)", "INSERT INTO logs VALUES (1, 'a'), (1, 'a')")
+    stream = site.add("logs", mode="append")
+    assert site.heal() == [("healed", "load", 2)]
+    site.shop.run("ALTER TABLE logs REPLICA IDENTITY FULL", "UPDATE logs SET name = 'b'")
+    site.rig.send([stream.update(id=1, name="b")._replace(key=None) for _ in range(2)])
+    site.rig.run("ingest", "--drain", status=1)
+    assert site.heal() == [("healed", "load", 2)]
+    site.rig.run("ingest", "--drain")
+    assert site.rig.query("SELECT id, name FROM logs").to_pylist() == [{"id": 1, "name": "b"}] * 2

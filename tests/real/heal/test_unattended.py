@@ -1,5 +1,6 @@
 """`heal: true`, kills, rivals, and the days around a remedy."""
 
+import re
 import threading
 
 import lakefeed
@@ -12,6 +13,7 @@ from lakefeed.rate_limit import RateLimiter
 from lakefeed.table.completeness.known_rows import has_history
 from tests.real.connectors.shop import on
 from tests.real.heal.test_causes import add_partition, loaded, partitioned
+from tests.support.faults.helpers import names
 from tests.support.rig import eventually
 
 
@@ -91,6 +93,7 @@ def test_a_cause_that_keeps_coming_back_waits_longer_each_time(site):
 
 @on("postgres")
 def test_a_look_reads_only_the_rows_that_are_new(site, monkeypatch):
+    site.rig.configure(ingest={"fold_limit": 1})  # so that each batch keeps a file of its own
     stream, scan, scanned = loaded(site), RawTable.scan, []
     healer, table = background_healer(site), site.rig.config.table("items")
     assert healer.heal(table).error is None
@@ -117,3 +120,35 @@ def test_a_new_partition_does_not_cost_the_day_before_it(site):
     assert not has_history(table, site.rig.raw("items").state, midnight_ms)
     assert site.heal() == [("healed", "load", 1)]
     assert has_history(table, site.rig.raw("items").state, midnight_ms)
+
+
+@on("postgres")
+def test_a_row_in_doubt_among_folded_rows_is_noticed_and_read_alone(site):
+    stream = loaded(site)
+    healer, table = background_healer(site), site.rig.config.table("items")
+    assert healer.heal(table).error is None
+    site.fill("items", [2000])
+    site.rig.send([stream.insert(id=2000, name="__debezium_unavailable_value")])  # as after an update of its key
+    site.rig.run("ingest", "--drain")
+    [entry] = eventually(lambda: healer.heal(table).entries, timeout=30)
+    assert (entry.state, entry.action, entry.rows_read) == ("healed", "read_rows", 1)
+    site.assert_equal("items")
+
+
+@on("mariadb")
+def test_a_published_day_stays_as_it_was(site):
+    site.create("items", [1, 2])
+    stream = site.add("items", snapshot="none", assume_complete_after="0s")
+    then_ms, record = clock.now_ms() - clock.DAY_MS, stream.insert(id=1, name="then")
+    site.rig.send([record._replace(value=re.sub(rb'"ts_ms":\d+', b'"ts_ms":%d' % then_ms, record.value))])
+    site.rig.run("ingest", "--drain")
+    day = clock.day_of(then_ms, "UTC")
+    site.rig.run("merge", "--date", day)
+
+    site.rig.table("items", snapshot="required")
+    assert site.heal() == [("healed", "load", 2)]
+    assert site.live("items") == site.expected("items")
+    assert names(site.rig.merged("items")) == {1: "then"}
+    site.assert_equal("items")
+    site.rig.run("rollback", "--to", day)
+    assert names(site.rig.merged("items")) == {1: "then"}
