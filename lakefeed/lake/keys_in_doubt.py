@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from lakefeed.errors import TableStopped
 from lakefeed.lake import paths
+from lakefeed.lake.loads import LoadPlace
 from lakefeed.lake.raw import RawTable
 from lakefeed.remedies import ReadRowsInDoubt
 
@@ -19,6 +20,9 @@ class KeyInDoubt(Struct, frozen=True):
     shard: str
     row_key: str  # JSON as in raw, so `mask` has been applied
     schema_id: str
+    # Of its record:
+    partition: int
+    order: bytes
     source_ms: int
     sent_ms: int
 
@@ -31,7 +35,7 @@ class _Listed(Struct):
 
 class _Read(Struct):
     generation: str  # of the raw table that has the rows
-    taken_ms: dict[str, dict[str, int]]  # by shard and key
+    loads: dict[str, dict[str, tuple[int, bytes]]]  # the time and the order, by shard and key
 
 
 class KeysInDoubt:
@@ -41,13 +45,16 @@ class KeysInDoubt:
         self._raw = raw
         self._listed = raw.store.read_document(paths.keys_in_doubt(raw.name), _Listed)
         read = raw.store.read_document(paths.keys_read(raw.name), _Read)
-        self._taken_ms = read.taken_ms if read and read.generation == raw.state.generation else {}
+        self._loads = read.loads if read and read.generation == raw.state.generation else {}
 
     def read_ms(self, key: KeyInDoubt) -> int | None:
-        """When the key's row was read, by itself or with its whole shard. None unless that was after its record."""
+        """When the key's row was read, by itself or with its whole shard. None unless that replaces its record."""
         shard = self._raw.state.shards.get(key.shard)
-        times = [floor.source_ms for floor in (shard.floors if shard else ()) if floor.loaded]
-        times.append(self._taken_ms.get(key.shard, {}).get(key.row_key, 0))
+        floors = [floor for floor in (shard.floors if shard else ()) if floor.loaded]
+        # A record without a position may sort above a scan that came after it. An export replaces records by time.
+        times = [floor.source_ms for floor in floors if floor.order > key.order or floor.taken_ms is not None]
+        taken_ms, order = self._loads.get(key.shard, {}).get(key.row_key, (0, b""))
+        times += [taken_ms] if order > key.order else []
         return min((at for at in times if at > key.sent_ms + CLOCK_SKEW_MS), default=None)
 
     def unread(self) -> list[KeyInDoubt]:
@@ -67,13 +74,13 @@ class KeysInDoubt:
         if listed != self._listed:
             self._raw.store.write_document(paths.keys_in_doubt(self._raw.name), listed)
 
-    def record_read(self, keys: Sequence[KeyInDoubt], taken_ms: int) -> None:
+    def record_read(self, keys: Sequence[KeyInDoubt], place: LoadPlace) -> None:
         """Call it once the rows are committed. It forgets the reads that are older than every listed record."""
         oldest_ms = min(key.sent_ms for key in [*keys, *(self._listed.keys if self._listed else ())])
-        self._taken_ms = {
-            shard: {key: at for key, at in own.items() if at > oldest_ms} for shard, own in self._taken_ms.items()
+        self._loads = {
+            shard: {key: at for key, at in own.items() if at[0] > oldest_ms} for shard, own in self._loads.items()
         }
         for key in keys:
-            self._taken_ms.setdefault(key.shard, {})[key.row_key] = taken_ms
-        read = _Read(self._raw.state.generation, self._taken_ms)
+            self._loads.setdefault(key.shard, {})[key.row_key] = (place.taken_ms, place.order)
+        read = _Read(self._raw.state.generation, self._loads)
         self._raw.store.write_document(paths.keys_read(self._raw.name), read)

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from contextlib import closing
 
 import pyarrow as pa
+from msgspec.structs import replace
 
-from lakefeed import sql
+from lakefeed import clock, sql
 from lakefeed.connectors import KeyRange, Source
+from lakefeed.debezium.order import order_bytes
 from lakefeed.errors import NotReady, TableStopped
 from lakefeed.lake.keys_in_doubt import CLOCK_SKEW_MS, KeyInDoubt, KeysInDoubt
 from lakefeed.model.types import Column
@@ -41,19 +43,21 @@ def read_single_rows(access: TableSourceAccess, context: VerifyContext, wanted: 
                 read.commit(result)
         return result
 
+    lazily_first(lambda lazily: context.db.execute(f"CREATE OR REPLACE TABLE lost AS {_lost_values(lake, lazily)}"))
+    for (shard,) in context.db.sql("SELECT DISTINCT _shard FROM lost ORDER BY 1").fetchall():
+        with closing(_source_of(access, lake, shard)) as source:
+            read = _ShardRead(access, context, lake, shard, source)
+            read.choose_from("lost")
+            read.commit(result)
     in_doubt = KeysInDoubt(lake.raw)
     unclear = in_doubt.unread()
-    lazily_first(lambda lazily: context.db.execute(f"CREATE OR REPLACE TABLE lost AS {_lost_values(lake, lazily)}"))
-    shards = {shard for (shard,) in context.db.sql("SELECT DISTINCT _shard FROM lost").fetchall()}
-    for shard in sorted(shards | {key.shard for key in unclear}):
-        own = [key for key in unclear if key.shard == shard]
+    for shard, partition in sorted({(key.shard, key.partition) for key in unclear}):
+        own = [key for key in unclear if (key.shard, key.partition) == (shard, partition)]
         with closing(_source_of(access, lake, shard)) as source:
-            read = _ShardRead(access, context, lake, shard, source, max((key.sent_ms for key in own), default=0))
-            read.choose_from("lost")
+            read = _ShardRead(access, context, lake, shard, source, max(key.sent_ms for key in own))
             read.choose_raw_keys(own)
             read.commit(result)
-        if own:
-            in_doubt.record_read(own, read.place.taken_ms)
+        in_doubt.record_read(own, read.place)
     return result
 
 
@@ -91,6 +95,10 @@ class _ShardRead:
         self._db.execute(f"INSERT INTO chosen SELECT {key} FROM {rows} AS live WHERE {own}")
 
     def choose_raw_keys(self, keys: Sequence[KeyInDoubt]) -> None:
+        """The keys must be of one partition, since only there does every later record sort above theirs."""
+        # Raw does not hold their records yet, and those without a position may sort above the server's own.
+        after_records = order_bytes.load_after(max(key.order for key in keys), clock.now_ms())
+        self.place = replace(self.place, order=max(self.place.order, after_records))
         for schema_id in {key.schema_id for key in keys}:
             texts = [key.row_key for key in keys if key.schema_id == schema_id]
             self._db.register("raw_keys", pa.table({"row_key": texts}))

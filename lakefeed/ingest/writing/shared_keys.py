@@ -190,7 +190,15 @@ class SharedKeys:
 def _in_doubt(rows: pa.Table, delete: NewChange) -> tuple[Unclear, KeyInDoubt]:
     topic, shard, key = (rows[name][delete.at].as_py() for name in ("topic", "shard", "row_key"))
     record = Unclear.of_event(topic, rows, delete.at, *_UNCLEAR)
-    return record, KeyInDoubt(shard, untagged(key), delete.schema.id, delete.source_ts_ms, record.sent_ms)
+    return record, KeyInDoubt(
+        shard,
+        untagged(key),
+        delete.schema.id,
+        partition=record.partition,
+        order=delete.log_order,
+        source_ms=delete.source_ts_ms,
+        sent_ms=record.sent_ms,
+    )
 
 
 def _may_hold_suspects(given: pa.Table) -> bool:

@@ -100,21 +100,18 @@ def require_keys_read(raw: RawTable, state: RawState, records: Sequence[tuple[Un
     """Stops the table, unless the row of each record's key was read from the source after the record."""
     if not records:
         return
-    in_doubt, unknown_times = KeysInDoubt(raw), []
+    in_doubt = KeysInDoubt(raw)
     for record, key in records:
         if (read_ms := in_doubt.read_ms(key)) is None:
             in_doubt.record_stop(record.sentence, [key for _, key in records])
             raise TableStopped(
                 record.sentence,
-                f"{record.remedy}, run `lakefeed heal --table {raw.name}` or `lakefeed snapshot {raw.name}` "
-                "afterwards, and ingest goes on past it.",
+                f"{record.remedy}, run `lakefeed heal --table {raw.name}` afterwards, and ingest goes on past it. "
+                f"Without a `source`, load a new export with `lakefeed snapshot {raw.name}`.",
                 remedy=ReadRowsInDoubt(),
             )
-        unknown_times.append((key.source_ms, read_ms))
-    # Until they were read, the rows count as deleted. So no day that ended in between may be published.
-    starts, ends = zip(*unknown_times, strict=True)
-    if (interval := (min(starts), max(ends))) not in state.lost_intervals:
-        state.lost_intervals.append(interval)
+        # Until it was read, the row counts as deleted. So no day that ended in between may be published.
+        state.note_rows_unknown(key.source_ms, read_ms)
 
 
 def _is_invented(before: str, shape: Shape) -> bool:

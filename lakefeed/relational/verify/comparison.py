@@ -19,6 +19,7 @@ from lakefeed.relational.verify.replica import await_replica
 from lakefeed.relational.verify.source_pass import ChunkEnd, SourcePass, rows_in_a_chunk
 from lakefeed.relational.verify.suspects import SuspectKeys
 from lakefeed.relational.verify.verdict import Verdict
+from lakefeed.remedies import LoadShards
 from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.access.comparison import Findings, ShardComparison, VerifyContext
 from lakefeed.table.completeness.known_rows import history_since, lost_schema_changes
@@ -181,6 +182,7 @@ class ChecksumComparison(ShardComparison):
             raise TableStopped(
                 f"The lake has several rows for one key of {self._table.name}.",
                 f"Check `primary_key` and `types`, then run `lakefeed snapshot {self._table.name}`.",
+                remedy=LoadShards((self.shard,)),
             )
         self._suspects.gather("listed", "lake")
         db.execute("DROP TABLE listed; DROP TABLE lake")
@@ -258,6 +260,7 @@ class ChecksumComparison(ShardComparison):
         return TableStopped(
             f"Corrections did not mend {rows:,} rows: {cause}.",
             f"Load the table anew with `lakefeed snapshot {self._table.name}`.",
+            remedy=LoadShards((self.shard,)),
         )
 
     def _note_columns(self) -> None:

@@ -36,7 +36,7 @@ def check_lake_shards(
             report.extra += rows
             report.differences += _list_as_extra(context, lake, name, context.options.limit - len(report.differences))
             report.note(f"The source no longer has the shard {name}, so its {rows:,} rows are extra.")
-            if context.options.repair:
+            if context.options.repair and context.options.most_share is None:
                 empty_shard(access.config, table, lake.raw, name, witness, context.options.wait)
                 report.repaired += rows
         else:

@@ -14,6 +14,7 @@ from lakefeed.table.access.progress import OnProgress
 class VerifyOptions(Struct, frozen=True):
     repair: bool = False
     # A repair writes nothing if more than this share of the table's rows differ, and more than `handful` rows.
+    # With any share set, it also leaves the shards whose tables are gone to its caller.
     most_share: float | None = None
     handful: int = 0
     rate: int = 100_000  # rows a second from the source; 0 for no limit

@@ -90,10 +90,12 @@ def test_a_value_that_a_key_update_or_a_null_hid_is_read_by_itself(shop, tmp_pat
 
 
 @on("postgres")
-@pytest.mark.parametrize("form", ["key only", "tombstones"])
+@pytest.mark.parametrize("form", ["key only", "tombstones", "tombstones among positions"])
 def test_ingest_goes_on_once_a_swapped_key_is_read(shop, tmp_path, form):
+    fields = ["op", *(["lsn", "source.ts_ms"] if "positions" in form else [])]
+
     def sent(records):
-        return [flattened(own, ["op"]) for own in records] if form == "tombstones" else records
+        return records if form == "key only" else [flattened(own, fields) for own in records]
 
     shop.run("CREATE TABLE items (id INT PRIMARY KEY DEFERRABLE, name TEXT)", "ALTER TABLE items REPLICA IDENTITY FULL")
     with closing(RelayedStream(shop)) as items:
@@ -113,10 +115,14 @@ def test_ingest_goes_on_once_a_swapped_key_is_read(shop, tmp_path, form):
         with pytest.raises(TableStopped, match="which row stayed"):
             KeysInDoubt(lake.raw).require_read()
         assert read_rows(lake.config, lake.table, ReadRowsInDoubt(), OPTIONS).read == 1
+        shop.run("UPDATE items SET name = 'later' WHERE id = 2")
+        swapped_ms, later = items.now, sent([items.update(id=2, name="later")])
     KeysInDoubt(lake.raw).require_read()
     ingest(lake, swap)
     assert {id: row["name"] for id, row in lake.live().items()} == {1: "b", 2: "a", 3: "c"}
-    assert lake.raw.state.lost_interval_at(items.now + 500)
+    assert lake.raw.state.lost_interval_at(swapped_ms + 500)
+    ingest(lake, later)
+    assert lake.live()[2]["name"] == "later"
 
 
 @on("mariadb")
@@ -140,6 +146,17 @@ def test_a_repair_writes_nothing_if_too_much_of_the_table_differs(shop, lake, sh
     repaired = repair(most_share=0.11)
     assert (repaired.state, repaired.repaired, repaired.rows_read) == ("repaired", 11, shards)
     assert repair(most_share=0).state == "equal"
+
+
+@on("mariadb")
+def test_a_repair_with_a_limit_empties_no_shard(shop, lake):
+    for number in range(2):
+        shop.orders(5, f"orders{number}")
+    lake.table("orders", source=shop.url("orders*"))
+    lake.run("snapshot", "orders")
+    shop.run("DROP TABLE orders1")
+    [report] = verify_tables(lake.config, [lake.config.table("orders")], VerifyOptions(True, most_share=1))
+    assert (report.extra, report.repaired, len(lake.rows("orders"))) == (5, 0, 10)
 
 
 @on("postgres")
