@@ -16,7 +16,8 @@ from itertools import combinations, groupby, pairwise
 from lakefeed.debezium.decoding.keyless import Fingerprint
 from lakefeed.model.position import BINLOG_FILE_SHIFT
 
-RESTART_MS = 1000  # No connector stops and starts again in less.
+RESTART_MS = 1000  # A connector hardly stops and starts again in less.
+_QUICKEST_RESTART_MS = 100
 
 _PAUSED = "may be a repeat, or a further equal row at its log position, since the connector paused between the two"
 _RESHAPED = "has the log position of an earlier record and other columns, so it may be that record's repeat"
@@ -79,6 +80,8 @@ def _count(group: list[Sighting]) -> str | None:
 
     if len({own.schema_id for own in group if own.counts}) > 1:
         return _RESHAPED
+    if any(map(_may_hide_a_restart, sendings)):
+        return _PAUSED
     for one, other in combinations(range(len(sendings)), 2):
         last, first = sendings[one][-1], sendings[other][0]
         # Another group came between the two, so the connector had finished this one, or has gone back before it.
@@ -97,6 +100,16 @@ def _tally(sending: list[Sighting]) -> Counter[_Row]:
     for (partition, _), rows in stretches.items():
         partitions[partition] |= rows
     return sum(partitions.values(), Counter())
+
+
+def _may_hide_a_restart(sending: list[Sighting]) -> bool:
+    """True if a short pause cuts it into two equal halves."""
+    first, second = sending[: len(sending) // 2], sending[len(sending) // 2 :]
+    return (
+        bool(first)
+        and second[0].sent_ms - first[-1].sent_ms >= _QUICKEST_RESTART_MS
+        and _tally(first) == _tally(second)
+    )
 
 
 def _has_gap(sendings: list[list[Sighting]]) -> bool:

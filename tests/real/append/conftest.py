@@ -1,0 +1,3 @@
+from tests.real.connectors.conftest import lake, pipeline, shop
+
+__all__ = ["lake", "pipeline", "shop"]
