@@ -5,6 +5,7 @@ from typing import assert_never
 
 from lakefeed import clock, retry
 from lakefeed.config import Config, Table
+from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, NotReady, TableStopped
 from lakefeed.kafka.connect import with_withheld_columns
 from lakefeed.lake.answers import record_answers
@@ -80,7 +81,7 @@ class Treatment:
 
     def _load(self, remedy: LoadShards, entry: HealEntry) -> None:
         options = ScanOptions(connections=1, rate=self._config.monitor.rows_per_second)
-        for shard in remedy.shards or [None]:
+        for shard in remedy.shards or self._all_shards():
             [report] = scan_sources(
                 self._config, [self._table], options, shard=shard, limiter=self._limiter, stop=self._stop
             )
@@ -89,6 +90,15 @@ class Treatment:
             self.resumed |= report.resumed_rows > 0
             if report.errors:
                 raise report.errors[0]
+
+    def _all_shards(self) -> list[str | None]:
+        """None is one scan of the whole table. That also empties the shards which `source` leaves out, if any."""
+        raw = RawTable(self._store, self._table.name)
+        if is_relational(self._table) and raw.state.active_shards:
+            sources = sources_by_shard(self._table, raw)
+            if raw.state.active_shards.keys() - sources.keys():
+                return list(sources)
+        return [None]
 
     def _repair(self, remedy: RepairShards, entry: HealEntry) -> None:
         raw, options = RawTable(self._store, self._table.name), self._verify_options(remedy.explained)
@@ -128,6 +138,6 @@ class Treatment:
             wait=2 * config.ingest.interval.total_seconds() + 120,
             settle=min(defaults.settle, config.monitor.interval.total_seconds()),
             limit=0,
-            most_share=defaults.most_share if explained else MOST_SHARE,
+            most_share=1 if explained else MOST_SHARE,  # With no share at all, it would also empty other shards.
             handful=HANDFUL,
         )

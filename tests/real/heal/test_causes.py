@@ -202,6 +202,9 @@ def test_a_shard_that_source_only_leaves_out_keeps_its_rows(site):
     site.insert(site.stream("items_0"), 4)
     site.insert(others, 900)
     assert site.heal() == [] and site.live("items") == {4: "n4", 900: "n900"}
+    site.rig.table("items", snapshot="required")
+    assert site.heal(status=75) == [("healed", "load", 6)]  # It still waits for the initial rows of the other table.
+    assert site.live("items") == site.expected("items") | {900: "n900"}
 
 
 @on("postgres")
