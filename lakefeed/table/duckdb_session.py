@@ -1,6 +1,6 @@
 """Opens DuckDB for reading a table, and the small helpers that its readers share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
@@ -34,15 +34,15 @@ def open_duckdb(config: Config, store: Store, threads: int | None = None) -> duc
 
 
 @contextmanager
-def explaining_bad_values(table: str) -> Iterator[None]:
+def explaining_bad_values(table: str, columns: Sequence[str] = ()) -> Iterator[None]:
     """Turns DuckDB's failure on some value of the table into an error with the cause and the fix."""
     try:
         yield
     except (duckdb.ConversionException, duckdb.InvalidInputException, duckdb.OutOfRangeException) as error:
-        raise value_error(table, str(error)) from None
+        raise value_error(table, str(error), columns) from None
     except OSError as error:  # Arrow raises this for a failure in the middle of a stream
         if any(sign in str(error) for sign in _BAD_VALUE):
-            raise value_error(table, str(error)) from None
+            raise value_error(table, str(error), columns) from None
         raise
 
 

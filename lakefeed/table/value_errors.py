@@ -1,10 +1,16 @@
 """Turns an engine's failure to make some value of a row into an error with the cause and the fix."""
 
+import re
+from collections.abc import Sequence
+
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.remedies import LoadShards, ReadRowsInDoubt
 from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.table.statement_effects import RowsUnknown
+
+_NAMED_COLUMN = re.compile(r"""['"](.+?)['"] has """)
+_HELPER_COLUMN = re.compile(r" when casting from source column [tckv](\d+)$")  # as `CurrentRowsQuery` names them
 
 
 def is_own_failure(message: str) -> bool:
@@ -12,8 +18,8 @@ def is_own_failure(message: str) -> bool:
     return LOST_VALUE in message or UNFIT_VALUE in message
 
 
-def value_error(table: str, message: str) -> LakefeedError:
-    """Explains an engine's failure to make a value of a row."""
+def value_error(table: str, message: str, columns: Sequence[str] = ()) -> LakefeedError:
+    """Explains an engine's failure to make a value of a row. `columns` are the plan's, if the query is of one."""
     if LOST_VALUE in message:
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
         fix = (
@@ -34,11 +40,22 @@ def value_error(table: str, message: str) -> LakefeedError:
             fix,
             remedy=ReadRowsInDoubt(),
         )
-    cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or message.splitlines()[0][:200]
+    cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or _in_own_words(message, columns)
+    named = _NAMED_COLUMN.match(cause)
+    setting = f"types: {{{named[1] if named else 'COLUMN'}: TYPE}}"
     return TableStopped(
         f"A value of {table} does not fit its column: {cause}.",
         "If `ddl` or the `debezium` settings differ from the source and its connector, correct them. If not, choose a "
-        "type that holds the value in `types` (numeric holds any number, and NaN), or load the table anew with "
+        f"type that holds the value with `{setting}` (numeric holds any number, and NaN), or load the table anew with "
         f"`lakefeed snapshot {table}`.",
         remedy=LoadShards(),
     )
+
+
+def _in_own_words(message: str, columns: Sequence[str]) -> str:
+    """An engine that fails by itself calls the column by the query's name for it, such as t1."""
+    line = message.splitlines()[0]
+    helper = _HELPER_COLUMN.search(line)
+    if helper and int(helper[1]) < len(columns):
+        return f"{columns[int(helper[1])]!r} has a value that its type cannot hold"
+    return _HELPER_COLUMN.sub("", line)[:200]

@@ -49,15 +49,16 @@ class WireDialect(CastDialect):
 
     def decode(self, text: str, column: Column, json: str | None = None, into: Column | None = None) -> str:
         name, target = (into.name, into.type) if into else (column.name, column.type)
-        if bool(column.type.item) != bool(target.item):
+        if column.type.item and not target.item:
+            return self._checked(text, [f"CAST(NULL AS {self.type(target)})"], name, f"an array, which is no {target}")
+        if target.item and not column.type.item:
             own = self.decode(text, column, json, Column(name, column.type))
             return self.convert(f"({own})", column.type, target, name)
         if column.type.item:
             numbers = ("NOT " + self._matches(text, '"'), "item")
             item = self._read("item", column, name, target.element, numbers)
-            is_array = f"CASE WHEN {text} LIKE '[%' THEN {text} END"
-            array = self._checked(text, [is_array], name, "a value that is no array")
-            return self.each.format(self.items.format(array), "item", item)
+            items = self.items.format(f"CASE WHEN {text} LIKE '[%' THEN {text} END")
+            return self.each.format(self._checked(text, [items], name, "a value that is no array"), "item", item)
         if json is None or column.wire != "unscaled":
             return self._read(text, column, name, target, None)
         # With decimal.format=NUMERIC it is a JSON number, whose digits a parser may round.
@@ -82,7 +83,7 @@ class WireDialect(CastDialect):
                 return f"if({numbers[0]}, {from_number}, {value})"
             return value
 
-        if sent == target and (sent.kind, column.wire) in (("text", "plain"), ("text", "json"), ("text", "geometry")):
+        if sent == target and (sent.kind, column.wire) in (("text", "plain"), ("text", "json")):
             return read_as(sent)
         if column.wire == "plain" and (sent.kind, target.kind) == ("decimal", "numeric"):
             attempts = [read_as(target)]  # a NaN can only be read straight as text

@@ -124,6 +124,8 @@ def _readable_column(table: Table, layout: Layout, target: Field) -> Column | No
     column = layout.columns.get(target.name)
     if column is None or target.name in layout.absent or column.declared in (UNDECLARED, BINARY_AS_TEXT):
         return None
+    if target.name in layout.doubts:
+        return None
     hidden = layout.hidden.get(column.name)
     if hidden != Mask(table).how(target.source_name):
         return None  # a value from before the mask must not be published in the clear

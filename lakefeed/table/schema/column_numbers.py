@@ -27,6 +27,7 @@ class Identity(NamedTuple):
 
     number: Number
     is_sure: bool  # if not, it stood for several, or may have. `number` is the latest of them
+    is_lost: bool = False  # columns were renamed to each other's names more often than the log shows
 
 
 class ColumnNumbers:
@@ -57,7 +58,8 @@ class ColumnNumbers:
         """By the name that they have in rows of this schema. A name that nothing explains is left out."""
         if not self._columns:
             return {}
-        windows = self._windows(self.first_entry_after(shard, first), self.first_entry_after(shard, last))
+        since, until = self.first_entry_after(shard, first), self.first_entry_after(shard, last)
+        windows = self._windows(since, until)
         if schema.loaded:  # which has recorded the numbers that it read
             read = {c.name: Identity(c.number, True) for c in schema.columns if c.number and self._is_own(c)}
             return self._by_name([column.name for column in schema.columns if column.name not in read], windows) | read
@@ -66,11 +68,13 @@ class ColumnNumbers:
             return self._by_name(names, windows, keys_first=True)
         left_out = {unescape(name, self._table.debezium) for name, how in schema.hidden if how == DROPPED}
         first_ms = self._raw.state.shards[shard].schemas[schema.id].first_ms
+        # A clock that is off or a replica that lags may misplace rows a little. Another shard migrates when it will.
+        slack = 1 if self.speaks_for_all else len(self.log)
         return (
             self._in_order(names, left_out, windows)
             or self._by_place(names, left_out, windows, first_ms)
-            or self._in_order(names, left_out, self._windows(1, len(self.log)))
-            or self._by_name(names, windows)
+            or self._in_order(names, left_out, self._windows(max(since - slack, 1), min(until + slack, len(self.log))))
+            or self._without_order(names, windows)
         )
 
     def of_merged(self, merged: Manifest) -> dict[str, Identity]:
@@ -145,7 +149,10 @@ class ColumnNumbers:
                 matches = longer if all(called) and number in self._ever_sent else matches + longer
             for match in sorted(match for match in matches if len(match) == len(own)):
                 for name, number in zip(own, match, strict=True):
-                    found.setdefault(name, []).append(number)
+                    unseen = (number[0], number[1] - 1)
+                    # The number before a new column's was taken by one that no definition shows. It may be this one.
+                    may_be_unseen = number not in before and unseen not in self._columns and number[1] > 1
+                    found.setdefault(name, []).extend([unseen, number] if may_be_unseen else [number])
         return {name: self._identity(name, numbers) for name, numbers in found.items()}
 
     def _by_place(
@@ -167,6 +174,18 @@ class ColumnNumbers:
         agrees = all(name in (before.get(at), after[at]) for name, at in placed.items() if name in known)
         fits = len(before) <= len(own) <= len(after)
         return {name: Identity(number, True) for name, number in placed.items()} if agrees and fits else {}
+
+    def _without_order(self, names: list[str], windows: list[tuple[int, int]]) -> dict[str, Identity]:
+        """A name is enough if one column had it at about that time, and no other that the table had beside it."""
+        found = self._by_name(names, windows)
+        claims = Counter(identity.number for identity in found.values())
+        near = [self._names[at] for window in windows for at in window]
+        for name, identity in found.items():
+            had_it = {number for own in near for number in own if own[number] == name}
+            is_shared = claims[identity.number] > 1 or any(len(had_it & own.keys()) > 1 for own in near)
+            if is_shared or (self.speaks_for_all and not had_it):
+                found[name] = Identity(identity.number, is_sure=False, is_lost=True)
+        return found
 
     def _by_name(
         self, names: list[str], windows: list[tuple[int, int]], keys_first: bool = False

@@ -12,6 +12,7 @@ from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, SchemaSpan
 from lakefeed.model.types import Column
+from lakefeed.remedies import LoadShards
 from lakefeed.table.schema.column_numbers import Identity
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.definition_readers import propagated_column
@@ -43,7 +44,7 @@ class Layout:
     described: bool = False  # its messages carry their schema
     ops: str = ""  # the kinds of event that had its schema
     masked: set[str] = field(default_factory=set)  # columns that the connector masks
-    doubts: dict[str, TableStopped] = field(default_factory=dict)  # columns whose scale or unit is not known
+    doubts: dict[str, TableStopped] = field(default_factory=dict)  # columns whose identity, scale or unit is not known
     identified: set[str] = field(default_factory=set)  # columns that the catalog's numbers tell from others of the name
 
 
@@ -227,9 +228,11 @@ class _ShardLayouts:
                 layout.columns[names.published] = sent[name]
                 continue
             column = self._streamed_column(schema, name, sent.get(name), names, statement, identity)
-            number = identity.number if identity else None
-            earlier = changes.at(first, number, names_then[name], *names) if changes and column.assumed else None
-            if isinstance(earlier, ReadingChange):
+            earlier = changes.at(first, identity, names_then[name], *names) if changes and column.assumed else None
+            if identity and identity.is_lost:
+                column = replace(column, declared=IN_DOUBT)
+                layout.doubts[names.published] = self._lost_track_of(names_then[name])
+            elif isinstance(earlier, ReadingChange):
                 column = replace(column, declared=IN_DOUBT)
                 layout.doubts[names.published] = earlier.error(self._table.name)
             elif earlier:
@@ -260,6 +263,14 @@ class _ShardLayouts:
         declared = declared or self._declarations.column(name_then, *names)
         column = read_as(json_field, sent, declared, self._reading_dialect(), self._table.debezium)
         return replace(column, name=json_field, assumed=is_assumed)
+
+    def _lost_track_of(self, name: str) -> TableStopped:
+        return TableStopped(
+            f"Columns of {self._table.name} were renamed several times between two readings of `source`, so it is not "
+            f"known which of them some messages call {name!r}.",
+            f"Load the table anew with `lakefeed snapshot {self._table.name}`.",
+            remedy=LoadShards((self._name,)),
+        )
 
     def _reading_dialect(self) -> str | None:
         if self._dialect:

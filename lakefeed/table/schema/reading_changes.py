@@ -16,6 +16,7 @@ from lakefeed.lake.definitions import LoggedDefinition
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.types import Column, common_type
 from lakefeed.remedies import LoadShards
+from lakefeed.table.schema.column_numbers import Identity
 from lakefeed.table.schema.definition_readers import column_of_setting
 from lakefeed.table.schema.orders import just_above
 from lakefeed.table.schema.readings import read_as
@@ -70,9 +71,9 @@ class ReadingChanges:
         ends = {just_above(change.old_through) for change in known if change.old_through}
         return ends | {change.new_from for change in known if change.new_from}
 
-    def at(self, order: bytes, number: tuple[int, int] | None, *names: str) -> Column | ReadingChange | None:
+    def at(self, order: bytes, identity: Identity | None, *names: str) -> Column | ReadingChange | None:
         """How a row's column is read: in an earlier way, in a way that a change leaves in doubt, or (None) as today."""
-        own = [change for change in self._changes if _is_of(change.new, number, names)]
+        own = [change for change in self._changes if _is_of(change, identity, names)]
         if open_changes := [change for change in own if change.new_from is None]:
             return open_changes[0]
         for change in own:
@@ -134,16 +135,24 @@ def _changed(table: Table, before: LoggedDefinition, after: LoggedDefinition) ->
         if earlier := next(numbered, None) or before.column(*names):
             old = read_as(column.name, None, earlier, before.dialect, settings)
             new = read_as(column.name, None, column, after.dialect, after.settings)
-            if not _read_alike(old, new):
+            is_from_source = before.read_ms and after.read_ms
+            if not _read_alike(old, new) or (is_from_source and not _holds_older_rows(table, old, new)):
                 pairs.append((old, new))
     return pairs
 
 
-def _is_of(column: Column, number: tuple[int, int] | None, names: tuple[str, ...]) -> bool:
-    """Within one table of the catalog, the number says so."""
-    if number and column.number and number[0] == column.number[0]:
-        return number == column.number
-    return column.name in names
+def _is_of(change: ReadingChange, identity: Identity | None, names: tuple[str, ...]) -> bool:
+    """Within one table of the catalog, the numbers say so. They may show that two columns merely had one name."""
+    old, new = change.old.number, change.new.number
+    if identity and old and new and identity.number[0] == old[0] == new[0]:
+        return identity.number == new and (old == new or not identity.is_sure)
+    return change.new.name in names
+
+
+def _holds_older_rows(table: Table, old: Column, new: Column) -> bool:
+    """Whether the rows from before a change in `source` can be read as its new type. A history keeps them all."""
+    common = common_type(old.type, new.type)
+    return new.name in table.types or (common == new.type if table.mode == "history" else common is not None)
 
 
 def _read_alike(old: Column, new: Column) -> bool:

@@ -53,12 +53,11 @@ class ReplacedColumns:
 
     def _last_old_row(self, field: Field) -> bytes:
         """Empty if nothing shows that the column was replaced."""
-        if field.name in self._moved:
-            return self._moved[field.name]
+        moved = self._moved.get(field.name, b"")
         renumbering = self._renumbered.get(field.source_name) if field.name in self._unidentified else None
         if renumbering and field.readded_at.get(self._shard, b"") <= renumbering.merged:
-            return renumbering.seen
-        return b""
+            return max(moved, renumbering.seen)
+        return moved
 
 
 def _moved_columns(old: list[str], new: list[str]) -> list[str]:
