@@ -34,7 +34,7 @@ class Browser:
         parser.feed(done.stdout)
         return parser.builder.close(), [line for line in done.stderr.splitlines() if ":CONSOLE" in line]
 
-    def photograph(self, url, path, size="1200,1175"):
+    def photograph(self, url, path, size="1200,1460"):
         self._run(
             f"--screenshot={path}", f"--window-size={size}", "--force-device-scale-factor=1.5", "--hide-scrollbars", url
         )
