@@ -44,11 +44,9 @@ class ReadRowsInDoubt:
 
 @dataclass(frozen=True)
 class RecordAnswers:
-    """Store in the lake what a person would have written under these settings. It reads no rows."""
+    """Store in the lake what a person would have written under `types`. It reads no rows."""
 
-    renames: dict[str, str | None] = field(default_factory=dict)
-    types: dict[str, str] = field(default_factory=dict)
-    backfill: dict[str, str | bool | None] = field(default_factory=dict, repr=False)
+    types: dict[str, str]
     in_place_of: dict[str, str] = field(default_factory=dict)  # the config's own entries of `types`, where it has any
 
 

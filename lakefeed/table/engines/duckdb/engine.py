@@ -26,7 +26,8 @@ _BATCH_ROWS = 8192
 def merge_on_duckdb(config: Config, plan: Plan, raw: RawTable, merged: MergedTable, folder: str) -> WrittenVersion:
     store, query = merged.store, CurrentRowsQuery(plan, DuckDBDialect())
     threads = files_at_once(config)
-    with open_duckdb(config, store, threads) as connection, explaining_bad_values(plan.table), ExitStack() as stack:
+    explaining = explaining_bad_values(plan.table, [field.name for field in plan.fields])
+    with open_duckdb(config, store, threads) as connection, explaining, ExitStack() as stack:
         changes = RangedChanges(
             connection, query, store, raw_rows(plan, raw, connection), config.merge.file_rows, threads
         )
