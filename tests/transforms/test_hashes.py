@@ -61,7 +61,7 @@ def test_a_value_of_any_type_is_hashed_as_its_text(value, text):
 
 def test_columns_are_chosen_and_hashes_take_their_places():
     def made(**settings):
-        return [(o.name, o.source) for o in outputs(Transform(**settings), ["id", "email", "note"], always=["id"])]
+        return [(o.name, o.source) for o in outputs(Transform(**settings), ["id", "email", "note"], ["id"], {})]
 
     rule = {"column": "email", "algorithm": "md5"}
     assert made(columns="note") == [("id", "id"), ("note", "note")]
