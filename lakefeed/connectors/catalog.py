@@ -28,10 +28,19 @@ class CatalogFile(Struct, frozen=True, omit_defaults=True):
     """Where the rows of a table, or of one of its partitions, are."""
 
     name: str  # of the table or the partition
-    number: int  # changes whenever all its rows are written anew, or removed
+    number: int  # changes whenever all its rows are written anew, or removed; 0 if it is not known
     side_table: int = 0  # holds its large values. VACUUM FULL keeps it, and an ALTER that rewrites the rows does not
     is_from_truncate: bool = False
     was_attached: bool = False  # a partition that began as a table of its own
+    counter: int = 0  # the next generated key, where removing all rows sets that back; 0 if it is not known
+    last_altered: str = ""  # where the database tells: changes with every rewrite, and not with a truncate
+
+    def has_replaced(self, old: "CatalogFile") -> bool:
+        return bool(old.number and self.number and old.number != self.number) or 0 < self.counter < old.counter
+
+    def shows_truncate_since(self, old: "CatalogFile") -> bool:
+        """For a file that `has_replaced` the old one."""
+        return self.is_from_truncate or bool(self.last_altered and self.last_altered == old.last_altered)
 
 
 class TableCatalog(Struct, frozen=True, omit_defaults=True):
@@ -87,8 +96,8 @@ class _Comparison:
 
     def _new_files(self) -> Iterator[UnsentChange]:
         old, new = self._old.files, self._new.files
-        moved = [id for id, file in new.items() if id in old and file.number != old[id].number]
-        if emptied := [id for id in moved if new[id].is_from_truncate]:
+        moved = [id for id, file in new.items() if id in old and file.has_replaced(old[id])]
+        if emptied := [id for id in moved if new[id].shows_truncate_since(old[id])]:
             yield self._change("emptied", "was truncated", emptied)
         if not moved:
             return

@@ -131,7 +131,7 @@ def _is_open(change: UnsentChange, shard: Shard, floor: Floor | None, cutoff_ms:
         return False
     if change.kind == "retyped":
         return True
-    truncates = (own.source_ms for own in shard.floors if not own.loaded)
+    truncates = (own.source_ms for own in (floor, *shard.floors) if own and not own.loaded)
     if change.kind == "emptied" and any(at >= change.after_ms - _REPLICA_LAG_MS for at in truncates):
         return False
     # A comparison that corrected nothing shows that the rows were right before it too.

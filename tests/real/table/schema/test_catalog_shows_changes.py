@@ -7,6 +7,7 @@ import pytest
 
 from lakefeed.errors import TableStopped
 from tests.real.connectors.shop import on
+from tests.support.rig import eventually
 
 COLUMNS, ROWS = "a text, b text, c int", "(1, 'a1', 'b1', 1), (2, 'a2', 'b2', 2), (3, 'a3', 'b3', 3)"
 WRITE = object()  # inserts a row between two clauses
@@ -113,6 +114,29 @@ def test_rows_that_went_with_no_event_stop_the_table_until_they_are_removed(foll
     lake.shop.run(*statements)
     insert(lake, 4)
     stops(lake, cause)
+    assert lake.heal() == [("repair", 0)]
+    lake.assert_equal()
+
+
+@on("mysql", "mariadb")
+@pytest.mark.parametrize("sees_innodb", [True, False])
+def test_mysqls_truncate_is_told_from_a_rebuild(follow, shop, sees_innodb):
+    settings = {}
+    if not sees_innodb:
+        user = f"{shop.name}@'127.0.0.1'"
+        shop.run(f"CREATE USER {user}", f"GRANT SELECT ON {shop.name}.* TO {user}")
+        monitoring = "BINLOG MONITOR, SLAVE MONITOR" if shop.kind == "mariadb" else "REPLICATION CLIENT"
+        shop.run(f"GRANT {monitoring} ON *.* TO {user}")
+        settings["source"] = f"mysql://{shop.name}@{shop.url('items').partition('@')[2]}"
+    lake = follow(COLUMNS, ROWS, **settings)
+    lake.alter("FORCE" if sees_innodb else "MODIFY id int AUTO_INCREMENT")
+    is_old = f"SELECT 1 FROM information_schema.tables WHERE table_schema = '{shop.name}' AND create_time < NOW()"
+    eventually(lambda: shop.run(is_old), "the second of the ALTER to end")
+    lake.catch_up()
+    lake.assert_equal()
+    shop.run("TRUNCATE items")
+    insert(lake, 1)
+    stops(lake, "was truncated")
     assert lake.heal() == [("repair", 0)]
     lake.assert_equal()
 
