@@ -58,7 +58,7 @@ class Treatment:
     def __init__(self, config: Config, store: Store, table: Table, limiter: RateLimiter, stop: threading.Event) -> None:
         self._config = with_withheld_columns(config)
         self._store, self._table, self._limiter, self._stop = store, self._config.table(table.name), limiter, stop
-        self.resumed = False  # it went on with an earlier scan, whose rows may be older than the cause
+        self.resumed = False  # it went on with an earlier scan or repair, whose rows may be older than the cause
 
     def apply(self, remedy: Remedy, entry: HealEntry) -> None:
         """Counts the rows in `entry`. An error with a remedy means that this one cannot do it, and that one may."""
@@ -109,6 +109,7 @@ class Treatment:
         entry.rows_compared += report.rows - report.resumed_rows
         entry.rows_read += report.rows_read
         entry.rows_changed += report.repaired
+        self.resumed |= report.resumed_rows > 0
         load = LoadShards(tuple(shards))
         if report.errors:
             error = min(report.errors, key=retry.is_transient)
