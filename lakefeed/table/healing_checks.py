@@ -6,7 +6,7 @@ from lakefeed.table.doubts.unfit_numbers import require_fitting_numbers
 from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table.history.plan import plan_history
 from lakefeed.table.plan import Plan
-from lakefeed.table.unsent_changes import open_changes, rewritten_rows
+from lakefeed.table.unsent_changes import open_changes_of, rewritten_rows
 
 
 def check_for_healing(config: Config, table: Table, raw: RawTable, plan: Plan) -> None:
@@ -17,6 +17,5 @@ def check_for_healing(config: Config, table: Table, raw: RawTable, plan: Plan) -
         read = plan_history(table, raw, plan, {}).plan if table.mode == "history" else plan
         with open_duckdb(config, raw.store) as connection, explaining_bad_values(table.name):
             require_fitting_numbers(table, read, raw, connection)
-    changes = open_changes(table, raw, plan.declarations, plan.floors, plan.cursor.cutoff_ms)
-    if rewritten := rewritten_rows(table, changes, even_harmless=True):
+    if rewritten := rewritten_rows(table, open_changes_of(table, raw, plan), even_harmless=True):
         raise rewritten

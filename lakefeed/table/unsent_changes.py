@@ -13,6 +13,7 @@ from lakefeed.lake.merged import Manifest
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor, Shard
 from lakefeed.remedies import LoadShards, RepairShards
+from lakefeed.table.plan import Plan
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.definition_readers import column_of_setting
 from lakefeed.table.schema.fields import Field, OpenChanges
@@ -36,6 +37,10 @@ def open_changes(
             if own := [name for name in shards if _is_open(change, shards[name], floors.get(name), cutoff_ms)]:
                 found.append((change, own))
     return found
+
+
+def open_changes_of(table: Table, raw: RawTable, plan: Plan) -> OpenChanges:
+    return open_changes(table, raw, plan.declarations, plan.floors, plan.cursor.cutoff_ms) if plan.declarations else []
 
 
 def rewritten_rows(table: Table, changes: OpenChanges, even_harmless: bool) -> RowsUnknown | None:

@@ -26,6 +26,7 @@ from lakefeed.table.completeness.known_rows import history_since, lost_schema_ch
 from lakefeed.table.duckdb_session import lazily_first
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.source_shards import place_at
+from lakefeed.table.unsent_changes import open_changes_of
 
 
 class ChecksumComparison(ShardComparison):
@@ -231,10 +232,10 @@ class ChecksumComparison(ShardComparison):
         return fetch_source_rows(self._db, self._table, self._pairing, self._source_pass, keys)
 
     def _is_history_in_doubt(self, lake: CurrentRows) -> bool:
-        """True if the shard was never loaded, has lost records, or had a statement that changed unknown rows."""
+        """True if the shard was never loaded, has lost records, or may have had rows changed with no event."""
         state = lake.raw.state
         shard = state.shards.get(self.shard)
-        if not shard or history_since(state, shard) is None:
+        if not shard or history_since(state, shard) is None or open_changes_of(self._table, lake.raw, lake.plan):
             return True
         return bool(state.open_gaps() or lake.plan.unknown_rows or lost_schema_changes(self._table, lake.raw, None))
 

@@ -44,7 +44,7 @@ def remedy_for_rows(
     if not found:
         return None
     key_is_hashed = any(Mask(table).how(plan.fields[at].source_name) for at in plan.key)
-    if len(found) > _MOST_KEYS or key_is_hashed:
+    if len(found) > _MOST_KEYS or key_is_hashed or not plan.key:
         return for_many
     shard = min(row[0] for row in found)
     return ReadRows(shard, tuple(plan.key_names), tuple(row[1:] for row in found if row[0] == shard))

@@ -65,7 +65,7 @@ def make_plan(
     key = [[item.name for item in fields].index(name) for name in evolution.key()]
     # After the columns, whose stops need a load that ends these too.
     unsent = open_changes(table, raw, declarations, floors, cutoff_ms)
-    unknown = unknown or rewritten_rows(table, unsent, even_harmless=forgiving)
+    unknown = unknown or rewritten_rows(table, unsent, even_harmless=False)
     if unknown and not forgiving:
         raise unknown
     mark_old_labels(fields, unsent, declarations, manifest)

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from lakefeed.errors import TableStopped
+from lakefeed.verify import verify_tables
 from tests.real.connectors.shop import on
 from tests.support.rig import eventually
 
@@ -163,8 +164,24 @@ def test_a_rewrite_that_changes_no_value_stops_nothing_and_reads_no_row(follow, 
     lake.shop.run(statement)
     lake.catch_up()
     lake.assert_equal()
+    assert [report.state for report in verify_tables(lake.config, [lake.table])] == ["equal"]
     assert lake.heal() == [("repair", 0)]
     assert lake.heal() == []
+
+
+@on("postgres")
+def test_a_table_without_a_key_follows_a_rename_and_is_loaded_for_a_label(follow):
+    lake = follow("state state", None, before=["CREATE TYPE state AS ENUM ('new', 'paid')"], mode="append")
+    lake.alter("DROP CONSTRAINT items_pkey")
+    lake.write("INSERT INTO items VALUES (1, 'new'), (2, 'paid')")
+    lake.catch_up()
+    lake.alter("RENAME state TO stage")
+    lake.catch_up()
+    lake.assert_equal()
+    lake.shop.run("ALTER TYPE state RENAME VALUE 'new' TO 'fresh'")
+    stops(lake, "labels of 'stage'")
+    assert lake.heal() == [("load", 2)]
+    lake.assert_equal()
 
 
 @on("postgres")
