@@ -50,4 +50,9 @@ class RecordAnswers:
     in_place_of: dict[str, str] = field(default_factory=dict)  # the config's own entries of `types`, where it has any
 
 
-Remedy = LoadShards | RepairShards | RemoveShards | ReadRows | ReadRowsInDoubt | RecordAnswers
+@dataclass(frozen=True)
+class DismissDeadLetters:
+    """Give up the dead letters whose effect a later load has brought. It reads no rows."""
+
+
+Remedy = DismissDeadLetters | LoadShards | RepairShards | RemoveShards | ReadRows | ReadRowsInDoubt | RecordAnswers

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from lakefeed.config import Config, Table
 from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, TableStopped, explained
+from lakefeed.heal.keyless_letters import require_no_keyless_letters
 from lakefeed.heal.merge_checks import MergeChecks
 from lakefeed.heal.source_tables import SourceState, SourceTables, has_unlogged_cascades, read_source_state
 from lakefeed.lake.heal_journal import HealEntry
@@ -63,6 +64,7 @@ class Diagnosis:
         self._require_nothing_owed_to_ingest(reading, journal)
         self._source_tables.require_same_shards(self._lake.raw_state(self._table.name))
         self._require_merge_passes(reading)
+        require_no_keyless_letters(self._table, reading.raw)
         self._source_tables.require_no_stale_snapshot(reading.raw)
         self._require_no_difference(reading, journal)
         _require_ingest_running(reading, journal)

@@ -7,6 +7,7 @@ from lakefeed import clock, retry
 from lakefeed.config import Config, Table
 from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, NotReady, TableStopped
+from lakefeed.heal.keyless_letters import dismiss_loaded_letters
 from lakefeed.kafka.connect import with_withheld_columns
 from lakefeed.lake.answers import record_answers
 from lakefeed.lake.heal_journal import Action, HealEntry
@@ -16,7 +17,16 @@ from lakefeed.lake.store import Store
 from lakefeed.maintain.retire import retire
 from lakefeed.monitor.findings import counted
 from lakefeed.rate_limit import RateLimiter
-from lakefeed.remedies import LoadShards, ReadRows, ReadRowsInDoubt, RecordAnswers, Remedy, RemoveShards, RepairShards
+from lakefeed.remedies import (
+    DismissDeadLetters,
+    LoadShards,
+    ReadRows,
+    ReadRowsInDoubt,
+    RecordAnswers,
+    Remedy,
+    RemoveShards,
+    RepairShards,
+)
 from lakefeed.snapshot import ScanOptions, scan_sources
 from lakefeed.table.source_shards import sources_by_shard
 from lakefeed.table.vanished_shards import empty_shard, witness_of_vanishing
@@ -48,6 +58,8 @@ def described(remedy: Remedy) -> tuple[Action, str]:
         case RecordAnswers():
             answers = (f"{name} as {type}" for name, type in remedy.types.items())
             return "answer", f"Publish {', '.join(answers)}."
+        case DismissDeadLetters():
+            return "dismiss", "Dismiss the dead letters from before the table's last load."
         case _:
             assert_never(remedy)
 
@@ -76,6 +88,8 @@ class Treatment:
                 entry.rows_changed += rows.read + rows.deleted
             case RecordAnswers():
                 record_answers(self._store, self._table.name, remedy)
+            case DismissDeadLetters():
+                dismiss_loaded_letters(self._config, RawTable(self._store, self._table.name))
             case _:
                 assert_never(remedy)
 

@@ -9,7 +9,7 @@ from lakefeed.lake.store import Store
 
 _KEPT_ENTRIES = 100
 
-Action = Literal["load", "repair", "remove", "read_rows", "answer", "none"]
+Action = Literal["load", "repair", "remove", "read_rows", "answer", "dismiss", "none"]
 # running: under way, or killed. failed: it is tried again at `retry_ms`. left: only a person can settle it.
 HealState = Literal["planned", "running", "healed", "failed", "left"]
 

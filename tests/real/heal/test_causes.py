@@ -252,3 +252,22 @@ def test_a_table_without_a_key_is_loaded_after_an_update(site):
     assert site.heal() == [("healed", "load", 2)]
     site.rig.run("ingest", "--drain")
     assert site.rig.query("SELECT id, name FROM logs").to_pylist() == [{"id": 1, "name": "b"}] * 2
+
+
+@on("postgres")
+def test_dead_letters_without_a_key_are_made_up_for_and_others_are_left(site):
+    site.create("items", [1, 2])
+    stream = site.add("items", primary_key=["id"])
+    site.insert(stream, 3)
+    site.heal()
+    site.fill("items", [4])
+    site.rig.send([stream.insert(id=None, name="n4")._replace(key=None)])
+    site.rig.run("ingest", "--drain")
+    before_ms = clock.now_ms()
+    assert site.heal() == [("healed", "load", 4), ("healed", "dismiss", 0)]
+    assert site.rig.raw("items").state.lost_interval_at(before_ms)
+    site.assert_equal("items")
+
+    site.rig.send([stream.insert(id=5)._replace(value=b"{broken")])
+    site.rig.run("ingest", "--drain")
+    assert site.heal(status=1) == [("left", "none", 0)] and "dead letters" in site.result.err
