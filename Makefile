@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-wide servers test-real lint bench bench-backfill chaos simulate endurance verify-scale test-long pins
+.PHONY: demo test test-wide servers test-real lint bench bench-backfill chaos migrations simulate endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -40,6 +40,9 @@ bench-backfill: .venv/real.installed
 
 chaos: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/faults
+
+migrations: .venv/real.installed
+	$(PYTEST) -s -m long tests/real/heal/migrations
 
 simulate: .venv/test.installed
 	$(PYTEST) -m long tests/end_to_end/simulator
