@@ -22,7 +22,7 @@ from lakefeed.errors import TableStopped
 from lakefeed.kafka.records import Record
 from lakefeed.lake.keys_in_doubt import CLOCK_SKEW_MS, KeyInDoubt, KeysInDoubt
 from lakefeed.lake.raw import RawTable
-from lakefeed.lake.raw_state import RawState
+from lakefeed.lake.raw_state import RawState, Shard
 from lakefeed.remedies import ReadRowsInDoubt
 
 # A cause and its remedy:
@@ -86,14 +86,30 @@ def require_settled(table: str, state: RawState, records: Iterable[Unclear]) -> 
     """Stops the table, unless a snapshot of each shard that a record may be of was taken after it."""
     for record in records:
         shards = [shard for shard in state.active_shards.values() if shard.topic in (record.topic, None)]
-        loaded = [max((floor.source_ms for floor in shard.floors if floor.loaded), default=0) for shard in shards]
+        loaded = list(map(_last_load_ms, shards))
         if min(loaded, default=0) <= record.sent_ms + CLOCK_SKEW_MS:
             raise TableStopped(
                 record.sentence,
                 f"{record.remedy}, run `lakefeed snapshot {table}` afterwards, and ingest goes on past it.",
             )
-        if state.written_under and state.written_under.append:
-            state.note_rows_unknown(record.sent_ms, max(loaded))
+        state.note_rows_unknown(record.sent_ms, max(loaded))
+
+
+def without_loaded_tombstones(state: RawState, events: pa.Table, shapes: list[Shape]) -> pa.Table:
+    """For a batch with settled records: leaves out the tombstones whose result a snapshot holds.
+
+    A tombstone has no position, so it sorts above a snapshot that was taken before it was ingested, and lifts the
+    later records with it. That is right only if each of those can be applied.
+    """
+    numbers, sent_ms = events["shape"].to_numpy(), events["ts_ms"].to_numpy()
+    kept = np.ones(len(events), bool)
+    for number in np.unique(numbers).tolist():
+        if (origin := shapes[number].origin).tombstone:
+            loaded_ms = _last_load_ms(state.shards[state.shard_of(origin)])
+            if (held := (numbers == number) & (sent_ms + CLOCK_SKEW_MS < loaded_ms)).any():
+                state.note_rows_unknown(int(events["source_ts_ms"].to_numpy()[held].min()), loaded_ms)
+                kept &= ~held
+    return events.filter(kept)
 
 
 def require_keys_read(raw: RawTable, state: RawState, records: Sequence[tuple[Unclear, KeyInDoubt]]) -> None:
@@ -112,6 +128,10 @@ def require_keys_read(raw: RawTable, state: RawState, records: Sequence[tuple[Un
             )
         # Until it was read, the row counts as deleted. So no day that ended in between may be published.
         state.note_rows_unknown(key.source_ms, read_ms)
+
+
+def _last_load_ms(shard: Shard) -> int:
+    return max((floor.source_ms for floor in shard.floors if floor.loaded), default=0)
 
 
 def _is_invented(before: str, shape: Shape) -> bool:

@@ -22,7 +22,12 @@ from lakefeed.ingest.writing.shards import assign_shards
 from lakefeed.ingest.writing.shared_keys import SharedKeys
 from lakefeed.ingest.writing.statement_feed import statement_feed
 from lakefeed.ingest.writing.stored_changes import StoredChanges
-from lakefeed.ingest.writing.unclear import require_keys_read, require_settled, under_wrong_key
+from lakefeed.ingest.writing.unclear import (
+    require_keys_read,
+    require_settled,
+    under_wrong_key,
+    without_loaded_tombstones,
+)
 from lakefeed.lake.dead_letters import DeadLetter, path_of, write_letters
 from lakefeed.lake.definitions import StreamPlace
 from lakefeed.lake.fold import fold, superseded
@@ -114,10 +119,13 @@ class BatchWriter:
         stored = StoredChanges(self._raw, state, self._connection)
         unclear = [*batch.unclear, *under_wrong_key(self._table.primary_key, events, batch.shapes)]
         sharded = assign_shards(self._table, state, events, batch.shapes, stored)
-        require_settled(self._table.name, state, unclear + sharded.unclear)
-        if not len(sharded.events):
+        events, unclear = sharded.events, unclear + sharded.unclear
+        if unclear:
+            require_settled(self._table.name, state, unclear)
+            events = without_loaded_tombstones(state, events, sharded.shapes)
+        if not len(events):
             return FILE_SCHEMA.empty_table(), FILE_SCHEMA.empty_table()
-        events, shapes = with_positions(state, sharded.events, sharded.shapes)
+        events, shapes = with_positions(state, events, sharded.shapes)
         placed = place(state, events, shapes, in_stream, unread)
         for schema in set(placed.new_schemas):
             self._raw.store_schema(schema)
