@@ -125,11 +125,11 @@ class Diagnosis:
 
 
 def _was_read_since(journal: list[HealEntry], shards: tuple[str, ...], since_ms: int) -> bool:
-    """No `shards` means all."""
+    """A read holds only what happened before it began. No `shards` means all."""
     return any(
         entry.state == "healed"
         and entry.action in ("load", "repair")
-        and entry.finished_ms >= since_ms
+        and entry.started_ms >= since_ms
         and (not entry.shards or (bool(shards) and set(shards) <= set(entry.shards)))
         for entry in journal
     )

@@ -47,7 +47,7 @@ class Healer:
         self._lake = LakeReader(self.store)
         self._lake_began_ms = cache(self._first_read_ms)
         # A guard reads the state of every table, so one serves all the remedies of an interval.
-        self._guard, self._guard_made_ms = SourceGuard(config, self.store), clock.now_ms()
+        self._guard, self._guard_made_ms = SourceGuard(config, self.store, dry_run=dry_run), clock.now_ms()
         self._diagnoses: dict[str, Diagnosis] = {}
 
     def heal(self, table: Table) -> HealOutcome:
@@ -65,7 +65,8 @@ class Healer:
     def treatment(self, table: Table) -> Treatment:
         """Raises if `source` is not the connector's database."""
         if clock.now_ms() - self._guard_made_ms > clock.millis(self.config.monitor.interval):
-            self._guard, self._guard_made_ms = SourceGuard(self.config, self.store), clock.now_ms()
+            self._guard = SourceGuard(self.config, self.store, dry_run=self.dry_run)
+            self._guard_made_ms = clock.now_ms()
         if is_relational(table):
             self._guard.require_connectors_database(table)
         return Treatment(self.config, self.store, table, self._limiter, self.stop)
