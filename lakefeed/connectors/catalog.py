@@ -106,7 +106,9 @@ class _Comparison:
                 what = f"was rewritten to change {column.name!r} from {was.type} to {column.type}"
                 yield self._change("retyped", what, moved, column=id)
         if copied := [id for id in moved if id not in emptied]:
-            altered = self._altered_columns(any(new[id].side_table != old[id].side_table for id in copied))
+            has_new_side_table = any(new[id].side_table != old[id].side_table for id in copied)
+            rules_out_alter = not has_new_side_table and all(new[id].side_table for id in copied)
+            altered = [] if rules_out_alter else self._altered_columns(has_new_side_table)
             what = f"was rewritten by an ALTER of {altered[0]!r}" if altered else "was rewritten"
             yield self._change("rewritten", what, copied, may_be_harmless=not altered)
 
