@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from lakefeed.config import Table
 from lakefeed.connectors.source import Source
 from lakefeed.model.types import MAX_DIGITS, Column, Type
 
@@ -15,6 +16,13 @@ _NOT_FINITE = re.compile("NaN|Infinity")
 
 def lacks_scale(column: Column) -> bool:
     return column.type.element.kind == "numeric" and column.type.element.precision is None
+
+
+def is_left_as_text(table: Table, column: str) -> bool:
+    """Whether no setting decides what becomes of a NUMERIC column with no scale."""
+    masked = [*table.mask.drop, *(rule.column for rule in table.mask.hash)] if table.mask else []
+    is_named = column.lower() in {name.lower() for name in (*masked, *table.types)}
+    return not is_named and table.debezium.get("decimal.handling.mode") != "double"
 
 
 def roomy_decimal(whole_digits: int, scale: int) -> Type | None:

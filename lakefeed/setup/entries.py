@@ -5,7 +5,7 @@ from typing import Any
 
 from lakefeed.config import Table
 from lakefeed.connectors import closing_all, open_sources
-from lakefeed.connectors.decimals import fitting_decimals
+from lakefeed.connectors.decimals import fitting_decimals, is_left_as_text
 from lakefeed.setup.databases import table_url
 from lakefeed.setup.discovery import FoundTable
 
@@ -70,10 +70,3 @@ def decimal_types(table: Table) -> dict[str, str]:
     with closing_all(open_sources(table)) as sources:
         fitting = fitting_decimals(sources)
     return {name: str(type) for name, type in fitting.items() if type and is_left_as_text(table, name)}
-
-
-def is_left_as_text(table: Table, column: str) -> bool:
-    """Whether no setting decides what becomes of a NUMERIC column with no scale."""
-    masked = [*table.mask.drop, *(rule.column for rule in table.mask.hash)] if table.mask else []
-    is_named = column.lower() in {name.lower() for name in (*masked, *table.types)}
-    return not is_named and table.debezium.get("decimal.handling.mode") != "double"

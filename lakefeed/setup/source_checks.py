@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from lakefeed.config import Config
 from lakefeed.connectors import Source, closing_all, connector_for, open_sources
-from lakefeed.connectors.decimals import fitting_decimals, lacks_scale
+from lakefeed.connectors.decimals import fitting_decimals, is_left_as_text, lacks_scale
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.lake.answers import with_answers
 from lakefeed.lake.store import Store
 from lakefeed.setup.config_text import flow
-from lakefeed.setup.entries import is_left_as_text
 
 # Enough rows to find a kind of value that the application often writes, and few enough for a production server.
 PROBED_ROWS = 100_000

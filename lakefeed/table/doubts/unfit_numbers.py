@@ -1,11 +1,11 @@
-"""Finds a wider type for a decimal column that has a value which it cannot hold. It reads the lake alone."""
+"""Finds a decimal for a new NUMERIC with no scale, and a wider one for a value that does not fit. It reads the lake."""
 
 from dataclasses import replace
 
 import duckdb
 
 from lakefeed.config import Table
-from lakefeed.connectors.decimals import lacks_scale, roomy_decimal
+from lakefeed.connectors.decimals import is_left_as_text, lacks_scale, roomy_decimal
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
 from lakefeed.model.types import MAX_DIGITS, Type
@@ -47,6 +47,40 @@ def require_fitting_numbers(table: Table, plan: Plan, raw: RawTable, connection:
             remedy=RecordAnswers(
                 types={name: spelled}, in_place_of={name: table.types[name]} if name in table.types else {}
             ),
+        )
+
+
+def unpublished_numerics(table: Table, plan: Plan) -> list[Field]:
+    """The columns with no scale that would become text, and whose type no reader depends on yet."""
+    if not (table.heal and plan.declarations) or table.targets:  # A target has a column from its first event on.
+        return []
+    published = set(plan.base.columns if plan.base else ())
+    earlier = {column.source_name for column in plan.previous.columns} if plan.previous and not plan.base else set()
+    found = []
+    for field in plan.fields:
+        declared = plan.declarations.column(field.source_name)
+        if declared and lacks_scale(declared) and field.type.element.kind == "numeric" and field.name not in published:
+            names = {field.name, field.source_name, *plan.declarations.numbers.former_names(field.source_name)}
+            if earlier.isdisjoint(names) and all(is_left_as_text(table, name) for name in names):
+                found.append(field)
+    return found
+
+
+def require_decimals(
+    table: Table, plan: Plan, fields: list[Field], raw: RawTable, connection: duckdb.DuckDBPyConnection
+) -> None:
+    """Raises with a type for each of the `fields` whose values a decimal can hold."""
+    types = {}
+    for field in fields:
+        digits = _digits(plan, field, raw, connection, with_merged=False)
+        if type := digits and roomy_decimal(*digits):
+            types[field.source_name] = f"{type}[]" if field.type.item else str(type)
+    if types:
+        entries = ", ".join(f"{name}: '{type}'" for name, type in types.items())
+        raise TableStopped(
+            f"{table.name} has a new NUMERIC with no scale, which would be published as text: {', '.join(types)}.",
+            f"Set `types: {{{entries}}}`.",
+            remedy=RecordAnswers(types),
         )
 
 
