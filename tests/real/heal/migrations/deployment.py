@@ -63,6 +63,8 @@ class Stream:
     def expire(self, table):
         """Removes all records of a table, as retention would."""
         ends = self._ends(table)
+        if not ends:  # The table has had no change under its present name.
+            return
         admin = self.connect.kafka.admin()
         for removal in admin.delete_records([TopicPartition(*place, end) for place, end in ends.items()]).values():
             removal.result()

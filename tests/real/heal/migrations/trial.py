@@ -11,8 +11,9 @@ from tests.real.heal.migrations.application import Application
 from tests.real.heal.migrations.deployment import Lake, Stream
 from tests.real.heal.migrations.kinds import migrate, random_kinds
 
-INIT_EVERY = 20  # migrations
+INIT_EVERY = 25  # migrations
 CHECKPOINT_EVERY = 50
+OUTAGE_EVERY = 100
 PATIENCE = 150  # seconds, for all tables to settle
 
 
@@ -44,10 +45,10 @@ class Trial(ExitStack):
         self._catch_up()  # Or the first migrations would all meet a lake that is still empty.
         for number, kind in enumerate(islice(random_kinds(self.app), migrations), 1):
             migrate(self.app, kind, f"{number}.")
-            if number % INIT_EVERY == 0 or number == migrations:
-                self._init()
-            if number == migrations // 2:
+            if number % OUTAGE_EVERY == 0 or number == migrations:
                 self._lose_offsets()
+            elif number % INIT_EVERY == 0:
+                self._init()
             if number % CHECKPOINT_EVERY == 0 or number == migrations:
                 self._checkpoint(night=number < migrations)
         self._settle()
@@ -88,6 +89,7 @@ class Trial(ExitStack):
                 self.app.write(table)
         self.stream.flush()
         self.stream.expire(table.name)
+        self._init()
         for lake in self.lakes:
             lake.start_service()
 
