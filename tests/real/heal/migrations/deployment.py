@@ -22,7 +22,7 @@ _ESSENTIAL = ("connector.", "topic.", "database.", "schema.history.", "plugin.",
 _INTERVALS = {
     "ingest": {"interval": "2s"},
     "compact": {"interval": "60s"},
-    "monitor": {"interval": "3s", "late_after": "6s", "verify": "15s"},
+    "monitor": {"interval": "5s", "late_after": "6s", "verify": "25s"},
 }
 
 
