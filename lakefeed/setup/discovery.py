@@ -210,7 +210,8 @@ def _table_of(group: list[TopicSample], connectors: Sequence[RunningConnector]) 
         topic,
         topics,
         (database, table),
-        keyless=any(NO_KEY in sample.unusable for sample in group),
+        # If the latest message has a key, the table has been given one. A `primary_key` would outlast its next change.
+        keyless=any(NO_KEY in sample.unusable and not sample.message_key for sample in group),
         has_updates=any(sample.has_updates for sample in group),
         schemaless=schemaless,
         dialect=next((origin.dialect for origin in origins if origin.dialect), None),

@@ -82,3 +82,10 @@ def test_a_table_without_a_key_appends_unless_its_rows_change(rig):
     assert added(rig) == {"audit"} and rig.config.tables["audit"].mode == "append"
     rig.send([Stream("logs").delete(id=1)._replace(key=None)])
     assert "takes only inserts" in rig.run("check", "--table", "logs", status=1).out
+
+
+def test_a_table_that_has_been_given_a_key_goes_by_its_messages(rig):
+    logs = Stream("logs")
+    rig.send([logs.insert(id=1)._replace(key=None), logs.insert(id=2), logs.update(id=2)])
+    assert set(init(rig, "--json").json["added"]) == {"logs"}
+    assert (rig.config.tables["logs"].mode, rig.config.tables["logs"].primary_key) == ("upsert", [])
