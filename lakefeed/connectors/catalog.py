@@ -40,6 +40,9 @@ class CatalogFile(Struct, frozen=True, omit_defaults=True):
 
     def shows_truncate_since(self, old: "CatalogFile") -> bool:
         """For a file that `has_replaced` the old one."""
+        # A table with no index looks truncated after an ALTER too. Only that replaces its side table by a later one.
+        if old.side_table not in (0, self.side_table) and self.side_table > self.number:
+            return False
         return self.is_from_truncate or bool(self.last_altered and self.last_altered == old.last_altered)
 
 
