@@ -4,6 +4,7 @@ from collections import Counter
 
 from lakefeed.errors import TableStopped
 from lakefeed.lake.last_verify import OpenDifference
+from lakefeed.lake.notes import MergeRun
 from lakefeed.lake.raw_state import gap_error
 from lakefeed.lake.written_under import require_same_kind, require_same_mode
 from lakefeed.monitor.findings import Finding, counted, without_values
@@ -31,7 +32,7 @@ def stored_findings(reading: TableReading) -> list[Finding]:
         found.append(Finding(name, "dead_letters", "failed", DEAD_LETTERS, cause, fix))
     if edit := _conflicting_edit(reading):
         found.append(Finding(name, "merge", "failed", "The config does not fit the lake", edit.cause, edit.fix))
-    elif reading.runs and (run := reading.runs[-1]).state == "failed" and not gaps:
+    elif (run := _failed_merge(reading)) and not gaps:
         cause, fix = without_values(run.cause), f"{run.fix or 'Mend that.'} Then run `lakefeed merge --table {name}`."
         found.append(Finding(name, "merge", "failed", "A merge failed", cause, fix, since_ms=run.finished_ms))
     if difference := open_difference(reading):
@@ -46,6 +47,12 @@ def stored_findings(reading: TableReading) -> list[Finding]:
             cause, fix = f"{target.name} refused {counted(target.dead_letters, 'row')}.", "See `lakefeed dlq list`."
             found.append(Finding(name, "replicate", "failed", "A target refused rows", cause, fix, shard=target.name))
     return found
+
+
+def _failed_merge(reading: TableReading) -> MergeRun | None:
+    """The last one, unless its day ended before the table's initial rows came, so that it is never tried again."""
+    run = reading.runs[-1] if reading.runs else None
+    return run if run and run.state == "failed" and not began_after(reading, run.cutoff_ms) else None
 
 
 def open_difference(reading: TableReading) -> OpenDifference | None:

@@ -64,6 +64,19 @@ def test_a_table_that_began_today_does_not_wait_for_yesterday(rig, time):
     assert (status(rig)["state"], status(rig)["merges"][-1]["state"]) == ("ok", "waiting")
 
 
+def test_a_failed_merge_of_yesterday_is_no_finding_once_the_table_has_begun_today(rig, time):
+    stream = watched(rig, rows=0, settings={"snapshot": "required"})
+    rig.run("merge", "--date", "yesterday", status=75)
+    notes = TableNotes(rig.store, "items")
+    run = notes.runs()[-1]
+    run.state = "failed"
+    notes.record_run(run)
+    assert status(rig)["state"] == "failed"
+    rig.send(stream.snapshot([{"id": id, "name": "x"} for id in (1, 2)]))
+    rig.run("ingest", "--drain")
+    assert (status(rig)["state"], status(rig)["merges"][-1]["state"]) == ("ok", "failed")
+
+
 def test_a_dry_run_does_not_say_that_it_succeeded(rig):
     watched(rig, "one"), watched(rig, "two")
     rig.run("ingest", "--drain")
