@@ -24,7 +24,7 @@ servers: .venv/real.installed
 	$(BIN)/python -m tests.servers.tools
 
 test-real: servers
-	$(PYTEST) -n 2 --dist loadgroup tests/real $(ARGS)
+	$(PYTEST) -n 3 --dist loadgroup tests/real $(ARGS)
 
 lint: .venv/real.installed
 	$(BIN)/ruff check .

@@ -294,9 +294,8 @@ class Ingest:
     def _fail(self, runner: TableRunner, error: LakefeedError) -> None:
         self._discard(runner)
         # A drain's report has its failures. Its log only shows, once, why it is taking longer.
-        is_first_retry = retry.is_transient(error) and not any(
-            r.error and retry.is_transient(r.error) for r in self.runners
-        )
+        others_retry = any(other.error and not isinstance(other.error, TableStopped) for other in self.runners)
+        is_first_retry = not isinstance(error, TableStopped) and not others_retry
         runner.fail(error, self._context.store, logs=self._drain_ends is None or is_first_retry)
 
     def _discard(self, runner: TableRunner) -> None:

@@ -16,7 +16,7 @@ def load(folder, text):
     ("text", "said"),
     [
         (TABLE + "    primary_keys: [id]\n", ["tables.orders.primary_keys", "primary_key"]),
-        (TABLE + "    mode: append\n", ["tables.orders.mode", "upsert"]),
+        (TABLE + "    mode: insert\n", ["tables.orders.mode", "upsert"]),
         (TABLE + "    retain: soon\n", ["tables.orders.retain", "7d"]),
         (TABLE + "ingest:\n  intervall: 5m\n", ["ingest.intervall", "interval"]),
         (TABLE + "timezone: Mars/Olympus\n", ["timezone", "IANA"]),

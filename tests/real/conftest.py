@@ -15,6 +15,10 @@ from tests.servers.trino import Trino
 from tests.support.rig import Rig
 
 DATABASES = {"mariadb": MariaDB, "mysql": MySQL, "postgres": Postgres}
+GROUPS = {  # by the name of a test's folder
+    **dict.fromkeys(["engines", "catalogs", "cassandra", "replicate", "access"], "engines"),
+    **dict.fromkeys(["heal", "migrations", "schema", "verify"], "healing"),
+}
 
 
 @pytest.fixture(scope="session")
@@ -76,8 +80,7 @@ def real_rig(tmp_path, kafka):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Two workers, split so that few servers start in both."""
+    """Three workers, split so that few servers start in more than one."""
     for item in items:
-        apart = item.path.parent.name in ("engines", "catalogs", "cassandra", "replicate", "access")
         if item.path.is_relative_to(Path(__file__).parent):
-            item.add_marker(pytest.mark.xdist_group("engines" if apart else "databases"))
+            item.add_marker(pytest.mark.xdist_group(GROUPS.get(item.path.parent.name, "databases")))

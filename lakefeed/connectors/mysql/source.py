@@ -143,7 +143,7 @@ class MySQLSource(Source):
         """The server's place in each primary's binlog, and then in its own, which `own_log` looks up."""
         newer = self._says_replica
         [server] = self._records(
-            "SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000) AS ms, CONCAT(@@server_id, '@', @@hostname) AS id, "
+            "SELECT CONCAT(@@server_id, '@', @@hostname) AS id, "
             f"@@log_bin AS logs, @@{'log_replica_updates' if newer else 'log_slave_updates'} AS relogs"
         )
         upstream = self._channels()
@@ -163,9 +163,11 @@ class MySQLSource(Source):
             raise UsageError(
                 f"{self.address.server} writes no binlog.", "Point `source` at the captured server or at its replica."
             )
+        # The time is read last. A change that lay below the position and after the time would look like a new binlog.
+        [clock] = self._records("SELECT FLOOR(UNIX_TIMESTAMP(NOW(3)) * 1000) AS ms")
         return SourcePosition(
             candidates=tuple(places),
-            time_ms=int(server["ms"]),
+            time_ms=int(clock["ms"]),
             server=server["id"],
             replica=bool(upstream),
             lag_ms=lag_ms,

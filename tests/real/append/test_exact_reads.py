@@ -52,3 +52,21 @@ def test_an_engine_without_snapshots_is_refused(shop, source):
     shop.run("ALTER TABLE logs ENGINE = MyISAM")
     with pytest.raises(UsageError, match="the engine MyISAM"):
         source.begin_exact_read(5)
+
+
+@on("mariadb", "mysql")
+def test_no_change_below_a_position_is_later_than_its_time(shop, monkeypatch):
+    """The order would take such a change for one of a new binlog, and count its row a second time."""
+    shop.run("CREATE TABLE moments (at DATETIME(3))")
+    with closing(shop.source("moments", mode="append")) as source:
+        query, inserted = source.query, []
+
+        def insert_and_query(sql):
+            if "CONSISTENT SNAPSHOT" in sql and not inserted:
+                inserted.append(shop.run("DO SLEEP(0.01)", "INSERT INTO moments VALUES (NOW(3))"))
+            return query(sql)
+
+        monkeypatch.setattr(source, "query", insert_and_query)
+        position = source.begin_exact_read(5)
+    [(inserted_ms,)] = shop.run("SELECT FLOOR(UNIX_TIMESTAMP(at) * 1000) FROM moments")
+    assert inserted_ms <= position.time_ms

@@ -263,10 +263,10 @@ def test_run_polls_a_keyspace_that_init_set_up_without_kafka(rig, keyspace, monk
     status = rig.run("status", "--json").json
     assert status["kafka_error"] is None
     assert [(table["table"], table["state"], table["lag"], table["dead_letters"]) for table in status["tables"]] == [
-        ("Two", "waiting", None, 0),
-        ("one", "waiting", None, 0),
+        ("Two", "ok", None, 0),
+        ("one", "ok", None, 0),
     ]
-    assert all("waits for its history" in table["cause"] for table in status["tables"])
+    assert all("waits for its history" in table["merges"][-1]["message"] for table in status["tables"])
 
 
 @pytest.mark.parametrize(

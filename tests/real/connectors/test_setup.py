@@ -43,7 +43,8 @@ def test_check_finds_what_debeziums_defaults_would_lose_in_the_source(shop, pipe
     shop.run("INSERT INTO items VALUES (3, '2024-01-01', 1, NULL)")
     pipeline.flush()
     losses = dict.fromkeys(["cascade", "zero-date", "early-year"] if shop.mysql else ["nan"], "loss")
-    assert codes(pipeline.run("check", "--json", status=1)) == losses | {"truncate": "warning"}
+    warnings = dict.fromkeys(["truncate", "unread-topic"], "warning")  # No table reads the topic of the marks.
+    assert codes(pipeline.run("check", "--json", status=1)) == losses | warnings
 
 
 @on("postgres")
