@@ -13,7 +13,8 @@ class MariaDB(MySQL):
 
     def prepare(self):
         server = self.install()
-        options = [*self._options(), "--innodb-log-file-size=16M"]
+        # A server that starts deletes the temporary tables in its tmpdir, those of other servers too.
+        options = [*self._options(), "--innodb-log-file-size=16M", f"--tmpdir={self.folder}"]
         if not (self.folder / "data").exists():
             packages.run("mariadb-install-db", *options, "--skip-test-db", "--skip-name-resolve")
         return [server, *options, *self._serving_options()]

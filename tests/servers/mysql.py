@@ -18,7 +18,7 @@ class MySQL(Database):
         return packages.conda("mysql-server", "8.4.2") / "bin/mysqld"
 
     def prepare(self):
-        server = [self.install(), *self._options(), "--innodb-redo-log-capacity=16M"]
+        server = [self.install(), *self._options(), "--innodb-redo-log-capacity=16M", f"--tmpdir={self.folder}"]
         if not (self.folder / "data").exists():
             packages.run(*server, "--initialize-insecure")
         return [*server, *self._serving_options(), "--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--mysqlx=OFF"]

@@ -15,7 +15,7 @@ def on(*servers):
 
 class Shop:
     def __init__(self, server):
-        self.server, self.name = server, f"shop{uuid.uuid4().hex[:8]}"
+        self.server, self.name = server, f"shop{uuid.uuid4().hex[:7]}x"  # A final number would look like a shard's.
         self.mysql, self.kind = server.dialect == "mysql", type(server).__name__.lower()
         server.create_database(self.name)
 
