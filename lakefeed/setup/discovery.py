@@ -61,9 +61,11 @@ class Search:
     trees: list[PartitionTree] | None  # the source's partitioned tables, if it could be asked
     # Each table of the source by the name of its topic, which it need not have, and whether it is wanted and captured.
     in_source: dict[str, bool] = field(default_factory=dict)
+    renamed: set[str] = field(default_factory=set)  # tables of the config whose partitions now have another parent
 
     def reader_of(self, topic: str) -> str | None:
-        return next((table.name for table in self.tables.values() if table.reads(topic)), None)
+        readers = (table.name for table in self.tables.values() if table.reads(topic))
+        return next((name for name in readers if name not in self.renamed), None)
 
 
 def discover(

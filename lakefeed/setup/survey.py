@@ -128,7 +128,7 @@ class _Surveyor:
             for name in database.tables:
                 topic = topic_name(prefix, name)
                 search.in_source[topic] = name in captured and self._choice.selects(topic)
-            released = self._follow_partitions(prefix, database, search)
+            released = self._follow_partitions(prefix, database, search) | self._orphans(prefix, database, search)
             samples = samples + sampled(self._sampler, sorted(released & self._sampler.topics.keys()))
             samples = [s for s in samples if not search.reader_of(s.topic) and not self._is_gone(s, database)]
             for topic in (topic for topic in to_come if not search.reader_of(topic)):
@@ -180,6 +180,17 @@ class _Surveyor:
                     self._tables[table.name] = table.model_copy(update={"topics": self._found.topics[table.name]})
                     released |= set(filter(self._choice.selects, detached))
         return released
+
+    def _orphans(self, prefix: str, database: Database, search: Search) -> set[str]:
+        """The topics of partitions whose parent was renamed. They keep their names, so the old table reads them."""
+        leaves = {topic_name(prefix, leaf) for tree in database.trees or () for leaf in tree.leaves}
+        orphans = set()
+        for table in self._tables.values():
+            read, name = set(filter(table.reads, leaves)), _source_of(table, database)
+            if read and name and database.lacks(name):
+                search.renamed.add(table.name)
+                orphans |= read
+        return set(filter(self._choice.selects, orphans))
 
     def _note_what_is_missing(self, prefix: str, database: Database, search: Search) -> None:
         """Of the tables that only the database has, and those that only the config has."""
