@@ -203,7 +203,8 @@ def _state(reading: TableReading, findings: list[Finding], offset_range: OffsetR
         if offset_range and not offset_range.ends:
             topics = ", ".join(reading.table.topics)
             return "new", f"No topic matches {topics} yet.", "Check `topics`; Debezium makes one at the first change."
-        return "new", "Nothing is ingested yet.", "" if raw.offsets else "Run `lakefeed ingest`."
+        fix = f"If its source has rows, run `lakefeed snapshot {name}`." if raw.offsets else "Run `lakefeed ingest`."
+        return "new", "Nothing is ingested yet.", fix
     if not has_older_rows(reading):
         fix = f"Run `lakefeed snapshot {name}`, or set `snapshot: none` if the topic holds the table's whole life."
         return "waiting", "There is no snapshot of the older rows, so the nightly merge waits.", fix
