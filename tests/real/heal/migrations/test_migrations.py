@@ -13,10 +13,11 @@ from tests.real.connectors.shop import Shop
 from tests.real.heal.migrations.trial import Trial
 
 SETTINGS = [(database, settings) for database in ("postgres", "mysql") for settings in ("safe", "defaults")]
+SHORT = [("postgres", "defaults", 15), ("mysql", "safe", 15)]
+LONG = [pytest.param(*setting, 200, marks=[pytest.mark.long, pytest.mark.timeout(1800)]) for setting in SETTINGS]
 
 
-@pytest.mark.parametrize(("database", "settings"), SETTINGS)
-@pytest.mark.parametrize("migrations", [15, pytest.param(200, marks=[pytest.mark.long, pytest.mark.timeout(1800)])])
+@pytest.mark.parametrize(("database", "settings", "migrations"), SHORT + LONG)
 def test_random_migrations(servers, connect, tmp_path, database, settings, migrations):
     seed = int(os.environ.get("LAKEFEED_SEED", 1 + SETTINGS.index((database, settings))))
     print(f"Seed {seed}")

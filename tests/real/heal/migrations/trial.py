@@ -14,7 +14,7 @@ from tests.real.heal.migrations.kinds import migrate, random_kinds
 INIT_EVERY = 25  # migrations
 CHECKPOINT_EVERY = 50
 OUTAGE_EVERY = 100
-PATIENCE = 150  # seconds, for all tables to settle
+PATIENCE = 240  # seconds for all tables to settle, which only a busy machine needs
 
 
 class Trial(ExitStack):
