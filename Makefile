@@ -42,7 +42,7 @@ chaos: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/faults
 
 migrations: .venv/real.installed
-	$(PYTEST) -s -m long tests/real/heal/migrations
+	$(PYTEST) -s -m long tests/real/heal tests/real/table
 
 simulate: .venv/test.installed
 	$(PYTEST) -m long tests/end_to_end/simulator

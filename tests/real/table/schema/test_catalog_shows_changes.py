@@ -286,8 +286,7 @@ def test_the_decimal_for_a_numeric_lapses_when_the_column_becomes_text(follow):
 
 
 @on("postgres")
-@pytest.mark.wide
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(1, 6))])
 def test_random_migrations_of_columns_leave_the_table_right_or_stopped(follow, seed):
     chance = random.Random(seed)
     lake = follow(COLUMNS, ROWS, schemas=seed % 2 == 0, mode="history" if seed % 3 == 0 else "upsert")
