@@ -21,6 +21,7 @@ from lakefeed.table.access.base import RowsRead, TableSourceAccess
 from lakefeed.table.access.comparison import ShardComparison, VerifyContext
 from lakefeed.table.access.export import ExportReader, ExportRequest
 from lakefeed.table.access.scan import ScanOptions, ShardReader
+from lakefeed.table.doubts.checks import require_right_rows
 from lakefeed.table.duckdb_session import explaining_bad_values
 from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table.source_identities import accept_identities
@@ -82,6 +83,8 @@ class RelationalAccess(TableSourceAccess):
         lake = current_whole_rows(self.store, self.table, context.db, forgiving=True)
         if lake and lake.plan.unknown_rows:
             raise lake.plan.unknown_rows
+        if lake and not context.options.repair:  # Values in doubt may happen to be right, but no query returns them.
+            require_right_rows(self.table, lake.raw, lake.plan, context.db)
 
 
 def _is_empty(source: Source) -> bool:
