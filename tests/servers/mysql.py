@@ -102,5 +102,7 @@ class MySQL(Database):
             "--binlog-format=ROW",
             "--sync-binlog=0",
             "--relay-log=relay",
+            # A replica replays other tests' databases too, in which some rows were changed without the binlog.
+            "--slave-skip-errors=1032,1062",
             "--log-slave-updates",
         ]

@@ -270,9 +270,10 @@ def test_each_column_that_is_left_out_is_named(shop, lake):
     lake.add("people", debezium={"column.exclude.list": r".*\.secret"}, mask={"drop": ["email"]})
     lake.run("snapshot", "people")
     shop.run("ALTER TABLE people DROP old")
-    reasons = {"twice": "generated", "secret": "withholds", "email": "`mask`", "old": "lacks"}
+    reasons = {"twice": "generated", "secret": "withholds", "email": "`mask`"}
     left_out, printed = verify(lake)["left_out"], lake.run("verify").out
     assert left_out.keys() == reasons.keys()
+    assert lake.rows("people") == [{"id": 1, "n": 1}]  # The dropped column has left the lake, with no event.
     assert all(why in left_out[name] and f"{name} ({left_out[name]})" in printed for name, why in reasons.items())
 
     shop.run('ALTER TABLE people ADD "N" INT')

@@ -13,7 +13,7 @@ from tests.real.connectors.shop import Shop
 from tests.real.heal.migrations.trial import Trial
 
 SETTINGS = [(database, settings) for database in ("postgres", "mysql") for settings in ("safe", "defaults")]
-SHORT = [("postgres", "defaults", 15), ("mysql", "safe", 15)]
+SHORT = [("mysql", "safe", 15)]
 LONG = [pytest.param(*setting, 200, marks=[pytest.mark.long, pytest.mark.timeout(1800)]) for setting in SETTINGS]
 
 
