@@ -75,7 +75,7 @@ def test_text_keys_in_a_collation_move_few_bytes(shop, lake):
     word = "CONCAT(CASE n % 4 WHEN 0 THEN 'a' WHEN 1 THEN 'B' WHEN 2 THEN 'é' ELSE '_' END, MD5(CONCAT(n, '')))"
     shop.run(
         f"CREATE TABLE words (tenant INT, word VARCHAR(40) {collation}, note TEXT, PRIMARY KEY (tenant, word))",
-        f"INSERT INTO words SELECT n % 3, {word}, REPEAT('x', 100) FROM {shop.numbers(10_000)}",
+        f"INSERT INTO words SELECT n % 3, {word}, REPEAT('x', 100) FROM {shop.numbers(20_000)}",
     )
     lake.add("words")
     with metered(lake, "words") as whole:
