@@ -14,10 +14,10 @@ demo: .venv/base.installed
 	@echo "The command is $(BIN)/lakefeed; '. $(BIN)/activate' puts it on your PATH."
 
 test: .venv/test.installed
-	$(PYTEST) -n 3 --dist worksteal --ignore tests/real --ignore tests/end_to_end -m 'not wide and not long' $(ARGS)
+	$(PYTEST) -n 4 --dist worksteal --ignore tests/real --ignore tests/end_to_end -m 'not wide and not long' $(ARGS)
 
 test-wide: .venv/test.installed
-	$(PYTEST) -n 3 --dist worksteal --ignore tests/real -m 'wide and not long' $(ARGS)
+	$(PYTEST) -n 4 --dist worksteal --ignore tests/real -m 'wide and not long' $(ARGS)
 
 servers: .venv/real.installed
 	$(BIN)/python -m tests.servers.install
