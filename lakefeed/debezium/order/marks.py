@@ -63,8 +63,6 @@ class Marks(NamedTuple):
         return self.read >= Read.SNAPSHOT
 
     def take(self, rows: Ints | Flags | slice) -> "Marks":
-        """The result may share its memory with these marks."""
-        rows = _as_slice(rows)
         return Marks(*(column[rows] for column in self))
 
     def mark(self, row: int) -> Mark:
@@ -95,14 +93,6 @@ class Events(NamedTuple):
     def take(self, rows: Ints | Flags | slice) -> "Events":
         own = self.partition[rows], self.lsn[rows], self.lsn_only[rows], self.tombstone[rows]
         return Events(self.marks.take(rows), *own)
-
-
-def _as_slice(rows: Ints | Flags | slice) -> Ints | Flags | slice:
-    """Flags mostly choose one run of rows, and a slice of a column needs no copy."""
-    if isinstance(rows, slice) or rows.dtype != bool or not rows.any():
-        return rows
-    first, count = int(rows.argmax()), int(np.count_nonzero(rows))
-    return slice(first, first + count) if rows[first : first + count].all() else np.flatnonzero(rows)
 
 
 def just_below(low: Ints, high: Ints) -> Flags:
