@@ -1,4 +1,4 @@
-"""What may run beside a long call. Each is imported only when it is used, which keeps start-up short."""
+"""The server that may run beside a long call. It is imported only when it is used, which keeps start-up short."""
 
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING
@@ -7,7 +7,6 @@ from lakefeed.config import Config, Table
 
 if TYPE_CHECKING:
     from lakefeed.monitor.web.server import Loop
-    from lakefeed.service.view_keeper import CommitCounts
 
 
 def listening(
@@ -19,10 +18,3 @@ def listening(
     from lakefeed.monitor.web.server import serve  # noqa: PLC0415 (start-up)
 
     return closing(serve(address, config, tables, loop))
-
-
-def renewing_views(config: Config, tables: list[Table], commit_counts: "CommitCounts") -> AbstractContextManager[None]:
-    """Keeps the catalog's live views current during the block, if there is a catalog."""
-    from lakefeed.service.view_keeper import keeping_views  # noqa: PLC0415 (start-up)
-
-    return keeping_views(config, tables, commit_counts)

@@ -4,10 +4,11 @@ from collections import Counter
 from dataclasses import dataclass
 from threading import Event
 
-from lakefeed.api.background import listening, renewing_views
+from lakefeed.api.background import listening
 from lakefeed.api.report import Failure, Report
 from lakefeed.config import Config, Table
 from lakefeed.ingest.consumer import Ingest
+from lakefeed.service.view_keeper import keeping_views
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Ingested:
 
 def ingest(config: Config, tables: list[Table], *, drain: bool, listen: str | None, stop: Event) -> Report[Ingested]:
     consumer = Ingest(config, tables, stop)
-    with listening(listen, config, tables, consumer), renewing_views(config, tables, consumer.progress):
+    with listening(listen, config, tables, consumer), keeping_views(config, tables, consumer.progress):
         if drain:
             consumer.drain()
         else:

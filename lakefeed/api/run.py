@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 from threading import Event
 
-from lakefeed.api.background import listening, renewing_views
+from lakefeed.api.background import listening
 from lakefeed.api.ingest import Ingested, report_of
 from lakefeed.api.report import Report
 from lakefeed.config import Config, Table
 from lakefeed.ingest.consumer import Ingest
 from lakefeed.scheduler import Scheduler
 from lakefeed.service.run import Service
+from lakefeed.service.view_keeper import keeping_views
 
 _GRACE_SECONDS = 10  # for the jobs that are under way when the service is stopped
 
@@ -26,7 +27,7 @@ def run(config: Config, tables: list[Table], *, listen: str | None, stop: Event)
     with listening(listen, config, tables, consumer):
         try:
             service.schedule(scheduler)
-            with renewing_views(config, tables, consumer.progress if consumer else dict):
+            with keeping_views(config, tables, consumer.progress if consumer else dict):
                 if consumer:
                     consumer.follow()
                 stop.wait()
