@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-wide servers test-real lint bench bench-live bench-erase bench-backfill chaos erasure migrations corpus simulate endurance verify-scale test-long pins
+.PHONY: demo test test-wide servers test-real test-platforms lint bench bench-live bench-erase bench-backfill chaos erasure migrations corpus simulate endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -25,6 +25,9 @@ servers: .venv/real.installed
 
 test-real: servers
 	$(PYTEST) -n 3 --dist loadgroup tests/real $(ARGS)
+
+test-platforms: .venv/real.installed
+	$(PYTEST) -m platform $(ARGS)
 
 lint: .venv/real.installed
 	$(BIN)/ruff check .

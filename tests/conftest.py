@@ -37,3 +37,8 @@ def now(monkeypatch):
     made = Clock()
     monkeypatch.setattr(clock, "now_ms", made)
     return made
+
+
+def pytest_itemcollected(item):
+    if item.get_closest_marker("platform"):
+        item.add_marker("long")

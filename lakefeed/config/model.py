@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from lakefeed.config.cassandra import CASSANDRA_SCHEME, CassandraSettings, Poll
+from lakefeed.config.catalogs import CatalogSettings
 from lakefeed.config.init import InitSettings
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
@@ -224,6 +225,7 @@ class Config(Section):
     connect: Connect | None = None
     metastore: MetastoreUris | None = None
     hive_timestamps: Literal["int96", "int64"] = "int96"  # how the metastore's Hive tables hold timestamps
+    catalogs: list[CatalogSettings] = []
     init: InitSettings = InitSettings()
     ingest: IngestSettings = IngestSettings()
     compact: CompactSettings = CompactSettings()
