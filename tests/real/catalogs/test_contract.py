@@ -10,7 +10,7 @@ from tests.real.catalogs.inspectors import INSPECTORS
 
 @pytest.fixture(params=INSPECTORS)
 def server(request, rig):
-    with INSPECTORS[request.param](request) as inspector:
+    with request.param(request) as inspector:
         rig.configure(**inspector.reachable)
         yield inspector
 
@@ -43,31 +43,33 @@ def test_a_repeated_sync_changes_nothing(rig, server, items):
     before = {name: server.entry(name) for name in server.names()}
     table = rig.config.table("items")
     catalog_of(rig).sync(rig.store, table, model_of(table))
-    assert "items" in before
+    assert server.merged in before
     assert {name: server.entry(name) for name in server.names()} == before
 
 
 def test_an_entry_follows_a_merge_in_place_and_keeps_what_others_added(rig, server, items):
     merge_row(rig, items, 1)
-    first = server.folder("items")
-    server.annotate("items", "as on the label", {"team": "sales"})
+    first = server.folder(server.merged)
+    server.annotate(server.merged, "as on the label", {"team": "sales"})
     merge_row(rig, items, 2)
-    assert {server.folder("items")} == folders(rig) - {first}
-    assert (server.column_comment("items"), server.properties("items")["team"]) == ("as on the label", "sales")
+    assert {server.folder(server.merged)} == (folders(rig) - {first} if server.names_versions else {"items"})
+    assert server.column_comment(server.merged) == "as on the label"
+    assert server.properties(server.merged)["team"] == "sales"
 
 
 def test_a_table_that_lakefeed_did_not_create_is_left_alone(rig, server, items):
-    server.create_foreign("items")
-    theirs = server.entry("items")
+    rig.table("items", **server.later_needs)
+    server.create_foreign(server.merged)
+    theirs = server.entry(server.merged)
     rig.send([items.insert(id=1, name="a")])
     rig.run("ingest", "--drain")
 
     assert "did not create" in rig.run("merge", status=1).err
     assert rig.merged("items").keys() == {1}
-    assert "items_delta" in server.names()  # the entry that failed did not hold up the others
+    assert server.later in server.names()  # the entry that failed did not hold up the others
     rig.run("drop", "items", "--yes")
-    assert server.names() == ["items"]
-    assert server.entry("items") == theirs
+    assert server.names() == [server.merged]
+    assert server.entry(server.merged) == theirs
 
 
 def test_the_entries_of_another_lake_are_left_alone(rig, server, items):
@@ -83,25 +85,30 @@ def test_the_entries_of_another_lake_are_left_alone(rig, server, items):
 def test_an_outage_costs_no_folder_and_the_next_merge_catches_up(rig, server, items):
     rig.configure(compact={"keep_versions": "0s"})
     merge_row(rig, items, 1)
-    named = server.folder("items")
+    named = server.folder(server.merged)
 
     rig.configure(**server.unreachable)
     rig.send([items.insert(id=2, name="b")])
     rig.run("ingest", "--drain")
     assert "cannot be reached" in rig.run("merge", status=1).err
     rig.run("compact")
-    assert named in folders(rig)
+    assert named in folders(rig) or not server.names_versions
 
     rig.configure(**server.reachable)
     assert [run["state"] for run in rig.run("merge", "--json").json] == ["unchanged"]
     rig.run("compact")
-    assert folders(rig) == {server.folder("items")} != {named}
+    if server.names_versions:
+        assert folders(rig) == {server.folder(server.merged)} != {named}
+    else:
+        assert (len(folders(rig)), server.folder(server.merged)) == (1, "items")
 
 
 def test_compaction_spares_a_folder_that_an_entry_still_names(rig, server, items):
+    if not server.names_versions:
+        pytest.skip("its entries name no version")
     rig.configure(compact={"keep_versions": "0s"})
     merge_row(rig, items, 1)
-    named = server.folder("items")
+    named = server.folder(server.merged)
     rig.configure(**server.absent)
     merge_row(rig, items, 2)
 
@@ -111,7 +118,7 @@ def test_compaction_spares_a_folder_that_an_entry_still_names(rig, server, items
     rig.run("compact")
     assert named in folders(rig)
     rig.run("compact")
-    assert folders(rig) == {server.folder("items")} != {named}
+    assert folders(rig) == {server.folder(server.merged)} != {named}
 
 
 def test_dropping_the_entries_deletes_no_file_and_can_be_repeated(rig, server, items):
@@ -127,10 +134,10 @@ def test_dropping_the_entries_deletes_no_file_and_can_be_repeated(rig, server, i
 def test_drop_removes_the_history_alone_or_every_entry(rig, server, items):
     rig.table("items", mode="history")
     merge_row(rig, items, 1)
-    assert "items_history" in server.names()
+    assert server.history in server.names()
     rig.table("items", mode="upsert")
     rig.run("drop", "items", "--history", "--yes")
-    assert "items" in server.names() and "items_history" not in server.names()
+    assert server.merged in server.names() and server.history not in server.names()
     rig.configure(tables={"other": {"topics": ["other"]}})  # the config no longer knows its database
     rig.run("drop", "items", "--yes")
     assert server.names() == []

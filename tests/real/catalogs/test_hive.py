@@ -3,7 +3,7 @@
 import pytest
 
 from lakefeed.catalogs.hive.metastore import open_metastore
-from tests.real.catalogs.inspectors import inspecting_hive
+from tests.real.catalogs.inspectors.hive import inspecting_hive
 from tests.servers.base import HOST, free_port
 from tests.support.events import ms
 

@@ -1,4 +1,4 @@
-"""For each kind of catalog, a way to look into it and to change it as another user would, apart from lakefeed."""
+"""Looks into a Hive metastore."""
 
 from contextlib import contextmanager
 
@@ -7,13 +7,13 @@ from thrift.protocol.TBinaryProtocol import TBinaryProtocol
 from thrift.transport.TSocket import TSocket
 from thrift.transport.TTransport import TBufferedTransport
 
+from tests.real.catalogs.inspectors.base import Inspector
 from tests.servers.base import HOST, free_port
 
 
-class HiveInspector:
+class HiveInspector(Inspector):
     def __init__(self, client, uri, database):
         self.client, self.database = client, database
-        # The config's settings for the catalog, for one that nothing answers at, and for none.
         self.reachable = {"metastore": uri}
         self.unreachable = {"metastore": f"thrift://{HOST}:{free_port()}"}
         self.absent = {"metastore": None}
@@ -22,7 +22,6 @@ class HiveInspector:
         return sorted(self.client.get_all_tables(self.database))
 
     def entry(self, name):
-        """All that the catalog holds under the name."""
         return self.client.get_table(self.database, name)
 
     def folder(self, name):
@@ -34,7 +33,6 @@ class HiveInspector:
         self.client.create_table(ttypes.Table(name, self.database, sd=storage, parameters={}, partitionKeys=[]))
 
     def annotate(self, name, column_comment, properties):
-        """The comment goes on the second column."""
         table = self.entry(name)
         table.sd.cols[1].comment = column_comment
         table.parameters |= properties
@@ -56,7 +54,3 @@ def inspecting_hive(request):
         yield HiveInspector(ThriftHiveMetastore.Client(TBinaryProtocol(transport)), metastore.uri, database)
     finally:
         transport.close()
-
-
-# A new catalog adds its inspector here, and then runs all of test_contract.py.
-INSPECTORS = {"hive": inspecting_hive}

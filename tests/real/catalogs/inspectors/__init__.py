@@ -1,0 +1,10 @@
+"""An inspector for each kind of catalog. A new catalog adds a file and a line, and then runs test_contract.py."""
+
+import pytest
+
+from tests.real.catalogs.inspectors.hive import inspecting_hive
+
+# Each is a context manager that takes pytest's `request` and gives an `Inspector`.
+INSPECTORS = [
+    pytest.param(inspecting_hive, id="hive"),
+]
