@@ -106,3 +106,24 @@ def venv(name, *requirements):
             run(python, "-m", "pip", "install", *requirements)
 
     return once(name, build) / "bin"
+
+
+def npm(package, version):
+    """The folder of the commands of one npm package."""
+
+    def build(folder):
+        folder.mkdir()
+        quiet = ["--no-audit", "--no-fund", "--no-update-notifier", "--ignore-scripts"]
+        run(program("npm", "npm"), "install", "--prefix", folder, *quiet, f"{package}@{version}")
+
+    return once(f"{package}-{version}", build) / "node_modules/.bin"
+
+
+def go(module, version):
+    """The command that a Go module builds."""
+    name = module.rpartition("/")[2]
+
+    def build(folder):
+        run(program("go", "golang"), "install", f"{module}@v{version}", env=os.environ | {"GOBIN": str(folder)})
+
+    return once(f"{name}-{version}", build) / name
