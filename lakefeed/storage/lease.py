@@ -28,6 +28,8 @@ class TaggedContent(NamedTuple):
 class ConditionalFiles(Protocol):
     """What a lease needs from `ObjectStorage`."""
 
+    wrong_etag: str
+
     def read_with_etag(self, path: str) -> TaggedContent | None: ...
 
     def write_if(self, path: str, data: bytes, etag: str | None) -> bool: ...
@@ -85,8 +87,7 @@ class Lease:
 
     def _require_if_match(self) -> None:
         """Commits need only If-None-Match, so the lake's own test of the store does not cover this header."""
-        wrong_etag = f'"{uuid.uuid4().hex}"'
-        if self._files.write_if(self._path, self._new_content(), wrong_etag):
+        if self._files.write_if(self._path, self._new_content(), self._files.wrong_etag):
             raise self._files.ignores_condition("If-Match")
 
     def _renew(self) -> float | None:

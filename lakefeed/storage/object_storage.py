@@ -10,7 +10,7 @@ import threading
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Literal
 from urllib.parse import quote
 
 import duckdb
@@ -34,7 +34,7 @@ _UNUSABLE_ROOT = re.compile(r"//|/\.\.?(/|$)|[\x00-\x1f\x7f]")
 # obstore gives the server's answer only within the text of its exceptions.
 _MISSING_BUCKET = re.compile(r"<Code>(NoSuchBucket|ContainerNotFound)<")
 _NOT_IMPLEMENTED = "status code: 501"
-_SERVER_ERROR = re.compile(r"<Code>(.*?)</Code>(?:\s*<Message>(.*?)</Message>)?", re.DOTALL)
+_SERVER_ERROR = re.compile(r"<Code>(.*?)</Code>(?:\s*<Message>(.*?)\s*(?:RequestId:|</Message>))?", re.DOTALL)
 _NETWORK_ERROR = re.compile(r'(?:message|error): "([^"]+)"|error: (InvalidCertificate)\(\s*(\w+)')
 _REQUEST_DETAILS = re.compile(r"Error performing \w+ \S+ in .*? - ")
 
@@ -48,6 +48,8 @@ class ObjectStorage(Storage):
 
     parallel_reads = 8
     hadoop_scheme: ClassVar[str]
+    etag_field: ClassVar[Literal["e_tag", "version"]] = "e_tag"  # what the store's conditional writes compare
+    wrong_etag = '"0123456789abcdef0123456789abcdef"'  # well formed, and no file's
 
     def __init__(self, root: str, lease_timing: LeaseTiming | None = None) -> None:
         super().__init__(root)
@@ -78,7 +80,7 @@ class ObjectStorage(Storage):
         """In one request, since a file may be replaced between two."""
         with suppress(FileNotFoundError), self._explaining():
             answer = obstore.get(self.client, self._key(path))
-            etag = answer.meta["e_tag"] or ""
+            etag = answer.meta[self.etag_field] or ""
             return TaggedContent(answer.bytes().to_bytes(), etag)
         return None
 
@@ -91,7 +93,7 @@ class ObjectStorage(Storage):
 
     def write_if(self, path: str, data: bytes, etag: str | None) -> bool:
         """Writes only if the file has that ETag or, given None, does not exist."""
-        mode: PutMode = "create" if etag is None else {"e_tag": etag}
+        mode: PutMode = "create" if etag is None else {"e_tag": etag, "version": etag}
         with self._explaining():
             try:
                 obstore.put(self.client, self._key(path), data, mode=mode)
@@ -172,7 +174,7 @@ class ObjectStorage(Storage):
         return renewed and self.read(path) not in (None, RELEASED)
 
     def delta_url(self, path: str) -> str:
-        return f"{self.scheme}://{quote(self._with_bucket(path))}"  # unescaped, a # or ? would end the prefix
+        return f"{self.scheme}://{quote(self._with_bucket(path), '/@')}"  # a bare # or ? would end the prefix
 
     def hadoop_url(self, path: str) -> str:
         return f"{self.hadoop_scheme}://{self._with_bucket(path)}"
