@@ -64,6 +64,7 @@ LIVE_UPDATE = RetryPolicy(errors=(Conflict, Unavailable, OSError), attempts=3, f
 SOURCE_READ = RetryPolicy(attempts=4, first_pause=0.2, longest_pause=3, growth=5, warns=True)
 CASSANDRA_READ = RetryPolicy(first_pause=0.2, longest_pause=10)
 TARGET_REQUEST = RetryPolicy(first_pause=0.05, longest_pause=10, jitter=True)
+CATALOG_REQUEST = RetryPolicy(attempts=6, first_pause=0.1, longest_pause=2, jitter=True)
 LEADER_ELECTION = RetryPolicy(first_pause=0.2, longest_pause=0.2)
 MONITOR_PROBE = RetryPolicy(errors=(Unavailable, OSError), attempts=2, first_pause=1, longest_pause=1)
 # The storage's client libraries make these attempts. Ingest outlasts longer outages, where they hold up no other table.

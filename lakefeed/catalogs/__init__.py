@@ -4,6 +4,7 @@ To add one, implement `base.Catalog` in a folder of its own, and add a line to `
 """
 
 from lakefeed.catalogs.base import Catalog, Catalogs
+from lakefeed.catalogs.glue.catalog import GlueCatalog
 from lakefeed.catalogs.hive.catalog import HiveCatalog
 from lakefeed.config import Config
 from lakefeed.lake.store import Store
@@ -13,6 +14,7 @@ def configured(config: Config) -> list[Catalog]:
     catalogs: list[Catalog] = []
     if config.metastore:
         catalogs.append(HiveCatalog(config, config.metastore))
+    catalogs += [GlueCatalog(config, entry.glue) for entry in config.catalogs if entry.glue]
     return catalogs
 
 

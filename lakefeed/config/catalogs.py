@@ -1,14 +1,33 @@
 """Settings of the entries under `catalogs`."""
 
-from typing import Self
+import re
+from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from lakefeed.config.values import Properties, Section
 
+_ICEBERG_SUFFIX = "lakefeed.suffix"
+
 
 class Glue(Section):
-    region: str | None = None
+    region: str | None = None  # default: that of the environment or the profile
+    catalog_id: str | None = None  # default: the caller's own account
+    endpoint_url: str | None = None
+
+    @field_validator("region")
+    @classmethod
+    def _named_like_a_region(cls, region: str | None) -> str | None:
+        if region and not re.fullmatch(r"[a-z]+(-[a-z]+)+-\d+", region):
+            raise ValueError("give an AWS region, such as eu-west-1")
+        return region or None
+
+    @field_validator("endpoint_url")
+    @classmethod
+    def _web_address(cls, url: str | None) -> str | None:
+        if url and not re.match(r"https?://[^/]", url):
+            raise ValueError("write it as https://host")
+        return url or None
 
 
 class Unity(Section):
@@ -24,8 +43,61 @@ class CatalogSettings(Section):
     unity: Unity | None = None
     iceberg: Properties | None = Field(None, repr=False)  # as PyIceberg's `load_catalog` takes them
 
+    @model_validator(mode="before")
+    @classmethod
+    def _without_settings(cls, given: Any) -> Any:
+        """`- glue` and `- glue:` both stand for `- glue: {}`."""
+        entry = {given: None} if isinstance(given, str) and given in cls.model_fields else given
+        if not isinstance(entry, dict):
+            raise ValueError("write an entry as its kind and its settings, such as `- glue: {region: eu-west-1}`")
+        bare = [kind for kind in cls.model_fields if kind in entry and entry[kind] is None]
+        if bare and entry.keys() - cls.model_fields.keys():
+            raise ValueError(f"indent the settings further, so that they stand under `{bare[0]}`")
+        return {bare[0]: {}} if bare and len(entry) == 1 else entry
+
     @model_validator(mode="after")
     def _of_one_kind(self) -> Self:
         if sum(getattr(self, kind) is not None for kind in type(self).model_fields) != 1:
             raise ValueError("give each entry one of `glue`, `unity` and `iceberg`, with its settings under it")
         return self
+
+
+def _a_list(given: Any) -> Any:
+    if isinstance(given, dict | str):
+        raise ValueError("must be a list, so start each catalog with a dash: `- glue: {region: eu-west-1}`")
+    return given
+
+
+def _each_once(catalogs: list[CatalogSettings]) -> list[CatalogSettings]:
+    if any(catalogs.count(catalog) > 1 for catalog in catalogs):
+        raise ValueError("has the same catalog twice. Remove one")
+    return catalogs
+
+
+CatalogList = Annotated[list[CatalogSettings], BeforeValidator(_a_list), AfterValidator(_each_once)]
+
+
+def require_distinct_names(catalogs: list[CatalogSettings], metastore: str | None) -> None:
+    """An Iceberg catalog may keep its tables in Glue or in a metastore, where the Hive tables have the same names."""
+    for iceberg in (catalog.iceberg for catalog in catalogs):
+        if not iceberg or iceberg.get(_ICEBERG_SUFFIX):
+            continue
+        in_glue = iceberg.get("type", "").lower() == "glue" and any(
+            catalog.glue and _may_be_in(catalog.glue, iceberg) for catalog in catalogs
+        )
+        if in_glue or _servers(metastore or "") & _servers(iceberg.get("uri", "")):
+            raise ValueError(
+                f"`iceberg` and `{'glue' if in_glue else 'metastore'}` would give their tables the same names in one "
+                f"catalog. Add `{_ICEBERG_SUFFIX}: _iceberg` under `iceberg`"
+            )
+
+
+def _may_be_in(glue: Glue, iceberg: dict[str, str]) -> bool:
+    """Only settings that both spell out can show that they mean different catalogs."""
+    region = iceberg.get("glue.region") or iceberg.get("client.region")
+    pairs = [(glue.region, region), (glue.catalog_id, iceberg.get("glue.id"))]
+    return not any(ours and theirs and ours != theirs for ours, theirs in pairs)
+
+
+def _servers(uris: str) -> set[str]:
+    return {uri.strip().rstrip("/").removesuffix(":9083") for uri in uris.split(",") if uri}

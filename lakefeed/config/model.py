@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from lakefeed.config.cassandra import CASSANDRA_SCHEME, CassandraSettings, Poll
-from lakefeed.config.catalogs import CatalogSettings
+from lakefeed.config.catalogs import CatalogList, require_distinct_names
 from lakefeed.config.init import InitSettings
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
@@ -225,7 +225,7 @@ class Config(Section):
     connect: Connect | None = None
     metastore: MetastoreUris | None = None
     hive_timestamps: Literal["int96", "int64"] = "int96"  # how the metastore's Hive tables hold timestamps
-    catalogs: list[CatalogSettings] = []
+    catalogs: CatalogList = []
     init: InitSettings = InitSettings()
     ingest: IngestSettings = IngestSettings()
     compact: CompactSettings = CompactSettings()
@@ -243,6 +243,12 @@ class Config(Section):
         if "://" in lake.removeprefix("file://") or not lake:
             raise ValueError(f"give {LOCATION_FORMS}")
         return str(beside_config(Path(lake.removeprefix("file://")), info))
+
+    @field_validator("catalogs")
+    @classmethod
+    def _names_apart(cls, catalogs: CatalogList, info: ValidationInfo) -> CatalogList:
+        require_distinct_names(catalogs, info.data.get("metastore"))
+        return catalogs
 
     @field_validator("timezone")
     @classmethod

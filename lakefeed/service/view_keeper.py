@@ -1,4 +1,4 @@
-"""Renews the catalog's live views while ingest runs, since a new schema or a truncate changes their SQL."""
+"""Renews the catalogs' live views while ingest runs, since a new schema or a truncate changes their SQL."""
 
 import logging
 import time
@@ -68,5 +68,5 @@ class _ViewKeeper:
             except Exception as error:
                 failure = str(explained(error))
                 if self._logged_failures.get(table.name) != failure:
-                    _log.warning("the metastore is not up to date: %s", failure, extra={"table": table.name})
+                    _log.warning("a catalog is not up to date: %s", failure, extra={"table": table.name})
                 self._logged_failures[table.name] = failure

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import pyarrow as pa
+from deltalake import Schema
 
 from lakefeed.catalogs.hive.twins import HiveFiles
 from lakefeed.errors import TableStopped
@@ -14,6 +16,7 @@ from lakefeed.lake.store import Store
 from lakefeed.model.types import Type, common_type
 
 DAY = "dt"
+TABLE_TYPE = "table_type"  # the property by which Athena tells Delta and Iceberg tables from Hive's
 NO_COLUMNS = [("col", "array<string>")]  # what Spark registers where readers find the columns elsewhere
 # Engines convert a partition's column to the table's type, even if that rounds it or makes it null. No engine can
 # convert this type, so a query of such a column fails instead.
@@ -36,6 +39,27 @@ _SIMPLE_TYPES = {
 }
 
 
+class FileFormat(NamedTuple):
+    """Hive's classes for a table's files."""
+
+    serde: str
+    input: str
+    output: str
+
+
+_PARQUET = FileFormat(
+    "org.apache.hadoop.hive.ql.io.parquet.serde.ParquetHiveSerDe",
+    "org.apache.hadoop.hive.ql.io.parquet.MapredParquetInputFormat",
+    "org.apache.hadoop.hive.ql.io.parquet.MapredParquetOutputFormat",
+)
+# As Spark registers views and Delta tables, so that no reader takes a Delta table's folder for plain Parquet.
+_NO_FORMAT = FileFormat(
+    "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe",
+    "org.apache.hadoop.mapred.SequenceFileInputFormat",
+    "org.apache.hadoop.hive.ql.io.HiveSequenceFileOutputFormat",
+)
+
+
 @dataclass
 class MetastoreEntry:
     """A table, a partition (named by its value), or, with no location, a view."""
@@ -45,13 +69,18 @@ class MetastoreEntry:
     location: str | None
     properties: dict[str, str] = field(default_factory=dict)
     delta: bool = False
+    partition_keys: list[tuple[str, str]] = field(default_factory=list)
     partitions: "list[MetastoreEntry] | None" = None
     trino_text: str | None = None
     spark_text: str | None = None
 
     @property
-    def partitioned_by(self) -> list[str]:
-        return [] if self.partitions is None else [DAY]
+    def file_format(self) -> FileFormat:
+        return _PARQUET if self.location and not self.delta else _NO_FORMAT
+
+    @property
+    def serde_parameters(self) -> dict[str, str]:
+        return {"serialization.format": "1"} | ({"path": self.location} if self.delta and self.location else {})
 
 
 class CatalogNames:
@@ -109,7 +138,8 @@ def days_entry(
                 if own[column] != columns[column] and common_type(stored.type, types[column]) != types[column]:
                     own[column] = _UNREADABLE
         day.columns = list(own.items())
-    return MetastoreEntry(name, list(columns.items()), merged.store.hadoop_url(merged.folder), partitions=days)
+    location = merged.store.hadoop_url(merged.folder)
+    return MetastoreEntry(name, list(columns.items()), location, partition_keys=[(DAY, "string")], partitions=days)
 
 
 def _wider(older: Type, newer: Type) -> Type:
@@ -118,13 +148,32 @@ def _wider(older: Type, newer: Type) -> Type:
     return both if both and both.element.kind in ("int16", "int32", "int64", "decimal", "double") else newer
 
 
-def delta_entry(name: str, store: Store, folder: str) -> MetastoreEntry:
-    """Delta readers take the columns from the log."""
+def delta_entry(
+    name: str, store: Store, folder: str, schema: pa.Schema | None, partition_by: Sequence[str] = ()
+) -> MetastoreEntry:
+    """Delta readers take the columns from the log, so the entry can do without a `schema`, and does so if Hive cannot
+    hold one of its names. Only Lake Formation and Athena's views need the columns in the entry.
+    """
     properties = {"spark.sql.sources.provider": "delta", "spark.sql.partitionProvider": "catalog"}
-    return MetastoreEntry(name, NO_COLUMNS, store.hadoop_url(folder), properties | spark_schema([]), delta=True)
+    entry = MetastoreEntry(name, NO_COLUMNS, store.hadoop_url(folder), properties, delta=True)
+    if schema is None or not all(map(fits_hive, _names_at_any_depth(schema))):
+        entry.properties |= spark_schema(pa.schema([]))
+        return entry
+    columns = dict(hive_columns(schema))
+    entry.partition_keys = [(column, columns.pop(column)) for column in partition_by]
+    entry.columns = list(columns.items())
+    entry.properties |= {TABLE_TYPE: "delta"} | spark_schema(schema)
+    return entry
 
 
-def spark_schema(fields: list[dict[str, object]]) -> dict[str, str]:
+def _names_at_any_depth(fields: Iterable[pa.Field]) -> Iterator[str]:
+    for member in fields:
+        yield member.name
+        yield from _names_at_any_depth(map(member.type.field, range(member.type.num_fields)))
+
+
+def spark_schema(schema: pa.Schema) -> dict[str, str]:
+    fields = json.loads(Schema.from_arrow(schema).to_json())["fields"]
     text = json.dumps({"type": "struct", "fields": fields}, separators=(",", ":"))
     parts = [text[start : start + _PROPERTY_LENGTH] for start in range(0, len(text), _PROPERTY_LENGTH)]
     properties = {f"spark.sql.sources.schema.part.{at}": part for at, part in enumerate(parts)}

@@ -1,8 +1,4 @@
-"""A Hive metastore over Thrift.
-
-Each entry that lakefeed makes has its owner, the URL of the merged table, in the property `lakefeed.source`. Only
-entries with that owner are ever altered or dropped.
-"""
+"""A Hive metastore over Thrift."""
 
 import copy
 import getpass
@@ -15,6 +11,7 @@ from itertools import takewhile
 from typing import Any
 from urllib.parse import urlsplit
 
+from lakefeed.catalogs.hive.database import CHANGED, MetastoreDatabase
 from lakefeed.catalogs.hive.entries import MetastoreEntry
 from lakefeed.errors import Conflict, LakefeedError, Unavailable, UsageError
 
@@ -30,19 +27,7 @@ except ImportError:
 
 _PORT = 9083
 _CONNECT_TIMEOUT_MS, _ANSWER_TIMEOUT_MS = 10_000, 120_000
-_OWNER = "lakefeed.source"
-_CHANGED = "lakefeed.changed"
 _TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
-_PARQUET = "org.apache.hadoop.hive.ql.io.parquet"
-# Properties that describe the old files or columns.
-_STALE_PROPERTIES = (
-    "spark.sql.statistics.",
-    "spark.sql.sources.",
-    "view.",
-    "COLUMN_STATS_ACCURATE",
-    "rawDataSize",
-    "transient_lastDdlTime",
-)
 
 
 @contextmanager
@@ -76,21 +61,16 @@ def _reason(error: Exception) -> str:
     return " ".join(str(getattr(error, "message", None) or error).split())[:400]
 
 
-class Metastore:
-    def __init__(self, client: Any, database: str, owner: str) -> None:
-        self._client, self._database, self._owner = client, database, owner
+class Metastore(MetastoreDatabase):
+    title = "The metastore"
 
     def get(self, name: str) -> Any:
-        """The entry, whoever made it, or None."""
         with suppress(ttypes.NoSuchObjectException):
             try:
                 return self._client.get_table(self._database, name)
             except TApplicationException:  # Hive 4.0.1 dropped the call
                 return self._client.get_table_req(ttypes.GetTableRequest(self._database, name)).table
         return None
-
-    def owns(self, stored: Any) -> bool:
-        return stored is not None and (stored.parameters or {}).get(_OWNER) == self._owner
 
     def names(self, prefix: str) -> list[str]:
         with suppress(ttypes.NoSuchObjectException):
@@ -100,21 +80,16 @@ class Metastore:
     def partitions(self, name: str) -> list[Any]:
         return list(self._client.get_partitions(self._database, name, -1))
 
-    def put(self, entry: MetastoreEntry, stored: Any) -> None:
-        """Creates the entry, or alters it in one step. Raises Conflict if it is no longer as `stored`."""
-        if stored is None:
-            self._create(entry)
-        elif not self.owns(stored):
-            maker = (stored.parameters or {}).get(_OWNER)
-            raise LakefeedError(
-                f"The metastore already has {self._database}.{entry.name}, "
-                + (f"which belongs to {maker}." if maker else "which lakefeed did not create."),
-                "Choose another `database` or name for the table, or drop that entry yourself.",
-            )
-        elif not _matches(stored, entry):
-            self._alter(entry, stored)
-        if entry.partitions is not None:
-            self._put_partitions(entry.name, entry.partitions)
+    def as_entry(self, stored: Any) -> MetastoreEntry:
+        storage = stored.sd or ttypes.StorageDescriptor()
+        entry = MetastoreEntry(
+            stored.tableName, _columns(storage.cols), storage.location or None, stored.parameters or {}
+        )
+        if isinstance(stored, ttypes.Partition):
+            return replace(entry, name=stored.values[0])
+        entry.partition_keys = _columns(stored.partitionKeys)
+        entry.trino_text, entry.spark_text = stored.viewOriginalText, stored.viewExpandedText
+        return entry
 
     def put_if_it_fits(self, view: MetastoreEntry, stored: Any) -> bool:
         """False if the metastore's database has no room for the text, as Derby has none past 32,700 characters."""
@@ -126,25 +101,12 @@ class Metastore:
             return False
         return True
 
-    def changed_at(self, stored: Any) -> float:
-        """When lakefeed last wrote the entry, in seconds since 1970."""
-        return int((stored.parameters or {}).get(_CHANGED, 0)) / 1e9
+    def _databases(self) -> list[str]:
+        return list(self._client.get_all_databases())
 
-    def drop_everywhere(self, prefix: str) -> list[str]:
-        """Drops the owner's entries in every database, since the config may no longer say which one they are in."""
-        gone = []
-        for database in self._client.get_all_databases():
-            there = Metastore(self._client, database, self._owner)
-            gone += [f"{database}.{name}" for name in there.names(prefix) if there.drop(name)]
-        return gone
-
-    def drop(self, name: str) -> bool:
-        """Never deletes files."""
-        if not self.owns(self.get(name)):
-            return False
+    def _delete(self, name: str) -> None:
         with suppress(ttypes.NoSuchObjectException):
             self._client.drop_table(self._database, name, False)
-        return True
 
     def _create(self, entry: MetastoreEntry) -> None:
         try:
@@ -187,10 +149,10 @@ class Metastore:
 
     def _try_alter(self, entry: MetastoreEntry, stored: Any) -> bool:
         """False if the columns are refused."""
-        seen = stored.parameters.get(_CHANGED, "")
+        seen = stored.parameters.get(CHANGED, "")
         # Hive 2.3.10 and 4 refuse the change if another writer came first. Other versions accept it; the sync then
         # finds that the lake has moved on, and makes another pass.
-        expected = {"expected_parameter_key": _CHANGED, "expected_parameter_value": seen}
+        expected = {"expected_parameter_key": CHANGED, "expected_parameter_value": seen}
         context = ttypes.EnvironmentContext({"DO_NOT_UPDATE_STATS": "true"} | (expected if seen else {}))
         table = self._with_entry(copy.deepcopy(stored), entry)
         try:
@@ -198,7 +160,7 @@ class Metastore:
         except TException as error:
             if "types incompatible" in _reason(error):
                 return False
-            if not (now := self.get(entry.name)) or now.parameters.get(_CHANGED, "") != seen:
+            if not (now := self.get(entry.name)) or now.parameters.get(CHANGED, "") != seen:
                 raise Conflict(f"Another process changed {entry.name} at the same time.", "Try again.") from None
             raise
         return True
@@ -210,66 +172,45 @@ class Metastore:
         for column in table.sd.cols:
             column.comment = comments.get(column.name)
         table.tableType = "EXTERNAL_TABLE" if entry.location else "VIRTUAL_VIEW"
-        table.partitionKeys = [ttypes.FieldSchema(name, "string") for name in entry.partitioned_by]
+        table.partitionKeys = [ttypes.FieldSchema(name, type) for name, type in entry.partition_keys]
         table.viewOriginalText, table.viewExpandedText = entry.trino_text, entry.spark_text
-        kept = {name: value for name, value in table.parameters.items() if not name.startswith(_STALE_PROPERTIES)}
-        table.parameters = kept | entry.properties | {_OWNER: self._owner, _CHANGED: str(time.time_ns())}
-        table.parameters |= {"EXTERNAL": "TRUE"} if entry.location else {}
+        table.parameters = self._new_properties(table.parameters, entry)
         return table
 
-    def _put_partitions(self, name: str, wanted: list[MetastoreEntry]) -> None:
-        stored = {partition.values[0]: partition for partition in self.partitions(name)}
-        for entry in wanted:
-            old = stored.pop(entry.name, None)
-            if old and (old.sd.location, _columns(old.sd.cols)) == (entry.location, entry.columns):
-                continue
+    def _change_partitions(
+        self, name: str, new: list[MetastoreEntry], moved: list[MetastoreEntry], gone: list[str]
+    ) -> None:
+        def partition(entry: MetastoreEntry) -> Any:
             now = int(time.time())
-            new = ttypes.Partition([entry.name], self._database, name, now, 0, _storage(entry), entry.properties)
-            if old:
-                self._client.alter_partition(self._database, name, new)
-            else:
-                with suppress(ttypes.AlreadyExistsException):
-                    self._client.add_partition(new)
-        for value in stored:
+            return ttypes.Partition([entry.name], self._database, name, now, 0, _storage(entry), entry.properties)
+
+        for entry in moved:
+            self._client.alter_partition(self._database, name, partition(entry))
+        for entry in new:
+            with suppress(ttypes.AlreadyExistsException):
+                self._client.add_partition(partition(entry))
+        for value in gone:
             with suppress(ttypes.NoSuchObjectException):
                 self._client.drop_partition(self._database, name, [value], False)
 
 
 def _storage(entry: MetastoreEntry) -> Any:
-    serde = ttypes.SerDeInfo(parameters={"serialization.format": "1"})
-    storage = ttypes.StorageDescriptor(
+    return ttypes.StorageDescriptor(
         [ttypes.FieldSchema(name, type) for name, type in entry.columns],
         entry.location,
+        inputFormat=entry.file_format.input,
+        outputFormat=entry.file_format.output,
         compressed=False,
         numBuckets=-1,
-        serdeInfo=serde,
+        serdeInfo=ttypes.SerDeInfo(serializationLib=entry.file_format.serde, parameters=entry.serde_parameters),
         bucketCols=[],
         sortCols=[],
         parameters={},
     )
-    if entry.location and not entry.delta:
-        serde.serializationLib = f"{_PARQUET}.serde.ParquetHiveSerDe"
-        storage.inputFormat = f"{_PARQUET}.MapredParquetInputFormat"
-        storage.outputFormat = f"{_PARQUET}.MapredParquetOutputFormat"
-    else:  # as Spark registers them, so that no reader takes a Delta table's folder for plain Parquet
-        serde.serializationLib = "org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe"
-        serde.parameters |= {"path": entry.location} if entry.delta else {}
-        storage.inputFormat = "org.apache.hadoop.mapred.SequenceFileInputFormat"
-        storage.outputFormat = "org.apache.hadoop.hive.ql.io.HiveSequenceFileOutputFormat"
-    return storage
 
 
-def _columns(stored: list[Any]) -> list[tuple[str, str]]:
-    return [(column.name, column.type) for column in stored]
-
-
-def _matches(stored: Any, entry: MetastoreEntry) -> bool:
-    return (
-        sorted(_columns(stored.sd.cols)) == sorted(entry.columns)
-        and (stored.sd.location or None) == entry.location
-        and (stored.viewOriginalText, stored.viewExpandedText) == (entry.trino_text, entry.spark_text)
-        and entry.properties.items() <= stored.parameters.items()
-    )
+def _columns(stored: list[Any] | None) -> list[tuple[str, str]]:
+    return [(column.name, column.type) for column in stored or ()]
 
 
 def _user() -> str:

@@ -1,11 +1,13 @@
-"""One pass that makes a table's entries in the metastore equal to what the lake holds."""
+"""One pass that makes a table's entries in a metastore or in Glue equal to what the lake holds."""
 
 import logging
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
 
 from lakefeed.catalogs.hive import views
+from lakefeed.catalogs.hive.database import MetastoreDatabase
 from lakefeed.catalogs.hive.entries import (
     CatalogNames,
     MetastoreEntry,
@@ -22,12 +24,10 @@ from lakefeed.lake import paths
 from lakefeed.lake.live import LiveState
 from lakefeed.lake.live_progress import live_note, undamaged_state
 from lakefeed.lake.merged import MergedTable, Version
+from lakefeed.lake.raw import DEFINITION as RAW_DEFINITION
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
 from lakefeed.table.model import TableModel
-
-if TYPE_CHECKING:  # it needs the optional driver
-    from lakefeed.catalogs.hive.metastore import Metastore
 
 _log = logging.getLogger(__name__)
 
@@ -37,8 +37,11 @@ class _FilesMissing(Exception):
 
 
 class SyncPass:
-    def __init__(self, config: Config, store: Store, table: Table, model: TableModel, metastore: "Metastore") -> None:
+    def __init__(
+        self, config: Config, store: Store, table: Table, model: TableModel, metastore: MetastoreDatabase, int96: bool
+    ) -> None:
         self._config, self._store, self._table, self._model, self._metastore = config, store, table, model, metastore
+        self._int96 = int96
         self._names = names = CatalogNames(table.name)
         # The metastore is read before the lake, so that an older state never replaces a newer.
         self._stored = {name: metastore.get(name) for name in (*names.fixed, *metastore.names(names.base_prefix))}
@@ -94,11 +97,12 @@ class SyncPass:
 
     def _put_delta_table(self) -> None:
         if self._merged.state:
-            self._put(delta_entry(self._names.delta, self._store, self._merged.folder))
+            schema = self._merged.manifest(self._merged.state.current).schema
+            self._put_delta_entry(self._names.delta, self._merged.folder, schema)
 
     def _put_raw_table(self) -> None:
         if self._raw.exists:
-            self._put(delta_entry(self._names.raw, self._store, self._raw.folder))
+            self._put_delta_entry(self._names.raw, self._raw.folder, RAW_DEFINITION.schema, RAW_DEFINITION.partition_by)
 
     def _put_history(self) -> None:
         if self._history.state:
@@ -108,7 +112,7 @@ class SyncPass:
         """The live table's entry comes before the view that reads it, and goes after that view."""
         live = undamaged_state(self._store, self._table.name) if self._table.live else None
         if live:
-            self._put(delta_entry(self._names.live_delta, self._store, paths.live(self._table.name)))
+            self._put_delta_entry(self._names.live_delta, paths.live(self._table.name), live.schema.arrow)
             self._put_view_of_live_table(live)
         else:
             self._put_generated_view()
@@ -161,24 +165,25 @@ class SyncPass:
         view = views.live_view(self._config, table, plan, raw)
         if self._metastore.put_if_it_fits(view, self._stored[view.name]):
             return None
-        too_long = f"The view of {table.name} is longer than the metastore's database allows."
+        too_long = f"The view of {table.name} is longer than the catalog allows."
         _log.warning(too_long, extra={"table": table.name})
         return too_long
 
     def _drop_old_bases(self) -> None:
         """The base before the present one stays for `keep_versions`, for queries that are being planned."""
-        bases: list[Any] = [
-            stored
+        metastore = self._metastore
+        bases = {
+            name: metastore.changed_at(stored)
             for name, stored in self._stored.items()
-            if name not in self._names.fixed and self._metastore.owns(stored)
-        ]
-        view, state = self._metastore.get(self._names.live), self._merged.state
-        used = {view and view.parameters.get(views.BASE), state and self._names.base(state.current)}
-        unused = sorted((base for base in bases if base.tableName not in used), key=self._metastore.changed_at)
-        if view and time.time() - self._metastore.changed_at(view) < self._config.compact.keep_versions.total_seconds():
+            if name not in self._names.fixed and metastore.owns(stored)
+        }
+        view, state = metastore.get(self._names.live), self._merged.state
+        used = {metastore.properties(view).get(views.BASE), state and self._names.base(state.current)}
+        unused = sorted(bases.keys() - used, key=lambda name: bases[name])
+        if view and time.time() - metastore.changed_at(view) < self._config.compact.keep_versions.total_seconds():
             unused = unused[:-1]
         for base in unused:
-            self._metastore.drop(base.tableName)
+            metastore.drop(base)
 
     def _checked_entry(
         self, name: str, merged: MergedTable, version: Version, *, wait_for_twins: bool = True
@@ -192,13 +197,17 @@ class SyncPass:
     ) -> MetastoreEntry:
         """A table over a version's files, or over their twins if Hive needs those."""
         manifest, twins = merged.manifest(version), None
-        if self._config.hive_timestamps == "int96" and needs_twins(manifest):
+        if self._int96 and needs_twins(manifest):
             twins = find_twins(merged, version.folder)
             if twins is None and wait_for_twins:
                 raise _FilesMissing
         if (files := twins or find_plain_files(merged, version.folder, manifest)) is None:
             raise _FilesMissing
         return version_entry(name, merged, manifest.schema, files)
+
+    def _put_delta_entry(self, name: str, folder: str, schema: pa.Schema, partition_by: Sequence[str] = ()) -> None:
+        listed = schema if self._metastore.lists_delta_columns else None
+        self._put(delta_entry(name, self._store, folder, listed, partition_by))
 
     def _put(self, entry: MetastoreEntry) -> None:
         self._metastore.put(entry, self._stored.get(entry.name))

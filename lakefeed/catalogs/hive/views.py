@@ -8,8 +8,6 @@ the metastore's check against changed column types never refuses a new view.
 import base64
 import json
 
-from deltalake import Schema
-
 from lakefeed.catalogs.hive.entries import (
     NO_COLUMNS,
     CatalogNames,
@@ -166,7 +164,7 @@ def _entry(name: str, columns: list[StoredColumn], trino: str, spark: str, base:
     }
     encoded = base64.b64encode(json.dumps(definition, separators=(",", ":")).encode()).decode()
     properties = {"presto_view": "true", "comment": "Presto View", BASE: base or ""}
-    properties |= spark_schema(json.loads(Schema.from_arrow(schema).to_json())["fields"])
+    properties |= spark_schema(schema)
     properties |= {f"view.sqlConfig.{setting}": value for setting, value in SETTINGS.items()}
     return MetastoreEntry(
         name, NO_COLUMNS, None, properties, trino_text=f"/* Presto View: {encoded} */", spark_text=spark
