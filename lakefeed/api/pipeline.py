@@ -150,7 +150,7 @@ class Pipeline:
         stop: Event | None = None,
         strict: bool = True,
     ) -> Report[SnapshotReport]:
-        """Loads a table's older rows from its `source`, or from the export at `from_`.
+        """Loads a table's older rows from its `source`, or from the export at `from_`, a path or a bucket's URL.
 
         The keywords from `missing` to `restart` are for a scan of the source, and those from `taken_at` to
         `skip_lines` for an export. With `missing` and no `table`, it scans every table that has no snapshot.
@@ -190,7 +190,7 @@ class Pipeline:
             loaded = from_export(
                 self._config,
                 table,
-                Path(from_),
+                str(from_),
                 export_options,
                 taken_ms=arguments.taken_at_ms(taken_at),
                 shard=shard,

@@ -1,7 +1,6 @@
 """`snapshot` and `poll`."""
 
 from collections.abc import Callable
-from pathlib import Path
 from threading import Event
 
 from lakefeed.api.report import Failure, ProgressCallback, Report
@@ -9,6 +8,7 @@ from lakefeed.config import Config, Table
 from lakefeed.exports import ExportOptions
 from lakefeed.kafka.connect import with_withheld_columns
 from lakefeed.snapshot import PollReport, ScanOptions, SnapshotReport, load_export, poll_tables, scan_sources
+from lakefeed.snapshot.download import local_export
 
 DEFAULTS = ScanOptions()
 
@@ -41,7 +41,7 @@ def from_sources(
 def from_export(
     config: Config,
     name: str,
-    path: Path,
+    location: str,
     options: ExportOptions,
     *,
     taken_ms: int,
@@ -52,9 +52,9 @@ def from_export(
 ) -> Report[SnapshotReport]:
     config = with_withheld_columns(config)
     table = config.table(name)
-    return Report(
-        [load_export(config, table, path, taken_ms, shard, options, note=on_note, progress=progress, stop=stop)]
-    )
+    with local_export(location, table.name, config.merge.temp_dir, stop) as path:
+        loaded = load_export(config, table, path, taken_ms, shard, options, note=on_note, progress=progress, stop=stop)
+    return Report([loaded])
 
 
 def poll(config: Config, tables: list[Table], stop: Event | None) -> Report[PollReport]:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,7 +19,9 @@ from lakefeed.cli.progress import RowProgress
 
 def snapshot(
     name: Annotated[str | None, typer.Argument(metavar="TABLE", show_default=False)] = None,
-    path: Annotated[Path | None, typer.Option("--from", help="An export: a file or a folder.")] = None,
+    path: Annotated[
+        str | None, typer.Option("--from", metavar="PATH", help="An export: a file or a folder, here or in a bucket.")
+    ] = None,
     taken_at: Annotated[str | None, typer.Option(metavar="TIME", help="When the export began.")] = None,
     shard: Annotated[str | None, typer.Option(metavar="NAME", help="Replace only this shard's history.")] = None,
     missing: options.Missing = False,
@@ -102,7 +103,7 @@ def _unescaped(delimiter: str) -> str:
 
 
 @contextmanager
-def _showing_progress(export: Path | None) -> Iterator[ProgressCallback]:
+def _showing_progress(export: str | None) -> Iterator[ProgressCallback]:
     """A scan gets a bar. An export gets a spinner, since its number of rows is not known ahead."""
     if export is None:
         with RowProgress() as bar:

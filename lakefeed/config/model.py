@@ -18,7 +18,7 @@ from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
 from lakefeed.config.targets import Masking, TargetSettings, Transform
 from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
 from lakefeed.errors import UsageError
-from lakefeed.storage.schemes import LOCATION_FORMS, is_bucket_url
+from lakefeed.storage.schemes import LOCATION_FORMS, OSS_CAUSE, OSS_FIX, is_bucket_url
 
 ModelName = Literal["rows", "cells"]
 
@@ -240,6 +240,8 @@ class Config(Section):
     def _folder_or_bucket(cls, lake: str, info: ValidationInfo) -> str:
         if is_bucket_url(lake):
             return lake.rstrip("/")
+        if lake.startswith("oss://"):
+            raise ValueError(f"{OSS_CAUSE} {OSS_FIX}".rstrip("."))
         if "://" in lake.removeprefix("file://") or not lake:
             raise ValueError(f"give {LOCATION_FORMS}")
         return str(beside_config(Path(lake.removeprefix("file://")), info))

@@ -7,6 +7,7 @@ import pytest
 
 from tests.servers.base import HOST
 from tests.servers.s3 import Moto
+from tests.storage.clouds import abfss_bucket, azurite, cloud_bucket, fake_gcs, gs_bucket, shim  # noqa: F401
 
 
 @pytest.fixture(scope="session")

@@ -28,7 +28,19 @@ def s3_root(bucket, proxy):
     return f"s3://{bucket}/{ODD}"
 
 
-@pytest.fixture(params=["disk", *SCHEMES])
+@pytest.fixture
+def abfss_root(abfss_bucket):
+    return f"{abfss_bucket}/{ODD}"
+
+
+@pytest.fixture
+def gs_root(gs_bucket):
+    return f"{gs_bucket}/{ODD}"
+
+
+@pytest.fixture(
+    params=["disk", *(pytest.param(name, marks=[] if name == "s3" else pytest.mark.platform) for name in SCHEMES)]
+)
 def storage(request):
     return open_storage(request.getfixturevalue(f"{request.param}_root"))
 
@@ -39,6 +51,8 @@ def listed(storage, folder="", **options):
 
 @pytest.mark.parametrize("path", ["a/b/c.json", "a%20b/a%2Fb\\c", "x&<y>/day=2026-03-01/0.json#1"])
 def test_a_file_is_written_replaced_and_deleted_under_its_very_name(storage, path):
+    if storage.root.startswith("abfss:"):  # Azure takes a backslash for a slash, so a root may not have one there.
+        path = path.replace("\\", "")
     assert storage.read(path) is None
     for content in (b"first", b"", b"third"):
         storage.write(path, content)
