@@ -36,7 +36,7 @@ class BusyDynamoDB(_Serving):
 
     def __init__(self, upstream, share=0.0):
         self.share, self.counts, self.random = share, Counter(), random.Random(8)
-        self.before_write, self.refusing = lambda: None, False
+        self.before_write, self.refusing, self.request_sizes = lambda: None, False, []
         self._client = httpx.Client(base_url=upstream, timeout=120, trust_env=False)
         self._one_at_a_time = threading.Lock()  # Moto's tables are not safe for threads.
         answer = self._answer
@@ -60,6 +60,7 @@ class BusyDynamoDB(_Serving):
 
     def _answer(self, headers, request):
         action, held_back, items = headers["X-Amz-Target"].split(".")[1], {}, 0
+        self.request_sizes.append(int(headers["Content-Length"]))
         if action in ("BatchWriteItem", "PutItem", "DeleteItem"):
             self.before_write()
             if self.refusing:

@@ -193,3 +193,21 @@ def test_wrong_settings_make_no_table_and_another_key_is_refused(target, moto, n
     with opened(target(), batch), pytest.raises(TableStopped, match=r"has the key id \(N\)"):  # noqa: SIM117
         with opened(target(), batch, key=("id", "a")):
             pass
+
+
+@pytest.mark.parametrize(
+    ("value", "requests"),
+    [
+        pytest.param("я" * 150_000, 2, id="cyrillic"),
+        pytest.param("😀" * 100_000, 2, id="emoji", marks=pytest.mark.platform),
+        pytest.param("\x01" * 400_000, 5, id="control", marks=pytest.mark.platform),
+        pytest.param('"' * 400_000, 2, id="quotes", marks=pytest.mark.platform),
+        pytest.param(b"\xff" * 400_000, 1, id="binary", marks=pytest.mark.platform),
+    ],
+)
+def test_a_batch_stays_under_16_mb_as_it_is_sent(moto, target, value, requests):
+    batch = pa.record_batch({"id": range(25), "body": [value] * 25})
+    with BusyDynamoDB(moto.url) as proxy, opened(target(endpoint_url=proxy.url), batch) as store:
+        assert not any(row.error for row in write(store, batch))
+    assert max(proxy.request_sizes) < 16_000_000
+    assert (proxy.counts["BatchWriteItem"], proxy.counts["items"]) == (requests, 25)

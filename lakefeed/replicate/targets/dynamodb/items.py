@@ -1,5 +1,6 @@
 """Rows as DynamoDB items."""
 
+import base64
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
@@ -280,6 +281,11 @@ def _comparable(value: Value) -> tuple[str, Any]:
     if kind == "M":
         return kind, [(name, _comparable(content[name])) for name in sorted(content)]
     return kind, content.hex() if kind == "B" else content
+
+
+def request_size(request: Any) -> int:
+    """At least the bytes that botocore sends for it: JSON in ASCII, where one letter can take twelve, and base64."""
+    return len(json.dumps(request, default=lambda binary: base64.b64encode(binary).decode()))
 
 
 def _item_size(item: Mapping[str, Value]) -> int:

@@ -16,7 +16,7 @@ from botocore.loaders import create_loader
 from lakefeed.config.targets import DynamoDB, TargetSettings
 from lakefeed.errors import TableStopped, Unavailable, UsageError
 from lakefeed.replicate.targets.base import OpenedTable, Target, TargetLayout, TargetRow
-from lakefeed.replicate.targets.dynamodb.items import Item, ItemEncoder, ItemKeys, KeyPart, key_parts
+from lakefeed.replicate.targets.dynamodb.items import Item, ItemEncoder, ItemKeys, KeyPart, key_parts, request_size
 from lakefeed.replicate.throttle import RequestRetries, TargetThrottle
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ R = TypeVar("R")
 _MODELS, _MODELS_LOCK = create_loader(), threading.Lock()  # AWS's descriptions of its services, slow to load
 _DEFAULT_WORKERS = 8
 _BATCH_ITEMS = 25
+_BATCH_BYTES = 15_900_000  # of the 16 MB that a request may have, which leaves room for its headers
 _THROTTLED = {
     "ProvisionedThroughputExceededException",
     "ThrottlingException",
@@ -58,6 +59,22 @@ def _key_types(table: Any) -> dict[str, str]:
     types = {found["AttributeName"]: found["AttributeType"] for found in table["AttributeDefinitions"]}
     names = [key["AttributeName"] for key in sorted(table["KeySchema"], key=lambda key: key["KeyType"])]
     return {name: types[name] for name in names}
+
+
+def _batches(
+    rows: Sequence[TargetRow], request: Callable[[TargetRow], Any], most_rows: int
+) -> Iterator[list[TargetRow]]:
+    batch: list[TargetRow] = []
+    size = 0
+    for row in rows:
+        own = request_size(request(row))
+        if batch and (len(batch) == most_rows or size + own > _BATCH_BYTES):
+            yield batch
+            batch, size = [], 0
+        batch.append(row)
+        size += own
+    if batch:
+        yield batch
 
 
 class DynamoTarget(Target):
@@ -210,8 +227,7 @@ class DynamoTarget(Target):
                 for row in batch:
                     send_alone(row)
 
-        size = self._throttle.rows_at_once(_BATCH_ITEMS)
-        self._in_parallel(send, (rows[at : at + size] for at in range(0, len(rows), size)))
+        self._in_parallel(send, list(_batches(rows, request, self._throttle.rows_at_once(_BATCH_ITEMS))))
 
     def _put_one(self, row: TargetRow) -> None:
         condition = {}
