@@ -20,7 +20,9 @@ from lakefeed.errors import UsageError, keep_secret
 _MAX_BYTES = 8 << 20
 _MAX_VALUES = 500_000  # once aliases are expanded
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
-_SECRET_KEY = re.compile(r"passw|secret|token|jaas|webhook|key\.pem|hmac|user\.info", re.IGNORECASE)
+_SECRET_KEY = re.compile(
+    r"passw|passphrase|secret|token|jaas|webhook|key\.pem|keystore\.key|hmac|user\.info", re.IGNORECASE
+)
 # In these sections a key is the name of a column or a datacenter, so it marks no secret: `types: {reset_token: text}`.
 _KEYED_BY_NAME = ("types", "renames", "backfill", "attributes", "replication")
 _COMMENTED_KEY = re.compile(r"(?m)^[ \t]*#[ \t]*['\"]?([\w.$-]+)['\"]?:(?=\s|$)")

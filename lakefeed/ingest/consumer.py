@@ -193,7 +193,14 @@ class Ingest:
         if not feeds:
             self._stop.wait(0.1)
             return True
-        self._fetcher = self._fetcher or self._new_fetcher(feeds)
+        try:
+            self._fetcher = self._fetcher or self._new_fetcher(feeds)
+        except Unavailable as error:  # no credentials for the new client
+            self._commit_all()
+            for runner in self.runners:
+                if runner.feed:
+                    self._fail(runner, error)
+            return False
         fetched = self._fetcher.fetch()
         for runner in self.runners:
             if runner.feed:

@@ -3,10 +3,10 @@
 import logging
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -23,14 +23,17 @@ from confluent_kafka.admin import AdminClient, ClusterMetadata  # type: ignore[a
 from lakefeed import retry
 from lakefeed.config import Table
 from lakefeed.errors import Unavailable, UsageError
+from lakefeed.kafka.login import Login
 
+T = TypeVar("T")
 Partition = tuple[str, int]
 # The last offset that was read of a partition, and the epoch of a leader whose log reached that far.
 LastRead = tuple[int, int]
 
 _log = logging.getLogger("lakefeed.librdkafka")
 _NO_TOPIC_ID = "AAAAAAAAAAAAAAAAAAAAAA"
-_FIX = "Check that the broker runs, and the settings under `kafka`."
+# librdkafka lets a request run into its timeout after a refused login, so the first ones are given less time.
+_FIRST_TIMEOUTS = (0.5, 1, 2)
 # For this long after a timeout, requests fail at once. Otherwise each table would wait for a timeout of its own.
 _FAIL_FAST_SECONDS = 2
 # What brokers answer while a partition gets its leader.
@@ -69,24 +72,26 @@ class KafkaCluster:
         if not properties.get("bootstrap.servers"):
             raise UsageError("The config names no Kafka broker.", "Set `bootstrap.servers` under `kafka`.")
         self._properties, self._timeout = properties, timeout
-        self._last_error = ""
-        self._outage: tuple[float, str] = (0, "")  # until when, and why
+        self._login = Login(properties)
+        self._logged_in = False
+        self._last_error: KafkaError | None = None
+        self._outage = (0.0, "", "")  # until when, the cause and the fix
 
     def consumer(self, **overrides: Any) -> Consumer:
         # The default, `range`, would give every topic's first partition to one replica.
         classic = self._properties.get("group.protocol", "classic") == "classic"
         defaults = _DEFAULTS | ({"partition.assignment.strategy": "roundrobin"} if classic else {})
-        try:
-            return Consumer(defaults | self._properties | _FIXED | self._callbacks() | overrides)
-        except KafkaException as error:
-            raise UsageError(f"kafka: {error.args[0].str()}.", "Use librdkafka's property names and values.") from None
+        return self._new_client(Consumer, defaults, _FIXED | overrides)
 
-    def _callbacks(self) -> dict[str, Any]:
+    def _new_client(self, kind: Callable[[dict[str, Any]], T], defaults: dict[str, str], fixed: dict[str, Any]) -> T:
         def remember(error: KafkaError) -> None:
             if error.code() != KafkaError._ALL_BROKERS_DOWN:
-                self._last_error = error.str()
+                self._last_error = error
 
-        return {"logger": _log, "error_cb": remember}
+        try:
+            return kind(defaults | self._login.client_settings() | {"logger": _log, "error_cb": remember} | fixed)
+        except KafkaException as error:
+            raise self._login.bad_settings(error.args[0]) from None
 
     @cached_property
     def _client(self) -> Consumer:
@@ -94,7 +99,7 @@ class KafkaCluster:
 
     @cached_property
     def _admin(self) -> AdminClient:
-        return AdminClient({"enable.metrics.push": "false"} | self._properties | self._callbacks())
+        return self._new_client(AdminClient, {"enable.metrics.push": "false"}, {})
 
     def topics(self) -> dict[str, list[int]]:
         found = self._metadata().topics
@@ -180,20 +185,37 @@ class KafkaCluster:
                 yield message
 
     def close(self) -> None:
+        vars(self).pop("_admin", None)  # It has no `close`, and would go on renewing its token.
         if client := vars(self).pop("_client", None):
             client.close()
 
     def _metadata(self, topic: str | None = None) -> ClusterMetadata:
         if time.monotonic() < self._outage[0]:
-            raise Unavailable(self._outage[1], _FIX)
+            raise Unavailable(*self._outage[1:])
         try:
-            found: ClusterMetadata = self._client.list_topics(topic, timeout=self._timeout)
+            found: ClusterMetadata = self._ask(partial(self._client.list_topics, topic))
         except KafkaException as error:
             failure = self._unavailable(error)
-            self._outage = (time.monotonic() + _FAIL_FAST_SECONDS, failure.cause)
+            self._outage = (time.monotonic() + _FAIL_FAST_SECONDS, failure.cause, failure.fix)
             raise failure from None
-        self._client.poll(0)
         return found
+
+    def _ask(self, request: Callable[..., T]) -> T:
+        """Makes a request of `_client`, and gives up as soon as the login is refused."""
+        unsure = self._login.can_be_refused and not self._logged_in
+        short = [seconds for seconds in _FIRST_TIMEOUTS if unsure and seconds * 4 <= self._timeout]
+        timeouts = [*short, self._timeout - sum(short)]
+        while True:
+            try:
+                answer = request(timeout=timeouts.pop(0))
+            except KafkaException:
+                self._logged_in = False
+                if not timeouts or self._refusal():
+                    raise
+            else:
+                self._client.poll(0)
+                self._logged_in, self._last_error = True, None
+                return answer
 
     def _offsets(self, partitions: Iterable[Partition], which: int) -> dict[Partition, int]:
         return {(answer.topic, answer.partition): answer.offset for answer in self._ask_offsets(partitions, which)}
@@ -203,7 +225,7 @@ class KafkaCluster:
         backoff = retry.Backoff(retry.LEADER_ELECTION, time_limit=self._timeout)
         while True:
             try:
-                found = self._client.offsets_for_times(asked, timeout=self._timeout) if asked else []
+                found = self._ask(partial(self._client.offsets_for_times, asked)) if asked else []
                 for answer in found:
                     if answer.error or (answer.offset < 0 and which < 0):
                         raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
@@ -212,7 +234,13 @@ class KafkaCluster:
                 if error.args[0].code() not in _ELECTING or not backoff.wait():
                     raise self._unavailable(error) from None
 
-    def _unavailable(self, error: KafkaException) -> Unavailable:
+    def _refusal(self) -> Unavailable | None:
         self._client.poll(0)
-        reason, self._last_error = self._last_error or error.args[0].str(), ""
-        return Unavailable(f"Kafka at {self._properties['bootstrap.servers']} did not answer: {reason}.", _FIX)
+        return None if self._last_error is None else self._login.refusal(self._last_error)
+
+    def _unavailable(self, error: KafkaException) -> Unavailable:
+        if refusal := self._refusal():  # It stays until another error or an answer: librdkafka does not repeat it.
+            return refusal
+        reason, self._last_error = (self._last_error or error.args[0]).str(), None
+        brokers = self._properties["bootstrap.servers"]
+        return Unavailable(f"Kafka at {brokers} did not answer: {reason}.", self._login.outage_fix())

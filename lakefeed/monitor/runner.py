@@ -16,6 +16,7 @@ from lakefeed.connectors import is_relational
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, Unavailable, explained
 from lakefeed.kafka.cluster import KafkaCluster
 from lakefeed.kafka.connect import list_connectors
+from lakefeed.kafka.login import LoginRefused
 from lakefeed.lake.store import Store
 from lakefeed.monitor.alerts import announce, announce_heals
 from lakefeed.monitor.causes import without_consequences
@@ -319,7 +320,8 @@ def _fields(finding: Finding) -> dict[str, str]:
 
 
 def _kafka_down(table: Table, error: LakefeedError) -> Finding:
-    return Finding(table.name, "kafka", "failed", "Kafka does not answer", error.cause, error.fix, "kafka")
+    title = "The login to Kafka fails" if isinstance(error, LoginRefused) else "Kafka does not answer"
+    return Finding(table.name, "kafka", "failed", title, error.cause, error.fix, "kafka")
 
 
 def _lake_down(table: str, error: LakefeedError) -> Finding:
