@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-wide servers test-real test-platforms lint bench bench-live bench-erase bench-backfill chaos erasure migrations corpus simulate endurance verify-scale test-long pins
+.PHONY: demo test test-wide servers test-real test-platforms test-image lint bench bench-live bench-erase bench-backfill chaos erasure migrations corpus simulate endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -28,6 +28,9 @@ test-real: servers
 
 test-platforms: .venv/real.installed
 	$(PYTEST) -m platform $(ARGS)
+
+test-image: .venv/real.installed
+	$(PYTEST) -m long tests/real/deploy/test_image.py $(ARGS)
 
 lint: .venv/real.installed
 	$(BIN)/ruff check .

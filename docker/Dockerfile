@@ -1,12 +1,16 @@
 # From the repository's root: docker build -f docker/Dockerfile -t lakefeed:0.1.0 .
-FROM python:3.11-slim-bookworm AS build
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+
+FROM ${BASE} AS build
 ARG EXTRAS=all
 WORKDIR /src
-COPY pyproject.toml README.md ./
+COPY pyproject.toml README.md requirements/real.txt ./
 COPY lakefeed lakefeed
-RUN python -m venv /opt/lakefeed && /opt/lakefeed/bin/pip install --no-cache-dir ".[${EXTRAS}]"
+# The constraints give each library the version that the tests ran with.
+RUN python -m venv /opt/lakefeed \
+    && /opt/lakefeed/bin/pip install --no-cache-dir --constraint real.txt ".[${EXTRAS}]"
 
-FROM python:3.11-slim-bookworm
+FROM ${BASE}
 RUN groupadd --gid 10001 lakefeed \
     && useradd --uid 10001 --gid 10001 --no-log-init --create-home lakefeed \
     && install -d -o 10001 -g 10001 /lake

@@ -66,6 +66,7 @@ services:
       dockerfile: docker/Dockerfile
     command: [run, --listen, "0.0.0.0:9090"]
     init: true
+    read_only: true
     restart: unless-stopped
     stop_grace_period: 2m
     environment:
@@ -73,6 +74,7 @@ services:
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - lake:/lake
+      - spill:/tmp
       - ./stack/lakefeed.yaml:/etc/lakefeed/lakefeed.yaml:ro
     depends_on:
       connect: {condition: service_healthy}
@@ -121,3 +123,4 @@ volumes:
   kafka:
   connect:
   lake:
+  spill:

@@ -13,8 +13,14 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import yaml
-from airflow.sdk import DAG, Asset, CronTriggerTimetable, Param, get_current_context, task
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import DAG, Asset, Param, get_current_context, task
+
+try:
+    from airflow.sdk import CronTriggerTimetable
+    from airflow.sdk.exceptions import AirflowFailException
+except ImportError:  # Airflow 3.0 and 3.1. Later versions deprecate these places.
+    from airflow.exceptions import AirflowFailException
+    from airflow.timetables.trigger import CronTriggerTimetable
 
 CONFIG = Path(os.environ.get("LAKEFEED_CONFIG") or Path(__file__).with_name("lakefeed.yaml")).absolute()
 COMMAND = shlex.split(os.environ.get("LAKEFEED_COMMAND", "lakefeed"))
@@ -51,7 +57,7 @@ settings = yaml.load(CONFIG.read_bytes(), TextLoader)
 ZONE = expanded(settings.get("timezone") or "UTC")
 HOUR, MINUTE = map(int, expanded((settings.get("merge") or {}).get("at", "00:15")).split(":")[:2])
 LAKE = expanded(settings["lake"]).rstrip("/")
-if not LAKE.startswith("s3://"):
+if "://" not in LAKE.removeprefix("file://"):
     LAKE = (CONFIG.parent / Path(LAKE.removeprefix("file://")).expanduser()).resolve().as_uri()
 
 

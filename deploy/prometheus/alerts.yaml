@@ -39,6 +39,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The live table of {{ $labels.table }} is over 30 minutes behind raw. `lakefeed status` says why."
+      - alert: LakefeedHealingStuck
+        expr: max by (namespace, table) (lakefeed_heal_stuck) == 1
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.table }} is not healing by itself. `lakefeed status` gives the cause and the fix."
       - alert: LakefeedFindingOpen
         expr: max by (namespace, table, kind) (lakefeed_findings{kind=~"late|failed"}) > 0
         for: 15m

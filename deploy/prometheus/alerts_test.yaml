@@ -76,6 +76,21 @@ tests:
       - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedLiveTableBehind", alertstate="firing"})
         eval_time: 65m
         exp_samples: []
+  - name: LakefeedHealingStuck
+    interval: 1m
+    input_series:
+      - {series: 'lakefeed_heal_stuck{table="orders",pod="a"}', values: 1+0x9 0+0x19 1+0x29 0+0x10}
+      - {series: 'lakefeed_heal_stuck{table="orders",pod="b"}', values: 1+0x9 0+0x19 1+0x29 0+0x10}
+    promql_expr_test:
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedHealingStuck", alertstate="firing"})
+        eval_time: 9m
+        exp_samples: []
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedHealingStuck", alertstate="firing"})
+        eval_time: 55m
+        exp_samples: [{labels: '{table="orders"}', value: 1}]
+      - expr: count without (alertname, alertstate, severity) (ALERTS{alertname="LakefeedHealingStuck", alertstate="firing"})
+        eval_time: 65m
+        exp_samples: []
   - name: LakefeedFindingOpen
     interval: 1m
     input_series:

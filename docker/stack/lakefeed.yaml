@@ -8,6 +8,8 @@ defaults:
   database: shop
   topics: ["shop.shop.{table}"]
   source: mysql://sample_reader:${READER_PASSWORD}@mysql:3306/shop/{table}
+  live: true
+  heal: true
 tables:
   customers:
   orders:

@@ -5,9 +5,11 @@ import shutil
 
 from . import packages
 
+AIRFLOW = "3.3.2"
 
-def airflow():
-    return packages.venv("airflow-3.3.2", "apache-airflow==3.3.2") / "airflow"
+
+def airflow(version=AIRFLOW):
+    return packages.venv(f"airflow-{version}", f"apache-airflow=={version}") / "airflow"
 
 
 def hadolint():

@@ -12,30 +12,33 @@ files: {}
 env: {} # variables, such as AWS_REGION
 secrets: {} # variables that the chart keeps in a Secret
 existingSecrets: [] # names of Secrets whose keys become variables
+mountedSecrets: [] # names of Secrets whose keys become the files /secrets/NAME/KEY, such as TLS keys
 
-# For a lake that is not on S3: a ReadWriteMany claim, which is mounted at the config's `lake`.
+# For a lake that is not in a bucket: a ReadWriteMany claim, which is mounted at the config's `lake`.
 lakeClaim: ""
-# More of them for every pod, as for TLS keys.
+# More of them for every pod.
 volumes: []
 volumeMounts: []
 
 serviceAccount:
   name: "" # one that exists; default: the chart makes one
-  annotations: {} # such as the role that may write to the bucket
+  annotations: {} # of the one that the chart makes: its identity in AWS, Google Cloud or Azure
+podLabels: {} # such as azure.workload.identity/use: "true"
 
-ingest:
+# The memory limits fit the config's default `merge.memory` of 2GiB. docs/deploy.md says how they grow with it.
+ingest: # also keeps the live tables
   replicas: 1 # more than the topics have partitions would idle
   terminationGracePeriodSeconds: 120 # for the last flush
   resources:
     requests: {cpu: 500m, memory: 1Gi}
-    limits: {memory: 2Gi}
+    limits: {memory: 6Gi}
 
-monitor:
+monitor: # also heals the tables with `heal: true`
   enabled: true
   terminationGracePeriodSeconds: 30
   resources:
     requests: {cpu: 100m, memory: 512Mi}
-    limits: {memory: 3Gi}
+    limits: {memory: 8Gi}
 
 replicate:
   enabled: false # for tables with `targets`
@@ -56,7 +59,7 @@ merge:
   schedule: "" # default: daily at the config's `merge.at`
   timeZone: "" # default: the config's `timezone`
   wait: 6h
-  resources: # keep the limit above the config's `merge.memory`
+  resources:
     requests: {cpu: "1", memory: 2Gi}
     limits: {memory: 3Gi}
 

@@ -23,6 +23,15 @@ _OF_TABLE: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
         "For how long the live table has been behind raw",
         lambda t: t.live.lag_seconds if t.live and t.live.state != "off" else None,
     ),
+    "healing": ("Whether a remedy is under way", lambda t: int(bool(t.heals) and t.heals[-1].state == "running")),
+    "heal_stuck": (
+        "Whether healing has failed, or has left a cause to a person",
+        lambda t: int(any(finding.probe == "heal" for finding in t.findings)),
+    ),
+    "last_heal_timestamp_seconds": (
+        "When a remedy last settled its cause",
+        lambda t: next((_seconds(entry.finished_ms) for entry in t.heals[::-1] if entry.state == "healed"), None),
+    ),
     "dead_letters": ("Dead letters that are neither replayed nor dismissed", lambda t: t.dead_letters),
     "merged_rows": ("Rows of the merged table", lambda t: t.rows),
     "last_ingest_timestamp_seconds": ("When a batch was last committed", lambda t: _seconds(t.ingested_ms)),

@@ -8,7 +8,7 @@ import yaml
 
 from tests.servers import packages, tools
 from tests.servers.base import HOST
-from tests.support.rig import eventually
+from tests.support.rig import by_key, eventually
 
 DOCKER = Path(__file__).parents[3] / "docker"
 
@@ -66,6 +66,8 @@ def test_the_stacks_database_connector_and_config_give_the_sample_rows(
         ):
             mysql.execute("sample", f"DROP EVENT {event}")
     eventually(equal, "the database's rows")
+    assert by_key(rig.delta("live", "orders")) == rig.live("orders")
+    rig.run("heal")
     rig.run("merge")
     rig.run("verify")
     connect.remove("sample")

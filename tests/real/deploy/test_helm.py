@@ -27,6 +27,8 @@ EVERYTHING = {
     "env": {"AWS_REGION": "us-east-1"},
     "secrets": {"PASSWORD": "a: 'b'"},
     "existingSecrets": ["aws"],
+    "mountedSecrets": ["kafka.tls", "google"],
+    "podLabels": {"azure.workload.identity/use": True, "app.kubernetes.io/name": "other"},
     "volumes": [{"name": "keys", "secret": {"secretName": "keys"}}],
     "volumeMounts": [{"name": "keys", "mountPath": "/keys"}],
     "serviceAccount": {"annotations": {"role": "lake"}},
@@ -71,6 +73,7 @@ def test_the_objects_fit_together(tmp_path):
         scraped = objects["ServiceMonitor", "shop-lakefeed"]["spec"]["selector"]["matchLabels"]
         assert scraped.items() <= service["metadata"]["labels"].items()
         assert template["spec"]["containers"][0]["image"] == f"lakefeed:{version('lakefeed')}"
+        assert template["metadata"]["labels"]["azure.workload.identity/use"] == "true"
     nightly = objects["CronJob", "merge"]["spec"]
     assert (nightly["schedule"], nightly["timeZone"]) == ("9 1 * * *", "Asia/Tokyo")
     changed = render(tmp_path, EVERYTHING | {"secrets": {"PASSWORD": "new"}})
@@ -82,6 +85,8 @@ def test_the_objects_fit_together(tmp_path):
     [
         ({}, "--set-file config"),
         ({"config": "lake: ./lake"}, "would go with the pod"),
+        ({"config": "lake: file:///lake"}, "would go with the pod"),
+        ({"config": CONFIG + "defaults: {heal: true}", "monitor": {"enabled": False}}, "the monitor that heals"),
         ({"config": "lake: lake", "lakeClaim": "lake"}, "absolute path"),
         ({"config": CONFIG.replace("Asia/Tokyo", "${ZONE}")}, "merge.timeZone"),
         ({"config": CONFIG, "ingest": {"replica": 2}}, "replica"),
@@ -90,6 +95,13 @@ def test_the_objects_fit_together(tmp_path):
 def test_wrong_values_are_refused(tmp_path, values, message):
     with pytest.raises(RuntimeError, match=message):
         render(tmp_path, values)
+
+
+@pytest.mark.parametrize("lake", ["gs://bucket/lake", "abfss://box@account.dfs.core.windows.net/lake"])
+def test_a_lake_in_any_cloud_needs_no_claim_and_tables_that_do_not_heal_need_no_monitor(tmp_path, lake):
+    config = f"lake: {lake}\ndefaults: {{heal: true}}\ntables: {{items: {{heal: false}}}}"
+    objects = render(tmp_path, {"config": config, "monitor": {"enabled": False}})
+    assert [name for kind, name in objects if kind == "Deployment"] == ["ingest"]
 
 
 def test_the_rendered_commands_run_and_export_every_metric_of_the_rules_and_the_dashboard(rig, monkeypatch):

@@ -22,8 +22,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $name := include "lakefeed.name" $root -}}
 metadata:
   labels:
-    {{- include "lakefeed.labels" $root | nindent 4 }}
-    app.kubernetes.io/component: {{ .component }}
+    {{- $labels := set (include "lakefeed.labels" $root | fromYaml) "app.kubernetes.io/component" .component }}
+    {{- range $key, $value := merge $labels $values.podLabels }}
+    {{ quote $key }}: {{ quote $value }}
+    {{- end }}
   annotations:
     # Replaces the pods when what they read at their start changes.
     checksum/config: {{ list $values.config $values.files $values.secrets | toJson | sha256sum | quote }}
@@ -33,6 +35,7 @@ metadata:
 spec:
   restartPolicy: {{ .restartPolicy }}
   serviceAccountName: {{ $values.serviceAccount.name | default $name | quote }}
+  # A cloud's workload identity brings a token of its own.
   automountServiceAccountToken: false
   enableServiceLinks: false
   {{- with $own.terminationGracePeriodSeconds }}
@@ -99,6 +102,9 @@ spec:
         {{- if $values.lakeClaim }}
         - {name: lake, mountPath: {{ (fromYaml $values.config).lake | quote }}}
         {{- end }}
+        {{- range $index, $secret := $values.mountedSecrets }}
+        - {name: secret-{{ $index }}, mountPath: {{ printf "/secrets/%s" $secret | quote }}, readOnly: true}
+        {{- end }}
         {{- range $values.volumeMounts }}
         - {{ toJson . }}
         {{- end }}
@@ -107,6 +113,10 @@ spec:
     - {name: spill, emptyDir: {}}
     {{- with $values.lakeClaim }}
     - {name: lake, persistentVolumeClaim: {claimName: {{ quote . }}}}
+    {{- end }}
+    {{- range $index, $secret := $values.mountedSecrets }}
+    # Mode 0440: PostgreSQL's client refuses a key that others may read.
+    - {name: secret-{{ $index }}, secret: {secretName: {{ quote $secret }}, defaultMode: 288}}
     {{- end }}
     {{- range $values.volumes }}
     - {{ toJson . }}

@@ -7,8 +7,16 @@
 {{- if not (hasPrefix "/" $lake) }}
 {{- fail "With lakeClaim, the config's `lake` must be an absolute path, such as /lake." }}
 {{- end }}
-{{- else if not (or (hasPrefix "s3://" $lake) (hasPrefix "${" $lake)) }}
-{{- fail "A lake in a pod's own folder would go with the pod. Set the config's `lake` to s3://..., or set lakeClaim." }}
+{{- else if or (hasPrefix "file://" $lake) (not (or (contains "://" $lake) (hasPrefix "${" $lake))) }}
+{{- fail "A lake in a pod's own folder would go with the pod. Set the config's `lake` to a bucket's URL, or set lakeClaim." }}
+{{- end }}
+{{- if not .Values.monitor.enabled }}
+{{- range $name, $table := $config.tables }}
+{{- $heal := dig "heal" (dig "heal" false ($config.defaults | default dict)) ($table | default dict) }}
+{{- if eq (toString $heal) "true" }}
+{{- fail (printf "The table %s has `heal: true`, and it is the monitor that heals. Set monitor.enabled=true, or remove `heal`." $name) }}
+{{- end }}
+{{- end }}
 {{- end }}
 apiVersion: v1
 kind: ConfigMap
