@@ -28,8 +28,7 @@ class Trino(Server):
             link.unlink(missing_ok=True)
             link.symlink_to(home / "plugin" / name)
         for name, settings in self._catalogs().items():
-            settings["hive.metastore.uri"] = self.metastore.uri
-            settings["hive.metastore-timeout"] = "60s"
+            settings |= self._metastore_settings()
             write_properties(self.folder / f"etc/catalog/{name}.properties", settings)
         config = write_properties(self.folder / "etc/config.properties", self._settings())
         return [*self.java("2g", home / "lib"), f"-Dconfig={config}", "io.trino.server.TrinoServer"]
@@ -73,6 +72,9 @@ class Trino(Server):
             "delta": {"connector.name": "delta_lake", "delta.register-table-procedure.enabled": "true"},
         }
 
+    def _metastore_settings(self):
+        return {"hive.metastore.uri": self.metastore.uri, "hive.metastore-timeout": "60s"}
+
     def _settings(self):
         return {
             "node.environment": "test",
@@ -86,3 +88,27 @@ class Trino(Server):
             "query.max-memory-per-node": "1GB",
             "task.concurrency": 2,
         }
+
+
+class TrinoOnGlue(Trino):
+    """Its `metastore` is a Moto, which serves both Glue and S3."""
+
+    def _metastore_settings(self):
+        env, url = self.metastore.env, self.metastore.url
+        login = {
+            "region": env["AWS_REGION"],
+            "aws-access-key": env["AWS_ACCESS_KEY_ID"],
+            "aws-secret-key": env["AWS_SECRET_ACCESS_KEY"],
+        }
+        settings = {f"hive.{service}.{key}": login[key] for service in ("metastore.glue", "s3") for key in login}
+        return settings | {
+            "hive.metastore": "glue",
+            "hive.metastore.glue.endpoint-url": url,
+            "hive.s3.endpoint": url,
+            "hive.s3.path-style-access": "true",
+        }
+
+    def _catalogs(self):
+        catalogs = super()._catalogs()
+        catalogs["hive"]["hive.table-statistics-enabled"] = "false"  # Moto has no column statistics
+        return catalogs
