@@ -8,7 +8,7 @@ from lakefeed import sql
 from lakefeed.config import Config, Table
 from lakefeed.erase import job
 from lakefeed.erase.base import Keys, Place
-from lakefeed.erase.check import count_left_over, unknown_files
+from lakefeed.erase.check import count_earlier_bounds, count_left_over, unknown_files
 from lakefeed.erase.masking import job as masking
 from lakefeed.erase.masking.change import MaskChange, find_change
 from lakefeed.erase.masking.refusals import require_possible
@@ -119,6 +119,7 @@ def check(
                     report.found, report.warnings = _counts(places, selection.keys), selection.warnings
                 if report.receipts and stored.columns:
                     report.left_over = {place.name: count_left_over(stored, place) for place in places}
+                report.left_over |= count_earlier_bounds(store, table.name)
                 if table.mask and (of_mask or any(receipt.masked for receipt in report.receipts)):
                     report.unmasked = masking.count_unmasked(stored, find_change(stored))
                 report.traces = [trace for place in places for trace in place.traces()]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import ClassVar
 
 from lakefeed.config import Table
@@ -55,6 +56,11 @@ class Catalog(ABC):
     def drop_history(self, store: Store, table: Table) -> None:
         """Removes the entry of the table's type 2 history, if it has one."""
 
+    def follow_erasure(self, store: Store, table: Table, layer: str) -> None:  # noqa: B027 (most name no single file)
+        """For a catalog that holds each file's size. An erasure calls it once the layer's current version has new
+        files, and before it replaces the old ones under their own names.
+        """
+
 
 class Catalogs:
     """All the catalogs of one lake, which may be none. See `Catalog` for the methods.
@@ -97,6 +103,11 @@ class Catalogs:
 
     def drop_history(self, table: Table) -> None:
         self._on_each(lambda catalog: catalog.drop_history(self._store, table))
+
+    def follow_erasure(self, table: Table, layer: str) -> None:
+        """An erasure does not depend on a catalog. It syncs again at its end, and reports a failure then."""
+        with suppress(LakefeedError):
+            self._on_each(lambda catalog: catalog.follow_erasure(self._store, table, layer))
 
     def _on_each(self, action: Callable[[Catalog], None]) -> None:
         errors = []

@@ -3,11 +3,13 @@
 import pyarrow as pa
 
 from lakefeed import sql
+from lakefeed.catalogs.iceberg.catalog import EarlierManifests
 from lakefeed.erase.base import Place
 from lakefeed.erase.erased_record import left_over
 from lakefeed.erase.places import kind_of
 from lakefeed.erase.stored_table import StoredTable
 from lakefeed.lake import paths
+from lakefeed.lake.erasures import last_erasure
 from lakefeed.lake.store import Store
 
 _BATCH_ROWS = 1_000_000
@@ -18,6 +20,13 @@ def unknown_files(store: Store, table: str) -> list[str]:
     folders = [*(paths.delta_table(layer, table) for layer in paths.LAYERS), paths.state(table)]
     files = [*store.list(paths.ROOT, recursive=False), *(file for folder in folders for file in store.list(folder))]
     return [file.path for file in files if kind_of(file.path) is None]
+
+
+def count_earlier_bounds(store: Store, table: str) -> dict[str, int]:
+    """The entries of Iceberg's manifests that still have bounds from before the last erasure, if there are any."""
+    last = last_erasure(store, table)
+    count = EarlierManifests(store, table, last.id).count() if last else 0
+    return {"Iceberg manifests": count} if count else {}
 
 
 def count_left_over(stored: StoredTable, place: Place) -> int:

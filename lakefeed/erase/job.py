@@ -3,7 +3,7 @@
 1. `begin` stores the keys in one file. From then on, other jobs wait at their `ErasureFence`.
 2. Each place fences off the writers that began earlier.
 3. Each place removes the keys, upstream first, until a search of all of them finds nothing.
-4. The receipt is stored.
+4. The receipt is stored, and the manifests of Iceberg tables lose their bounds.
 5. One write removes the stored keys and lets the other jobs go on.
 """
 
@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from lakefeed import clock, retry
 from lakefeed.catalogs import catalogs_of
+from lakefeed.catalogs.iceberg.catalog import EarlierManifests
 from lakefeed.config import Config, Table
 from lakefeed.erase.base import Erasure, Keys, Place
 from lakefeed.erase.masking import job as masking
@@ -108,6 +109,8 @@ def _do_steps(stored: StoredTable, last: LastErasure, require_lock: RequireLock)
         store.write_document(receipt_path, replace(receipt, masked=masking.described(last.mask)))
     if last.remove_trace:
         despite_other_writers(lambda: _remove_traces(stored, places, require_lock))
+    require_lock()
+    EarlierManifests(store, table.name, last.id).clean()
     require_lock()
     store.write_document(paths.last_erasure(table.name), LastErasure(last.id, last.started_ms, last.purpose, True))
 

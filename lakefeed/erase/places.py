@@ -47,6 +47,7 @@ UNDER_WAY = "the unfinished erasure"  # Its keys are the last thing that an eras
 _LOG = r"_delta_log/(\d{20}\.(json|checkpoint(\.\d+\.\d+)?\.parquet)|_last_checkpoint)"
 _FEED = r"_change_data/_?cdc-[^/]+(\.parquet|/[^/]+)"
 _VERSION = r"v-[^/]+/([^/]+\.parquet|_(manifest|origin|cells)\.json|_hive/((twins|copies)\.json|[^/]+/[^/]+\.parquet))"
+_ICEBERG = r"_iceberg/[^/]+/metadata/([^/]+\.avro|[^/]+\.metadata\.json)"  # `job` has the bounds in these removed
 _STATE = r"state/[^/]+"
 
 # Each kind of file, as a pattern of its path, with the name of the place that answers for it. The first match counts.
@@ -57,9 +58,9 @@ KINDS: dict[str, str] = {
     rf"{_STATE}/loads/[^/]+/(place|(chunks|done|unusable)/[^/]+)\.json": "loads",
     rf"{_STATE}/scans/[^/]+\.json": "loads",
     rf"{_STATE}/dead_letters/[^/]+\.parquet": "dead letters",
-    rf"merged/[^/]+/({_VERSION}|{_FEED}|{_LOG})": "merged",
+    rf"merged/[^/]+/({_VERSION}|{_FEED}|{_LOG}|{_ICEBERG})": "merged",
     rf"{_STATE}/untransformed/{_VERSION}": "merged",
-    rf"history/[^/]+/({_VERSION}|{_LOG})": "history",
+    rf"history/[^/]+/({_VERSION}|{_LOG}|{_ICEBERG})": "history",
     rf"live/[^/]+/(_?part-[^/]+\.parquet|deletion_vector_[^/]+\.bin|{_FEED}|{_LOG})": "live",
     rf"{_STATE}/targets/[^/]+/(progress\.json|(ledger|requests)/[^/]+\.parquet)": "replication",
     rf"{_STATE}/verify/[^/]+/(standing\.json|[^/]+\.parquet)": "verify",

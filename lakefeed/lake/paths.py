@@ -32,6 +32,7 @@ VERSIONED_LAYERS = (MERGED, HISTORY)  # those in which each version of a table h
 _DELTA_LOG = "_delta_log"
 _VERSION_PREFIX = "v"
 _TWINS = "_hive"
+_ICEBERG = "_iceberg"
 _LONGEST_NAME = 240  # file systems allow 255 bytes
 _SCRATCH = re.compile(r"\.check-|state/[^/]+/(verify/|verified\.json|source_definition\.json)")
 _COMMIT = re.compile(r"(\d{20})\.json")
@@ -271,6 +272,47 @@ def version_location(location: str) -> str:
     """The location of the version whose files, or whose twins or copies, are at `location`."""
     parent = parent_of(location)
     return parent_of(parent) if name_of(parent) == _TWINS else location
+
+
+# Iceberg's metadata for a merged or history table
+
+
+def iceberg(table_folder: str) -> str:
+    return f"{table_folder}/{_ICEBERG}"
+
+
+def new_iceberg_table(iceberg_folder: str) -> str:
+    """The location of one table in one catalog. It has no data files, so an engine that cleans it up finds none."""
+    return f"{iceberg_folder}/{fresh_name('table')}"
+
+
+def owner_of_iceberg_file(location: str) -> str:
+    """The location of the merged or history table, in any lake. Empty if the file is no such table's."""
+    return location.rpartition(f"/{_ICEBERG}/")[0]
+
+
+def new_iceberg_snapshot(iceberg_table: str) -> str:
+    """A list of manifests."""
+    return f"{iceberg_table}/metadata/{fresh_name('snap')}.avro"
+
+
+def new_iceberg_manifest(iceberg_table: str, last_erasure_id: str) -> str:
+    return f"{iceberg_table}/metadata/{fresh_name(_iceberg_manifests(last_erasure_id))}.avro"
+
+
+def is_iceberg_snapshot(path: str) -> bool:
+    return has_prefix(path, "snap") and path.endswith(".avro")
+
+
+def is_iceberg_manifest_before(path: str, erasure_id: str) -> bool:
+    """Also true for the draft of one, and for a manifest that another program wrote."""
+    return ".avro" in name_of(path) and not (
+        has_prefix(path, "snap") or has_prefix(path, _iceberg_manifests(erasure_id))
+    )
+
+
+def _iceberg_manifests(erasure_id: str) -> str:
+    return f"manifest-{_short_hash(erasure_id)}"
 
 
 # A table's state

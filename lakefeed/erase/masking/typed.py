@@ -14,6 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from lakefeed import retry
+from lakefeed.catalogs import catalogs_of
 from lakefeed.catalogs.hive.twins import HiveFiles
 from lakefeed.erase.masking.base import MaskedPlace
 from lakefeed.erase.masking.typed_files import FileMasks, Made, Origin
@@ -116,6 +117,7 @@ class Merged(_TypedPlace):
         if (merged := self._table()).state is None:
             return
         self._show_masked_files(merged, merged.state, origins)
+        catalogs_of(self.stored.config, self.store).follow_erasure(self.stored.table, self.layer)
         shown = {merged.path(added["path"]) for added in merged.delta.added_files()}
         replaced = self._replace_files(origins, shown)
         for side, folder, manifest, made in self._versions():

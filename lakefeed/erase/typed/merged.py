@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from msgspec.structs import replace
 
 from lakefeed import clock, retry
+from lakefeed.catalogs import catalogs_of
 from lakefeed.erase.base import Erasure, Keys
 from lakefeed.erase.typed.base import TypedPlace
 from lakefeed.erase.typed.feed import Feed
@@ -69,6 +70,7 @@ class MergedPlace(TypedPlace):
         found = self._find(erasure.keys, stock)
         renamed = self._write_current_files(erasure, stock.current, found)
         self._commit(erasure, stock, found)
+        catalogs_of(self.stored.config, store).follow_erasure(self.stored.table, self.layer)
         replacements = self._draft(stock, found, renamed)
         stock.merged.delta.checkpoint()
         self._log_rewrite(replacements.drafts).run()

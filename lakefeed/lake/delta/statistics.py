@@ -96,13 +96,13 @@ def _bounds(type: pa.DataType, stored: list[Any]) -> Bounds | None:
         # Some readers sort -0.0 below 0.0.
         return (least or -0.0, greatest or 0.0) if all(map(math.isfinite, stored)) else None
     if pa.types.is_string(type):
-        return _text_bounds(least.decode(), greatest.decode())
+        return text_bounds(least.decode(), greatest.decode())
     if pa.types.is_decimal(type):
         return _decimal_bounds(type, least, greatest)
     return _time_bounds(type, least, greatest) if pa.types.is_temporal(type) else None
 
 
-def _text_bounds(least: str, greatest: str) -> Bounds | None:
+def text_bounds(least: str, greatest: str) -> Bounds | None:
     """A prefix is a lower bound. It becomes an upper bound when its last character is raised."""
     if len(greatest) <= _TEXT_LENGTH:
         return least[:_TEXT_LENGTH], greatest

@@ -1,0 +1,164 @@
+"""A catalog that PyIceberg has loaded.
+
+An entry is lakefeed's if its location lies in the Iceberg folder of that merged or history table of this lake.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from pyiceberg import exceptions
+from pyiceberg.catalog import Catalog, load_catalog
+from pyiceberg.schema import Schema
+from pyiceberg.table import StagedTable, Table
+from pyiceberg.table.update import TableRequirement, TableUpdate
+
+from lakefeed.catalogs.iceberg.lake_io import LakeIO, MissingFile, OutsideLake, io_properties, location_of
+from lakefeed.errors import Conflict, LakefeedError, Unavailable, UsageError
+from lakefeed.lake import paths
+from lakefeed.lake.store import Store
+
+Name = tuple[str, ...]  # a namespace, and then the table
+
+# Errors by the names of their classes, since each kind of catalog brings a library of its own.
+_LIBRARIES = {"pyiceberg", "requests", "sqlalchemy", "thrift", "hive_metastore", "botocore", "pydantic_core", "google"}
+_CONFLICTS = {"CommitFailedException", "TableAlreadyExistsError", "AlreadyExistsException", "NoSuchTableError"}
+_OUTAGES = {
+    *("ConnectionError", "Timeout", "HTTPClientError", "TTransportException", "OperationalError"),
+    *("ServerError", "ServiceUnavailableError", "TooManyRequestsError", "CommitStateUnknownException"),
+    *("InternalServiceException", "OperationTimeoutException", "ThrottlingException"),
+}
+_DEFAULTS: dict[str, Any] = {"glue.max-retries": 3}  # The next sync catches up, so a long wait only holds up a merge.
+_HIVE_TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
+
+
+class Foreign(LakefeedError):
+    """Someone else's table has the name."""
+
+
+class Damaged(Exception):
+    """The entry is lakefeed's, but its metadata was deleted, as by a `drop` while the config lacked this catalog."""
+
+
+@contextmanager
+def connected(properties: Mapping[str, Any], store: Store | None) -> Iterator[Catalog]:
+    given = {key: value for key, value in properties.items() if key != "name"}
+    with _explained():
+        try:
+            catalog = load_catalog(properties.get("name"), **(_DEFAULTS | given | io_properties(store)))
+        except (exceptions.NotInstalledError, ImportError) as error:
+            raise UsageError(f"This kind of `iceberg` catalog needs a further package: {error}.") from None
+        except (ValueError, exceptions.NoSuchPropertyException) as error:
+            cause = f"PyIceberg refuses the properties under `iceberg`: {_reason(error)}"
+            raise UsageError(cause, "Give at least `type` or `uri`.") from None
+        with catalog:
+            yield catalog
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """The lake's own errors pass as they are."""
+    try:
+        yield
+    except Exception as error:
+        kinds = type(error).__mro__
+        if not any(kind.__module__.partition(".")[0] in _LIBRARIES for kind in kinds):
+            raise
+        names, reason = {kind.__name__ for kind in kinds}, _reason(error)
+        if names & _CONFLICTS:
+            raise Conflict(f"Another writer changed the Iceberg table: {reason}", "Try again.") from None
+        if names & _OUTAGES:
+            cause = f"The Iceberg catalog cannot be reached: {reason}"
+            raise Unavailable(cause, "Check `iceberg` under `catalogs`, and that the catalog runs.") from None
+        fix = "Check the properties under `iceberg`, and the rights of their login."
+        if "types incompatible with the existing columns" in reason:
+            fix = f"Set {_HIVE_TYPE_CHECK} to false in the metastore's hive-site.xml, as Iceberg needs."
+        raise LakefeedError(f"The Iceberg catalog refused a request: {reason}", fix) from None
+
+
+def _reason(error: Exception) -> str:
+    """It is shortened only after its secrets are masked, since half a secret would not be."""
+    return f"{LakefeedError(' '.join(str(error).split()) or type(error).__name__).cause[:500].rstrip('.')}."
+
+
+class Entry:
+    """The name in a catalog that stands for one merged or history table."""
+
+    def __init__(self, catalog: Catalog, name: Name, store: Store, table_folder: str) -> None:
+        self._catalog, self._name, self._store = catalog, name, store
+        self._folder = paths.iceberg(table_folder)
+
+    def __str__(self) -> str:
+        return ".".join(self._name)
+
+    def load(self) -> Table | None:
+        """None if the name is free. Raises `Foreign` or `Damaged`."""
+        try:
+            table = self._catalog.load_table(self._name)
+        except (exceptions.NoSuchIcebergTableError, exceptions.NoSuchPropertyException):
+            raise self._foreign("") from None
+        except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
+            return None
+        except OutsideLake as error:
+            raise self._foreign(error.location) from None
+        except MissingFile as error:
+            raise (Damaged() if self._is_own(error.location) else self._foreign(error.location)) from None
+        if not self._is_own(table.location()):
+            raise self._foreign(table.location())
+        return table
+
+    def stage(self, schema: Schema) -> Table:
+        """A table that the first `commit` creates, so that no reader finds it empty."""
+        if not self._catalog.namespace_exists(self._name[:-1]):
+            with suppress(exceptions.NamespaceAlreadyExistsError):
+                self._catalog.create_namespace(self._name[:-1])
+        location = location_of(self._store, paths.new_iceberg_table(self._folder))
+        metadata = self._catalog.create_table_transaction(self._name, schema, location).table_metadata
+        if metadata.location != location:
+            raise LakefeedError(
+                f"The Iceberg catalog puts {self} at {metadata.location}, outside the lake's folder for it.",
+                "Use a catalog that takes a table's location as it is given.",
+            )
+        return StagedTable(self._name, metadata, "", LakeIO(io_properties(self._store)), self._catalog)
+
+    def commit(self, table: Table, requirements: list[TableRequirement], updates: list[TableUpdate]) -> Table:
+        try:
+            with _explained():
+                done = self._catalog.commit_table(table, tuple(requirements), tuple(updates))
+        except ValueError as error:
+            if "does not exist" not in str(error):
+                raise
+            raise Conflict(f"Another process expired a snapshot of {self} first.", "Try again.") from None
+        return Table(self._name, done.metadata, done.metadata_location, table.io, self._catalog)
+
+    def drop(self) -> bool:
+        """True if there was an entry of lakefeed's. The catalog is never asked to purge its files."""
+        try:
+            with suppress(Damaged):
+                if self.load() is None:
+                    return False
+            self._catalog.drop_table(self._name)
+        except (Foreign, exceptions.NoSuchTableError):
+            return False
+        return True
+
+    def drop_if_allowed(self) -> bool:
+        """For a namespace that the config does not name, which the login may have no right to read."""
+        try:
+            with _explained():
+                return self.drop()
+        except Unavailable:
+            raise
+        except LakefeedError:
+            return False
+
+    def _is_own(self, location: str) -> bool:
+        return location.startswith(f"{location_of(self._store, self._folder)}/")
+
+    def _foreign(self, location: str) -> Foreign:
+        owner = paths.owner_of_iceberg_file(location)
+        whose = f"belongs to {owner}" if owner else "is a table that lakefeed did not create as an Iceberg table"
+        return Foreign(
+            f"{self} in the Iceberg catalog {whose}.",
+            "Give this table another `database`, or set `lakefeed.suffix` among the properties under `iceberg`.",
+        )
