@@ -57,6 +57,7 @@ LEDGER_READ = RetryPolicy(errors=(Conflict,), attempts=5)
 LIVE_BATCH = RetryPolicy(errors=(Conflict,), attempts=5)
 WHOLE_MERGE = RetryPolicy(errors=(Conflict,), attempts=3)
 ERASE_LOCK = RetryPolicy(errors=(Conflict,), first_pause=0.1, longest_pause=2)
+LOCK = RetryPolicy(errors=(Conflict,), first_pause=0.1, longest_pause=0.5, growth=1.1)
 ERASE_SEARCH = RetryPolicy(errors=(Conflict, OSError), attempts=5, first_pause=0.1, longest_pause=1)
 LIVE_UPDATE = RetryPolicy(errors=(Conflict, Unavailable, OSError), attempts=3, first_pause=0.1, longest_pause=0.5)
 

@@ -74,12 +74,12 @@ def _with_bytes(config: Config, letters: list[DeadLetter]) -> list[DeadLetter]:
     """A `mask` or an erasure leaves only a record's place, so the record is read again if Kafka still has it."""
     if all(letter.has_bytes for letter in letters):
         return letters
-    with closing(KafkaCluster(config.kafka)) as cluster:
+    with closing(KafkaCluster(config.kafka)) as cluster, closing(cluster.consumer()) as reader:
 
         def read(letter: DeadLetter) -> DeadLetter:
             partition, offset = (letter.topic(), letter.partition()), letter.offset()
             kept = cluster.starts([partition])[partition] <= offset < cluster.ends([partition])[partition]
-            found = list(cluster.read(partition, offset, offset + 1)) if kept else []
+            found = list(cluster.read(partition, offset, offset + 1, reader)) if kept else []
             same = found and found[0].timestamp()[1] == letter.timestamp()[1]  # The topic may have been made anew.
             return DeadLetter.of(found[0], letter.cause) if same else letter
 

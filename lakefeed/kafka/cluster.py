@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, nullcontext
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -168,10 +168,11 @@ class KafkaCluster:
         self._admin.poll(0)
         return None if found == _NO_TOPIC_ID else found
 
-    def read(self, partition: Partition, start: int, end: int) -> Iterator[Message]:
+    def read(self, partition: Partition, start: int, end: int, reader: Consumer | None = None) -> Iterator[Message]:
+        """Many reads in a row can share a `reader`, which saves a login for each."""
         if start >= end:
             return
-        with closing(self.consumer()) as consumer:
+        with closing(self.consumer()) if reader is None else nullcontext(reader) as consumer:
             consumer.assign([TopicPartition(*partition, start)])
             while True:
                 message = consumer.poll(self._timeout)

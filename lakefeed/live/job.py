@@ -2,8 +2,7 @@
 
 import logging
 import threading
-import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -25,6 +24,7 @@ from lakefeed.lake.live_progress import (
     progress_of,
     record_trouble,
 )
+from lakefeed.lake.locks import take_lock
 from lakefeed.lake.notes import TableNotes
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.store import Store
@@ -89,7 +89,9 @@ class LiveUpdater:
             try:
                 if not self._has_raw(table):  # Nothing is stored then, since it may have been dropped.
                     return LiveOutcome(table.name, "waiting", no_rows_yet(table))
-                self._lock(table, held, _SECONDS_FOR_THE_LOCK if insists else None)
+                with suppress(LockTaken) if insists else nullcontext():
+                    seconds = _SECONDS_FOR_THE_LOCK if insists else 0
+                    take_lock(self._store, paths.live_job(table.name), held, self._stop, wait_seconds=seconds)
                 retry.retried(partial(self._attempt, table, outcome), self._stop, policy=retry.LIVE_UPDATE)
             except LockTaken:
                 raise
@@ -106,18 +108,6 @@ class LiveUpdater:
                     extra=_fields(table),
                 )
         return outcome
-
-    def _lock(self, table: Table, held: ExitStack, seconds: float | None) -> None:
-        deadline = time.monotonic() + (seconds or 0)
-        while True:
-            try:
-                held.enter_context(self._store.lock(paths.live_job(table.name), self._stop))
-                return
-            except LockTaken:
-                if seconds is None:
-                    raise
-                if time.monotonic() > deadline or self._stop.wait(0.1):
-                    return
 
     def _attempt(self, table: Table, outcome: LiveOutcome) -> None:
         fence = ErasureFence(self._store, table.name)

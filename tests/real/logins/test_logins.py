@@ -121,6 +121,15 @@ def test_commands_log_in_and_clients_outlast_their_tokens(rig, logins, login, ca
     assert len(rig.merged("items")) == count
 
 
+def test_one_login_serves_many_reads(rig, logins):
+    items = Stream(database="reads")
+    rig.send(items.insert(id=id, name="a") for id in range(5))
+    wanted = [3, 3, 4, 0, 4, 1, 2]
+    with closing(KafkaCluster(logins["msk"])) as cluster, closing(cluster.consumer()) as reader:
+        found = [message.offset() for at in wanted for message in cluster.read((items.topic, 0), at, at + 1, reader)]
+    assert found == wanted
+
+
 def test_msk_with_a_profile_and_a_role(kafka, provider, logins, tmp_path, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     (tmp_path / "aws").write_text("[lake]\naws_access_key_id = testing\naws_secret_access_key = testing\n")
