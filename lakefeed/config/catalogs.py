@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from lakefeed.config.values import Properties, Section
+from lakefeed.errors import keep_secret
 
 _ICEBERG_SUFFIX = "lakefeed.suffix"
 
@@ -31,9 +32,26 @@ class Glue(Section):
 
 
 class Unity(Section):
-    url: str
-    catalog: str
+    url: str  # of the server or the workspace
+    catalog: str = Field(min_length=1)
     token: str | None = Field(None, repr=False)
+
+    @field_validator("url")
+    @classmethod
+    def _of_a_server(cls, url: str) -> str:
+        if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+            raise ValueError("write it as https://HOST or http://HOST:PORT")
+        return url.rstrip("/")
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: str | None) -> str | None:
+        """A token that was read from a file often ends in a line break."""
+        token = (token or "").strip()
+        if not re.fullmatch(r"[!-~]*", token):
+            raise ValueError("give the token alone, without `Bearer`, spaces or letters outside ASCII")
+        keep_secret(token)
+        return token or None
 
 
 class CatalogSettings(Section):

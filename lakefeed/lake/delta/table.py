@@ -90,6 +90,10 @@ class StatefulTable(Generic[State]):
         stored = commit.info.get(_STATE_KEY)
         return msgspec.json.decode(_split_format_version(stored)[1], type=self._state_type) if stored else None
 
+    def fields(self) -> list[dict[str, Any]]:
+        """The columns, as the log spells them. There are none if the table does not exist."""
+        return list(json.loads(self._delta.schema().to_json())["fields"]) if self._delta else []
+
     def column_names(self, version: int) -> list[str]:
         delta = self._open(version)
         return [field.name for field in delta.schema().fields] if delta else []

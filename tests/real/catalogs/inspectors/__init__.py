@@ -4,9 +4,11 @@ import pytest
 
 from tests.real.catalogs.inspectors.glue import inspecting_glue
 from tests.real.catalogs.inspectors.hive import inspecting_hive
+from tests.real.catalogs.inspectors.unity import inspecting_unity
 
 # Each is a context manager that takes pytest's `request` and gives an `Inspector`.
 INSPECTORS = [
     pytest.param(inspecting_hive, id="hive"),
     pytest.param(inspecting_glue, id="glue", marks=pytest.mark.platform),
+    pytest.param(inspecting_unity, id="unity", marks=pytest.mark.platform),
 ]
