@@ -1,4 +1,4 @@
-"""A Hive metastore, from PySpark's jars, on Derby."""
+"""Hive metastores on Derby: 2.3 from PySpark's jars, and 4."""
 
 from pathlib import Path
 
@@ -7,6 +7,9 @@ from .base import HOST, Server
 
 
 class Metastore(Server):
+    main = "Metastore.java"
+    own_settings = {}
+
     def __init__(self, folder):
         super().__init__(folder)
         self.uri = f"thrift://{HOST}:{self.port}"
@@ -24,5 +27,20 @@ class Metastore(Server):
             "datanucleus.schema.autoCreateAll": "true",
             "derby.system.durability": "test",  # No waiting for the disk.
         }
-        options = [f"-D{name}={value}" for name, value in settings.items()]
-        return [*self.java("512m", self.install()), *options, Path(__file__).parent / "Metastore.java", HOST, self.port]
+        options = [f"-D{name}={value}" for name, value in (settings | self.own_settings).items()]
+        return [*self.java("512m", self.install()), *options, Path(__file__).parent / self.main, HOST, self.port]
+
+
+class Metastore4(Metastore):
+    """With its default translation of tables."""
+
+    main = "Metastore4.java"
+    own_settings = {
+        # The defaults name classes of Hive's query engine, which the standalone server lacks.
+        "metastore.expression.proxy": "org.apache.hadoop.hive.metastore.DefaultPartitionExpressionProxy",
+        "metastore.task.threads.always": "org.apache.hadoop.hive.metastore.events.EventCleanerTask",
+    }
+
+    @staticmethod
+    def install():
+        return packages.jars("hive-4")

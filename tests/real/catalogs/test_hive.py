@@ -14,7 +14,13 @@ def hive(metastore, database):
         yield opened
 
 
-def test_retained_days_are_partitions_and_follow_a_rollback(rig, readers, hive, items):
+@pytest.fixture
+def spark_readers():
+    """Those that reach the metastore through Spark, by the kind of entry that they read."""
+    return {"hive": ["spark-sql", "hive-serde"], "delta": ["delta-spark"]}
+
+
+def test_retained_days_are_partitions_and_follow_a_rollback(rig, readers, spark_readers, hive, items):
     records = [items.insert(id=1, name="first")]
     items.now = ms("2026-03-02T12:00Z")
     items.columns = {"id": "int64", "size": "int32"}
@@ -27,13 +33,13 @@ def test_retained_days_are_partitions_and_follow_a_rollback(rig, readers, hive, 
     rig.run("merge", "--date", "2026-03-02")
 
     assert hive.get("items").createTime == created
-    for reader in ("trino-hive", "spark-sql", "hive-serde"):
+    for reader in ("trino-hive", *spark_readers["hive"]):
         assert readers.rows(reader, "items_days", "SELECT dt, id, name, size FROM {} ORDER BY dt, id") == [
             {"dt": "2026-03-01", "id": 1, "name": "first", "size": None},
             {"dt": "2026-03-02", "id": 1, "name": None, "size": 5},
             {"dt": "2026-03-02", "id": 2, "name": None, "size": 6},
         ], reader
-    for reader in ("trino-delta", "delta-spark"):
+    for reader in ("trino-delta", *spark_readers["delta"]):
         counted = readers.rows(reader, "items", f"SELECT count(*) AS n FROM {readers.name(reader, 'items_raw')}")
         assert counted == [{"n": 4}]
 
@@ -91,7 +97,7 @@ def test_history_is_registered(rig, readers, items):
 
 
 @pytest.mark.parametrize(("old_type", "value"), [("decimal(10,4)", "0.0049"), ("text", "unknown")])
-def test_a_day_from_before_a_type_was_narrowed_is_right_or_fails(rig, readers, items, old_type, value):
+def test_a_day_from_before_a_type_was_narrowed_is_right_or_fails(rig, readers, spark_readers, items, old_type, value):
     items.columns = {"id": "int32", "price": "string"}
     rig.table("items", types={"price": old_type})
     records = [items.insert(id=1, price=value)]
@@ -109,7 +115,7 @@ def test_a_day_from_before_a_type_was_narrowed_is_right_or_fails(rig, readers, i
         [row] = readers.rows(reader, "items_days", f"SELECT price FROM {{}} WHERE dt = '{day}'")
         return row["price"]
 
-    for reader in ("trino-hive", "spark-sql", "hive-serde"):
+    for reader in ("trino-hive", *spark_readers["hive"]):
         assert price(reader, "2026-03-03") == 2.5, reader
         if old_type == "text":
             with pytest.raises(Exception, match=r"(?i)price|parquet|cast"):
@@ -118,7 +124,7 @@ def test_a_day_from_before_a_type_was_narrowed_is_right_or_fails(rig, readers, i
             assert str(price(reader, "2026-03-01")) == value, reader
 
 
-def test_a_metastore_that_is_set_later_gets_versions_that_share_files(rig, readers, metastore, items):
+def test_a_metastore_that_is_set_later_gets_versions_that_share_files(rig, readers, spark_readers, metastore, items):
     rig.configure(metastore=None, merge={"file_rows": 2}, compact={"keep_versions": "0s"})
     records = [items.insert(id=id, name="a") for id in range(6)]
     for day, id in ((2, 0), (3, 5)):
@@ -132,7 +138,7 @@ def test_a_metastore_that_is_set_later_gets_versions_that_share_files(rig, reade
 
     rig.configure(metastore=metastore.uri)
     rig.run("compact")
-    for reader in ("trino-hive", "trino-delta", "spark-sql", "hive-serde"):
+    for reader in ("trino-hive", "trino-delta", *spark_readers["hive"]):
         assert readers.by_key(reader, "items") == rig.merged("items"), reader
     assert len(readers.rows("trino-hive", "items_days")) == 12
     assert readers.by_key("trino-live", "items") == rig.live("items")

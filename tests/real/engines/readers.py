@@ -13,7 +13,10 @@ DELTA = ("delta-rs", "polars", "trino-delta", "delta-spark", "delta-spark-3.5")
 
 class Readers:
     def __init__(self, trino, spark, database):
+        """Without `spark`, only Trino's readers work."""
         self.trino, self.spark, self.database = trino, spark, database
+        if spark is None:
+            return
         self._sessions = {"spark-sql": spark, "delta-spark": spark}
         self._sessions["hive-serde"] = spark.newSession()
         self._sessions["hive-serde"].conf.set("spark.sql.hive.convertMetastoreParquet", "false")

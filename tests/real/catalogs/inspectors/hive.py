@@ -22,7 +22,7 @@ class HiveInspector(Inspector):
         return sorted(self.client.get_all_tables(self.database))
 
     def entry(self, name):
-        return self.client.get_table(self.database, name)
+        return self.client.get_table_req(ttypes.GetTableRequest(self.database, name)).table
 
     def folder(self, name):
         return self.entry(name).sd.location.rpartition("/")[2]
