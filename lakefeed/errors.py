@@ -18,7 +18,7 @@ _TRANSIENT_ERRNOS = {
 # Arrow, delta-rs and DuckDB report a failure of storage in the same classes as a damaged file, so the text decides.
 _STORAGE_CLASSES = {"OSError", "DeltaError", "IOException"}
 _STORAGE_FAILURE = re.compile(
-    r"AWS Error|Generic S3 error|HTTP|os error \d+|[Oo]bject ?[Ss]tore|No such file|No files found"
+    r"StorageOutage|AWS Error|Generic S3 error|HTTP|os error \d+|[Oo]bject ?[Ss]tore|No such file|No files found"
     r"|No space left|quota exceeded|File too large|Input/output error"
 )
 # lakefeed's own detail starts with the column's name, and quotes no value.

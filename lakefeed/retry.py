@@ -54,6 +54,7 @@ RAW_COMMIT = RetryPolicy(errors=(Conflict,), attempts=30, first_pause=0.01, long
 MERGED_COMMIT = RetryPolicy(errors=(Conflict,), attempts=10)
 CATALOG_SYNC = RetryPolicy(errors=(Conflict,), attempts=5)
 LEDGER_READ = RetryPolicy(errors=(Conflict,), attempts=5)
+LOG_READ = RetryPolicy(errors=(Conflict,), attempts=5)
 LIVE_BATCH = RetryPolicy(errors=(Conflict,), attempts=5)
 WHOLE_MERGE = RetryPolicy(errors=(Conflict,), attempts=3)
 ERASE_LOCK = RetryPolicy(errors=(Conflict,), first_pause=0.1, longest_pause=2)
@@ -70,6 +71,9 @@ LEADER_ELECTION = RetryPolicy(first_pause=0.2, longest_pause=0.2)
 MONITOR_PROBE = RetryPolicy(errors=(Unavailable, OSError), attempts=2, first_pause=1, longest_pause=1)
 # The storage's client libraries make these attempts. Ingest outlasts longer outages, where they hold up no other table.
 STORAGE_REQUEST_ATTEMPTS = 3
+# A store that asks for patience gets about half a minute of it.
+STORAGE_BUSY = RetryPolicy(errors=(OSError,), attempts=9, first_pause=0.25, longest_pause=10, jitter=True)
+STORAGE_STREAM_ATTEMPTS = 7  # Arrow's, whose random pauses double from about half a second and so add up to as much
 
 # A whole job failed.
 SOURCE_COPY = RetryPolicy(errors=(LakefeedError,), first_pause=1, longest_pause=60)  # of a table's definition

@@ -94,6 +94,11 @@ class Storage(ABC):
     def list(self, folder: str, recursive: bool = True) -> Sequence[ListedFile]:
         """The files in a folder, sorted by path. Folders themselves are never listed."""
 
+    def list_tags(self, folder: str, after: str = "") -> dict[str, str]:
+        """By name, the files directly in a folder whose names sort after `after`. A tag changes with the content."""
+        files = {file.path.rpartition("/")[2]: file for file in self.list(folder, recursive=False)}
+        return {name: f"{file.size} {file.modified_ms}" for name, file in files.items() if name > after}
+
     @abstractmethod
     def is_known_empty(self, folder: str) -> bool:
         """True if no file lies directly in the folder, and that can be told without a request to a server."""
@@ -152,6 +157,11 @@ class Storage(ABC):
     @abstractmethod
     def hadoop_url(self, path: str) -> str:
         """The path as Spark, Hive and Trino all take it."""
+
+    @property
+    def hadoop_settings(self) -> dict[str, str]:
+        """What Hadoop's client needs to reach the lake and write to it as lakefeed does, apart from credentials."""
+        return {}
 
     @abstractmethod
     def duckdb_url(self, path: str) -> str:

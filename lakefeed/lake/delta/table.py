@@ -7,6 +7,7 @@ import json
 import logging
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -66,9 +67,8 @@ class StatefulTable(Generic[State]):
         self._delta: DeltaTable | None = None
         self._state_json: str | None = None
         self._last_commit: bytes | None = None
-        # The version and the credentials that `_delta` was opened with.
         self._opened_version = 0
-        self._opened_options: dict[str, str] = {}
+        self._is_handle_usable = False
         self._log_copy = LogCopy(store, folder) if needs_copy(store) else None
         self._url = self._log_copy.url if self._log_copy else store.storage.delta_url(folder)
 
@@ -76,10 +76,6 @@ class StatefulTable(Generic[State]):
     def version(self) -> int | None:
         """None if the table does not exist."""
         return self._delta.version() if self._delta else None
-
-    @property
-    def _options(self) -> dict[str, str]:
-        return {} if self._log_copy else self.store.delta_options
 
     def state(self) -> State | None:
         """A copy of the state as of the last `refresh`, for the caller to change and commit."""
@@ -95,19 +91,18 @@ class StatefulTable(Generic[State]):
         return list(json.loads(self._delta.schema().to_json())["fields"]) if self._delta else []
 
     def column_names(self, version: int) -> list[str]:
-        delta = self._open(version)
-        return [field.name for field in delta.schema().fields] if delta else []
+        with self._as_of(version) as delta:
+            return [field.name for field in delta.schema().fields] if delta else []
 
     def refresh(self) -> None:
-        options = self.store.delta_options
-        if self._log_copy:
-            self._log_copy.refresh()
-        elif options == self._opened_options and self._catch_up():
+        if self._log_copy and not self._log_copy.refresh():
+            self._is_handle_usable = False
+        if self._is_handle_usable and self._catch_up():
             return
         delta = self._open()
         self._state_json, self._last_commit = self._read_state(delta.version()) if delta else (None, None)
         self._delta = delta
-        self._opened_version, self._opened_options = self.version or 0, options
+        self._opened_version, self._is_handle_usable = self.version or 0, True
 
     def _catch_up(self) -> bool:
         """Reads only the new commits into the open handle. False if the table must be opened anew."""
@@ -123,8 +118,19 @@ class StatefulTable(Generic[State]):
         return state is not None and state.generation == known.generation
 
     def added_files(self, version: int | None = None) -> list[dict[str, Any]]:
-        delta = self._delta if version is None else self._open(version)
-        return list(pa.table(delta.get_add_actions(flatten=True)).to_pylist()) if delta else []
+        with self._as_of(version) as delta:
+            return list(pa.table(delta.get_add_actions(flatten=True)).to_pylist()) if delta else []
+
+    @contextmanager
+    def _as_of(self, version: int | None) -> Iterator[DeltaTable | None]:
+        if version is None:
+            yield self._delta
+        elif self._log_copy and self._log_copy.commit(version) is None:
+            earlier = LogCopy(self.store, self.folder, until=version)
+            earlier.refresh()
+            yield _open_url(earlier.url, version)
+        else:
+            yield self._open(version)
 
     def commit(
         self, state: State, actions: Sequence[FileAction], definition: Definition, operation: str = "WRITE"
@@ -228,16 +234,13 @@ class StatefulTable(Generic[State]):
     def _open(self, version: int | None = None) -> DeltaTable | None:
         if self.store.storage.is_known_empty(paths.delta_log(self.folder)):
             return None
-        try:
-            return DeltaTable(self._url, version, self._options)
-        except TableNotFoundError:
-            return None
+        return _open_url(self._url, version)
 
     def _read_state(self, version: int) -> tuple[str, bytes]:
         """The state as of a version, and that version's commit."""
         last = b""
         for number in range(version, -1, -1):  # skips the commits of other tools, which hold no state
-            commit = self.store.read(self._commit_path(number))
+            commit = (self._log_copy and self._log_copy.commit(number)) or self.store.read(self._commit_path(number))
             if commit is None:
                 break
             last = last or commit
@@ -250,6 +253,13 @@ class StatefulTable(Generic[State]):
             f"{self.store.url(self.folder)} is a Delta table that lakefeed did not write.",
             "Move it away, or give the table another name.",
         )
+
+
+def _open_url(url: str, version: int | None) -> DeltaTable | None:
+    try:
+        return DeltaTable(url, version)
+    except TableNotFoundError:
+        return None
 
 
 def _commit_info(commit: bytes) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 from lakefeed.config import Config
 from lakefeed.errors import Unavailable, UsageError, keep_secret
+from lakefeed.lake.store import Store
 
 _log = logging.getLogger(__name__)
 _IDLE_SECONDS = 60
@@ -30,7 +31,10 @@ def spark_session(config: Config) -> Iterator[Any]:
         if _idle_timer:
             _idle_timer.cancel()
         try:
-            yield _application(config).newSession()
+            hadoop = Store(config.lake).storage.hadoop_settings
+            session = _application(config, hadoop).newSession()
+            _require_encryption(session, hadoop)
+            yield session
         finally:
             _idle_timer = threading.Timer(_IDLE_SECONDS, stop)
             _idle_timer.daemon = True
@@ -47,7 +51,17 @@ def stop() -> None:
             _application_started_here = None
 
 
-def _application(config: Config) -> Any:
+def _require_encryption(session: Any, hadoop: dict[str, str]) -> None:
+    """An application that was already running keeps its own settings, and would write without the lake's key."""
+    for name, value in hadoop.items():
+        if ".encryption." in name and session.sparkContext._jsc.hadoopConfiguration().get(name) != value:
+            raise UsageError(
+                "Spark would not encrypt the lake's files as the AWS_ variables ask.",
+                f"Start its application with spark.hadoop.{name}={value}.",
+            )
+
+
+def _application(config: Config, hadoop: dict[str, str]) -> Any:
     global _application_started_here
     try:
         from pyspark import SparkContext  # noqa: PLC0415 (needs the `spark` extra)
@@ -64,7 +78,10 @@ def _application(config: Config) -> Any:
             keep_secret(value)
     handler = signal.getsignal(signal.SIGINT)
     try:
-        settings = {"spark.app.name": "lakefeed"} | ({} if submitted else _defaults(config)) | config.spark.conf
+        settings = {"spark.app.name": "lakefeed"} | {
+            f"spark.hadoop.{name}": value for name, value in hadoop.items() if not submitted or ".encryption." in name
+        }
+        settings |= ({} if submitted else _defaults(config)) | config.spark.conf
         _application_started_here = SparkSession.builder.config(map=settings).getOrCreate()
     except Exception as error:
         cause = str(getattr(error, "java_exception", error)).splitlines()[0][:300]
@@ -108,6 +125,4 @@ def _defaults(config: Config) -> dict[str, str]:
     if local:
         settings |= {"spark.driver.host": "127.0.0.1", "spark.driver.bindAddress": "127.0.0.1"}
         settings |= {"spark.local.dir": str(config.merge.temp_dir)} if config.merge.temp_dir else {}
-    if endpoint := os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"):
-        settings |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
     return settings
