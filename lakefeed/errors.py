@@ -7,6 +7,7 @@ from lakefeed.remedies import Remedy
 
 _secrets: set[str] = set()
 _URL_PASSWORD = re.compile(r"(\w://[^/:@\s]*:)\S*@")
+_SAS_SIGNATURE = re.compile(r"(\bsig=)[\w%+/=]+")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")  # delta-rs puts them in its messages
 # A shorter value would match inside ordinary words and garble every message.
 _SHORTEST_SECRET = 4
@@ -18,7 +19,8 @@ _TRANSIENT_ERRNOS = {
 # Arrow, delta-rs and DuckDB report a failure of storage in the same classes as a damaged file, so the text decides.
 _STORAGE_CLASSES = {"OSError", "DeltaError", "IOException"}
 _STORAGE_FAILURE = re.compile(
-    r"StorageOutage|AWS Error|Generic S3 error|HTTP|os error \d+|[Oo]bject ?[Ss]tore|No such file|No files found"
+    r"StorageOutage|AWS Error|Generic (S3|GCS|MicrosoftAzure) error|HTTP|os error \d+|[Oo]bject ?[Ss]tore"
+    r"|No such file|No files found"
     r"|No space left|quota exceeded|File too large|Input/output error"
 )
 # lakefeed's own detail starts with the column's name, and quotes no value.
@@ -86,10 +88,10 @@ def keep_secret(value: str) -> None:
 
 
 def redact(text: str) -> str:
-    """Masks the known secrets, and the password in any URL."""
+    """Masks the known secrets, and the password or the Azure signature in any URL."""
     for secret in sorted(_secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
-    return _URL_PASSWORD.sub(r"\1***@", text)
+    return _URL_PASSWORD.sub(r"\1***@", _SAS_SIGNATURE.sub(r"\1***", text))
 
 
 def without_values(message: str) -> str:
