@@ -8,7 +8,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -28,6 +28,7 @@ from lakefeed.errors import StorageOutage, UsageError
 from lakefeed.retry import STORAGE_BUSY, STORAGE_REQUEST_ATTEMPTS, STORAGE_STREAM_ATTEMPTS
 from lakefeed.storage.lease import LeaseTiming
 from lakefeed.storage.object_storage import ObjectStorage
+from lakefeed.storage.schemes import OSS_CAUSE, OSS_FIX, is_oss
 
 if TYPE_CHECKING:
     from obstore.store import ClientConfig, S3Config
@@ -107,6 +108,8 @@ class S3Storage(ObjectStorage):
         )
         self._botocore = self._session.create_client("s3", region, config=config)
         endpoint = urlsplit(self._botocore.meta.endpoint_url)
+        if is_oss(endpoint.hostname):
+            raise UsageError(OSS_CAUSE, OSS_FIX)
         is_amazon = (endpoint.hostname or "").startswith("s3.") and endpoint.netloc.endswith(".amazonaws.com")
         self._custom_endpoint = None if is_amazon else endpoint
         self._region = region
@@ -129,8 +132,10 @@ class S3Storage(ObjectStorage):
         _found_regions[self._place] = region
         return True
 
-    def create(self, path: str) -> AbstractContextManager[pa.NativeFile]:
-        return self._create_encrypted(path) if self._encryption else super().create(path)
+    @contextmanager
+    def create(self, path: str) -> Iterator[pa.NativeFile]:
+        with self._create_encrypted(path) if self._encryption else super().create(path) as file:
+            yield file
 
     @contextmanager
     def _create_encrypted(self, path: str) -> Iterator[pa.NativeFile]:
