@@ -8,19 +8,21 @@ import os
 import re
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
+import httpx
 import obstore
 from azure.core.exceptions import AzureError
 from azure.identity import DefaultAzureCredential
 from obstore.store import AzureStore
 
 from lakefeed.errors import StorageOutage, UsageError, keep_secret
-from lakefeed.retry import Backoff, RetryPolicy
+from lakefeed.retry import STORAGE_REQUEST_ATTEMPTS, Backoff, RetryPolicy, retried
 from lakefeed.storage.lease import LeaseTiming
 from lakefeed.storage.obstore_storage import RETRIES, ObstoreStorage, client_options, delta_client_options
 from lakefeed.storage.tokens import RenewedToken, Token
@@ -28,6 +30,7 @@ from lakefeed.storage.tokens import RenewedToken, Token
 _BUCKET = re.compile(r"([a-z0-9-]+)@([a-z0-9]+)\.dfs\.(core\.[a-z0-9.]+)")
 _SCOPE = "https://storage.azure.com/.default"
 _COPY_WAIT, _COPY_SECONDS = RetryPolicy(first_pause=0.2, longest_pause=5), 900
+_SINGLE_DELETE = RetryPolicy(errors=(StorageOutage,), attempts=STORAGE_REQUEST_ATTEMPTS, first_pause=1, longest_pause=2)
 _MOVE_BLOCK_BYTES = 8 << 20
 
 
@@ -102,25 +105,39 @@ class AzureStorage(ObstoreStorage):
             upload.close()  # only this replaces the target
         self.delete([source])
 
+    def delete(self, paths: Iterable[str]) -> None:
+        """obstore deletes in batches, which are requests to the whole container, and a SAS may not cover that."""
+        if not self._key_or_sas.get("sas_token"):
+            return super().delete(paths)
+        with ThreadPoolExecutor(self.parallel_reads) as pool:
+            tuple(pool.map(lambda path: retried(lambda: self._delete_with_sas(path), policy=_SINGLE_DELETE), paths))
+
     def delete_folder(self, folder: str) -> None:
         super().delete_folder(folder)
-        self._delete_empty_tree(self._key(folder).rstrip("/"))
+        self._delete_empty_tree(folder)
 
     def delete_empty_folders(self, folders: Iterable[str]) -> None:
         """With a hierarchical namespace a folder is an object, which Azure refuses to delete while it holds any."""
         for folder in folders:
-            self._delete_if_empty(self._key(folder))
+            with suppress(OSError):
+                self.delete([folder])
 
-    def _delete_empty_tree(self, key: str) -> None:
+    def _delete_empty_tree(self, folder: str) -> None:
         with self._explaining():
-            subfolders = obstore.list_with_delimiter(self.client, key)["common_prefixes"]
-        for subfolder in subfolders:
-            self._delete_empty_tree(subfolder)
-        self._delete_if_empty(key)
+            subfolders = obstore.list_with_delimiter(self.client, self._key(folder))["common_prefixes"]
+        for key in subfolders:
+            self._delete_empty_tree(key.removeprefix(self._key("")))
+        self.delete_empty_folders([folder] if folder else [])
 
-    def _delete_if_empty(self, key: str) -> None:
-        with suppress(OSError), self._explaining():
-            obstore.delete(self.client, key)
+    def _delete_with_sas(self, path: str) -> None:
+        url = f"{self._endpoint}/{self._container}/{quote(self._key(path))}?{self._key_or_sas['sas_token']}"
+        try:
+            answer = _http().delete(url)
+        except httpx.HTTPError as error:
+            raise self.outage(f"cannot reach {self.server}: {type(error).__name__}") from None
+        code = answer.headers.get("x-ms-error-code", str(answer.status_code))
+        if not answer.is_success and code not in ("BlobNotFound", "PathNotFound", "DirectoryIsNotEmpty"):
+            raise self.outage(f"a delete was answered with {code}")
 
     def _size(self, path: str) -> int:
         with self._explaining():
@@ -148,6 +165,11 @@ def _settings_for(account: str) -> _Settings:
         endpoint = variable("ENDPOINT") or endpoint
     keep_secret(key)
     return _Settings(key, sas.removeprefix("?"), endpoint)
+
+
+@cache
+def _http() -> httpx.Client:
+    return httpx.Client(timeout=60)
 
 
 @cache

@@ -5,9 +5,9 @@ rules of their own, and could end up with another identity than the rest of lake
 """
 
 import io
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -63,6 +63,16 @@ class ObstoreStorage(ObjectStorage):
             if len(paths) > 1:
                 with ThreadPoolExecutor(self.parallel_reads) as pool:
                     tuple(pool.map(self.delete, ([path] for path in paths)))
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            with super()._explaining():
+                yield
+        except OSError as error:
+            if type(error) is not OSError:  # obstore's streams raise a bare one
+                raise
+            raise self.outage(self._reason(error)) from None
 
 
 class _Files(pyarrow.fs.FileSystemHandler):  # type: ignore[misc]
@@ -135,10 +145,12 @@ class _Download(io.RawIOBase):
         self._storage, self._explaining, self._found = storage, explaining, found
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = (
-            offset + {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._found["size"]}[whence]
-        )
+        starts = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._found["size"]}
+        self._position = starts[whence] + offset
         return self._position
 
     def read(self, size: int = -1) -> bytes:

@@ -27,6 +27,11 @@ _BAD_VALUE = re.compile(
     r"|USER_RAISED_EXCEPTION)\] (.*?)(?:\.\s|\.?$| SQLSTATE)",
     re.MULTILINE,
 )
+_CONNECTORS = {
+    ("s3a", "S3AFileSystem"): ("S3", "hadoop-aws"),
+    ("abfss", "AzureBlobFileSystem"): ("Azure", "hadoop-azure"),
+    ("gs", "GoogleHadoopFileSystem"): ("Google storage", "hadoop-gcp"),
+}
 _SHARED = "The driver and every executor must see the lake under the same path, and be allowed to write to it."
 _FOOTER_READERS = 16
 _MOST_SMALL_FILES = 8  # past this, a merge joins them
@@ -87,8 +92,10 @@ def explained(table: str, error: Exception) -> LakefeedError:
     text = str(error)
     if bad := _BAD_VALUE.search(text):
         return value_error(table, text.partition(" SQLSTATE")[0] if is_own_failure(bad[0]) else bad[1])
-    if "S3AFileSystem not found" in text or 'No FileSystem for scheme "s3a"' in text:
-        return UsageError("Spark has no S3 connector.", "Add hadoop-aws to `spark.jars.packages` in `spark.conf`.")
+    for (scheme, class_name), (store, package) in _CONNECTORS.items():
+        if f"{class_name} not found" in text or f'No FileSystem for scheme "{scheme}"' in text:
+            fix = f"Add {package} to `spark.jars.packages` in `spark.conf`."
+            return UsageError(f"Spark has no {store} connector.", fix)
     causes = re.findall(r"^(?:Caused by)?: (.+)", text, re.MULTILINE) or text.splitlines() or [repr(error)]
     fix = _SHARED if re.search("FileNotFound|FILE_NOT_EXIST|Mkdirs failed|Permission denied", text) else ""
     return Unavailable(f"Spark failed on {table}: {causes[-1][:400]}", fix)
