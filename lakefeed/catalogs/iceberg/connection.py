@@ -28,7 +28,7 @@ _OUTAGES = {
     *("ServerError", "ServiceUnavailableError", "TooManyRequestsError", "CommitStateUnknownException"),
     *("InternalServiceException", "OperationTimeoutException", "ThrottlingException"),
 }
-_DEFAULTS: dict[str, Any] = {"glue.max-retries": 3}  # The next sync catches up, so a long wait only holds up a merge.
+_GLUE_RETRIES = "glue.max-retries"
 _HIVE_TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
 
 
@@ -45,7 +45,9 @@ def connected(properties: Mapping[str, Any], store: Store | None) -> Iterator[Ca
     given = {key: value for key, value in properties.items() if key != "name"}
     with _explained():
         try:
-            catalog = load_catalog(properties.get("name"), **(_DEFAULTS | given | io_properties(store)))
+            # Boto takes only a number. The next sync catches up, so many retries would only hold up a merge.
+            given[_GLUE_RETRIES] = int(given.get(_GLUE_RETRIES, 3))
+            catalog = load_catalog(properties.get("name"), **(given | io_properties(store)))
         except (exceptions.NotInstalledError, ImportError) as error:
             raise UsageError(f"This kind of `iceberg` catalog needs a further package: {error}.") from None
         except (ValueError, exceptions.NoSuchPropertyException) as error:
