@@ -8,6 +8,7 @@
 """
 
 import logging
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -29,6 +30,7 @@ from lakefeed.erase.stored_table import StoredTable
 from lakefeed.errors import LakefeedError, NotReady, explained
 from lakefeed.lake import paths
 from lakefeed.lake.erasures import LastErasure, Receipt, receipts, unfinished_erasure
+from lakefeed.lake.locks import take_lock
 from lakefeed.lake.store import Store
 from lakefeed.storage.base import LockTaken
 from lakefeed.table_models import model_of
@@ -45,16 +47,8 @@ RequireLock = Callable[[], None]
 def erase_lock(store: Store, table: str, *, wait: bool = True) -> Iterator[RequireLock]:
     """Gives a function that raises if the lock was lost. Without `wait`, it raises `LockTaken` if another holds it."""
     with ExitStack() as stack:
-        backoff, holds = retry.Backoff(retry.ERASE_LOCK), None
-        while holds is None:
-            try:
-                holds = stack.enter_context(store.lock(paths.erase_folder(table), threading.Event()))
-            except LockTaken:
-                if not wait:
-                    raise
-                if not backoff.failures:
-                    _log.info("waiting for another erasure to end", extra={"table": table})
-                backoff.wait()
+        seconds = math.inf if wait else 0
+        holds = take_lock(store, paths.erase_folder(table), stack, threading.Event(), wait_seconds=seconds)
 
         def require_lock() -> None:
             if not holds():
