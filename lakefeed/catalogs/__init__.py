@@ -6,6 +6,7 @@ To add one, implement `base.Catalog` in a folder of its own, and add a line to `
 from lakefeed.catalogs.base import Catalog, Catalogs
 from lakefeed.catalogs.glue.catalog import GlueCatalog
 from lakefeed.catalogs.hive.catalog import HiveCatalog
+from lakefeed.catalogs.iceberg.catalog import IcebergCatalog
 from lakefeed.catalogs.unity.catalog import UnityCatalog
 from lakefeed.config import Config
 from lakefeed.lake.store import Store
@@ -17,6 +18,7 @@ def configured(config: Config) -> list[Catalog]:
         catalogs.append(HiveCatalog(config, config.metastore))
     catalogs += [GlueCatalog(config, entry.glue) for entry in config.catalogs if entry.glue]
     catalogs += [UnityCatalog(entry.unity) for entry in config.catalogs if entry.unity]
+    catalogs += [IcebergCatalog(config, entry.iceberg) for entry in config.catalogs if entry.iceberg is not None]
     return catalogs
 
 

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from lakefeed.config.values import Properties, Section
+from lakefeed.config.values import Section
 from lakefeed.errors import keep_secret
 
 _ICEBERG_SUFFIX = "lakefeed.suffix"
+_ICEBERG_SECRET = re.compile(r"credential$|^header\.|[-._]key(-id)?$|connection-string", re.IGNORECASE)
+_ICEBERG_SECTIONS = ("auth", "ssl")  # PyIceberg takes these as mappings, and all else by dotted names
 
 
 class Glue(Section):
@@ -54,12 +56,32 @@ class Unity(Section):
         return token or None
 
 
+def _as_pyiceberg_takes_them(given: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Also registers the secrets whose names are Iceberg's own."""
+    properties: dict[str, Any] = {}
+    for key, value in given.items():
+        name = f"{prefix}{key}"
+        if isinstance(value, dict):
+            properties |= {name: value} if name in _ICEBERG_SECTIONS else _as_pyiceberg_takes_them(value, f"{name}.")
+        elif isinstance(value, list):
+            raise ValueError(f"give `{name}` one value, not a list")
+        elif value is not None:
+            properties[name] = text = str(value).lower() if isinstance(value, bool) else str(value)
+            if _ICEBERG_SECRET.search(name) and "delegation" not in name.lower():
+                for secret in (text, re.split("[: ]", text, maxsplit=1)[-1]):  # as in "id:secret" and "Bearer token"
+                    keep_secret(secret)
+    return properties
+
+
+IcebergProperties = Annotated[dict[str, Any], AfterValidator(_as_pyiceberg_takes_them)]
+
+
 class CatalogSettings(Section):
     """One of the keys is set."""
 
     glue: Glue | None = None
     unity: Unity | None = None
-    iceberg: Properties | None = Field(None, repr=False)  # as PyIceberg's `load_catalog` takes them
+    iceberg: IcebergProperties | None = Field(None, repr=False)  # as PyIceberg's `load_catalog` takes them
 
     @model_validator(mode="before")
     @classmethod
