@@ -9,7 +9,9 @@ AIRFLOW = "3.3.2"
 
 
 def airflow(version=AIRFLOW):
-    return packages.venv(f"airflow-{version}", f"apache-airflow=={version}") / "airflow"
+    # Airflow 3.0 sets no upper bound on these, and later ones refuse the requests of its tasks.
+    pins = ["fastapi==0.117.1", "cadwyn==5.4.6"] if version.startswith("3.0.") else []
+    return packages.venv(f"airflow-{version}", f"apache-airflow=={version}", *pins) / "airflow"
 
 
 def hadolint():

@@ -82,6 +82,9 @@ def test_a_lagging_consumer_holds_the_dag_back_and_a_failure_is_not_retried(rig,
         with closing(sqlite3.connect(home / "airflow.db", timeout=60)) as database:
             return database.execute(sql).fetchall()
 
+    if "airflow-3.0." in str(airflow):  # Its `dags test` does not activate the assets, as a DAG processor does.
+        packages.run(airflow, "dags", "reserialize", env=env)
+
     log = rig.folder / "airflow.log"
     with log.open("wb") as output:
         command = [airflow, "dags", "test", "lakefeed_merge", "2026-03-01T16:30:00Z"]
