@@ -32,6 +32,7 @@ class InitKeywords(TypedDict, total=False):
     schema_registry: str | None
     connect: str | None
     metastore: str | None
+    glue: str | None  # its region
     timezone: str | None
     source: str | None
     ddl: str | Path | None

@@ -9,7 +9,7 @@ from lakefeed.setup.options import InitOptions
 
 
 def init(path: Path, **options: Unpack[InitKeywords]) -> InitResult:
-    lake, ddl = options.get("lake"), options.get("ddl")
+    lake, ddl, glue = options.get("lake"), options.get("ddl"), options.get("glue")
     servers, registry, connect = (
         options.get("bootstrap_servers"),
         options.get("schema_registry"),
@@ -22,6 +22,7 @@ def init(path: Path, **options: Unpack[InitKeywords]) -> InitResult:
         "schema_registry": registry and {"url": registry},
         "connect": connect and {"url": connect},
         "metastore": options.get("metastore"),
+        "catalogs": glue and [{"glue": {"region": glue}}],
     }
     return init_config(
         path,

@@ -59,6 +59,8 @@ class StrictGlue:
             answer = {key: answer[key][start:end]} | ({"NextToken": str(end)} if end < len(answer[key]) else {})
         if "Table" in answer:  # UpdateTable takes none of these back
             answer["Table"] |= {"CreatedBy": "someone", "IsRegisteredWithLakeFormation": False}
+        if operation == "BatchGetPartition":  # Trino counts on this list
+            answer.setdefault("UnprocessedKeys", [])
         return status, answer
 
 

@@ -91,10 +91,14 @@ class Trino(Server):
 
 
 class TrinoOnGlue(Trino):
-    """Its `metastore` is a Moto, which serves both Glue and S3."""
+    """Reads the lake from Moto's S3."""
+
+    def __init__(self, folder, moto, glue_url):
+        super().__init__(folder, None)
+        self.moto, self.glue_url = moto, glue_url
 
     def _metastore_settings(self):
-        env, url = self.metastore.env, self.metastore.url
+        env = self.moto.env
         login = {
             "region": env["AWS_REGION"],
             "aws-access-key": env["AWS_ACCESS_KEY_ID"],
@@ -103,8 +107,8 @@ class TrinoOnGlue(Trino):
         settings = {f"hive.{service}.{key}": login[key] for service in ("metastore.glue", "s3") for key in login}
         return settings | {
             "hive.metastore": "glue",
-            "hive.metastore.glue.endpoint-url": url,
-            "hive.s3.endpoint": url,
+            "hive.metastore.glue.endpoint-url": self.glue_url,
+            "hive.s3.endpoint": self.moto.url,
             "hive.s3.path-style-access": "true",
         }
 
