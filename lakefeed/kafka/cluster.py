@@ -5,7 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeVar
 
 from confluent_kafka import (
@@ -194,24 +194,29 @@ class KafkaCluster:
         if time.monotonic() < self._outage[0]:
             raise Unavailable(*self._outage[1:])
         try:
-            found: ClusterMetadata = self._ask(partial(self._client.list_topics, topic))
+            found: ClusterMetadata = self._ask(Consumer.list_topics, topic)
         except KafkaException as error:
             failure = self._unavailable(error)
             self._outage = (time.monotonic() + _FAIL_FAST_SECONDS, failure.cause, failure.fix)
             raise failure from None
         return found
 
-    def _ask(self, request: Callable[..., T]) -> T:
+    def _ask(self, request: Callable[..., T], subject: object) -> T:
         """Makes a request of `_client`, and gives up as soon as the login is refused."""
         unsure = self._login.can_be_refused and not self._logged_in
         short = [seconds for seconds in _FIRST_TIMEOUTS if unsure and seconds * 4 <= self._timeout]
         timeouts = [*short, self._timeout - sum(short)]
         while True:
             try:
-                answer = request(timeout=timeouts.pop(0))
+                answer = request(self._client, subject, timeout=timeouts.pop(0))
             except KafkaException:
-                self._logged_in = False
-                if not timeouts or self._refusal():
+                refusal, was_logged_in, self._logged_in = self._refusal(), self._logged_in, False
+                if refusal and was_logged_in:
+                    # The broker only sees a token that has expired. A new client tells why it was not renewed.
+                    vars(self).pop("_client", None)
+                    self._last_error = None
+                    return self._ask(request, subject)
+                if refusal or not timeouts:
                     raise
             else:
                 self._client.poll(0)
@@ -226,7 +231,7 @@ class KafkaCluster:
         backoff = retry.Backoff(retry.LEADER_ELECTION, time_limit=self._timeout)
         while True:
             try:
-                found = self._ask(partial(self._client.offsets_for_times, asked)) if asked else []
+                found = self._ask(Consumer.offsets_for_times, asked) if asked else []
                 for answer in found:
                     if answer.error or (answer.offset < 0 and which < 0):
                         raise KafkaException(answer.error or KafkaError(KafkaError.LEADER_NOT_AVAILABLE))
