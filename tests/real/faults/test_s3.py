@@ -1,4 +1,4 @@
-"""A lake on S3, with Moto in its place."""
+"""A lake on S3, with Moto and SeaweedFS in its place."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -9,14 +9,17 @@ import pytest
 
 from lakefeed import clock
 from lakefeed.lake.raw import FileChanges
-from tests.servers.s3 import Moto
+from tests.servers import packages
+from tests.servers.s3 import Moto, SeaweedFS
+from tests.servers.spark import QUICK_JVM
 from tests.support.faults.helpers import DAY, await_events, following, names, offsets
-from tests.support.rig import Record
+from tests.support.rig import Record, eventually
+from tests.support.s3_gate import KMS_KEY, gate_before, kms_policy
 
 
-@pytest.fixture(scope="module")
-def moto(tmp_path_factory):
-    with Moto(tmp_path_factory.mktemp("moto")) as server:
+@pytest.fixture(scope="module", params=[Moto, pytest.param(SeaweedFS, marks=pytest.mark.platform)])
+def moto(request, tmp_path_factory):
+    with request.param(tmp_path_factory.mktemp("s3")) as server:
         yield server
 
 
@@ -126,3 +129,51 @@ def test_a_merge_copies_no_untouched_file(rig, items):
     rig.sync()
     assert len(data_files()) == 5
     assert names(rig.merged("items")) == dict.fromkeys(range(7), "a") | {7: "b"}
+
+
+@pytest.mark.platform
+@pytest.mark.parametrize("moto", [SeaweedFS], indirect=True)
+def test_a_running_ingest_outlasts_a_crash_of_the_store(rig, items, moto):
+    rig.configure(ingest={"interval": "100ms"})
+    rig.table("items", live=True)
+    rig.send([items.insert(id=1, name="a")])
+    ingest = rig.start("ingest")
+    await_events(rig, 1)
+    moto.kill()
+    rig.send([items.update(id=1, name="b"), items.insert(id=2, name="c")])
+    eventually(lambda: "Connection refused" in ingest.log.read_text(), "the outage in the log")
+    assert "cannot reach" in rig.run("merge", status=1).err
+    moto.start()
+    await_events(rig, 3)
+    rig.run("merge")
+    assert names(rig.merged("items")) == names(rig.live("items")) == {1: "b", 2: "c"}
+    assert ingest.poll() is None and "Traceback" not in ingest.log.read_text()
+
+
+@pytest.mark.platform
+def test_spark_merges_through_s3a(rig, items, moto, monkeypatch):
+    """On Moto, behind a policy that demands a KMS key. SeaweedFS has no KMS here, and checks the signatures."""
+    spark = {
+        "spark.driver.extraClassPath": f"{packages.jars('hadoop-aws')}/*",
+        "spark.driver.extraJavaOptions": QUICK_JVM,
+        "spark.sql.shuffle.partitions": "1",
+        "spark.hadoop.fs.s3a.aws.credentials.provider": (
+            "software.amazon.awssdk.auth.credentials.EnvironmentVariableCredentialsProvider"
+        ),
+    }
+    rig.configure(spark={"master": "local[1]", "conf": spark})
+    with gate_before(moto.url) as gate:
+        if not isinstance(moto, SeaweedFS):
+            gate.rule = kms_policy
+            monkeypatch.setenv("AWS_ENDPOINT_URL", gate.url)
+            monkeypatch.setenv("AWS_SSE_KMS_KEY_ID", KMS_KEY)
+        rig.send([items.insert(id=id, name="a") for id in (1, 2, 3)])
+        rig.sync()
+        rig.send([items.update(id=1, name="b"), items.delete(id=2)])
+        rig.run("ingest", "--drain")
+        rig.table("items", engine="spark")
+        merge = rig.start("merge", env={"JAVA_HOME": str(packages.java().resolve().parents[1])})
+        assert merge.wait() == 0, merge.log.read_text()
+        assert names(rig.merged("items")) == {1: "b", 3: "a"}
+        assert any(".snappy." in file.path or "-c000" in file.path for file in rig.store.list("merged/items"))
+        assert gate.refused == []
