@@ -54,14 +54,21 @@ def counted_bucket() -> Iterator[Counter[str]]:
 
 def traffic(stage: Stage, scale: float) -> dict[str, dict[str, int]]:
     keys, found = int(1e6 * scale), {}
+    topic = stage.topic(Workload(BATCH, keys), "json")
     with counted_bucket() as counts:
-        config = stage.config(stage.fresh("run"), stage.topic(Workload(BATCH, keys), "json"), f"s3://{BUCKET}/lake")
-        stage.load(config, keys)
-        for title, command in (
-            (f"ingest --drain of {BATCH:,} changes", ["ingest", "--drain"]),
-            (f"merge of them into {keys:,} rows", ["merge"]),
-        ):
+
+        def count(title: str, config: str, *command: str) -> None:
             counts.clear()
             stage.run(config, *command)
             found[title] = dict(sorted(counts.items()))
+
+        config = stage.config(stage.fresh("run"), topic, f"s3://{BUCKET}/lake")
+        stage.load(config, keys)
+        count(f"ingest --drain of {BATCH:,} changes", config, "ingest", "--drain")
+        count("ingest --drain of nothing", config, "ingest", "--drain")
+        count(f"merge of them into {keys:,} rows", config, "merge")
+
+        config = stage.config(stage.fresh("run"), topic, f"s3://{BUCKET}/live", live=True)
+        stage.load(config, keys)
+        count(f"ingest --drain of {BATCH:,} changes, with `live: true`", config, "ingest", "--drain")
     return found

@@ -19,9 +19,12 @@ _TRANSIENT_ERRNOS = {
 # Arrow, delta-rs and DuckDB report a failure of storage in the same classes as a damaged file, so the text decides.
 _STORAGE_CLASSES = {"OSError", "DeltaError", "IOException"}
 _STORAGE_FAILURE = re.compile(
-    r"StorageOutage|AWS Error|Generic (S3|GCS|MicrosoftAzure) error|HTTP|os error \d+|[Oo]bject ?[Ss]tore"
-    r"|No such file|No files found"
-    r"|No space left|quota exceeded|File too large|Input/output error"
+    r"AWS Error|Generic (S3|GCS|MicrosoftAzure) error|HTTP|os error \d+|[Oo]bject ?[Ss]tore"
+    r"|No such file|No files found|No space left|quota exceeded|File too large|Input/output error"
+)
+# DuckDB passes on a failure of an object store as the text of a traceback.
+_FAILED_READ = re.compile(
+    r"Traceback \(most recent.*^(?:\w+\.)*((?:StorageOutage|FileNotFoundError): [^\n]*)", re.S | re.M
 )
 # lakefeed's own detail starts with the column's name, and quotes no value.
 _ENGINE_DETAIL = re.compile(
@@ -104,10 +107,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     return "Out of Memory Error" in str(error)
 
 
+def is_failed_read(error: BaseException) -> bool:
+    """True if DuckDB failed on a file that is gone or out of reach, on a disk or in an object store."""
+    return type(error).__name__ == "IOException" or bool(_FAILED_READ.search(str(error)))
+
+
 def explained(error: BaseException) -> LakefeedError:
     """Any exception as one line for an operator. The class of the result decides whether `retry` tries again."""
     if isinstance(error, LakefeedError):
         return error
+    if failed := _FAILED_READ.search(str(error)):
+        return Unavailable(failed[1])
     detail = " ".join(_COLOUR.sub("", str(error)).split())[:600]
     if is_out_of_memory(error):  # DuckDB's advice names settings of its own
         return TableStopped(

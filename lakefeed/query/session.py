@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
-from lakefeed.errors import LakefeedError, Unavailable, UsageError, explained, is_out_of_memory
+from lakefeed.errors import LakefeedError, Unavailable, UsageError, explained, is_failed_read, is_out_of_memory
 from lakefeed.lake.applied_mask import require_not_being_masked
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.raw import RawTable
@@ -50,7 +50,7 @@ def run_query(
     except (duckdb.ParserException, duckdb.BinderException) as error:
         raise UsageError(str(error)) from None
     except duckdb.Error as error:
-        raise LakefeedError(str(error)) from None
+        raise (explained(error) if is_failed_read(error) else LakefeedError(str(error))) from None
 
 
 def _create_views(

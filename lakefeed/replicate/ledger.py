@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakefeed import retry
-from lakefeed.errors import Conflict
+from lakefeed.errors import Conflict, explained, is_failed_read
 from lakefeed.lake import paths
 from lakefeed.lake.raw import ROW_GROUP_ROWS
 from lakefeed.replicate.progress import Segment, TargetFolder, TargetProgress
@@ -178,8 +178,11 @@ def read_beside_writer(folder: TargetFolder, db: duckdb.DuckDBPyConnection, read
     def attempt() -> T:
         try:
             return read(Ledger(folder, db))
-        except duckdb.IOException as error:  # Its writer may have joined some segments meanwhile.
-            raise Conflict(f"The ledger in {folder.path} could not be read: {error}", "Try again.") from None
+        except duckdb.Error as error:
+            if not is_failed_read(error):
+                raise
+            cause = explained(error).cause  # Its writer may have joined some segments meanwhile.
+            raise Conflict(f"The ledger in {folder.path} could not be read: {cause}", "Try again.") from None
 
     return retry.retried(attempt, policy=retry.LEDGER_READ)
 

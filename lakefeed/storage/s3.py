@@ -156,6 +156,8 @@ class S3Storage(ObjectStorage):
         try:
             super().copy(source, target)
         except StorageOutage as refusal:
+            if "InvalidArgument" in str(refusal):  # SeaweedFS's answer if there is no source
+                self._request(lambda: obstore.head(self.client, self._key(source)))
             if not _TOO_LARGE_TO_COPY.search(str(refusal)):
                 raise
             try:

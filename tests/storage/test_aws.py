@@ -11,7 +11,7 @@ import pytest
 from deltalake import DeltaTable
 
 from lakefeed import retry
-from lakefeed.errors import Conflict, StorageOutage, Unavailable, UsageError, explained
+from lakefeed.errors import Conflict, StorageOutage, Unavailable, UsageError, explained, is_failed_read
 from lakefeed.lake import paths
 from lakefeed.lake.raw import DEFINITION, FileChanges
 from lakefeed.lake.store import scan_files
@@ -93,7 +93,7 @@ def write_numbers(storage, path, seed, rows=20_000):
 
 def total(storage, connection, path="n.parquet"):
     storage.attach(connection)
-    return connection.sql(f"SELECT sum(n) FROM {scan_files([storage.duckdb_url(path)])}").fetchone()[0]
+    return connection.sql(f"SELECT sum(n) FROM {scan_files([storage.duckdb_url(path)])}").fetchall()[0][0]
 
 
 @platform
@@ -132,7 +132,12 @@ def test_an_outage_in_the_middle_of_a_query_is_one_that_is_tried_again(storage, 
 @pytest.mark.parametrize(
     "answer", [(301, "PermanentRedirect"), pytest.param((400, "AuthorizationHeaderMalformed"), marks=platform)]
 )
-def test_the_buckets_own_region_is_used(lake, items, gate, answer):
+def test_the_buckets_own_region_is_used(lake, items, moto, bucket, gate, answer):
+    moto.client("s3").create_bucket(
+        Bucket=f"{bucket}-eu", CreateBucketConfiguration={"LocationConstraint": "eu-north-1"}
+    )
+    lake.configure(lake=f"s3://{bucket}-eu/lake")
+
     def rule(request):
         if "/eu-north-1/s3/" not in request.headers["authorization"]:
             return refusal(*answer, **{"x-amz-bucket-region": "eu-north-1"})
@@ -202,6 +207,10 @@ def test_a_query_never_mixes_a_replaced_file_with_its_old_footer(storage, bucket
         total(storage, connection)
     assert isinstance(explained(failure.value), Unavailable)
     assert total(storage, connection) == second
+    eraser.delete(["n.parquet"])
+    with pytest.raises(duckdb.Error) as failure:
+        total(storage, connection)
+    assert is_failed_read(failure.value) and "Traceback" not in str(explained(failure.value))
     for seed in (3, 4):  # so small that it is kept whole
         small = write_numbers(eraser, "n.parquet", seed, rows=5)
         storage.list_tags("log")
@@ -255,3 +264,15 @@ def test_the_copy_of_a_log_starts_at_a_checkpoint_that_other_readers_find(lake, 
     lake.raw("items").update(count)
     writer.refresh()
     assert (writer.delta.version, writer.state.events) == (0, 1)
+
+
+@platform
+def test_a_batch_and_a_merge_keep_to_their_requests(lake, items, gate):
+    counts = {}
+    for name in "ab":
+        lake.send([items.update(id=id, name=name) for id in range(100)])
+        for command in (["ingest", "--drain"], ["merge"]):
+            gate.passed.clear()
+            lake.run(*command)
+            counts[command[0]] = len(gate.passed)
+    assert counts["ingest"] <= 38 and counts["merge"] <= 60, counts

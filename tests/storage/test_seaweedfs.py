@@ -23,5 +23,8 @@ def proxy():
 
 
 @pytest.fixture
-def storage(bucket):
-    return S3Storage(f"s3://{bucket}/{test_contract.ODD}")
+def storage(request, bucket):
+    if "\\" in request.node.name:
+        pytest.skip("SeaweedFS takes a backslash in a name for a slash")
+    prefix = test_contract.ODD if request.function.__module__ == test_contract.__name__ else "lake"
+    return S3Storage(f"s3://{bucket}/{prefix}")

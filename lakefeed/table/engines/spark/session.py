@@ -74,7 +74,7 @@ def _application(config: Config, hadoop: dict[str, str]) -> Any:
     if not (submitted or os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise UsageError("The Spark engine needs Java 17 or later.", "Install it, or set JAVA_HOME.")
     for name, value in config.spark.conf.items():
-        if any(word in name.lower() for word in ("secret", "password", "token")):
+        if any(word in name.lower() for word in ("secret", "password", "token", "account.key", "private.key")):
             keep_secret(value)
     handler = signal.getsignal(signal.SIGINT)
     try:
