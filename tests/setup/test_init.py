@@ -155,3 +155,11 @@ def test_mistakes_are_explained_and_write_nothing(rig):
     assert "another `lake`" in init(rig, "--lake", "elsewhere", status=2).err
     assert rig.path.read_text() == written
     assert init(rig, "--json").json["added"] == {}
+
+
+def test_glue_is_written_under_catalogs_once(rig):
+    rig.send(one_row("orders"))
+    assert "AWS region" in init(rig, "--glue", "Ireland", status=2).err
+    for _ in range(2):
+        init(rig, "--glue", "eu-west-1")
+    assert [catalog.glue.region for catalog in rig.config.catalogs] == ["eu-west-1"]
