@@ -83,7 +83,7 @@ def avro_schemas(workload: Workload) -> dict[int, str]:
             }
             for item in schema["fields"]
         ]
-        return {"type": "record", "name": schema["name"], "fields": fields}
+        return {"type": "record", "name": schema["name"], "fields": fields, "connect.name": schema["name"]}
 
     return {id: json.dumps(convert(schema, set())) for id, schema in enumerate(connect_schemas(workload), 1)}
 

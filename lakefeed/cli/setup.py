@@ -25,7 +25,7 @@ def init(
     bootstrap_servers: Annotated[str | None, _text("HOST:PORT", "The Kafka brokers.")] = None,
     lake: Annotated[str | None, _text("PATH", f"{LOCATION_FORMS.capitalize()}. Default: ./lake.")] = None,
     kafka: Annotated[list[str] | None, _text("NAME=VALUE", "A librdkafka property; repeatable.")] = None,
-    schema_registry: Annotated[str | None, _text("URL", "Needed for Avro.")] = None,
+    schema_registry: Annotated[str | None, _text("URL", "Confluent's or Apicurio's, if the converter has one.")] = None,
     connect: Annotated[str | None, _text("URL", "Kafka Connect, for the connectors' settings.")] = None,
     metastore: Annotated[str | None, _text("URL", "thrift://host:9083.")] = None,
     glue: Annotated[str | None, _text("REGION", "Register the tables in AWS Glue.")] = None,

@@ -14,6 +14,7 @@ from lakefeed.config.cassandra import CASSANDRA_SCHEME, CassandraSettings, Poll
 from lakefeed.config.catalogs import CatalogList, require_distinct_names
 from lakefeed.config.init import InitSettings
 from lakefeed.config.monitor import MonitorSettings
+from lakefeed.config.registry import Registry
 from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
 from lakefeed.config.targets import Masking, TargetSettings, Transform
 from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
@@ -41,15 +42,6 @@ _CASSANDRA_MODES = {
     "cdc.output.format": ("legacy", "advanced"),
     "varint.handling.mode": ("long", "string", "precise"),
 }
-
-
-class Registry(Section):
-    url: str
-    username: str | None = None
-    password: str | None = Field(None, repr=False)
-    ca_file: LocalPath | None = None
-    cert_file: LocalPath | None = None
-    key_file: LocalPath | None = None
 
 
 class Connect(Section):

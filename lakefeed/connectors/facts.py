@@ -7,6 +7,7 @@ from typing import Any, Literal
 from lakefeed.config import Table
 from lakefeed.connectors.partition_tree import PartitionTree
 from lakefeed.debezium.decoding.shapes import Origin
+from lakefeed.debezium.formats.encodings.base import Doubts
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.errors import LakefeedError
 from lakefeed.kafka.connector_settings import RunningConnector
@@ -31,7 +32,9 @@ class TopicSample:
 
     topic: str
     records: int = 0
-    avro: bool = False
+    id_kind: str = ""  # an `IdKind`, if the values have a registered schema
+    encoding: str = ""  # of those values, as `PayloadReader.name`
+    doubts: Doubts = field(default_factory=Doubts)
     origins: list[Origin] = field(default_factory=list)
     schemas: list[Schema] = field(default_factory=list)  # of whole rows, the latest last
     rows: list[dict[str, Any]] = field(default_factory=list)  # as created or updated, under the latest schema

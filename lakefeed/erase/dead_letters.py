@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from lakefeed import sql
 from lakefeed.debezium.decoding.salvage import salvage
-from lakefeed.debezium.formats.framing import Unframer
+from lakefeed.debezium.formats.framing import Unframer, is_binary
 from lakefeed.debezium.schemas import Schema
 from lakefeed.erase.base import Erasure, Keys, Place
 from lakefeed.erase.erased_record import hashes_of, merged_rows
@@ -141,5 +141,5 @@ def _shards_of(state: RawState, letter: DeadLetter) -> list[str]:
 
 
 def is_text(letter: DeadLetter) -> bool:
-    """In Avro, neither a number nor a short text can be found without the schema."""
-    return not any(part.startswith(b"\0") for part in letter.parts)
+    """In Avro or Protobuf, neither a number nor a short text can be found without the schema."""
+    return not is_binary(letter)

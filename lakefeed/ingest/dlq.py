@@ -9,7 +9,7 @@ from lakefeed import sql
 from lakefeed.config import Config, Table
 from lakefeed.debezium.decoding.base import TOO_LARGE
 from lakefeed.debezium.decoding.images import NO_KEY, NO_KEY_COLUMN, NOT_AN_OBJECT
-from lakefeed.debezium.formats.framing import UNKNOWN_AVRO_SCHEMA
+from lakefeed.debezium.formats.framing import NOT_VALID, UNKNOWN_SCHEMA
 from lakefeed.errors import Conflict
 from lakefeed.ingest.writing.batch import Batch, new_decoder
 from lakefeed.ingest.writing.writer import TOO_OLD, BatchWriter
@@ -25,10 +25,17 @@ from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table_models import all_models
 
 _EXAMPLES = 3
+_SET_REGISTRY = "Set `schema_registry` to the producer's, then `lakefeed dlq replay`."
+_CHECK_REGISTRY = (
+    "If `schema_registry` is not the producer's, set it, then `lakefeed dlq replay`. Otherwise the record is damaged: "
+    "`lakefeed dlq dismiss`, then `lakefeed verify --repair`."
+)
 _FIXES = {
     TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
     TOO_LARGE: "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
-    UNKNOWN_AVRO_SCHEMA: "Set `schema_registry.url` to the producer's, then `lakefeed dlq replay`.",
+    UNKNOWN_SCHEMA: _SET_REGISTRY,
+    "Avro schema not in the registry": _SET_REGISTRY,  # as older lakes have it
+    **dict.fromkeys((NOT_VALID + name for name in ("Avro", "Protobuf", "JSON of its schema")), _CHECK_REGISTRY),
     NO_KEY: "Set `primary_key` or `mode: append`, then `lakefeed dlq replay`.",
     NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
     NO_KEY_COLUMN: "Correct `primary_key`, then `lakefeed dlq replay`.",

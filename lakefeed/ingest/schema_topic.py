@@ -56,8 +56,7 @@ def copy_schema_changes(
 
 def _changes_in(message: Message, topic: str, unframer: Unframer, tables: Sequence[Table]) -> list[SchemaChange]:
     try:
-        value = message.value()
-        body = unframer.one(value)[0] if value else None
+        body = unframer.value_of(message)[0]
         reader = _reader_of(body) if body else None
         if not (body and reader):
             return []

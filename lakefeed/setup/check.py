@@ -46,7 +46,7 @@ def check(config: Config, tables: list[Table], records: int) -> list[CheckFindin
         streamed = any(table.topics for table in tables)
         sampler = attempt("kafka", connect_kafka, "The broker answers.") if streamed or config.kafka else None
         if config.schema_registry:
-            attempt("schema_registry", partial(SchemaRegistry(config.schema_registry).schema, 1), "It answers.")
+            attempt("schema_registry", SchemaRegistry(config.schema_registry).require_answer, "It answers.")
         for catalog in catalogs.configured(config):
             attempt(catalog.setting, catalog.check, "It answers.")
         connectors = None

@@ -7,10 +7,8 @@ from lakefeed.connectors import connector_for
 from lakefeed.connectors.checks import THEN_REPAIR, is_epoch
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.model.types import DATE_KINDS, Column
+from lakefeed.setup.converters import converter_findings, setting_that_keeps_nulls
 
-# The settings with which a converter sends NULL as null, and not as the column's default.
-_JSON_KEEPS_NULLS = ("value.converter.replace.null.with.default", "false")
-_AVRO_KEEPS_NULLS = ("value.converter.ignore.default.for.nullables", "true")
 _DIGITS_OF_A_DOUBLE = 15
 
 
@@ -19,6 +17,7 @@ def losses(facts: TableFacts) -> Iterator[CheckFinding]:
         yield from _defaults_for_nulls(facts)
     yield from _dropped_microseconds(facts)
     yield from _doubles(facts)
+    yield from converter_findings(facts)
     yield from connector_for(facts.dialect).checks.table_findings(facts)
 
 
@@ -40,16 +39,20 @@ def shows_nulls(facts: TableFacts) -> bool:
 
 def _defaults_for_nulls(facts: TableFacts) -> Iterator[CheckFinding]:
     names = _nullable_with_default(facts)
-    keeps_nulls = any(facts.setting(name) == safe for name, safe in (_JSON_KEEPS_NULLS, _AVRO_KEEPS_NULLS))
-    if not names or not facts.samples or keeps_nulls:
+    setting = setting_that_keeps_nulls(facts)
+    if not names or not facts.samples or (setting and facts.setting(setting[0]) == setting[1]):
         return
-    setting = "=".join(_AVRO_KEEPS_NULLS if any(sample.avro for sample in facts.samples) else _JSON_KEEPS_NULLS)
+    fix = f"This converter has no setting against that. Use another, or drop the DEFAULT. {THEN_REPAIR}"
+    if setting:
+        fix = (
+            f"Set {'='.join(setting)} on the connector. {THEN_REPAIR} If it is set already, repeat it under `debezium`."
+        )
     yield facts.found(
         "loss" if facts.connectors or any(_default_was_sent(facts, name) for name in names) else "warning",
         "default-for-null",
         f"Unless told otherwise, the converter sends the DEFAULT in place of NULL in {listed(names)}, "
         "and no sampled message holds a null there.",
-        f"Set {setting} on the connector. {THEN_REPAIR} If it is set already, repeat it under `debezium`.",
+        fix,
     )
 
 

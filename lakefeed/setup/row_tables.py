@@ -9,6 +9,7 @@ from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.registry import CONNECTORS
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.kafka.connector_settings import RunningConnector, connectors_of
+from lakefeed.setup.converters import id_findings
 from lakefeed.setup.losses import losses, shows_nulls
 from lakefeed.setup.partitions import partitioned_tables, related_topics
 from lakefeed.setup.refusals import unknown_connector
@@ -56,7 +57,7 @@ def _check_tables(
             findings.append((frozenset(), facts.found("failed", "unknown-connector", refusal.cause, refusal.fix)))
             continue
         own = [*_topic_findings(facts, sampler, connectors), *finder.add_to(facts)]
-        own += [*table_findings(facts), *losses(facts)]
+        own += [*table_findings(facts), *losses(facts), *id_findings(facts, config.schema_registry)]
         own += [finding for connector in facts.connectors for finding in connector_findings(connector)]
         try:
             if sampler and connector_for(facts.dialect).snapshots_partitions_twice:

@@ -119,6 +119,7 @@ class Sampler:
         for topic, tail in tails.items():
             if tail:
                 self._describe(samples[topic], max(tail, key=Message.timestamp))
+                self._note_doubts(samples[topic], tail)
             if NO_KEY in samples[topic].unusable or (table and table.mode == "append"):
                 samples[topic].has_updates = any(self._envelope(record).get("op") in ("u", "d") for record in tail)
         return list(samples.values())
@@ -126,24 +127,32 @@ class Sampler:
     def _decoder(self, table: Table | None) -> RecordDecoder:
         key, settings = (table.primary_key, table.debezium) if table else ([], {})
         decoder = EnvelopeDecoder(key, settings, self.registry.schema, self._max_size, source_blocks=source_blocks())
+        decoder.refuses_doubts = False  # `losses` reports them.
         return KeylessDecoder(decoder) if table and table.mode == "append" else decoder
 
     def _describe(self, sample: TopicSample, latest: Message) -> None:
         """Notes what the latest record shows beyond what the decoder keeps."""
         unframer = Unframer(self.registry.schema)
-        sample.avro = (latest.value() or b"").startswith(b"\0")
         with suppress(Unusable):
-            fields = unframer.fields[unframer.one(latest.value() or b"")[1]]
+            fields = unframer.fields[unframer.value_of(latest)[1]]
+            sample.id_kind, sample.encoding = unframer.format_of(latest) or ("", "")
             sample.connect_times = any(field.get("items", field).get("name") in _CONNECT_TIMES for field in fields)
-            key = members(unframer.one(latest.key() or b"")[0] or b"")
+            key = members(unframer.key_of(latest)[0] or b"")
             sample.message_key = tuple(name for name in key if name != SHARD_FIELD)
         source = self._envelope(latest).get("source") or {}
         sample.source_fields = frozenset(name for name, value in source.items() if value is not None)
 
+    def _note_doubts(self, sample: TopicSample, records: list[Message]) -> None:
+        unframer = Unframer(self.registry.schema)
+        for record in records if sample.encoding == "Protobuf" else ():
+            with suppress(Unusable):
+                unframer.value_of(record)
+        sample.doubts = unframer.doubts
+
     def _envelope(self, record: Message) -> dict[str, Any]:
         """Empty if the record stands for none."""
         with suppress(Unusable, TableStopped):
-            body = Unframer(self.registry.schema).one(record.value() or b"")[0] or b""
+            body = Unframer(self.registry.schema).value_of(record)[0] or b""
             envelope = EnvelopeRewriter(SourceBlocks(source_blocks())).as_envelope(record, None, body, has_schema=True)
             return dict(json.loads(envelope or "{}"))
         return {}

@@ -81,7 +81,7 @@ class TableFactFinder:
         for partition, start in cluster.starts(partitions).items():
             for message in cluster.read(partition, start, ends[partition]):
                 with suppress(Unusable, ValueError, KeyError, TypeError, RecursionError):
-                    change = json.loads(unframer.one(message.value() or b"")[0] or b"")
+                    change = json.loads(unframer.value_of(message)[0] or b"")
                     script.apply(change["ddl"], change["databaseName"])
         return script
 

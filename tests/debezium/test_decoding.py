@@ -5,8 +5,11 @@ import json
 import pyarrow as pa
 import pytest
 
-from lakefeed.debezium.formats import avro_batches, framing
-from lakefeed.debezium.formats.avro import AvroReader
+from lakefeed.debezium.formats import framing
+from lakefeed.debezium.formats.encodings import avro_batches
+from lakefeed.debezium.formats.encodings.avro import AvroReader
+from lakefeed.debezium.formats.encodings.base import Doubts
+from lakefeed.kafka.registry.base import RegisteredSchema
 from tests.support.corpus import EXACT, Case
 from tests.support.direct import Direct
 from tests.support.events import Stream
@@ -24,7 +27,8 @@ def by_schema(case):
     for message in filter(None, (part for record in case.records for part in (record.key, record.value))):
         groups.setdefault(message[:5], []).append(message)
     for header, messages in groups.items():
-        yield AvroReader((case.folder / f"schemas/{int.from_bytes(header)}.avsc").read_text()), header, messages
+        text = (case.folder / f"schemas/{int.from_bytes(header)}.avsc").read_text()
+        yield AvroReader(RegisteredSchema("AVRO", text)), header, messages
 
 
 @pytest.mark.parametrize("name", AVRO)
@@ -33,11 +37,11 @@ def test_avro_rows_are_the_same(name):
         sound = [
             message
             for message in messages
-            if b'"NaN"' not in (text := reader.json(message)) and b"Infinity" not in text
+            if b'"NaN"' not in (text := reader.json(message[5:], Doubts())) and b"Infinity" not in text
         ]
         together = as_json(reader.plain_schema, header, sound)
         for message, body in zip(sound, together, strict=True):
-            alone, found = json.loads(reader.json(message)), json.loads(body)
+            alone, found = json.loads(reader.json(message[5:], Doubts())), json.loads(body)
             if "op" in alone and "source" in alone:
                 assert found["source"] == alone["source"]
                 alone, found = (

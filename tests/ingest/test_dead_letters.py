@@ -47,7 +47,7 @@ def test_a_replay_cannot_undo_a_newer_change_and_is_safe_to_repeat(rig, items):
 
 def test_a_flood_stops_its_table_alone_and_stays_in_kafka(rig, items):
     rig.table("flooded", topics=["junk"])
-    rig.send([items.insert(id=1, name="a"), *[Record("junk", b"1", b"Struct{id=1}")] * 101])
+    rig.send([items.insert(id=1, name="a"), *[Record("junk", b"1", b"GET /index.html")] * 101])
     assert "Most records from junk[0] offset 0 on are unusable" in rig.run("ingest", "--drain", status=1).err
     assert (causes(rig), rig.raw("flooded").state.offsets) == ({}, {"junk": {0: 0}})
     assert names(rig.live("items")) == {1: "a"}

@@ -2,10 +2,13 @@
 
 import pytest
 
-from lakefeed.config.model import Registry as Settings
+from lakefeed.config.registry import Registry as Settings
 from lakefeed.errors import TableStopped, Unavailable
 from lakefeed.kafka.registry import SchemaRegistry
+from lakefeed.kafka.registry.base import RegisteredSchema, SchemaId
 from tests.support.registry import Registry
+
+FIRST, FOUND = SchemaId("short", 1), [RegisteredSchema("AVRO", '"int"')]
 
 
 @pytest.fixture
@@ -18,7 +21,7 @@ def server():
 def test_a_schema_is_fetched_once_and_a_missing_one_is_none(server):
     server.authorization = "Basic bWU6aHVudDplcjI="
     registry = SchemaRegistry(Settings(url=server.url + "/", username="me", password="hunt:er2"))
-    assert [registry.schema(id) for id in (1, 1, 2)] == ['"int"', '"int"', None]
+    assert [registry.schema(SchemaId("short", id)) for id in (1, 1, 2)] == [FOUND, FOUND, []]
     assert server.requests == 2
 
 
@@ -26,14 +29,14 @@ def test_a_schema_is_fetched_once_and_a_missing_one_is_none(server):
 def test_any_other_answer_is_an_outage_and_is_not_remembered(server, status, reason):
     registry, server.outage = SchemaRegistry(Settings(url=server.url)), status
     with pytest.raises(Unavailable, match=reason):
-        registry.schema(1)
+        registry.schema(FIRST)
     assert server.requests == 1
     server.outage = None
-    assert registry.schema(1) == '"int"'
+    assert registry.schema(FIRST) == FOUND
 
 
 def test_wrong_settings_are_explained(server, tmp_path):
     with pytest.raises(TableStopped, match=r"schema_registry\.url"):
-        SchemaRegistry(None).schema(1)
+        SchemaRegistry(None).schema(FIRST)
     with pytest.raises(Unavailable, match="FileNotFoundError"):
-        SchemaRegistry(Settings(url=server.url, ca_file=tmp_path / "absent.pem")).schema(1)
+        SchemaRegistry(Settings(url=server.url, ca_file=tmp_path / "absent.pem")).schema(FIRST)

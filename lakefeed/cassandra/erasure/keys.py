@@ -67,7 +67,8 @@ class RawRowReader:
 
     def letter_keys(self, letters: Sequence[DeadLetter], lookup: SchemaLookup) -> list[Key | None]:
         framed = pa.chunked_array([[letter.key() for letter in letters]], pa.binary())
-        bodies = Unframer(lookup).unframe(framed).bodies.to_pylist() if letters else []
+        headers = [letter.headers() for letter in letters]
+        bodies = Unframer(lookup).unframe(framed, headers, "key").bodies.to_pylist() if letters else []
         return [self.message_key(body or letter.key() or b"") for letter, body in zip(letters, bodies, strict=True)]
 
     def only_statics(self, row: dict[str, Any]) -> dict[str, Any] | None:

@@ -9,10 +9,12 @@ import pyarrow as pa
 
 from lakefeed.cassandra.events.changes import RANGE_ENDS, Form, Order
 from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder
+from lakefeed.debezium.decoding.doubts import refuse_lost_nulls
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Origin, Shape
 from lakefeed.debezium.formats.framing import SchemaLookup, Unframer, Unusable, members
 from lakefeed.debezium.formats.screening import TOO_DEEP, too_deep
+from lakefeed.debezium.formats.unsupported import refuse_known_formats
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.schemas import Schema
 from lakefeed.kafka.records import KafkaRecords, Record
@@ -82,8 +84,10 @@ class CellDecoder(RecordDecoder):
         """No record depends on another, so they may be any sample of a topic."""
         events: list[tuple[Any, ...]] = []
         shapes: dict[Shape, int] = {}
-        values = self._values.unframe(pa.chunked_array([[record.value() for record in batch]], pa.binary()))
-        keys = self._keys.unframe(pa.chunked_array([[record.key() for record in batch]], pa.binary()))
+        headers = [record.headers() for record in batch]
+        values = self._values.unframe(pa.chunked_array([[own.value() for own in batch]], pa.binary()), headers, "value")
+        keys = self._keys.unframe(pa.chunked_array([[own.key() for own in batch]], pa.binary()), headers, "key")
+        refuse_lost_nulls(self._values.doubts)
         unusable = keys.unusable | values.unusable
         unusable |= dict.fromkeys(too_deep(values.bodies.combine_chunks()), TOO_DEEP)
         parts = zip(batch, keys.bodies.to_pylist(), values.bodies.to_pylist(), strict=True)
@@ -96,6 +100,8 @@ class CellDecoder(RecordDecoder):
                     events.append((*event, at, shapes.setdefault(shape, len(shapes))))
                 except Unusable as cause:
                     unusable[at] = str(cause)
+        refused = {at: (values.body(at), headers[at]) for at in unusable}
+        refuse_known_formats(refused, events[-1][-2] if events else -1)
         columns = [list(column) for column in zip(*events, strict=True)]
         table = pa.table(columns, _EVENTS) if events else _EVENTS.empty_table()
         table = table.append_column("position", pa.nulls(len(table), pa.int64()))

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder, StartTask
+from lakefeed.debezium.decoding.doubts import refuse_doubts
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
 from lakefeed.debezium.decoding.keys import deleted_key, key_form
 from lakefeed.debezium.decoding.parser import BAD_ENVELOPE, EnvelopeParser, ParsedEnvelopes
@@ -17,6 +18,7 @@ from lakefeed.debezium.decoding.rewriting import NO_DELETED_FIELD, EnvelopeRewri
 from lakefeed.debezium.decoding.shapes import Origin, SampleEvent, Shape, shape_of
 from lakefeed.debezium.decoding.tombstones import TopicForm, TopicMemory, lone_tombstones
 from lakefeed.debezium.decoding.unchanged_nulls import UnchangedNulls
+from lakefeed.debezium.formats.encodings.base import Doubts
 from lakefeed.debezium.formats.framing import (
     ENVELOPE_START,
     NO_SCHEMA,
@@ -27,6 +29,8 @@ from lakefeed.debezium.formats.framing import (
     all_start_with,
     members,
 )
+from lakefeed.debezium.formats.screening import MALFORMED
+from lakefeed.debezium.formats.unsupported import refuse_unknown_binary
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.source_block import SourceBlock, SourceBlocks
 from lakefeed.kafka.records import KafkaRecords
@@ -59,18 +63,21 @@ class EnvelopeDecoder(RecordDecoder):
         """`settings` are the connector's. A record of a connector that is not in `source_blocks` stops the table."""
         super().__init__()
         self._primary_key, self._max_size = tuple(primary_key), max_size
-        self._blocks = SourceBlocks(source_blocks)
+        self._settings, self._blocks = settings, SourceBlocks(source_blocks)
         self._values, self._keys = Unframer(lookup, self._unread_members), Unframer(lookup)
         self._rewriter = EnvelopeRewriter(self._blocks, self._primary_key)
         self._parser = EnvelopeParser(self._blocks, with_before=bool(primary_key))
         self._builder = EventBuilder(primary_key, Placeholder(settings))
         self.unchanged_nulls = UnchangedNulls(settings, self._blocks)
+        self.refuses_doubts = True  # false for a caller that stores nothing, and knows the table's definition better
         self.also_reads: frozenset[str] = frozenset()  # members that the caller reads from the unframed envelopes
 
     def prepare(self, batch: KafkaRecords, start: StartTask) -> KafkaRecords:
         """Takes on only a batch of envelopes of one format, whose schema needs no call to the registry."""
-        values = None if self._too_large(batch).any() else self._values.unframe_alike(batch.table["value"])
-        keys = values and self._keys.unframe_alike(_one_chunk(batch.table["key"]))
+        if self._too_large(batch).any():
+            return batch
+        values = self._values.unframe_alike(batch.table["value"], batch.headers, "value")
+        keys = values and self._keys.unframe_alike(_one_chunk(batch.table["key"]), batch.headers, "key")
         if not (values and keys and all_start_with(values.bodies, ENVELOPE_START)):
             return batch
         parsed = start(partial(self._parser.parse, batch.topic, values.bodies))
@@ -96,18 +103,28 @@ class EnvelopeDecoder(RecordDecoder):
     def fields_without_placeholder(self, shape: Shape) -> list[str]:
         return list(self.unchanged_nulls.unmarked_fields(shape))
 
-    def unframe(self, batch: KafkaRecords) -> _UnframedRecords:
-        """Does what `prepare` does, for any batch."""
+    def unframe(self, batch: KafkaRecords, *, has_own_keys: bool = True) -> _UnframedRecords:
+        """Does what `prepare` does, for any batch. Headers say nothing of keys that the caller has replaced."""
         raw_values, raw_keys, too_large = batch.table["value"], _one_chunk(batch.table["key"]), self._too_large(batch)
         if too_large.any():
             raw_values, raw_keys = pc.if_else(too_large, None, raw_values), pc.if_else(too_large, None, raw_keys)
-        keys, values = self._keys.unframe(raw_keys), self._values.unframe(raw_values)
+        keys = self._keys.unframe(raw_keys, batch.headers if has_own_keys else [None] * len(batch), "key")
+        self._values.doubts = Doubts()
+        values = self._values.unframe(raw_values, batch.headers, "value")
+        if self.refuses_doubts:
+            refuse_doubts(self._values.doubts, self._settings, self._null_matters)
         values.unusable |= dict.fromkeys(np.flatnonzero(too_large).tolist(), TOO_LARGE)
         is_tombstone = values.bodies.is_null().to_numpy() & ~np.isin(np.arange(len(batch)), list(values.unusable))
         if not all_start_with(values.bodies, ENVELOPE_START):
             self._rewriter.rewrite(batch, values, keys)
+        if values.bodies.null_count == len(batch) and not self.memory.get(batch.topic, TopicMemory()).form:
+            refuse_unknown_binary([batch[at].value() for at, cause in values.unusable.items() if cause == MALFORMED])
         parsed = partial(self._parser.parse, batch.topic, values.bodies)
         return _UnframedRecords(batch.topic, batch.table, batch.headers, values, keys, is_tombstone, parsed)
+
+    def _null_matters(self, field: str) -> bool:
+        declared = self.unchanged_nulls.declared((field,)).get(field)
+        return declared is None or declared.nullable
 
     def _too_large(self, batch: KafkaRecords) -> Flags:
         sizes = pc.max_element_wise(pc.binary_length(batch.table["key"]), pc.binary_length(batch.table["value"]), 0)

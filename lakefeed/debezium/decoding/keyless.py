@@ -65,7 +65,8 @@ class KeylessDecoder(RecordDecoder):
     def decode(self, connection: duckdb.DuckDBPyConnection, batch: KafkaRecords, after_gap: set[int]) -> Decoded:
         key = pa.scalar(_ANY_KEY, batch.table["key"].type)
         keys = pc.if_else(batch.table["value"].is_valid(), key, None)
-        records = self._rows.unframe(KafkaRecords(batch.topic, _replaced(batch.table, "key", keys), batch.headers))
+        with_keys = KafkaRecords(batch.topic, _replaced(batch.table, "key", keys), batch.headers)
+        records = self._rows.unframe(with_keys, has_own_keys=False)
         decoded = self._rows.decode(connection, records, after_gap)
         causes = {NO_KEY: BARE_TOMBSTONE} | ({} if self.memory[batch.topic].form else {_NOT_AN_EVENT: NO_POSITION})
         unusable = {at: causes.get(cause, cause) for at, cause in decoded.unusable.items()}

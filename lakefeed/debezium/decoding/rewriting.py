@@ -12,8 +12,9 @@ import pyarrow as pa
 from lakefeed.debezium.connectors import NAME_HEADER, TELLING_FIELDS, connector_of
 from lakefeed.debezium.decoding.keys import router_field
 from lakefeed.debezium.formats.framing import ENVELOPE_START, NO_SCHEMA, Unframed, Unusable, members
+from lakefeed.debezium.formats.unsupported import is_cloud_event, refuse_known_formats
 from lakefeed.debezium.source_block import MADE_FROM, SourceBlocks
-from lakefeed.kafka.records import UNREADABLE_HEADERS, KafkaRecords, Record
+from lakefeed.kafka.records import UNREADABLE_HEADERS, Headers, KafkaRecords, Record
 
 # The values of `SourceBlock.made_from`.
 FLATTENED, TOMBSTONE = "flattened", "tombstone"
@@ -37,12 +38,16 @@ class EnvelopeRewriter:
     def rewrite(self, batch: KafkaRecords, values: Unframed, keys: Unframed) -> None:
         """Changes `values` so that each body is an envelope. Bookkeeping is left with no body."""
         bodies = values.bodies.to_pylist()
+        refused: dict[int, tuple[bytes, Headers]] = {}
         for at, (record, key, body) in enumerate(zip(batch, keys.bodies.to_pylist(), bodies, strict=True)):
             if body is not None and not body.startswith(ENVELOPE_START):
                 try:
                     bodies[at] = self.as_envelope(record, key, body, has_schema=values.schemas[at] != NO_SCHEMA)
                 except Unusable as cause:
+                    refused[at] = body, record.headers()
                     bodies[at], values.unusable[at] = None, str(cause)
+        if refused:
+            refuse_known_formats(refused, max((at for at, body in enumerate(bodies) if body), default=-1))
         values.bodies = pa.chunked_array([bodies], pa.binary())
 
     def as_envelope(self, record: Record, key: bytes | None, body: bytes, *, has_schema: bool) -> bytes | None:
@@ -52,6 +57,8 @@ class EnvelopeRewriter:
             return body
         if _is_bookkeeping(row):
             return None
+        if is_cloud_event(row):
+            raise Unusable("not a Debezium change event")
         added = {name[2:]: msgspec.json.decode(row.pop(name)) for name in list(row) if self._is_added(name)}
         if any(name == UNREADABLE_HEADERS for name, _ in record.headers() or ()):  # One may say that it is a delete.
             raise Unusable("a header's name is not UTF-8")

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lakefeed.debezium.decoding.keys import key_members
+from lakefeed.debezium.formats.frames import MAGIC_BYTES, Part, id_headers
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
 from lakefeed.debezium.schemas import Schema, described
 from lakefeed.errors import LakefeedError
@@ -23,13 +24,19 @@ class Salvaged(NamedTuple):
 def salvage(record: Record, unframer: Unframer, names: Collection[str], primary_key: list[str]) -> list[Salvaged]:
     """`names` are those of the fields that are wanted, where the JSON is broken."""
     found = []
-    parts = [(record.key(), False), (record.value(), True), *((value, False) for _, value in record.headers() or ())]
-    for number, (part, is_value) in enumerate(parts):
-        body, fields = part, []
+    parts = [record.key(), record.value(), *(value for _, value in record.headers() or ())]
+    for number, part in enumerate(parts):
+        body, fields, is_value = part, [], number == 1
+        side: Part = "value" if is_value else "key"
+        headers = record.headers() if part and number <= 1 else None
         with suppress(Unusable, LakefeedError):  # The registry may lack the schema, or be down.
-            body, schema = unframer.one(part or b"")
+            body, schema = unframer.one(part or b"", headers, side)
             fields = unframer.fields[schema]
-        if not body or body.startswith(b"\0"):
+        if (
+            not body
+            or body.startswith(MAGIC_BYTES)
+            or (body is part and id_headers(headers, side) and body[:1] != b"{")
+        ):
             continue
         try:
             rows = _rows(body) if is_value else [key_members(body, primary_key if number == 0 else ())]

@@ -180,13 +180,13 @@ class UnchangedNulls:
         schema, dialect = shape.schema, shape.origin.dialect or (self.defined[1] if self.defined else None)
         if schema is None or not self._source_blocks.of_dialect(dialect).omits_unchanged_values:
             return {}
-        names, declared = (name for name in schema.names if name not in schema.key), self._declared(schema.names)
+        names, declared = (name for name in schema.names if name not in schema.key), self.declared(schema.names)
         return {name: how for name in names if (how := unmarked(schema, name, declared.get(name), self._settings))}
 
     def _witnesses(self, shape: Shape, unmarked_fields: dict[str, Unmarked]) -> dict[str, bool]:
         """The columns that show whether `before` is the whole row. A default may stand in for the others' values."""
         assert shape.schema
-        columns = self._declared(shape.schema.names) | {column.name: column for column in shape.schema.columns}
+        columns = self.declared(shape.schema.names) | {column.name: column for column in shape.schema.columns}
         witnesses = {}
         for name in set(shape.schema.names) - {*shape.schema.key, *shape.schema.masked}:
             column = columns.get(name)
@@ -196,6 +196,6 @@ class UnchangedNulls:
                 witnesses[name] = column.nullable
         return witnesses
 
-    def _declared(self, fields: tuple[str, ...]) -> dict[str, Column]:
+    def declared(self, fields: tuple[str, ...]) -> dict[str, Column]:
         columns = {column.name: column for column in self.defined[0].columns} if self.defined else {}
         return {field: columns[name] for field in fields if (name := unescape(field, self._settings)) in columns}

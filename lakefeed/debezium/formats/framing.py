@@ -1,11 +1,11 @@
 """Takes the converter's framing off keys and values, which leaves plain JSON.
 
-The framing is either the JSON converter's wrapper, `{"schema":…,"payload":…}`, or Confluent's Avro. What is left of a
-message is called its body.
+The framing is either the JSON converter's wrapper, `{"schema":…,"payload":…}`, or a frame with the id of a registered
+schema. What is left of a message is called its body.
 """
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,28 +18,37 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.formats.avro import HEADER_BYTES, AvroReader
+from lakefeed.debezium.formats.encodings.avro import AvroReader
+from lakefeed.debezium.formats.encodings.base import Doubts, PayloadReader
+from lakefeed.debezium.formats.encodings.json_payloads import JsonReader
+from lakefeed.debezium.formats.frames import ID_HEADERS, MAGIC_BYTES, Part, frame_of, id_headers
+from lakefeed.debezium.formats.frames.base import Frame
+from lakefeed.debezium.formats.registered import Candidates
 from lakefeed.debezium.formats.screening import MALFORMED, TOO_DEEP, joined_chunks
 from lakefeed.debezium.schemas import ConnectSchema, row_fields
 from lakefeed.errors import LakefeedError
+from lakefeed.kafka.records import Headers, Record
+from lakefeed.kafka.registry.base import RegisteredSchema, SchemaId
 
-# Returns a registered schema's text, or None if the registry has no such id.
-SchemaLookup = Callable[[int], str | None]
+# Returns the schemas that an id may stand for, and none if the registry has no such id.
+SchemaLookup = Callable[[SchemaId], list[RegisteredSchema]]
 # Given the members of an envelope's `source`, names those of the envelope and of `source` that may be left out.
 # `before` among them means that it is read only of a delete.
 UnreadMembers = Callable[[Collection[str]], Collection[str]]
 
-UNKNOWN_AVRO_SCHEMA = "Avro schema not in the registry"
+UNKNOWN_SCHEMA = "schema not in the registry"
+BAD_FRAME = "its schema id or compression is damaged"
+NOT_VALID = "not valid "  # and the name of the encoding
 NO_SCHEMA = 0
 ENVELOPE_START = b'{"before":'
 BULK_AVRO_MESSAGES = 1000  # Fewer are not worth decoding together.
 
 _HAS_AVRO_EXTRA = find_spec("polars") is not None
-_AVRO_MAGIC = b"\0"
 _AVRO_BLOCK_MESSAGES, _AVRO_THREADS = 8192, 2
 _WRAPPER_START = b'{"schema":'
 _MAY_BE_WRAPPED = re.compile(rb'\s*\{\s*"(schema|payload)"')
 _CACHED_WRAPPERS = 32
+_LONGEST_MESSAGE = (1 << 31) - 1
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -80,34 +89,47 @@ class Unframed:
         return bytes(self.bodies[at].as_py() or b"")
 
 
-class _AvroSchema(NamedTuple):
-    reader: AvroReader
+class _Registered(NamedTuple):
+    reader: PayloadReader
     number: int  # an index into `Unframer.fields`
 
 
 class Unframer:
     def __init__(self, lookup: SchemaLookup, unread_members: UnreadMembers = lambda _: ()) -> None:
         self.fields: list[list[ConnectSchema]] = [[]]  # the row's fields in each schema seen, after those of NO_SCHEMA
+        self.doubts = Doubts()  # of the messages so far
         self._lookup, self._unread_members = lookup, unread_members
         self._wrapped_schema = lru_cache(_CACHED_WRAPPERS)(self._number_wrapped_schema)
-        self._avro: dict[bytes, _AvroSchema | None] = {}  # by header; None if the registry lacks it
+        self._candidates: dict[SchemaId, Candidates | None] = {}  # None if the registry lacks it
+        self._registered: dict[SchemaId, _Registered] = {}  # those that a message has fitted
 
-    def unframe(self, messages: pa.ChunkedArray) -> Unframed:
-        if (first := _first_present(messages)).startswith(_AVRO_MAGIC):
-            with suppress(Unusable):
-                self._from_avro(first)  # asks the registry, which `unframe_alike` does not
-        return self.unframe_alike(messages) or self._unframe_each(messages.to_pylist())
+    def unframe(self, messages: pa.ChunkedArray, headers: Sequence[Headers], part: Part) -> Unframed:
+        """`headers` are those of each message's record."""
+        if len(present := _present(messages)):
+            with suppress(Unusable):  # This asks the registry, which `unframe_alike` does not.
+                self.one(messages[present[0]].as_py(), headers[present[0]], part)
+        return self.unframe_alike(messages, headers, part) or self._unframe_each(messages.to_pylist(), headers, part)
 
-    def unframe_alike(self, messages: pa.ChunkedArray) -> Unframed | None:
+    def unframe_alike(self, messages: pa.ChunkedArray, headers: Sequence[Headers], part: Part) -> Unframed | None:
         """Many times faster, but gives None unless the messages are sound and have one schema, or none.
 
         It asks no registry, and may run on any thread.
         """
-        first = _first_present(messages)
-        if first.startswith(_AVRO_MAGIC):
-            return self._avro_in_bulk(messages, first[:HEADER_BYTES])
+        if not len(present := _present(messages)):
+            return Unframed.of_schema(messages)
+        first, first_headers = messages[present[0]].as_py(), headers[present[0]]
+        try:
+            frame = frame_of(first, first_headers, part)
+        except (ValueError, LakefeedError):
+            return None
+        if frame:
+            own = id_headers(first_headers, part)
+            if own and not all(id_headers(headers[at], part) == own for at in present.tolist()):
+                return None
+            return self._registered_in_bulk(messages, frame)
         if not first.startswith(_WRAPPER_START):
-            return Unframed.of_schema(messages) if _none_framed(messages) else None
+            is_plain = not id_headers(headers[present[-1]], part) and _none_framed(messages, headers, part)
+            return Unframed.of_schema(messages) if is_plain else None
         try:
             body, schema = self.one(first)
         except Unusable:
@@ -117,10 +139,20 @@ class Unframer:
             return Unframed.of_schema(pc.binary_slice(messages, len(prefix), -1), schema)
         return None
 
-    def one(self, message: bytes) -> tuple[bytes | None, int]:
+    def key_of(self, record: Record) -> tuple[bytes | None, int]:
+        return self.one(record.key() or b"", record.headers() if record.key() is not None else None, "key")
+
+    def value_of(self, record: Record) -> tuple[bytes | None, int]:
+        return self.one(record.value() or b"", record.headers() if record.value() is not None else None, "value")
+
+    def one(self, message: bytes, headers: Headers = None, part: Part = "value") -> tuple[bytes | None, int]:
         """A message's body, and its schema as an index into `fields`. Raises `Unusable`."""
-        if message.startswith(_AVRO_MAGIC):
-            return self._from_avro(message)
+        try:
+            frame = frame_of(message, headers, part)
+        except ValueError:
+            raise Unusable(BAD_FRAME) from None
+        if frame:
+            return self._from_frame(frame)
         if not _MAY_BE_WRAPPED.match(message):
             return message, NO_SCHEMA
         parts = members(message)
@@ -133,27 +165,49 @@ class Unframer:
             return body, NO_SCHEMA
         return body, self._wrapped_schema(schema)
 
-    def _avro_in_bulk(self, messages: pa.ChunkedArray, header: bytes) -> Unframed | None:
-        schema = self._avro.get(header)
-        if not _HAS_AVRO_EXTRA or len(messages) < BULK_AVRO_MESSAGES or schema is None:
+    def format_of(self, record: Record) -> tuple[str, str] | None:
+        """The kind of id and the encoding of a value that was read, if it has a registered schema."""
+        with suppress(ValueError):
+            frame = frame_of(record.value() or b"", record.headers(), "value")
+            if frame and frame.id in self._registered:
+                return frame.id.kind, self._registered[frame.id].reader.name
+        return None
+
+    def _registered_in_bulk(self, messages: pa.ChunkedArray, first: Frame) -> Unframed | None:
+        if not (first.around and (schema := self._registered.get(first.id))):
             return None
-        from lakefeed.debezium.formats.avro_batches import as_json  # noqa: PLC0415 (needs the `avro` extra)
+        prefix, suffix = first.around
+        if isinstance(schema.reader, AvroReader):
+            bodies = self._avro_in_bulk(messages, schema.reader, prefix)
+            return None if bodies is None else Unframed.of_schema(bodies, schema.number)
+        is_json = isinstance(schema.reader, JsonReader)
+        if (
+            is_json
+            and all_start_with(messages, prefix + b"{")
+            and pc.all(pc.ends_with(messages, b"}" + suffix)).as_py()
+        ):
+            end = -len(suffix) or _LONGEST_MESSAGE
+            return Unframed.of_schema(pc.binary_slice(messages, len(prefix), end), schema.number)
+        return None
+
+    def _avro_in_bulk(self, messages: pa.ChunkedArray, reader: AvroReader, prefix: bytes) -> pa.ChunkedArray | None:
+        if not _HAS_AVRO_EXTRA or len(messages) < BULK_AVRO_MESSAGES:
+            return None
+        from lakefeed.debezium.formats.encodings.avro_batches import as_json  # noqa: PLC0415 (needs the `avro` extra)
 
         def decode(start: int) -> pa.Array | None:
             block = messages[start : start + _AVRO_BLOCK_MESSAGES].combine_chunks()
             present = block.is_valid().to_numpy(zero_copy_only=False)
             if not present.any():
                 return block
-            bodies = as_json(schema.reader.plain_schema, header, block.drop_null(), self._unread_members)
+            bodies = as_json(reader.plain_schema, prefix, block.drop_null(), self._unread_members)
             return None if bodies is None else bodies.take(pa.array(present.cumsum() - 1, mask=~present))
 
         with ThreadPoolExecutor(_AVRO_THREADS) as pool:
             blocks = list(pool.map(decode, range(0, len(messages), _AVRO_BLOCK_MESSAGES)))
-        if any(block is None for block in blocks):
-            return None
-        return Unframed.of_schema(pa.chunked_array(blocks), schema.number)
+        return None if any(block is None for block in blocks) else pa.chunked_array(blocks)
 
-    def _unframe_each(self, messages: list[bytes | None]) -> Unframed:
+    def _unframe_each(self, messages: list[bytes | None], headers: Sequence[Headers], part: Part) -> Unframed:
         bodies: list[bytes | None] = []
         schemas, unusable = [], {}
         # The schema is most of a message and rarely changes, so it is compared with the last one and not parsed.
@@ -166,7 +220,7 @@ class Unframer:
                 body, schema = message[len(last_prefix) : -1], last_schema
             else:
                 try:
-                    body, schema = self.one(message)
+                    body, schema = self.one(message, headers[at], part)
                 except Unusable as cause:
                     body, schema, unusable[at] = None, NO_SCHEMA, str(cause)
                 if schema and (prefix := _before_payload(message, body)):
@@ -175,26 +229,25 @@ class Unframer:
             schemas.append(schema)
         return Unframed(pa.chunked_array([bodies], pa.binary()), np.array(schemas), unusable)
 
-    def _from_avro(self, message: bytes) -> tuple[bytes, int]:
-        header = message[:HEADER_BYTES]
-        if len(header) < HEADER_BYTES:
-            raise Unusable("not valid Avro")
+    def _from_frame(self, frame: Frame) -> tuple[bytes | None, int]:
+        reader, number = self._registered.get(frame.id) or self._look_up(frame)
         try:
-            if header not in self._avro:
-                self._avro[header] = self._look_up(int.from_bytes(header[1:]))
-            if (schema := self._avro[header]) is None:
-                raise Unusable(UNKNOWN_AVRO_SCHEMA)
-            return schema.reader.json(message), schema.number
-        except (Unusable, LakefeedError):
+            body = reader.json(frame.payload, self.doubts)
+        except LakefeedError:
             raise
-        except Exception:  # fastavro raises whatever the bytes lead it into
-            raise Unusable("not valid Avro") from None
+        except Exception:  # The libraries raise whatever the bytes lead them into.
+            raise Unusable(NOT_VALID + reader.name) from None
+        return (None, NO_SCHEMA) if body == b"null" else (body, number)
 
-    def _look_up(self, schema_id: int) -> _AvroSchema | None:
-        if not (text := self._lookup(schema_id)):
-            return None
-        reader = AvroReader(text)
-        return _AvroSchema(reader, self._number(lambda: reader.connect_schema))
+    def _look_up(self, frame: Frame) -> _Registered:
+        if frame.id not in self._candidates:
+            schemas = self._lookup(frame.id)
+            self._candidates[frame.id] = Candidates(frame.id, schemas) if schemas else None
+        candidates = self._candidates[frame.id]
+        if not (candidates and (reader := candidates.reader_of(frame.payload))):
+            raise Unusable(NOT_VALID + candidates.encoding if candidates and candidates.encoding else UNKNOWN_SCHEMA)
+        self._registered[frame.id] = _Registered(reader, self._number(lambda: reader.connect_schema))
+        return self._registered[frame.id]
 
     def _number_wrapped_schema(self, text: bytes) -> int:
         return self._number(lambda: msgspec.json.decode(text))
@@ -210,15 +263,26 @@ class Unframer:
         return self.fields.index(fields)
 
 
-def _none_framed(messages: pa.ChunkedArray) -> bool:
+def is_binary(record: Record) -> bool:
+    """Whether its key or value has a frame, in which a text may be spelt in any way."""
+    starts_so = any(own.startswith(MAGIC_BYTES) for own in (record.key(), record.value()) if own)
+    return starts_so or bool(id_headers(record.headers(), "key") or id_headers(record.headers(), "value"))
+
+
+def _none_framed(messages: pa.ChunkedArray, headers: Sequence[Headers], part: Part) -> bool:
+    """Not every header of JSON is looked at, which would be slow. JSON whose schema id is missed is read without it."""
     if all_start_with(messages, ENVELOPE_START):
         return True
-    return not any(_AVRO_MAGIC in chunk or b'"payload"' in chunk for chunk in joined_chunks(messages))
+    if not all_start_with(messages, b'{"'):
+        if any(pc.any(pc.starts_with(messages, magic)).as_py() for magic in MAGIC_BYTES):
+            return False
+        if not ID_HEADERS[part].isdisjoint(name for own in headers if own for name, _ in own):
+            return False
+    return not any(b'"payload"' in chunk for chunk in joined_chunks(messages))
 
 
-def _first_present(messages: pa.ChunkedArray) -> bytes:
-    present = np.flatnonzero(messages.is_valid().to_numpy())
-    return bytes(messages[present[0]].as_py()) if len(present) else b""
+def _present(messages: pa.ChunkedArray) -> np.ndarray:
+    return np.flatnonzero(messages.is_valid().to_numpy())
 
 
 def _before_payload(message: bytes, body: bytes | None) -> bytes | None:

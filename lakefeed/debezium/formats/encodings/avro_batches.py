@@ -1,4 +1,4 @@
-"""Confluent Avro to JSON a batch at a time: Polars reads the messages as the one block of an Avro file.
+"""Avro to JSON a batch at a time: Polars reads the messages as the one block of an Avro file.
 
 This is about nine times as fast as `avro.AvroReader`. It is used if the `avro` extra is installed.
 """
@@ -13,7 +13,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.formats.avro import HEADER_BYTES
 from lakefeed.debezium.formats.screening import edges_of
 
 _SYNC = bytes(16)
@@ -22,14 +21,14 @@ _END, _END_FIELD = 0x5A17C0DE, "end of message"
 
 
 def as_json(
-    schema: Any, header: bytes, messages: pa.Array, unread_members: Callable[[Collection[str]], Collection[str]]
+    schema: Any, prefix: bytes, messages: pa.Array, unread_members: Callable[[Collection[str]], Collection[str]]
 ) -> pa.Array | None:
-    """None if they must be read one by one: for other headers, a damaged message, a map or a NaN."""
-    if not pc.all(pc.starts_with(messages, header)).as_py():
+    """None if they must be read one by one: for another prefix, a damaged message, a map or a NaN."""
+    if not pc.all(pc.starts_with(messages, prefix)).as_py():
         return None
     try:
         fields = [*_inlined(schema, {})["fields"], {"name": _END_FIELD, "type": "long"}]
-        frame = pl.read_avro(_avro_file({"type": "record", "name": "message", "fields": fields}, messages))
+        frame = pl.read_avro(_avro_file({"type": "record", "name": "message", "fields": fields}, len(prefix), messages))
         if len(frame) != len(messages) or not (frame[_END_FIELD] == _END).all():
             return None
         frame = frame.drop(_END_FIELD)
@@ -40,10 +39,10 @@ def as_json(
         return None
 
 
-def _avro_file(schema: Any, framed: pa.Array) -> io.BytesIO:
+def _avro_file(schema: Any, prefix_size: int, framed: pa.Array) -> io.BytesIO:
     end = io.BytesIO()
     fastavro.schemaless_writer(end, "long", _END)
-    ended = pc.binary_join_element_wise(pc.binary_replace_slice(framed, 0, HEADER_BYTES, b""), end.getvalue(), b"")
+    ended = pc.binary_join_element_wise(pc.binary_replace_slice(framed, 0, prefix_size, b""), end.getvalue(), b"")
     size = int(edges_of(ended)[-1])
     file = io.BytesIO()
     file.write(b"Obj\1")
@@ -61,11 +60,11 @@ def _inlined(schema: Any, named: dict[str, Any]) -> Any:
     if isinstance(schema, list):
         return [_inlined(branch, named) for branch in schema]
     if isinstance(schema, str):
-        return named.get(schema.rpartition(".")[2], schema)
+        return named.get(schema, schema)
     if schema["type"] == "record":
         fields = [{"name": field["name"], "type": _inlined(field["type"], named)} for field in schema["fields"]]
         name = schema["name"].rpartition(".")[2]
-        return named.setdefault(name, {"type": "record", "name": name, "fields": fields})
+        return named.setdefault(schema["name"], {"type": "record", "name": name, "fields": fields})
     if schema["type"] == "array":
         return {"type": "array", "items": _inlined(schema["items"], named)}
     if schema["type"] in ("map", "enum", "fixed"):
