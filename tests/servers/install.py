@@ -10,6 +10,8 @@ INSTALLERS = {
     "mariadb": "mariadb:MariaDB.install",
     "mysql": "mysql:MySQL.install",
     "postgres": "postgres:Postgres.install",
+    "mongodb": "mongodb:Mongod.install",
+    "debezium-mongodb": "mongodb:MongoConnect.install",
     "cassandra": "cassandra:Cassandra.install",
     "metastore": "metastore:Metastore.install",
     "debezium-cassandra": "cassandra:CassandraConnector.install",
