@@ -3,8 +3,6 @@
 import json
 import os
 import shutil
-import subprocess
-import warnings
 from pathlib import Path
 
 import psutil
@@ -44,7 +42,7 @@ class Image:
 
     def build(self):
         limits = ["--ulimit=nofile=4096:4096", "--ulimit=nproc=4096:4096"]  # By default it raises the caller's.
-        options = ["--isolation=chroot", *limits, "--pull=never", self._policy, *self._base()]
+        options = ["--isolation=chroot", *limits, self._policy, *self._base()]
         ignored = f"--ignorefile={ROOT}/docker/Dockerfile.dockerignore"
         self._buildah("build", *options, ignored, f"--file={ROOT}/docker/Dockerfile", "--tag=lakefeed", ROOT)
         self.config = json.loads(self._buildah("inspect", "--type=image", "lakefeed"))["OCIv1"]["config"]
@@ -77,19 +75,14 @@ class Image:
         return packages.run(*self.command(*arguments, **options), timeout=300)
 
     def _base(self):
-        """Gets the Dockerfile's own base, or else makes a stand-in and returns the option that chooses it."""
-        if not os.environ.get("LAKEFEED_DEBOOTSTRAP"):
-            [base] = [line for line in (ROOT / "docker/Dockerfile").read_text().split() if line.startswith("BASE=")]
-            try:
-                self._buildah("pull", "--retry=0", self._policy, base.removeprefix("BASE="), timeout=300)
-                return []
-            except (RuntimeError, subprocess.TimeoutExpired) as error:
-                warnings.warn(f"The image is built on a base from debootstrap, since {error}", stacklevel=1)
+        """Makes a stand-in for the base and returns the options that choose it, so that no registry is called."""
+        if os.environ.get("LAKEFEED_PULL_BASE"):
+            return []
         self._buildah("from", "--name=base", self._policy, "scratch")
         self._buildah("copy", "base", debian_with_python(), "/")
         self._buildah("config", "--env=PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "base")
         self._buildah("commit", "--rm", self._policy, "base", "localhost/base")
-        return ["--build-arg=BASE=localhost/base"]
+        return ["--pull=never", "--build-arg=BASE=localhost/base"]
 
     def _buildah(self, *arguments, **options):
         storage = [f"--root={self._folder}/images", f"--runroot={self._folder}/run", "--storage-driver=overlay"]
