@@ -8,6 +8,7 @@ import re
 import shutil
 import tempfile
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -65,7 +66,7 @@ class LogCopy:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         present = {file.name for file in self._folder.iterdir()}
         kept = {name for name in present & stored.keys() if self._tags.get(name) == stored[name]}
-        fetched = {name: self._fetch(name) for name in sorted(stored.keys() - kept)}
+        fetched = self._fetch_all(sorted(stored.keys() - kept))
         has_only_grown = kept == present == self._tags.keys()
         self._tags = {}  # until the folder is in order again
         for name in present - kept:
@@ -74,6 +75,12 @@ class LogCopy:
             (self._folder / name).write_bytes(data)
         self._start, self._tags = start, stored
         return has_only_grown
+
+    def _fetch_all(self, names: list[str]) -> dict[str, bytes]:
+        if len(names) < 2:  # the usual case
+            return {name: self._fetch(name) for name in names}
+        with ThreadPoolExecutor(self._store.parallel_reads) as pool:
+            return dict(zip(names, pool.map(self._fetch, names), strict=True))
 
     def _fetch(self, name: str) -> bytes:
         if (data := self._store.read(paths.join(self._log, name))) is None:
