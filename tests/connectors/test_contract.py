@@ -59,6 +59,12 @@ EXAMPLES = {
         .value,
     ),
     "postgres": Example([{"lsn": 9}, {"lsn": 10}, {"lsn": 8, "sequence": '["20","8"]'}], "text"),
+    "sqlserver": Example(
+        positions=[
+            {"commit_lsn": f"{lsn}:0001"} for lsn in ("00000027:00000009", "00000027:0000000a", "00000028:00000001")
+        ],
+        text_type="nvarchar(9)",
+    ),
     "abacus": Example([{"bead": "9"}, {"bead": "a"}, {"bead": "10"}], "label"),
 }
 

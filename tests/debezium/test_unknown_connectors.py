@@ -10,7 +10,7 @@ from tests.support.events import Stream
 from tests.support.rig import Record
 
 TOPIC, ROW = "prod.shop.items", {"id": 1, "name": "a"}
-SQL_SERVER = {"change_lsn": "00000027:0000044c:0002", "commit_lsn": "00000027:0000044c:0005", "event_serial_no": 1}
+DB2 = {"change_lsn": "00000027:0000044c:0002", "commit_lsn": "00000027:0000044c:0005"}
 
 
 def record(value, headers=(), compact=True):
@@ -25,18 +25,18 @@ def envelope(after=ROW, **source):
 
 MONGO = envelope(json.dumps({"_id": 1}), connector="mongodb", collection="items")
 REFUSED = {
-    "compact": (record(envelope(connector="sqlserver", **SQL_SERVER)), "SQL Server"),
+    "compact": (record(envelope(connector="db2", **DB2)), "Db2"),
     "with spaces": (record(envelope(connector="oracle", scn="7"), compact=False), "Oracle"),
     "never heard of": (record(envelope(connector="TiCDC", file="", pos=0)), "ticdc"),
     "with PostgreSQL's fields": (record(envelope(connector="yugabytedb", lsn=5)), "YugabyteDB"),
-    "unnamed": (record(envelope(**SQL_SERVER)), "SQL Server"),
+    "unnamed": (record(envelope(**DB2)), "Db2"),
     "document": (record(MONGO), "MongoDB"),
     "document of 1.x": (record({"after": MONGO["after"], "source": MONGO["source"], "op": "c"}), "MongoDB"),
     "flattened document": (record({"_id": 1, "name": "a", "__deleted": False}), "MongoDB"),
     "flattened with its name": (record(ROW | {"__connector": "db2"}), "Db2"),
     "flattened with its position": (record(ROW | {"__source_scn": "7"}), "Oracle"),
     "position in a header": (record(ROW, [("__vgtid", "[]")]), "Vitess"),
-    "name in a header": (record(ROW, [(NAME_HEADER, "sqlserver")]), "SQL Server"),
+    "name in a header": (record(ROW, [(NAME_HEADER, "db2")]), "Db2"),
 }
 
 
@@ -59,12 +59,12 @@ def test_the_table_stops_alone_and_reads_nothing(rig):
     rig.table("items", topics=[TOPIC])
     rig.table("other", topics=[other.topic])
     rig.send([REFUSED["compact"][0], other.insert(id=1, name="b")])
-    assert "sqlserver" in rig.run("ingest", "--drain", status=1).err
+    assert "db2" in rig.run("ingest", "--drain", status=1).err
     state = rig.raw("items").state
     assert (state.offset(TOPIC, 0), state.events, state.dead_letters) == (0, 0, 0)
     assert rig.live("other") == {1: {"id": 1, "name": "b"}}
 
 
 def test_a_connectors_class_tells_its_name():
-    assert connector_of_class("io.debezium.connector.sqlserver.SqlServerConnector") == "sqlserver"
+    assert connector_of_class("io.debezium.connector.db2.Db2Connector") == "db2"
     assert connector_of_class("io.confluent.connect.s3.S3SinkConnector") is None

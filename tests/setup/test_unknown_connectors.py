@@ -3,7 +3,7 @@
 from tests.support.events import Stream
 from tests.support.rig import Record
 
-SQL_SERVER = "io.debezium.connector.sqlserver.SqlServerConnector"
+DB2 = "io.debezium.connector.db2.Db2Connector"
 
 
 def send(rig):
@@ -17,16 +17,16 @@ def send(rig):
 
 def test_init_leaves_its_topics_out(rig, connect):
     send(rig)
-    connect.add("crm", **{"connector.class": SQL_SERVER})
+    connect.add("crm", **{"connector.class": DB2})
     options = ["--bootstrap-servers", rig.broker.address, "--connect", connect.url, "--topics", ".", "--json"]
     result = rig.run("init", *options).json
     assert list(result["added"]) == ["orders"]
-    assert "oracle" in result["skipped"]["erp.shop.parts"] and "sqlserver" in result["skipped"]["crm.sales.dbo.leads"]
+    assert "oracle" in result["skipped"]["erp.shop.parts"] and "db2" in result["skipped"]["crm.sales.dbo.leads"]
 
 
 def test_check_fails_its_tables(rig, connect):
     send(rig)
-    connect.add("crm", **{"connector.class": SQL_SERVER})
+    connect.add("crm", **{"connector.class": DB2})
     rig.configure(connect={"url": connect.url})
     for name, topic in {
         "parts": "erp.shop.parts",
@@ -37,4 +37,4 @@ def test_check_fails_its_tables(rig, connect):
     failed = {f["subject"]: f for f in rig.run("check", "--json", status=1).json["findings"] if f["level"] != "ok"}
     assert {finding["code"] for finding in failed.values()} == {"unknown-connector"}
     assert "Oracle" in failed["parts"]["cause"]
-    assert all("SQL Server" in failed[name]["cause"] for name in ("leads", "empty"))
+    assert all("Db2" in failed[name]["cause"] for name in ("leads", "empty"))
