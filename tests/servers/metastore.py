@@ -1,4 +1,4 @@
-"""Hive metastores on Derby: 2.3 from PySpark's jars, and 4."""
+"""Hive metastores on Derby: 2.3 from PySpark's jars, and the standalone servers of 3 and 4."""
 
 from pathlib import Path
 
@@ -44,3 +44,12 @@ class Metastore4(Metastore):
     @staticmethod
     def install():
         return packages.jars("hive-4")
+
+
+class Metastore3(Metastore):
+    main = "Metastore3.java"
+    own_settings = Metastore4.own_settings
+
+    @staticmethod
+    def install():
+        return packages.jars("hive-3")
