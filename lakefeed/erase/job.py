@@ -27,7 +27,7 @@ from lakefeed.erase.masking import job as masking
 from lakefeed.erase.places import places_of
 from lakefeed.erase.report import EraseReport
 from lakefeed.erase.stored_table import StoredTable
-from lakefeed.errors import LakefeedError, NotReady, explained
+from lakefeed.errors import LakefeedError, NotReady, explained, is_failed_read
 from lakefeed.lake import paths
 from lakefeed.lake.erasures import LastErasure, Receipt, receipts, unfinished_erasure
 from lakefeed.lake.locks import take_lock
@@ -131,7 +131,9 @@ def despite_other_writers(work: Callable[[], T]) -> T:
     def attempt() -> T:
         try:
             return work()
-        except duckdb.IOException as error:
+        except duckdb.Error as error:
+            if not is_failed_read(error):
+                raise
             raise OSError(str(error)) from error
 
     return retry.retried(attempt, policy=retry.ERASE_SEARCH)
