@@ -15,7 +15,11 @@ from tests.storage.conftest import bucket, moto  # noqa: F401
 from tests.support.iceberg import rows, sqlite_properties
 
 pytestmark = pytest.mark.platform
-STATUSES = {exceptions.NoSuchTableError: 404, exceptions.NoSuchNamespaceError: 404, exceptions.CommitFailedException: 409}
+STATUSES = {
+    exceptions.NoSuchTableError: 404,
+    exceptions.NoSuchNamespaceError: 404,
+    exceptions.CommitFailedException: 409,
+}
 
 
 def answer(catalog, method, path, body):

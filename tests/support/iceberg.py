@@ -13,7 +13,10 @@ def sqlite_properties(rig):
 
 def with_sqlite_catalog(rig, **more):
     """Configures the rig, and returns the catalog."""
-    rig.configure(catalogs=[{"iceberg": sqlite_properties(rig) | more}], defaults=rig.settings.get("defaults", {}) | {"database": "shop"})
+    rig.configure(
+        catalogs=[{"iceberg": sqlite_properties(rig) | more}],
+        defaults=rig.settings.get("defaults", {}) | {"database": "shop"},
+    )
     return load_catalog("default", **sqlite_properties(rig))
 
 
