@@ -2,7 +2,9 @@
 
 import logging
 import re
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
@@ -18,12 +20,15 @@ from lakefeed.errors import Conflict, LakefeedError, Unavailable
 from lakefeed.lake import paths
 from lakefeed.lake.live import LiveTable
 from lakefeed.lake.live_progress import undamaged_state
+from lakefeed.lake.locks import take_lock
 from lakefeed.lake.merged import MergedTable
 from lakefeed.lake.store import Store
+from lakefeed.storage.base import LockTaken
 from lakefeed.table.model import TableModel
 
 _log = logging.getLogger(__name__)
 _OWNER = "lakefeed.source"  # the property that holds the URL of the merged table
+_SECONDS_FOR_THE_LOCK = 60
 _UNFIT_IN_A_URI = re.compile(r'[\s"#%<>?\[\\\]^`{|}]')
 
 
@@ -87,9 +92,9 @@ def _entries(unity: UnityClient, store: Store, table: Table, schema: str) -> lis
         return LiveTable(store, table.name).delta.fields() if is_kept else []
 
     def entry(name: str, folder: str, fields: Callable[[], list[Json] | None]) -> _Entry:
-        return _Entry(unity, schema, name, _location(store, folder), store.url(paths.merged(table.name)), fields)
+        return _Entry(unity, store, schema, name, _location(store, folder), owner, fields)
 
-    names = CatalogNames(table.name)
+    names, owner = CatalogNames(table.name), store.url(paths.merged(table.name))
     return [
         entry(names.delta, paths.merged(table.name), lambda: published(paths.MERGED)),
         entry(names.history, paths.delta_table(paths.HISTORY, table.name), lambda: published(paths.HISTORY)),
@@ -106,6 +111,7 @@ def _location(store: Store, folder: str) -> str:
 @dataclass
 class _Entry:
     unity: UnityClient
+    store: Store
     schema: str
     name: str
     location: str
@@ -125,8 +131,7 @@ class _Entry:
                 self.unity.delete(self.schema, self.name)
             return
         if stored is None:
-            properties = {_OWNER: self.owner}
-            self.unity.create(self.schema, self.name, self.location, columns.for_new_table(fields), properties)
+            self._create(fields)
         elif _owner_of(stored) != self.owner:
             self._require_usable(stored, fields)
             return
@@ -146,6 +151,19 @@ class _Entry:
         if self._is_at_location(stored):
             _log.warning("%s is not marked as lakefeed's, so it stays. Drop it yourself.", self.full_name)
         return False
+
+    def _create(self, fields: list[Json]) -> None:
+        """One process at a time. The open server grants two requests that create one name at the same moment, be it
+        a table's or a schema's, and then fails every request for that name.
+        """
+        with ExitStack() as held:
+            try:
+                take_lock(self.store, paths.UNITY_LOCK, held, threading.Event(), wait_seconds=_SECONDS_FOR_THE_LOCK)
+            except LockTaken:
+                raise Unavailable("Another process is still creating entries in Unity Catalog.", "Try again.") from None
+            if self.unity.table(self.schema, self.name):
+                raise Conflict(f"Another process created {self.full_name} at the same time.", "Try again.")
+            self.unity.create(self.schema, self.name, self.location, columns.for_new_table(fields), {_OWNER: self.owner})
 
     def _alter(self, stored: Json, fields: list[Json]) -> None:
         """Never by dropping the entry, which would fail queries, and lose its grants, tags and lineage."""

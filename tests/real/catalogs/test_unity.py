@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
 
 import polars as pl
 import pyarrow as pa
@@ -112,6 +113,25 @@ def test_syncs_that_race_make_one_entry_with_the_newest_columns(rig, server, ite
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(sync, [rig] * 4))
         assert by_key(read(server, "items_delta")) == rig.merged("items")
+
+
+def test_syncs_that_start_together_create_each_schema_and_entry_once(rig, server, items):
+    rig.configure(**server.absent)
+    rig.send([items.insert(id=1)])
+    rig.sync()
+    rig.configure(**server.reachable)
+    [catalog], store = configured(rig.config), rig.store
+    for server.schema in ("first", "second", "third"):
+        table, together = rig.config.table("items").model_copy(update={"database": server.schema}), Barrier(6)
+
+        def start(_, table=table, together=together):
+            together.wait()
+            catalog.sync(store, table, model_of(table))
+
+        with ThreadPoolExecutor(6) as pool:
+            list(pool.map(start, range(6)))
+        assert server.names() == ["items_delta"]
+        assert catalog.drop(store, table) == [f"{server.catalog}.{server.schema}.items_delta"]
 
 
 def test_an_unmarked_entry_of_the_same_table_serves_and_is_never_changed(rig, server, items):
