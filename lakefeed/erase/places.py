@@ -53,7 +53,7 @@ _STATE = r"state/[^/]+"
 # Each kind of file, as a pattern of its path, with the name of the place that answers for it. The first match counts.
 KINDS: dict[str, str] = {
     r"lakefeed\.json|\.check-\w+": NO_VALUES,
-    rf"{_STATE}/(.+/)?(lock|lease\.json)": NO_VALUES,
+    rf"({_STATE}|catalogs)/(.+/)?(lock|lease\.json)": NO_VALUES,
     rf"raw/[^/]+/(day=[^/]+/[^/]+\.parquet|{_LOG})": "raw",
     rf"{_STATE}/loads/[^/]+/(place|(chunks|done|unusable)/[^/]+)\.json": "loads",
     rf"{_STATE}/scans/[^/]+\.json": "loads",

@@ -8,6 +8,7 @@
     live/<table>/          Delta: typed rows after each batch, with deletion vectors
     state/<table>/         everything else that belongs to one table
     connectors/<name>/     a connector's schema changes
+    catalogs/unity/        the lock of the process that creates an entry in Unity Catalog
 
 Paths are relative to the lake's root, use "/" on every storage, and are part of the lake's format.
 A new kind of file must also join the list in `erase/places.py`, which says whether it can hold a row's values.
@@ -23,6 +24,7 @@ from lakefeed import clock
 
 FORMAT_FILE = "lakefeed.json"
 LAKE_MONITOR_MEMORY = "monitor.json"
+UNITY_LOCK = "catalogs/unity"
 ROOT = ""
 
 RAW, MERGED, HISTORY, LIVE = "raw", "merged", "history", "live"

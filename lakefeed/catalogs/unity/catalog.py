@@ -163,7 +163,9 @@ class _Entry:
                 raise Unavailable("Another process is still creating entries in Unity Catalog.", "Try again.") from None
             if self.unity.table(self.schema, self.name):
                 raise Conflict(f"Another process created {self.full_name} at the same time.", "Try again.")
-            self.unity.create(self.schema, self.name, self.location, columns.for_new_table(fields), {_OWNER: self.owner})
+            self.unity.create(
+                self.schema, self.name, self.location, columns.for_new_table(fields), {_OWNER: self.owner}
+            )
 
     def _alter(self, stored: Json, fields: list[Json]) -> None:
         """Never by dropping the entry, which would fail queries, and lose its grants, tags and lineage."""
