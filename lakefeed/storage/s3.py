@@ -38,6 +38,7 @@ _CONNECT_TIMEOUT = timedelta(seconds=10)
 _SILENCE_TIMEOUT = timedelta(seconds=60)
 _REQUEST_TIMEOUT = timedelta(minutes=15)  # of a whole request; the copy of a large file is the longest
 _WRONG_REGION = re.compile(r"redirect|AuthorizationHeaderMalformed|IllegalLocationConstraint|InvalidRegion", re.I)
+_REGION_PROBE = "_region"  # need not exist
 _TOO_LARGE_TO_COPY = re.compile(r"InvalidRequest|EntityTooLarge")
 _COPY_PART_BYTES = 1 << 30
 _MOST_PARTS = 10_000
@@ -78,6 +79,7 @@ class S3Storage(ObjectStorage):
     def __init__(self, root: str, lease_timing: LeaseTiming | None = None) -> None:
         super().__init__(root, lease_timing)
         self._ca_bundle = os.environ.get("AWS_CA_BUNDLE")
+        self._has_asked = False
         self._encryption = _Encryption.from_environment()
         try:
             session = self._session = botocore.session.get_session()
@@ -116,7 +118,6 @@ class S3Storage(ObjectStorage):
         self._clients: _Clients | None = None
 
     def _follow_redirect(self, error: BaseError) -> bool:
-        """Any command first reads the lake's format file through obstore, so Arrow never meets the wrong region."""
         if not _WRONG_REGION.search(str(error)):
             return False
         try:
@@ -211,10 +212,15 @@ class S3Storage(ObjectStorage):
 
     @property
     def client(self) -> S3Store:
+        self._has_asked = True
         return self._current_clients().obstore
 
     @property
     def filesystem(self) -> pyarrow.fs.FileSystem:
+        """Arrow follows no redirect, so obstore must have made a request first, which finds the region."""
+        if not self._has_asked:
+            with suppress(OSError):
+                self.read(_REGION_PROBE)
         return self._current_clients().arrow
 
     @property

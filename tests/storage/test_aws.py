@@ -143,6 +143,7 @@ def test_the_buckets_own_region_is_used(lake, items, moto, bucket, gate, answer)
             return refusal(*answer, **{"x-amz-bucket-region": "eu-north-1"})
 
     gate.rule = rule
+    assert S3Storage(f"s3://{bucket}-eu/exports").list("") == []
     lake.send([items.insert(id=1, name="a")])
     lake.sync()
     assert names(lake.merged("items")) == {1: "a"}

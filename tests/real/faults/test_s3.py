@@ -86,6 +86,7 @@ def test_concurrent_writers_lose_no_commit(rig, items):
     assert rig.raw("items").state.events == 27
 
 
+@pytest.mark.parametrize("moto", [Moto], indirect=True)  # which takes any key
 def test_a_profile_gives_endpoint_and_credentials_that_are_renewed(rig, items, moto, monkeypatch):
     soon = (datetime.now(UTC) + timedelta(minutes=5)).isoformat()  # so near that each use renews them
 
