@@ -60,7 +60,7 @@ def test_results_and_errors_are_those_of_the_parent():
     streams = [Stream(schemas=False, dialect=dialect, topic="items") for dialect in ("mysql", "postgres")]
     records = [stream.update(id=id, name="é" * (id % 99)) for id in range(1500) for stream in streams]
     records[7] = records[7]._replace(value=records[7].value[:-1])
-    foreign = records[0]._replace(value=records[0].value.replace(b'"mysql"', b'"oracle"'))
+    foreign = records[0]._replace(value=records[0].value.replace(b'"mysql"', b'"informix"'))
     with running_worker() as worker:
         for batch in (delivered(records, piece=700), delivered(records[:9])):
             assert in_worker(batch) == decoded(batch)

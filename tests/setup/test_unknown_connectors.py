@@ -9,7 +9,7 @@ DB2 = "io.debezium.connector.db2.Db2Connector"
 def send(rig):
     rig.send(Stream("orders").snapshot([{"id": 1, "name": "a"}]))
     [record] = Stream("parts", connector="erp").snapshot([{"id": 1, "name": "a"}])
-    rig.send([record._replace(value=record.value.replace(b'"mysql"', b'"oracle"'))])
+    rig.send([record._replace(value=record.value.replace(b'"mysql"', b'"informix"'))])
     rig.send(
         [Record("crm.sales.dbo.leads", b'{"id":1}', b'{"id":1,"name":"a"}')]
     )  # flattened, so it names no connector
@@ -21,7 +21,7 @@ def test_init_leaves_its_topics_out(rig, connect):
     options = ["--bootstrap-servers", rig.broker.address, "--connect", connect.url, "--topics", ".", "--json"]
     result = rig.run("init", *options).json
     assert list(result["added"]) == ["orders"]
-    assert "oracle" in result["skipped"]["erp.shop.parts"] and "db2" in result["skipped"]["crm.sales.dbo.leads"]
+    assert "informix" in result["skipped"]["erp.shop.parts"] and "db2" in result["skipped"]["crm.sales.dbo.leads"]
 
 
 def test_check_fails_its_tables(rig, connect):
@@ -36,5 +36,5 @@ def test_check_fails_its_tables(rig, connect):
         rig.table(name, topics=[topic])
     failed = {f["subject"]: f for f in rig.run("check", "--json", status=1).json["findings"] if f["level"] != "ok"}
     assert {finding["code"] for finding in failed.values()} == {"unknown-connector"}
-    assert "Oracle" in failed["parts"]["cause"]
+    assert "Informix" in failed["parts"]["cause"]
     assert all("Db2" in failed[name]["cause"] for name in ("leads", "empty"))
