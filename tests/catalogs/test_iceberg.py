@@ -118,6 +118,17 @@ def test_the_table_follows_each_change_of_columns_in_one_commit(rig, catalog, it
 
 
 @platform
+def test_a_column_that_mysql_renames_keeps_its_id(rig, catalog, items):
+    merge(rig, items.insert(id=1, name="a"))
+    before = catalog.load_table("shop.items").schema().find_field("name").field_id
+    rename = items.schema_change("ALTER TABLE items RENAME COLUMN name TO label", {"id": "INT", "label": "TEXT"})
+    items.columns = {"id": "int32", "label": "string"}
+    merge(rig, rename, items.insert(id=2, label="b"))
+    table = require_equal(rig, catalog)
+    assert (table.schema().find_field("label").field_id, rows(table)[1]["label"]) == (before, "a")
+
+
+@platform
 def test_a_rollback_brings_back_the_days_columns_and_history(rig, catalog, items):
     rig.table("items", mode="history")
     for day in (1, 2, 3):

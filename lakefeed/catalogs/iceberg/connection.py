@@ -129,7 +129,8 @@ class Entry:
                 done = self._catalog.commit_table(table, tuple(requirements), tuple(updates))
         except ValueError as error:
             if "does not exist" not in str(error):
-                raise
+                cause = f"{self} was altered so that lakefeed cannot commit to it: {_reason(error)}"
+                raise LakefeedError(cause, "Remove its entry with no purge, and the next merge makes it anew.") from None
             raise Conflict(f"Another process expired a snapshot of {self} first.", "Try again.") from None
         return Table(self._name, done.metadata, done.metadata_location, table.io, self._catalog)
 

@@ -64,10 +64,13 @@ def layout(schema: Schema) -> list[tuple[str, int, str]]:
 
 
 def _old_names(before: Manifest, after: Manifest) -> dict[str, str]:
-    """By its new name, the old one of each column that PostgreSQL's number or the name in the source shows renamed."""
+    """By its new name, the old one of each renamed column. A miss costs only its id and its comment."""
 
     def is_same(old: StoredColumn, new: StoredColumn) -> bool:
-        return old.number == new.number if old.number and new.number else old.source_name == new.source_name
+        if old.number and new.number:
+            return old.number == new.number
+        is_in_its_place = before.columns.index(old) == after.columns.index(new)
+        return old.source_name == new.source_name or (is_in_its_place and before.renames != after.renames)
 
     left = [column for column in before.columns if column.name not in after.schema.names]
     names = {}
