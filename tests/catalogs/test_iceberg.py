@@ -1,6 +1,7 @@
 """Iceberg tables in a SQLite catalog, read by PyIceberg. tests/real/catalogs has the contract, Trino and Spark."""
 
 import math
+import socket
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -12,9 +13,11 @@ from pyiceberg.expressions import EqualTo, IsNaN
 from pyiceberg.manifest import read_manifest_list
 
 from lakefeed.catalogs import configured
+from lakefeed.errors import Unavailable
 from lakefeed.lake.store import Store
 from lakefeed.storage.disk import DiskStorage
 from lakefeed.table_models import model_of
+from tests.servers.base import HOST
 from tests.support.events import Stream, ms
 from tests.support.iceberg import EVERY_TYPE, EXTREME_ROWS, metadata_files, rows, with_sqlite_catalog
 
@@ -262,3 +265,11 @@ def test_secrets_stay_out_of_errors(rig, items):
     rig.configure()
     result = rig.run("check", status=None)
     assert "PyIceberg refuses" in result.out + result.err and "hunter" not in result.out + result.err
+
+
+def test_a_catalog_that_never_answers_is_given_up(rig, items, monkeypatch):
+    monkeypatch.setattr("lakefeed.catalogs.iceberg.connection.ANSWER_SECONDS", 0.2)
+    with socket.create_server((HOST, 0)) as silent:
+        rig.configure(catalogs=[{"iceberg": {"uri": f"http://{HOST}:{silent.getsockname()[1]}"}}])
+        with pytest.raises(Unavailable, match="no answer"):
+            configured(rig.config)[0].check()

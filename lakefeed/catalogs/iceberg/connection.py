@@ -3,9 +3,12 @@
 An entry is lakefeed's if its location lies in the Iceberg folder of that merged or history table of this lake.
 """
 
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from pyiceberg import exceptions
 from pyiceberg.catalog import Catalog, load_catalog
@@ -28,6 +31,8 @@ _OUTAGES = {
     *("ServerError", "ServiceUnavailableError", "TooManyRequestsError", "CommitStateUnknownException"),
     *("InternalServiceException", "OperationTimeoutException", "ThrottlingException"),
 }
+ANSWER_SECONDS = 120
+_CHECK_IT = "Check `iceberg` under `catalogs`, and that the catalog runs."
 _GLUE_RETRIES = "glue.max-retries"
 _HIVE_TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
 
@@ -47,14 +52,40 @@ def connected(properties: Mapping[str, Any], store: Store | None) -> Iterator[Ca
         try:
             # Boto takes only a number. The next sync catches up, so many retries would only hold up a merge.
             given[_GLUE_RETRIES] = int(given.get(_GLUE_RETRIES, 3))
-            catalog = load_catalog(properties.get("name"), **(given | io_properties(store)))
+            catalog = _in_time(load_catalog, properties.get("name"), **(given | io_properties(store)))
         except (exceptions.NotInstalledError, ImportError) as error:
             raise UsageError(f"This kind of `iceberg` catalog needs a further package: {error}.") from None
         except (ValueError, exceptions.NoSuchPropertyException) as error:
             cause = f"PyIceberg refuses the properties under `iceberg`: {_reason(error)}"
             raise UsageError(cause, "Give at least `type` or `uri`.") from None
         with catalog:
-            yield catalog
+            yield cast(Catalog, _WithTimeLimit(catalog))
+
+
+class _WithTimeLimit:
+    """PyIceberg's clients wait for ever on a server that has frozen, which would hold up merges and erasures."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(_in_time, getattr(self._catalog, method))
+
+
+def _in_time(call: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    """A call that is given up goes on in its thread. If it is a commit, its requirements keep it from doing harm."""
+    answer: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(call(*arguments, **options))
+        except BaseException as error:
+            answer.set_exception(error)
+
+    threading.Thread(target=run, name="iceberg", daemon=True).start()
+    if not wait([answer], ANSWER_SECONDS).done:
+        raise Unavailable(f"The Iceberg catalog gave no answer in {ANSWER_SECONDS} s.", _CHECK_IT)
+    return answer.result()
 
 
 @contextmanager
@@ -71,7 +102,7 @@ def _explained() -> Iterator[None]:
             raise Conflict(f"Another writer changed the Iceberg table: {reason}", "Try again.") from None
         if names & _OUTAGES:
             cause = f"The Iceberg catalog cannot be reached: {reason}"
-            raise Unavailable(cause, "Check `iceberg` under `catalogs`, and that the catalog runs.") from None
+            raise Unavailable(cause, _CHECK_IT) from None
         fix = "Check the properties under `iceberg`, and the rights of their login."
         if "types incompatible with the existing columns" in reason:
             fix = f"Set {_HIVE_TYPE_CHECK} to false in the metastore's hive-site.xml, as Iceberg needs."
@@ -130,7 +161,9 @@ class Entry:
         except ValueError as error:
             if "does not exist" not in str(error):
                 cause = f"{self} was altered so that lakefeed cannot commit to it: {_reason(error)}"
-                raise LakefeedError(cause, "Remove its entry with no purge, and the next merge makes it anew.") from None
+                raise LakefeedError(
+                    cause, "Remove its entry with no purge, and the next merge makes it anew."
+                ) from None
             raise Conflict(f"Another process expired a snapshot of {self} first.", "Try again.") from None
         return Table(self._name, done.metadata, done.metadata_location, table.io, self._catalog)
 
