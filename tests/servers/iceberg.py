@@ -14,14 +14,11 @@ from .trino import Trino
 class IcebergMetastore(Metastore):
     """It has the tables for locks, and lets columns change, both of which Iceberg needs."""
 
-    def prepare(self):
-        java, *rest = super().prepare()
-        settings = {
-            "hive.in.tez.test": "true",  # makes it create those tables
-            "datanucleus.connectionPoolingType": "HikariCP",
-            "hive.metastore.disallow.incompatible.col.type.changes": "false",
-        }
-        return [java, *(f"-D{name}={value}" for name, value in settings.items()), *rest]
+    own_settings = {
+        "with.locks": "true",
+        "datanucleus.connectionPoolingType": "HikariCP",
+        "hive.metastore.disallow.incompatible.col.type.changes": "false",
+    }
 
 
 class IcebergTrino(Trino):

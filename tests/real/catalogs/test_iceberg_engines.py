@@ -97,14 +97,21 @@ def test_changes_of_columns_an_erasure_and_the_history(rig, readers, items):
     merge(rig, items.update(id=2, name="c", n=2**40, added=0.5))
     assert readers.all("id", "label", "n", "added") == [[(1, "a", 1, None), (2, "c", 2**40, 0.5)]] * 3
 
-    rig.table("items", types={"n": "text"}, transform={"exclude": ["added"]})
-    merge(rig, items.insert(id=3, name="d", n=3))
+    rig.table("items", types={"n": "text"})
+    fields = {"id": "INT", "name": "TEXT", "n": "BIGINT"}
+    del items.columns["added"]
+    merge(rig, items.schema_change("ALTER TABLE items DROP COLUMN added", fields), items.insert(id=3, name="d", n=3))
     assert readers.all("id", "n") == [[(1, "1"), (2, str(2**40)), (3, "3")]] * 3
+
+    items.columns["added"] = "string"
+    back = items.schema_change("ALTER TABLE items ADD COLUMN added TEXT", fields | {"added": "TEXT"})
+    merge(rig, back, items.update(id=3, name="d", n=3, added="back"))
+    assert readers.all("id", "added") == [[(1, None), (2, None), (3, "back")]] * 3
 
     rig.configure(catalogs=[])  # The catalog does not hear of it.
     rig.run("erase", "items", "--where", "id = 1", "--yes")
     assert readers.all("id", "label") == [[(2, "c"), (3, "d")]] * 3
-    assert readers.all("id", name="items_history") == [[(2,), (2,), (3,)]] * 3
+    assert readers.all("id", name="items_history") == [[(2,), (2,), (3,), (3,)]] * 3
 
 
 def test_a_reader_sees_whole_versions_during_merges(rig, readers, items):
