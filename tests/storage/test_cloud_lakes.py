@@ -9,7 +9,6 @@ from tests.real.connectors.shop import Shop
 from tests.servers.postgres import Postgres
 from tests.support.corpus import Case
 from tests.support.faults.helpers import names
-from tests.support.feed import Follower
 
 pytestmark = pytest.mark.platform
 
@@ -28,9 +27,9 @@ def test_two_racing_writers_end_on_the_databases_rows(rig, cloud_bucket, name):
         race(rig, "ingest", "--drain")
     race(rig, "merge")
     rig.run("compact")
-    for table, spec in case.tables.items():
+    for table in case.tables:
         case.assert_equals(table, rig.delta("merged", table))
-        case.assert_equals(table, Follower(rig.store, f"live/{table}", spec["primary_key"]).follow())
+        case.assert_equals(table, rig.delta("live", table))
         case.assert_equals(table, rig.query(f'FROM "{table}"'))
 
 
