@@ -42,6 +42,7 @@ class XmlShim(ThreadingHTTPServer):
 
     A second write to a name within `write_gap` seconds gets 429, as at Google. Tokens last `token_seconds`, and one
     that has expired gets 401. As a proxy it refuses everything, so that no client can reach another host.
+    It runs in the test's process, so delta-rs's `load_cdf`, which keeps Python's lock, would wait for it for ever.
     """
 
     request_queue_size = 128

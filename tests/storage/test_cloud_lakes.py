@@ -4,7 +4,6 @@ import re
 
 import pytest
 
-from lakefeed import clock
 from tests.real.connectors.shop import Shop
 from tests.servers.postgres import Postgres
 from tests.support.corpus import Case
@@ -39,7 +38,7 @@ def test_a_tables_life_from_an_export_in_the_bucket_to_its_drop(rig, items, clou
     rig.send([items.insert(id=1, name="a"), items.insert(id=2, name="forget-me")])
     rig.run("ingest", "--drain")
     rig.store.storage.write("exports/items/part-0.csv", b"id,name\n7,old\n")
-    rig.run("snapshot", "items", "--from", f"{cloud_bucket}/exports/items/", "--taken-at", clock.iso(clock.now_ms()))
+    rig.run("snapshot", "items", "--from", f"{cloud_bucket}/exports/items/", "--taken-at", "2026-03-01T11:00:00Z")
     rig.run("merge")
     rig.send([items.update(id=1, name="b")])
     rig.sync()
