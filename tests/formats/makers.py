@@ -4,6 +4,7 @@
 """
 
 import base64
+import copy
 import json
 import lzma
 import os
@@ -72,9 +73,12 @@ def settings_for(form, registry):
     return {"url": f"{registry.url}/apis/registry/{form.api}"} | ({"ids": form.ids} if form.ids else {})
 
 
+_case = cache(Case)
+
+
 def capture(name, form):
     """Without the tables that the form cannot hold: for their columns' names, or for null items of arrays."""
-    case = Case(name)
+    case = copy.copy(_case(name))
     left_out = {"odd_names", "arrays"} if form.converter == "protobuf" else {"odd_names"}
     case.tables = {table: spec for table, spec in case.tables.items() if table not in left_out}
     case.records = [record for record in case.records if record.topic.rpartition(".")[2] not in left_out]
@@ -82,20 +86,23 @@ def capture(name, form):
 
 
 @cache
-def convert(maker, cases):
-    """For each form of this maker and each case: the registry's schemas, and each record's key, value and headers."""
+def convert(pairs):
+    """For each form and case: the registry's schemas, and each record's key, value and headers. One maker has all."""
+    maker = FORMS[pairs[0][0]].maker
     with ExitStack() as stack:
-        jobs = [
-            (name, case, stack.enter_context(registry_for(form)))
-            for name, form in FORMS.items()
-            for case in cases
-            if form.maker == maker
-        ]
+        jobs = [(name, case, stack.enter_context(registry_for(FORMS[name]))) for name, case in pairs]
         results = map(_by_confluent, jobs) if maker == "confluent" else _by_converters(maker, jobs)
         return {
             (name, case): {"records": records, "schemas": registry.schemas}
             for (name, case, registry), records in zip(jobs, results, strict=True)
         }
+
+
+def converted(name, case, among):
+    """One JVM converts all the pairs of form and case in `among` that are of this form's maker."""
+    maker = FORMS[name].maker
+    pairs = [(name, case)] if maker == "confluent" else [pair for pair in among if FORMS[pair[0]].maker == maker]
+    return convert(tuple(pairs))[name, case]
 
 
 @cache
@@ -104,7 +111,7 @@ def samples():
     return json.loads(lzma.decompress((SAMPLES / f"{SAMPLED}.json.xz").read_bytes()))
 
 
-def records_of(converted, case):
+def records_of(written, case):
     def decoded(text):
         return None if text is None else base64.b64decode(text)
 
@@ -112,7 +119,7 @@ def records_of(converted, case):
         own._replace(
             key=decoded(key), value=decoded(value), headers=(*own.headers, *((n, decoded(v)) for n, v in more))
         )
-        for own, (key, value, more) in zip(case.records, converted["records"], strict=True)
+        for own, (key, value, more) in zip(case.records, written["records"], strict=True)
     ]
 
 
@@ -155,5 +162,5 @@ def _text(message):
 
 
 if __name__ == "__main__":
-    made = {name: convert(form.maker, (SAMPLED,))[name, SAMPLED] for name, form in FORMS.items()}
+    made = {name: converted(name, SAMPLED, [(own, SAMPLED) for own in FORMS]) for name in FORMS}
     (SAMPLES / f"{SAMPLED}.json.xz").write_bytes(lzma.compress(json.dumps(made).encode()))

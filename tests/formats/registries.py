@@ -17,6 +17,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(content)))
+        self.send_header("Connection", "close")  # or Java's client may try to use it again
         self.end_headers()
         self.wfile.write(content)
 

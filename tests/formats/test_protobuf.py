@@ -57,12 +57,13 @@ def test_the_converters_default_stops_the_table_and_names_the_setting(written):
     ("field", "column", "stop", "way_out", "value"),
     [
         ("repeated int32 x", "int[]", "empty array", {"mask": {"drop": ["x"]}}, []),
-        (
+        pytest.param(
             "int32 x",
             "int",
             "optional.for.nullables",
             {"debezium": {"value.converter.optional.for.nullables": "true"}},
             0,
+            marks=pytest.mark.platform,
         ),
     ],
 )

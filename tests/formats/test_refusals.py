@@ -139,6 +139,13 @@ def test_a_foreign_format_is_named(value, headers, named):
         decode([Record("items", b'{"id":1}', value, headers=headers)] * 2, None)
 
 
+def test_avro_in_its_json_encoding_is_named(written):
+    case = written("apicurio-headers")
+    sound = of_table(case, "moments")[0]
+    with pytest.raises(TableStopped, match=r"apicurio\.registry\.avro\.encoding"):
+        decode([sound, sound._replace(key=b'{"id":1}')], case.settings)
+
+
 def test_one_stray_record_is_a_dead_letter_once_a_usable_one_follows():
     stream = Stream()
     records = [stream.insert(id=1), Record(stream.topic, b'{"id":1}', b"<?xml version='1.0'?>"), stream.insert(id=2)]

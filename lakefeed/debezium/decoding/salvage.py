@@ -6,11 +6,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from lakefeed.debezium.decoding.keys import key_members
-from lakefeed.debezium.formats.frames import MAGIC_BYTES, Part, id_headers
+from lakefeed.debezium.formats.frames import Part, frame_of
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
-from lakefeed.debezium.schemas import Schema, described
+from lakefeed.debezium.schemas import ConnectSchema, Schema, described
 from lakefeed.errors import LakefeedError
-from lakefeed.kafka.records import Record
+from lakefeed.kafka.records import Headers, Record
 
 _SCALAR = rb'"(?:[^"\\]|\\.)*"|-?[0-9][0-9.eE+-]*(?=[\s,}])|true|false|null|\{[^{}]*\}|\[[^\[\]]*\]'
 
@@ -26,17 +26,9 @@ def salvage(record: Record, unframer: Unframer, names: Collection[str], primary_
     found = []
     parts = [record.key(), record.value(), *(value for _, value in record.headers() or ())]
     for number, part in enumerate(parts):
-        body, fields, is_value = part, [], number == 1
-        side: Part = "value" if is_value else "key"
-        headers = record.headers() if part and number <= 1 else None
-        with suppress(Unusable, LakefeedError):  # The registry may lack the schema, or be down.
-            body, schema = unframer.one(part or b"", headers, side)
-            fields = unframer.fields[schema]
-        if (
-            not body
-            or body.startswith(MAGIC_BYTES)
-            or (body is part and id_headers(headers, side) and body[:1] != b"{")
-        ):
+        is_value, headers = number == 1, record.headers() if number <= 1 else None
+        body, fields = _body(part, headers, "value" if is_value else "key", unframer) if part else (None, [])
+        if not body:
             continue
         try:
             rows = _rows(body) if is_value else [key_members(body, primary_key if number == 0 else ())]
@@ -47,6 +39,18 @@ def salvage(record: Record, unframer: Unframer, names: Collection[str], primary_
             text = b"{%s}" % b",".join(b'"%s":%s' % (_escaped(name), bytes(value)) for name, value in row.items())
             found.append(Salvaged(text.decode(errors="replace"), described(tuple(row), (), fields, False), is_whole))
     return found
+
+
+def _body(message: bytes, headers: Headers, part: Part, unframer: Unframer) -> tuple[bytes | None, list[ConnectSchema]]:
+    with suppress(Unusable, LakefeedError):  # The registry may lack the schema, or be down.
+        body, schema = unframer.one(message, headers, part)
+        return body, unframer.fields[schema]
+    with suppress(ValueError, LakefeedError):
+        if not (frame := frame_of(message, headers, part)):
+            return message, []
+        if frame.payload.startswith(b'{"'):  # JSON can be read without its schema.
+            return frame.payload, []
+    return (message if message.startswith(b"{") else None), []
 
 
 def _rows(body: bytes) -> list[dict[str, Any]]:

@@ -7,6 +7,7 @@ not say which kind they carry, so such an id is looked up as both.
 import json
 import re
 import ssl
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import quote
@@ -20,6 +21,7 @@ from lakefeed.kafka.registry.confluent import ConfluentRegistry
 _PATHS = {"global": "ids/globalIds", "content": "ids/contentIds", "hash": "ids/contentHashes"}
 _CONFLUENTS_API = re.compile(r"/apis/ccompat/.*")
 _NO_SUCH_SCHEMA = re.compile(r"(Artifact|Content|Version|Group)NotFoundException")
+_WEB_PAGE = re.compile(rb"\s*<(!doctype )?html", re.IGNORECASE)  # such as a proxy's
 _JSON_SCHEMA_WORDS = {"$schema", "properties", "oneOf", "anyOf", "$ref", "title"}
 
 
@@ -40,16 +42,20 @@ class ApicurioRegistry:
             return self._by_id(id.kind, id.value)
         if id.kind == "guid":
             return self._compatible.schemas(id) if self._compatible else []
-        if self._compatible and id.kind == "short":  # That API takes it for a content id.
-            by_content = self._compatible.schemas(id)
-            by_global = [] if self._ids == "content" else self._by_id("global", id.value, may_lack_api=True)
-        else:
-            by_content, by_global = self._by_id("content", id.value), self._by_id("global", id.value)
-        return [
-            replace(schema, ids=ids, is_ruled_out=self._ids not in (None, ids))
-            for ids, found in (("content", by_content), ("global", by_global))
-            for schema in found
-        ]
+        found = []
+        for ids in ("content", "global"):
+            is_ruled_out = self._ids not in (None, ids)
+            # The other kind only shows a wrong setting, and may be the id of an artifact that is closed to this login.
+            with suppress(BadAnswer) if is_ruled_out else nullcontext():
+                found += [replace(own, ids=ids, is_ruled_out=is_ruled_out) for own in self._taken_as(ids, id)]
+        return found
+
+    def _taken_as(self, ids: str, id: SchemaId) -> list[RegisteredSchema]:
+        if not (self._compatible and id.kind == "short"):
+            return self._by_id(ids, id.value)
+        if ids == "content":  # as Confluent's API takes it
+            return self._compatible.schemas(id)
+        return self._by_id(ids, id.value, may_lack_api=True)
 
     def _by_id(self, kind: str, value: int | str, *, may_lack_api: bool = False) -> list[RegisteredSchema]:
         path = f"{_PATHS[kind]}/{_segment(value)}"
@@ -79,7 +85,7 @@ def _segment(value: int | str) -> str:
 def _text(answer: httpx.Response) -> str:
     if not answer.is_success:
         raise BadAnswer(f"HTTP {answer.status_code}")
-    if not answer.content or answer.content.lstrip().startswith(b"<"):  # such as a proxy's page
+    if not answer.content or _WEB_PAGE.match(answer.content):
         raise BadAnswer("its answer holds no schema")
     return answer.content.decode()
 

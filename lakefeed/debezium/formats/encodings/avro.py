@@ -33,14 +33,16 @@ class AvroReader(PayloadReader):
         self._parsed = fastavro.parse_schema(self.plain_schema)
 
     def json(self, payload: bytes, doubts: Doubts) -> bytes:
-        value = fastavro.schemaless_reader(stream := io.BytesIO(payload), self._parsed)
-        if stream.tell() != len(payload):
-            raise ValueError("bytes are left over")
+        try:
+            value = fastavro.schemaless_reader(stream := io.BytesIO(payload), self._parsed)
+            if stream.tell() != len(payload):
+                raise ValueError("bytes are left over")
+        except Exception:
+            if payload.startswith(b'{"') and _is_json(payload):
+                fix = "Remove `apicurio.registry.avro.encoding`, and check that `schema_registry` is the producer's."
+                raise UnsupportedFormat("JSON with an Avro schema", fix) from None
+            raise
         return msgspec.json.encode(spell_non_finite(value) if self._has_floats else value)
-
-    def require_fit(self, payload: bytes) -> None:
-        if payload.startswith(b'{"') and payload.endswith(b"}") and _is_json(payload):
-            raise UnsupportedFormat("in Avro's JSON encoding", "Remove `apicurio.registry.avro.encoding`.")
 
 
 def spell_non_finite(value: Any) -> Any:

@@ -95,7 +95,7 @@ class ProtobufReader(PayloadReader):
 
     def require_fit(self, payload: bytes) -> None:
         names_its_type = len(payload) > 2 and payload[1] == 0x0A and payload[0] == payload[2] + 2
-        if names_its_type or self._id.kind not in ("short", "guid", "glue"):
+        if self._id.kind not in ("guid", "glue") and (self._id.kind != "short" or names_its_type):
             raise UnsupportedFormat("Protobuf from Apicurio's converter")
 
     def _type_of(self, payload: bytes) -> tuple[str, int]:
