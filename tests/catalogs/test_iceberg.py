@@ -273,3 +273,17 @@ def test_a_catalog_that_never_answers_is_given_up(rig, items, monkeypatch):
         rig.configure(catalogs=[{"iceberg": {"uri": f"http://{HOST}:{silent.getsockname()[1]}"}}])
         with pytest.raises(Unavailable, match="no answer"):
             configured(rig.config)[0].check()
+
+
+@platform
+def test_a_late_mask_changes_a_type_and_drops_a_column(rig, catalog, items):
+    rig.configure(merge={"file_rows": 1})
+    items.columns |= {"phone": "int64"}
+    merge(rig, items.insert(id=1, name="a secret", phone=5550100), items.insert(id=2), items.insert(id=3))
+    rig.table("items", mask={"drop": ["name"], "hash": [{"column": "phone", "algorithm": "sha-256"}]})
+    rig.run("erase", "items", "--yes", "--apply-mask")
+    masked = rows(require_equal(rig, catalog))
+    assert (len(masked[1]["phone"]), masked[2]) == (64, {"id": 2, "phone": None})
+    assert "a secret" not in stored_bytes(rig)
+    merge(rig, items.insert(id=4, name="b", phone=1))
+    assert len(rows(require_equal(rig, catalog))) == 4
