@@ -112,7 +112,7 @@ def test_a_follower_of_a_random_history_ends_with_the_databases_rows(tmp_path, s
     assert {(row["_shard"], row["id"]): row["name"] for row in follower.rows.values()} == truth
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.long) for seed in (3, 4, 5))])
 @pytest.mark.wide
 def test_a_follower_keeps_up_through_failovers_loads_and_dated_merges(tmp_path, seed):
     setup, steps = history(seed)

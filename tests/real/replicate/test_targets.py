@@ -34,7 +34,14 @@ def rows_of(session, table):
     return [dict(zip(found.column_names, map(exact, row), strict=True)) for row in found]
 
 
-@pytest.mark.parametrize("source", ["mysql-shop", "postgres-shop", "mysql-types", "postgres-types"])
+@pytest.mark.parametrize(
+    "source",
+    [
+        "mysql-types",
+        "postgres-types",
+        *(pytest.param(n, marks=pytest.mark.long) for n in ("mysql-shop", "postgres-shop")),
+    ],
+)
 def test_every_value_arrives_through_kills(rig, session, target, busy, scan, source):
     busy.share = 0.3
     case = Case(source).set_up(rig)

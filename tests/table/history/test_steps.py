@@ -11,7 +11,10 @@ from tests.table.history.support import TABLE, UNCHANGED, Troubles, files, forge
 KEYS = 40
 
 
-@pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.wide) for seed in range(2, 10))])
+@pytest.mark.parametrize(
+    "seed",
+    [1, *(pytest.param(seed, marks=pytest.mark.wide if seed < 5 else pytest.mark.long) for seed in range(2, 10))],
+)
 def test_steps_give_what_all_of_raw_gives(tmp_path, seed):
     lake, troubles = Direct(tmp_path, TABLE, merge={"file_rows": 8}), Troubles(seed)
     compared = 0
