@@ -4,6 +4,7 @@ Each connector writes its own members into that block. So each has a subclass of
 `connectors/<name>/source_block.py`, and the decoder is handed those subclasses. Nothing here names a connector.
 """
 
+import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from decimal import ROUND_HALF_UP, Decimal
 from typing import Any, ClassVar, NamedTuple, Self
@@ -15,6 +16,7 @@ import pyarrow as pa
 from lakefeed.debezium.connectors import WIDE_COLUMN, UnknownConnector, connector_of
 from lakefeed.errors import TableStopped
 from lakefeed.model.arrays import Flags, Ints
+from lakefeed.model.position import NO_IDENTITY, Basis
 
 # Converters and transforms spell members in different ways: `snapshot` is a boolean in Debezium 1.x, and a number that
 # came in a header is text. So a member is declared loosely, and read with `texts` or `whole_numbers`.
@@ -26,6 +28,18 @@ MADE_FROM = "lakefeed"  # the member that marks an envelope which lakefeed made 
 _INT64 = range(-(1 << 63), 1 << 63)
 
 
+class Position(NamedTuple):
+    """One event's part of `Positions`."""
+
+    position: int | None
+    within: int
+    identity: int
+    basis: Basis
+
+
+NOWHERE = Position(None, 0, NO_IDENTITY, Basis.COMMIT)
+
+
 class Positions(NamedTuple):
     """Where some events lie in their database's log. A negative position or `within` makes a dead letter."""
 
@@ -33,6 +47,19 @@ class Positions(NamedTuple):
     within: Ints  # orders the events at one position
     server: Ints  # the server that wrote the change; 0 where an event does not say
     lsn_only: Flags  # the position is the change's own and not its commit's, so overlapping transactions make it fall
+    identity: Ints | None = None  # from `identity_of`: equal for two events only if one repeats the other
+    basis: Ints | None = None  # members of `Basis`; `Basis.LOG` if left out
+
+    @classmethod
+    def of(cls, each: Sequence[Position]) -> "Positions":
+        """For a connector that names no server."""
+        within, identity, basis = np.array([own[1:] for own in each], np.int64).reshape(-1, 3).T
+        position, zeros = pa.array([own.position for own in each], pa.int64()), np.zeros(len(each), np.int64)
+        return cls(position, within, server=zeros, lsn_only=zeros.astype(bool), identity=identity, basis=basis)
+
+    def columns(self) -> dict[str, Any]:
+        zeros = np.zeros(len(self.position), np.int64)
+        return {name: zeros if column is None else column for name, column in self._asdict().items()}
 
 
 class SourceBlock(msgspec.Struct, gc=False):
@@ -48,6 +75,10 @@ class SourceBlock(msgspec.Struct, gc=False):
     position_members: ClassVar[tuple[str, ...]] = ()  # A tombstone with one of these in its headers has a position.
     # True if an update may leave out a large value that it did not change, as with PostgreSQL's TOAST.
     omits_unchanged_values: ClassVar[bool] = True
+    # True if one connector may read several databases, whose positions and progress have nothing to do with each other.
+    has_log_per_database: ClassVar[bool] = False
+    # True if the rows of a full snapshot may have no position although the changes that follow them do.
+    snapshots_lack_position: ClassVar[bool] = False
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`
@@ -57,6 +88,11 @@ class SourceBlock(msgspec.Struct, gc=False):
     schema: Text = None
     table: Text = None
     made_from: Text = msgspec.field(default=None, name=MADE_FROM)  # `rewriting.FLATTENED` or `rewriting.TOMBSTONE`
+
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether it says that its row was read from the table, by a snapshot of any kind."""
+        return bool(self.snapshot) and self.snapshot != "false"
 
     def table_name(self) -> str | None:
         """The table's identity, which names its shard in the lake. None if the block lacks a part of it."""
@@ -68,8 +104,16 @@ class SourceBlock(msgspec.Struct, gc=False):
         return ""
 
     @classmethod
+    def source_times(cls, blocks: Sequence[Self]) -> pa.Array:
+        """When the database made each change, in milliseconds. That decides to which day it belongs."""
+        return whole_numbers([block.ts_ms for block in blocks])
+
+    @classmethod
     def positions(cls, blocks: Sequence[Self]) -> Positions:
-        """Called with thousands of blocks at a time, perhaps in another process. It must not raise on odd values."""
+        """Called with thousands of blocks at a time, perhaps in another process.
+
+        An odd value gives no position. Only `position_too_large` may be raised.
+        """
         zeros = np.zeros(len(blocks), np.int64)
         return Positions(pa.nulls(len(blocks), pa.int64()), within=zeros, server=zeros, lsn_only=zeros.astype(bool))
 
@@ -113,11 +157,30 @@ class SourceBlocks:
         return self.with_members(_present(source)) if block is SourceBlock else block
 
     def with_members(self, members: Collection[str]) -> type[SourceBlock]:
-        """The subclass that declares the most of these members, if any declares one."""
-        return max(self._members, key=lambda block: len(self._members[block].intersection(members)))
+        """Of the subclasses that declare any of these members, one that finds a position there, and declares most."""
+
+        def fit(block: type[SourceBlock]) -> tuple[bool, int]:
+            declared = self._members[block].intersection(members)
+            return not declared.isdisjoint(block.position_members), len(declared)
+
+        return max(self._members, key=fit)
 
     def of_dialect(self, dialect: str | None) -> type[SourceBlock]:
         return next((block for block in self._known if block.dialect == dialect), SourceBlock)
+
+
+def identity_of(*members: object) -> int:
+    """One number for the members that tell a change from all others at its position. It is the same in any process."""
+    digest = hashlib.blake2b(" ".join(map(str, members)).encode(), digest_size=8).digest()
+    return int.from_bytes(digest, signed=True) | 1
+
+
+def position_too_large(member: str, value: object, greatest: object) -> TableStopped:
+    return TableStopped(
+        f"A record has `source.{member}` {value}, and lakefeed can order changes only up to {greatest}.",
+        "Check that no transform or other producer has altered the record. If the database's log has come so far, "
+        "take the topic out of the config; its records stay in Kafka.",
+    )
 
 
 def as_text(member: object) -> str | None:

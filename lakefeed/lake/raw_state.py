@@ -80,6 +80,7 @@ class Shard(Struct, omit_defaults=True):
     topic: str | None = None
     connector: str | None = None
     dialect: str | None = None  # the kind of connector
+    database: str | None = None  # only where each of a connector's databases has a log of its own
     flattened: bool = False  # its records are bare rows, without Debezium's envelope
     labels: dict[str, str] = {}  # all that its events have said of their table, as in `Origin`
     guessed: bool = False  # loaded with no shard named, before any event
@@ -142,15 +143,34 @@ class Shard(Struct, omit_defaults=True):
 
     @property
     def log(self) -> str:
-        """Its key in `RawState.logs`. The shards of one connector share a log, so their positions compare."""
+        """Its key in `RawState.logs`. The positions of shards that share a log compare."""
+        if self._has_log_per_database:
+            return f"{self.connector}.{self.database}" if self.connector and self.database else self.topic or ""
         return self.connector or self.topic or ""
+
+    @property
+    def stream(self) -> str:
+        """Names the tables whose changes are sent in one order, so that an event of one shows how far all have come.
+
+        They are those of its connector, or else of its database, which begins a topic's name after the connector.
+        """
+        if not self._has_log_per_database:
+            return self.captured[0]
+        return self.log if self.connector and self.database else (self.topic or "").rsplit(".", 2)[0]
+
+    @property
+    def _has_log_per_database(self) -> bool:
+        return connector_for(self.dialect).source_block.has_log_per_database
 
     @property
     def captured(self) -> list[str]:
         """The connector, the database or schema, and the table. A flattened record has only its topic to say so."""
         name = self.source or self.topic or ""
         if self.connector and name.startswith(self.connector + "."):
-            return [self.connector, *name.removeprefix(self.connector + ".").split(".", 1)]
+            rest = name.removeprefix(self.connector + ".")
+            if self.database and rest.startswith(prefix := f"{self.database}.{self.labels.get('schema')}."):
+                return [self.connector, prefix[:-1], rest.removeprefix(prefix)]
+            return [self.connector, *rest.split(".", 1)]
         return name.rsplit(".", 2)
 
     @property
@@ -338,6 +358,7 @@ class RawState(Struct, omit_defaults=True):
         shard.topic, shard.flattened = origin.topic, origin.flattened
         shard.connector = shard.connector or origin.connector
         shard.dialect = shard.dialect or origin.dialect
+        shard.database = shard.database or origin.database
         if former != shard.log and former in self.logs:
             self.logs.setdefault(shard.log, Log()).inherit(self.logs[former])
             if all(other.log != former for other in self.shards.values()):

@@ -1,9 +1,21 @@
 """A place in a database's log, as one number."""
 
+from enum import IntEnum
+
 from msgspec import Struct
 
 # Where a log is a series of files, a position holds the file's number above these bits and the offset below them.
 BINLOG_FILE_SHIFT = 32
+POSITION_LIMIT = 1 << 62  # Every position is below it.
+NO_IDENTITY = 0  # of an event that does not tell its change from the others at its position
+
+
+class Basis(IntEnum):
+    """What an event's position is made of. That decides which evidence can show it to be a repeat."""
+
+    LOG = 0  # where the change lies in the log
+    COMMIT = 1  # its commit. Offsets order the changes of one commit, and identities show their repeats.
+    CLOCK = 2  # a time that stands in for its commit, so a new change may have a position that was passed before
 
 
 class LogPosition(Struct, frozen=True):

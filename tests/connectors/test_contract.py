@@ -66,7 +66,11 @@ EXAMPLES = {
         text_type="nvarchar(9)",
     ),
     "oracle": Example(
-        positions=[{"scn": "9"}, {"scn": "8", "commit_scn": "10"}, {"scn": "7", "commit_scn": "11"}],
+        positions=[
+            {"scn": "9", "snapshot": "true"},
+            {"scn": "8", "commit_scn": "10"},
+            {"scn": "7", "commit_scn": "11"},
+        ],
         text_type="varchar2(9)",
     ),
     "abacus": Example([{"bead": "9"}, {"bead": "a"}, {"bead": "10"}], "label"),

@@ -10,7 +10,7 @@ import pytest
 
 from lakefeed.cassandra.events.decoder import CellDecoder
 from lakefeed.config import Table
-from lakefeed.connectors import source_blocks
+from lakefeed.connectors import connector_for, source_blocks
 from lakefeed.debezium.connectors import UnknownConnector
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.source_block import Number, Positions, SourceBlock, whole_numbers
@@ -84,7 +84,7 @@ every_block = pytest.mark.parametrize("block", source_blocks())
 def test_an_empty_block_has_no_table_and_no_position(block):
     assert (block().table_name(), block().log_name()) == (None, "")
     assert block.positions([block()]).position.to_pylist() == [None]
-    assert [len(column) for column in block.positions([])] == [0] * 4
+    assert {len(column) for column in block.positions([]).columns().values()} == {0}
     assert block.position_members and set(block.position_members) <= set(block.own_members())
 
 
@@ -92,13 +92,13 @@ def test_an_empty_block_has_no_table_and_no_position(block):
 def test_odd_members_raise_nothing(block):
     odd = [None, "", "x", '"', '["', "12", -1, 1.5, True, 1 << 80]
     blocks = [block(**dict.fromkeys(block.own_members(), value)) for value in odd]
-    assert [len(column) for column in block.positions(blocks)] == [len(odd)] * 4
+    assert {len(column) for column in block.positions(blocks).columns().values()} == {len(odd)}
     assert all(isinstance(own.log_name(), str) for own in blocks)
 
 
-@every_block
-def test_captured_positions_grow_and_name_their_table(block):
-    """A connector needs the case `<dialect>-shop-schemaless` in the corpus."""
+@pytest.mark.parametrize("dialect", ["mysql", "postgres"])  # those that the corpus was captured from
+def test_captured_positions_grow_and_name_their_table(dialect):
+    block = connector_for(dialect).source_block
     records = [record for record in Case(f"{block.dialect}-shop-schemaless").records if record.value]
     own = [record for record in records if record.topic.endswith(".orders") and record.partition == 0]
     blocks = [msgspec.convert(json.loads(record.value)["source"], block) for record in own]

@@ -46,6 +46,8 @@ _EVENTS = pa.schema(
 _CONSTANT_COLUMNS = {
     "within": 0,
     "lsn_only": False,
+    "identity": 0,
+    "basis": 0,
     "server": 0,
     "orphan": False,
     "partial": True,

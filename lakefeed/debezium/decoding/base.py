@@ -36,7 +36,7 @@ class Decoded:
     ts_ms          when the connector handled the change
     source_ts_ms   when the database made it
     read           a member of `order.Read`: whether it came from the log or from a snapshot
-    position, within, server, lsn_only   as in `source_block.Positions`
+    position, within, server, lsn_only, identity, basis   as in `source_block.Positions`
     orphan         false; ingest sets it for a tombstone that is given its neighbour's position
     """
 

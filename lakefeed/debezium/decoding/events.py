@@ -16,6 +16,7 @@ from lakefeed.debezium.order import Read
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.source_block import null_as_zero
 from lakefeed.model.arrays import Flags
+from lakefeed.model.position import Basis
 
 NO_CHANGE = "no change"  # the `problem` of a logical decoding message, which is skipped and is no dead letter
 
@@ -103,7 +104,9 @@ class EventBuilder:
             "json_record": image,
             "source_ts_ms": source_ms,
             "position": envelopes["position"],
-            "within": np.where(read == Read.STREAM, within, 0),
+            "within": np.where((read == Read.STREAM) | (envelopes["basis"].to_numpy() != Basis.LOG), within, 0),
+            "identity": envelopes["identity"],
+            "basis": envelopes["basis"],
             "lsn_only": envelopes["lsn_only"],
             "server": envelopes["server"],
             "read": read,

@@ -15,6 +15,7 @@ from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.order import Read
 from lakefeed.kafka.records import KafkaRecords
+from lakefeed.model.position import Basis
 
 NO_POSITION = "a row without a key has no log position or no source time"
 BARE_TOMBSTONE = "a tombstone stands for the delete of a row without a key"
@@ -29,7 +30,7 @@ class Fingerprint(NamedTuple):
     digest: str  # of the row, after any mask
     server: str
     place: str  # the binlog position or the row's own LSN
-    number: str  # the row's place in its binlog event; for a snapshot's row, its `Read`
+    number: str  # the row's place in its binlog event or its commit; for a snapshot's row, its `Read`
     transaction: str  # a digest of its GTID, which is the same on every server; empty without one
     sent_ns: str  # the part of the connector's time below a millisecond; 0 if the envelope has none
 
@@ -72,9 +73,9 @@ class KeylessDecoder(RecordDecoder):
         unusable = {at: causes.get(cause, cause) for at, cause in decoded.unusable.items()}
 
         events, bodies = decoded.events, records.values.bodies.take(decoded.events["record"]).to_pylist()
-        names = ("record", "shape", "json_record", "position", "within", "server", "read")
+        names = ("record", "shape", "json_record", "position", "within", "server", "read", "identity", "basis")
         fingerprints: list[str | None] = []
-        for body, at, shape, row, position, within, server, read in zip(
+        for body, at, shape, row, position, within, server, read, identity, basis in zip(
             bodies, *(events[name].to_pylist() for name in names), strict=True
         ):
             has_time, gtid, sent_ns = _details(body)
@@ -82,6 +83,8 @@ class KeylessDecoder(RecordDecoder):
                 unusable[at] = NO_POSITION
             # PostgreSQL's `position` also depends on the commit before, which a restarted connector may not know.
             place, index = (position, within) if decoded.shapes[shape].origin.binlog or not within else (within, 0)
+            if basis != Basis.LOG:
+                place, index = position, identity or within
             parts = (row_digest(row), server, place, index if read == Read.STREAM else read, row_digest(gtid), sent_ns)
             fingerprints.append(row and " ".join(map(str, parts)))
         events = _replaced(events, "row_key", pa.array(fingerprints, pa.string()))

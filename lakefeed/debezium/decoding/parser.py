@@ -65,7 +65,7 @@ class ParsedEnvelopes:
     source_ts_ms      that of its `source`
     image             the text of `after`, or of a delete's `before`
     before            its text, if the parser was asked for it
-    position, within, server, lsn_only   as in `source_block.Positions`
+    position, within, server, lsn_only, identity, basis   as in `source_block.Positions`
     """
 
     table: pa.Table
@@ -156,11 +156,11 @@ class EnvelopeParser:
             "op": texts([envelope.op for envelope in envelopes]),
             "source": whole_numbers(numbers),
             "connector_ts_ms": whole_numbers([envelope.ts_ms for envelope in envelopes]),
-            "source_ts_ms": whole_numbers([source.ts_ms for source in sources]),
+            "source_ts_ms": block.source_times(sources),
             "image": _image_texts(
                 [envelope.before if envelope.op == "d" else envelope.after for envelope in envelopes]
             ),
-            **block.positions(sources)._asdict(),
+            **block.positions(sources).columns(),
         }
         if self.with_before:
             columns["before"] = _image_texts([envelope.before for envelope in envelopes])

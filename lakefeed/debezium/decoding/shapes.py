@@ -26,6 +26,7 @@ class Origin(Struct, frozen=True):
     binlog: str = ""  # the name of the log that its position is in
     tombstone: bool = False  # the event was a tombstone, so it has no position, and no time but Kafka's
     labels: tuple[tuple[str, str], ...] = ()  # all that it says of its table, by the member of `source` that says it
+    database: str | None = None  # only where each of a connector's databases has a log of its own
 
 
 class Shape(Struct, frozen=True):
@@ -73,7 +74,7 @@ def shape_of(event: SampleEvent, primary_key: tuple[str, ...], source_blocks: So
 
 def _origin(topic: str, source: dict[str, Any], source_blocks: SourceBlocks, routed_from: str | None) -> Origin:
     block = msgspec.convert(source, source_blocks.of_source(topic, source))
-    labels = {label: str(source[label]) for label in _SOURCE_LABELS if source.get(label)}
+    labels = {label: str(value) for label in _SOURCE_LABELS if (value := getattr(block, label))}
     if routed_from:
         labels[ROUTED] = str(routed_from)
     return Origin(
@@ -85,4 +86,5 @@ def _origin(topic: str, source: dict[str, Any], source_blocks: SourceBlocks, rou
         binlog=block.log_name(),
         tombstone=block.made_from == TOMBSTONE,
         labels=tuple(labels.items()),
+        database=labels.get("db") if block.has_log_per_database else None,
     )

@@ -4,7 +4,7 @@ order_bytes the bytes themselves
 marks       what a record says of its place: position, server and two clocks
 log         what a table remembers of one connector: its `epochs`, `cursors` and `trail`
 ordering    the steps that order a batch
-repeats     which records of a partition the connector had sent before; `originals` and `restarts` are the evidence
+repeats     which records of a partition the connector had sent before; `originals`, `restarts` and `recent` show it
 assignment  which epoch each record is in, and where a new one begins
 falls       the evidence for a new epoch that lies between partitions
 unplaced    records that have no position

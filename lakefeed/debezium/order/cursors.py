@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from lakefeed.debezium.order.marks import Mark
+from lakefeed.debezium.order.recent import RecentChanges
 
 
 class PartitionCursor(Struct, array_like=True):
@@ -13,3 +14,4 @@ class PartitionCursor(Struct, array_like=True):
     last_order: tuple[int, int, int, int] = (0, 0, 0, 0)  # of its last new record, without the offset
     time: int = 0  # the latest source time
     streamed: bool = False
+    recent: RecentChanges | None = None  # only where positions are those of commits

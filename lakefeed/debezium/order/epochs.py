@@ -11,10 +11,10 @@ from msgspec import Struct
 
 from lakefeed.debezium.order.marks import Mark, Marks, Read, just_below
 from lakefeed.model.arrays import Flags, Ints
+from lakefeed.model.position import POSITION_LIMIT
 
 # Later epochs are named by their time. The first has a fixed name, so that a scan can be placed before any event.
 FIRST_EPOCH = 1 << 20
-_NO_LIMIT = 1 << 62
 _TICK_MS = 1000  # MySQL stamps whole seconds
 _BETWEEN_EVENTS = 16  # bytes of log, fewer than any event has
 
@@ -26,7 +26,7 @@ class Epoch(Struct, array_like=True):
     # A partition that is read late may show a change of log when others have stored rows from both sides of it under
     # one name. The two epochs then share the name, and each keeps its orders on its own side of a position.
     lowest: int = 0
-    highest: int = _NO_LIMIT
+    highest: int = POSITION_LIMIT
     # Format 1 began its epochs by the source's clock. That holds for all that the connector had sent by this time.
     format1_ms: int = 0
 
@@ -87,7 +87,7 @@ def split(epochs: list[Epoch], index: int, before: Mark, first: Mark, stored_to:
     `stored_from`.
     """
     old, following = epochs[index], epochs[index + 1] if index + 1 < len(epochs) else None
-    name = min(max(first.sent_ms, old.name + 1), following.name - 1 if following else _NO_LIMIT)
+    name = min(max(first.sent_ms, old.name + 1), following.name - 1 if following else POSITION_LIMIT)
     if stored_from is None and name > old.name:
         new = Epoch(name, before, first)
     else:

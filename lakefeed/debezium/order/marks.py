@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.model.position import BINLOG_FILE_SHIFT
@@ -13,6 +14,8 @@ from lakefeed.model.position import BINLOG_FILE_SHIFT
 NO_POSITION = -1
 NO_LSN = -1
 NO_PARTITION = -1  # of a statement or a replayed dead letter, whose offset says nothing
+
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Read(IntEnum):
@@ -76,14 +79,16 @@ class Events(NamedTuple):
 
     marks: Marks
     partition: Ints  # an index into the batch's names of partitions
-    lsn: Ints  # orders PostgreSQL's changes at one position; NO_LSN for MySQL's, which have nothing that does
+    lsn: Ints  # the place within a position; NO_LSN for MySQL's changes, which have none that orders them
     lsn_only: Flags  # the position is a bare LSN, so overlapping transactions make it go back
     tombstone: Flags  # its only time is Kafka's
+    identity: Ints  # as in `source_block.Positions`, but distinct for the delete and the insert of a key update
+    basis: Ints  # members of `Basis`
 
     @classmethod
     def of(cls, marks: Marks, partition: Ints | int = NO_PARTITION, lsn: Ints | int = NO_LSN) -> "Events":
         zeros = np.zeros(marks.size, np.int64)
-        return cls(marks, zeros + partition, zeros + lsn, zeros > 0, zeros > 0)
+        return cls(marks, zeros + partition, zeros + lsn, zeros > 0, zeros > 0, zeros, zeros)
 
     @classmethod
     def joined(cls, *parts: "Events") -> "Events":
@@ -92,7 +97,16 @@ class Events(NamedTuple):
 
     def take(self, rows: Ints | Flags | slice) -> "Events":
         own = self.partition[rows], self.lsn[rows], self.lsn_only[rows], self.tombstone[rows]
-        return Events(self.marks.take(rows), *own)
+        return Events(self.marks.take(rows), *own, self.identity[rows], self.basis[rows])
+
+
+def mixed(*columns: Ints) -> NDArray[np.uint64]:
+    """A fingerprint of each row."""
+    found = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        found = (found ^ column.astype(np.uint64)) * _MIXER
+        found ^= found >> np.uint64(32)
+    return found
 
 
 def just_below(low: Ints, high: Ints) -> Flags:

@@ -13,11 +13,13 @@ from lakefeed.debezium.order.epochs import Epoch, places_in
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Mark, Marks, Read
 from lakefeed.debezium.order.order_bytes import Rank
 from lakefeed.debezium.order.originals import Originals
+from lakefeed.debezium.order.recent import RecentChanges
 from lakefeed.debezium.order.repeats import Repeats
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.debezium.order.unplaced import Unplaced
 from lakefeed.model.arrays import Flags, Ints
+from lakefeed.model.position import Basis
 
 _PARTITION_BITS = 63  # more partitions than that share bits
 
@@ -45,10 +47,12 @@ class Ordering:
         # MySQL's `row` starts again with each statement, and a compressed transaction has one position. So the
         # connector's time and then the offset order the changes at a position.
         within = np.where(events.lsn == NO_LSN, marks.clock_ms, events.lsn) * (placed & (marks.read == Read.STREAM))
+        by_commit = events.basis != Basis.LOG
+        within[by_commit] = 0  # The place within a commit may fall, and is then no sign of a repeat or of a new log.
         within[heads] = [cursor.within for cursor in self._cursors]
         bits = np.where(events.partition == NO_PARTITION, 0, 1 << events.partition % _PARTITION_BITS)
         originals = Originals(marks, bits, self._trail)
-        repeats = Repeats(events, originals, self._epochs, self._restarts)
+        repeats = Repeats(events, originals, self._epochs, self._restarts, self._remembered(events, partitions))
         tops, behind = repeats.judge(partitions, within), repeats.behind
         new = in_batch & placed & ~behind
 
@@ -62,6 +66,7 @@ class Ordering:
 
         # MySQL's repeat lies above a snapshot at its position, and below the changes there.
         third_word = np.where(behind & (events.lsn == NO_LSN), np.minimum(within, 1), within)
+        third_word[by_commit] = events.lsn[by_commit]
         places = places_in(self._epochs, epoch, np.maximum(marks.position, 0), third_word)
         places[~placed] = 0
         places[in_batch, 0] = self._unplaced.first_words(events.take(in_batch), places[in_batch, 0])
@@ -81,6 +86,16 @@ class Ordering:
         row_of[given[in_batch]] = np.flatnonzero(in_batch)
         found = orders.take(row_of, axis=0)
         return Ordered(found[:, :3], found[:, 3]), trail
+
+    def _remembered(self, events: Events, partitions: list[slice]) -> Flags:
+        """Marks the repeats of each partition's latest changes, and adds the new ones to its memory."""
+        found = np.zeros(events.marks.size, bool)
+        for cursor, rows in zip(self._cursors, partitions, strict=True):
+            own = slice(rows.start + 1, rows.stop)
+            if (events.basis[own] != Basis.LOG).any():
+                cursor.recent = cursor.recent or RecentChanges()
+                found[own] = cursor.recent.follow(events.take(own))
+        return found
 
     def _by_partition(self, batch: Events) -> tuple[Events, Ints, list[slice]]:
         """Each partition's events together, after one that stands for its cursor. Also each one's index in `batch`."""

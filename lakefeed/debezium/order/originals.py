@@ -6,14 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lakefeed.debezium.order.epochs import Epoch, epochs_of
-from lakefeed.debezium.order.marks import NO_POSITION, Mark, Marks, same_file
+from lakefeed.debezium.order.marks import NO_POSITION, Mark, Marks, mixed, same_file
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.debezium.order.trail import Trail
 from lakefeed.model.arrays import Flags, Ints
 
 NOWHERE = -1
 _MATCHED_AT_ONCE = 8192
-_MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Originals:
@@ -23,11 +22,12 @@ class Originals:
         self._event = np.full(marks.size, NOWHERE)  # the original's index among the marks
         self._stretch = np.full(marks.size, NOWHERE)  # the stretch of the trail that holds it
 
-    def search(self, partition: slice, restarts: Restarts) -> None:
+    def search(self, partition: slice, restarts: Restarts, surely_none: Flags) -> None:
         """Looks for the originals of one partition's marks, and adds to `restarts` those that are certain.
 
         After partitions are added, the original may be in another one. There it must have been sent before this
-        partition's previous record, or it could be a row of the same new statement.
+        partition's previous record, or it could be a row of the same new statement. Those that have `surely_none`
+        are passed over.
         """
         own = self._marks.take(partition)
         # A connector stamps a repeat anew. A copy of the record keeps its time, which then lies in the past.
@@ -35,8 +35,10 @@ class Originals:
         # Rows of one MySQL statement share a mark, so below another binlog file it may be a new log's sibling.
         is_copy &= (own.server == 0) | same_file(own.position, np.roll(own.position, 1))
         sent_by = np.minimum(np.append(0, own.clock_ms[:-1]), np.where(is_copy, own.sent_ms, own.sent_ms - 1))
-        event = self._event[partition] = self._in_batch(partition, sent_by)
-        stretch = self._stretch[partition] = self._in_trail(own, int(self._bits[partition.start]), sent_by)
+        event, stretch = self._event[partition], self._stretch[partition]
+        event[:] = self._in_batch(partition, sent_by)
+        stretch[:] = self._in_trail(own, int(self._bits[partition.start]), sent_by)
+        event[surely_none] = stretch[surely_none] = NOWHERE
 
         original_ms = np.where(event != NOWHERE, self._marks.sent_ms[event], own.sent_ms)
         is_exact = np.append(self._trail.low.position == self._trail.high.position, False)[stretch]
@@ -108,11 +110,7 @@ class Originals:
     @cached_property
     def _fingerprints(self) -> NDArray[np.uint64]:
         """Equal for a record and its repeat."""
-        mixed = np.zeros(self._marks.size, np.uint64)
-        for column in (self._marks.position, self._marks.source_ms, self._marks.server):
-            mixed = (mixed ^ column.astype(np.uint64)) * _MIXER
-            mixed ^= mixed >> np.uint64(32)
-        return mixed
+        return mixed(self._marks.position, self._marks.source_ms, self._marks.server)
 
     @cached_property
     def _first_sent(self) -> Ints:

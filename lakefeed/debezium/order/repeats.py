@@ -16,14 +16,20 @@ from lakefeed.debezium.order.marks import NO_POSITION, Events, Mark, Marks, Read
 from lakefeed.debezium.order.originals import NOWHERE, Originals
 from lakefeed.debezium.order.restarts import Restarts
 from lakefeed.model.arrays import Flags, Ints
+from lakefeed.model.position import Basis
 
 
 class Repeats:
     """Indexes are those of `events`. Each partition's lie together, the first being its highest of earlier batches."""
 
-    def __init__(self, events: Events, originals: Originals, epochs: list[Epoch], restarts: Restarts) -> None:
+    def __init__(
+        self, events: Events, originals: Originals, epochs: list[Epoch], restarts: Restarts, remembered: Flags
+    ) -> None:
+        """The events that are `remembered` are known to be repeats."""
         self._events, self._originals, self._epochs, self._restarts = events, originals, epochs, restarts
-        self.behind = np.zeros(events.marks.size, bool)  # a repeat or an older snapshot row: it keeps its old place
+        self.behind = remembered.copy()  # a repeat or an older snapshot row: it keeps its old place
+        # An estimated position that was seen before proves nothing.
+        self._remembered, self._unproven = remembered, (events.basis == Basis.CLOCK) & ~remembered
         self.falls: list[tuple[int, int]] = []  # an event, and a new one that came later and is lower
 
     def judge(self, partitions: Sequence[slice], within: Ints) -> list[int]:
@@ -33,11 +39,13 @@ class Repeats:
         back = [
             rows
             for rows in partitions
-            if order_bytes.goes_back(places[rows]) or self._originals.may_be_of_earlier_epochs(rows, len(self._epochs))
+            if order_bytes.goes_back(places[rows])
+            or self._remembered[rows].any()
+            or self._originals.may_be_of_earlier_epochs(rows, len(self._epochs))
             if position[rows].max() != NO_POSITION
         ]
         for rows in back:
-            self._originals.search(rows, self._restarts)
+            self._originals.search(rows, self._restarts, self._unproven[rows])
         tops = {rows.start: self._judge(rows, places[rows]) for rows in back}
         return [tops.get(rows.start, rows.stop - 1) for rows in partitions]
 
@@ -52,15 +60,15 @@ class Repeats:
         placed = marks.position != NO_POSITION
         height = order_bytes.heights(places) + above_all * np.cumsum(~placed & (marks.read == Read.STREAM))
         # A repeat from an earlier log may lie above the present one.
-        of_old_log = np.zeros(len(places), bool)
+        of_old_log = self._remembered[partition].copy()  # Like those, a remembered one is behind wherever it lies.
         for index, item in enumerate(self._epochs[1:], 1):
             of_old_log |= self._of_old_log(partition, item.before, item.first, index - 1, item.has_begun(marks))
         while True:
             top = order_bytes.highest_so_far(np.where(of_old_log, -1, height))
             below = placed & (height < height[top]) & ~of_old_log
-            in_restart = self._in_restart(marks, top) & (epoch[top] == epoch)
+            in_restart = self._in_restart(marks, top) & (epoch[top] == epoch) & ~self._unproven[partition]
             overlapping = _overlapping(events, top, in_restart) & (~new_again | new_again[top])
-            behind = below & (seen | _older_snapshot_rows(marks, top) | (in_restart & ~overlapping))
+            behind = below & (seen | _older_snapshot_rows(events, top) | (in_restart & ~overlapping))
             falls = np.flatnonzero(below & ~behind & ~overlapping)
             if not len(falls):
                 self.behind[partition] = behind | of_old_log
@@ -110,12 +118,15 @@ def _overlapping(events: Events, top: Ints, in_restart: Flags) -> Flags:
     return found
 
 
-def _older_snapshot_rows(marks: Marks, top: Ints) -> Flags:
+def _older_snapshot_rows(events: Events, top: Ints) -> Flags:
     """A row of a full snapshot shows that it is older by both its clocks.
 
     An incremental snapshot reads its last chunk again after a restart, at the position that it restarted from.
+    Where positions are those of commits, a chunk has that of the signal which ends it, and so is never behind.
     """
+    marks = events.marks
     earlier = (marks.sent_ms < marks.clock_ms) & (marks.source_ms < marks.source_ms[top])
     full = marks.in_snapshot & (marks.read != Read.SNAPSHOT_FIRST) & earlier
-    found: Flags = full | ((marks.read == Read.INCREMENTAL) & same_file(marks.position, marks.position[top]))
+    read_again = (marks.read == Read.INCREMENTAL) & (events.basis == Basis.LOG)
+    found: Flags = full | (read_again & same_file(marks.position, marks.position[top]))
     return found

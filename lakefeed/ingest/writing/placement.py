@@ -16,6 +16,7 @@ from lakefeed.debezium.schemas import Schema
 from lakefeed.lake.raw import FILE_SCHEMA, numbered_orders
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard
 from lakefeed.model.arrays import Flags, Ints
+from lakefeed.model.position import NO_IDENTITY, Basis
 from lakefeed.table.schema.orders import PLACE, POSITION
 
 # Given the name of a log, the statements of the schema-change topic that it has yet to take in.
@@ -134,13 +135,22 @@ def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[li
         column("position", NO_POSITION), column("source_ts_ms"), column("server"), sent_ms, sent_ms, column("read")
     )
     shares_position = np.array([_may_share_position(origin) for origin in origins])[shape]
+    identity, basis = column("identity"), column("basis")
+    if identity.any():
+        # The halves of a key update share their `source`, and a tombstone may have borrowed its neighbour's.
+        is_delete = pc.equal(events["op"], "d").to_numpy()
+        identity = np.where(
+            (identity == NO_IDENTITY) | events["orphan"].to_numpy(), NO_IDENTITY, identity ^ is_delete << 1
+        )
     return names if in_stream else [], Events(
         marks,
         partition if in_stream else np.full(len(events), NO_PARTITION),
-        np.where(shares_position, NO_LSN, column("within")),
+        np.where(shares_position & (basis == Basis.LOG), NO_LSN, column("within")),
         # A TRUNCATE locks its table, so no transaction overlaps it.
         events["lsn_only"].to_numpy() & np.array([item.schema is not None for item in shapes])[shape],
         np.array([origin.tombstone for origin in origins])[shape],
+        identity,
+        basis,
     )
 
 

@@ -1,7 +1,8 @@
 """Whether raw holds all that a merge would publish. Each check raises NotReady with what it waits for.
 
 A day is complete once two things hold. Each of the table's connectors has sent an event from after the day's end, in
-any table. And ingest has reached the end offsets that the table's topics had after that event was seen.
+any table. And ingest has reached the end offsets that the table's topics had after that event was seen. Where
+each of a connector's databases has a log of its own, each counts as a connector.
 """
 
 from collections.abc import Iterator
@@ -84,7 +85,7 @@ class Readiness:
         """By shard, the floor of the connector's new snapshot, which removes the rows that it did not have."""
 
         def streamed_ms(shard: Shard) -> int:
-            return max(self._newest_times(table, raw.state, shard.captured[0]))
+            return max(self._newest_times(table, raw.state, shard.stream))
 
         floors = {}
         for name, item in unapplied(table, raw.state, merged, cutoff_ms, streamed_ms).items():
@@ -158,7 +159,7 @@ class Readiness:
 def _connectors(table: Table, state: RawState) -> list[str]:
     """The names of the table's connectors. A topic with no event yet is taken to be connector.database.table."""
     with_events = {shard.topic for shard in state.shards.values()}
-    connectors = {shard.captured[0] for shard in followed_shards(table, state) if shard.topic}
+    connectors = {shard.stream for shard in followed_shards(table, state) if shard.topic}
     named = {topic for topic in (*table.topics, *state.offsets) if not topic.startswith("^") and table.reads(topic)}
     of_empty_topics = {topic.rsplit(".", 2)[0] for topic in named - with_events if topic.count(".") > 1}
     return sorted(connectors | of_empty_topics) or table.topics[:1]
@@ -168,5 +169,6 @@ def _newest_by_connector(state: RawState) -> dict[str, int]:
     newest: dict[str, int] = {}
     for shard in state.shards.values():
         if shard.log in state.logs:
-            newest[shard.captured[0]] = max(newest.get(shard.captured[0], 0), state.logs[shard.log].source_ms)
+            for name in (shard.stream, shard.captured[0]):  # A topic with no event yet may not name its database.
+                newest[name] = max(newest.get(name, 0), state.logs[shard.log].source_ms)
     return newest

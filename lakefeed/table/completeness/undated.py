@@ -50,7 +50,7 @@ def _other_table_shows_end(readiness: Readiness, shard: Shard) -> bool:
 
     def others() -> Iterator[tuple[RawState, Shard]]:
         for state in readiness.states():
-            yield from ((state, other) for other in state.shards.values() if other.captured[0] == shard.captured[0])
+            yield from ((state, other) for other in state.shards.values() if other.stream == shard.stream)
 
     return any(
         (other.log in state.logs and state.logs[other.log].source_ms > snapshot.source_ms)
