@@ -76,6 +76,8 @@ class Connector:
     omits_cascaded_changes: bool = False
     # A TRUNCATE comes by the schema-change topic, and so may arrive after later events of its table.
     truncates_by_schema_change: bool = False
+    # If an update may come without its row: what prevents that. The placeholder then means unknown, not unchanged.
+    missing_row_fix: str = ""
 
     # What its events say of columns.
 

@@ -2,6 +2,7 @@
 
 from lakefeed.connectors.base import Connector
 from lakefeed.connectors.ddl.dialect import DdlDialect
+from lakefeed.connectors.mongodb.connector import MONGODB
 from lakefeed.connectors.mysql.connector import MYSQL
 from lakefeed.connectors.oracle.connector import ORACLE
 from lakefeed.connectors.postgres.connector import POSTGRES
@@ -9,7 +10,7 @@ from lakefeed.connectors.sqlserver.connector import SQLSERVER
 from lakefeed.debezium.source_block import SourceBlock
 
 # A new connector is added here, and nowhere else.
-CONNECTORS: list[Connector] = [MYSQL, POSTGRES, SQLSERVER, ORACLE]
+CONNECTORS: list[Connector] = [MYSQL, POSTGRES, SQLSERVER, ORACLE, MONGODB]
 
 # Stands in where records do not say which connector wrote them, as flattened ones need not. It allows for what either
 # of the databases may do: a schema-change topic is read if there is one, and a null may hide an unchanged value.

@@ -96,7 +96,7 @@ class Placeholder:
     def __init__(self, settings: dict[str, str]) -> None:
         given = settings.get(_SETTING, _DEFAULT)
         self._bytes = bytes.fromhex(given[4:]) if given.startswith("hex:") else given.encode()
-        self._text = self._bytes.decode(errors="replace")
+        self.text = self._bytes.decode(errors="replace")
         self._base64 = base64.b64encode(self._bytes).decode()
         self._uuid = str(uuid.UUID(bytes=hashlib.md5(self._bytes, usedforsecurity=False).digest(), version=3))
         self._signed = memoryview(self._bytes).cast("b").tolist()  # An array of numbers holds Java's bytes.
@@ -104,7 +104,7 @@ class Placeholder:
 
     def traces(self) -> list[str]:
         """A row that holds none of these texts, and none of `fraction_traces`, has no placeholder."""
-        in_json = json.dumps(self._text, ensure_ascii=False)[1:-1]
+        in_json = json.dumps(self.text, ensure_ascii=False)[1:-1]
         return [in_json, self._base64, self._bytes.hex(), self._uuid, self._numbers, self._numbers.replace(",", ", ")]
 
     def fraction_traces(self) -> list[str]:
@@ -113,13 +113,13 @@ class Placeholder:
 
     def spellings(self, column: Column) -> list[str]:
         """The texts that the column's JSON value has when it is the placeholder; none if it cannot be."""
-        words = [self._text, self._base64, self._bytes.hex()]
+        words = [self.text, self._base64, self._bytes.hex()]
         if column.type.item:
             return self._array_spellings(column, column.type.item.kind, words)
         if column.type.kind == "binary":
             return words
-        hstore = f'{{"{self._text}":"{self._text}"}}'
-        return [self._text, hstore] if column.type.kind in ("text", "numeric") else []
+        hstore = f'{{"{self.text}":"{self.text}"}}'
+        return [self.text, hstore] if column.type.kind in ("text", "numeric") else []
 
     def _array_spellings(self, column: Column, kind: Kind, words: list[str]) -> list[str]:
         if kind in ("text", "binary"):
@@ -129,7 +129,7 @@ class Placeholder:
         if column.wire == "variable":
             return [self._variable_decimals()]
         # Decimals and times may be sent as strings, and decimals as doubles.
-        as_text = [] if kind.startswith("int") or column.wire not in ("plain", "clock") else [f'["{self._text}"]']
+        as_text = [] if kind.startswith("int") or column.wire not in ("plain", "clock") else [f'["{self.text}"]']
         is_fraction = kind in ("float", "double", "decimal", "numeric")
         return [] if kind == "boolean" else [*as_text, self._floats() if is_fraction else f"[{self._numbers}]"]
 

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakefeed.debezium.connectors import WIDE_COLUMN, UnknownConnector, connector_of
+from lakefeed.debezium.reshaper import Reshaper
 from lakefeed.errors import TableStopped
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.model.position import NO_IDENTITY, Basis
@@ -79,6 +80,7 @@ class SourceBlock(msgspec.Struct, gc=False):
     has_log_per_database: ClassVar[bool] = False
     # True if the rows of a full snapshot may have no position although the changes that follow them do.
     snapshots_lack_position: ClassVar[bool] = False
+    reshaper: ClassVar[type[Reshaper] | None] = None  # if its events hold something else than rows, such as documents
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`
@@ -131,6 +133,7 @@ class SourceBlocks:
         self._by_name = {name: block for block in self._known for name in block.connector_names}
         candidates: list[type[SourceBlock]] = [SourceBlock, *self._known]
         self._members = {block: set(block.own_members()) for block in candidates}
+        self.reshapers = {name: block.reshaper for name, block in self._by_name.items() if block.reshaper}
         self.own_members = tuple(name for block in self._known for name in block.own_members())
         self.position_members = tuple(name for block in self._known for name in block.position_members)
 

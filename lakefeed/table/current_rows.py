@@ -34,6 +34,7 @@ from lakefeed.table.unchanged_values import NullRule, null_is_in_doubt
 
 LOST_VALUE = "lakefeed: no earlier value of column "
 DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
+MISSING_ROW = " (sent without its row) "  # likewise, and is followed by the fix
 _NO_COLUMN = "0 AS unused"  # The keys of a table in `mode: append` have none.
 
 
@@ -61,6 +62,8 @@ class CurrentRowsQuery:
             for at, field in others.items()
             if (rules := [rule for layout in raw_layouts if (rule := self._null_rule(layout, field))])
         }
+        # Ends the search for a value that was left out. What came before an insert or a delete was another row.
+        self._has_no_earlier_row = "true" if plan.missing_row_fix else "_op IN ('c', 'd')"
         self._may_be_unchanged = [
             at
             for at, field in others.items()
@@ -135,11 +138,11 @@ FROM (SELECT {texts}, {kept}{further}
         sql, by_key = self.sql, f"PARTITION BY {', '.join(self.key)}"
         carried, values = "", [f"latest.{name}" for name in self.values]
         for at in self._may_be_unchanged:
-            # An insert or a delete ends the search: what came before it belonged to another row.
-            known = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN _order END"
+            known = f"CASE WHEN NOT m{at} OR {self._has_no_earlier_row} THEN _order END"
             carried += f", {sql.latest(f'c{at}', known)} OVER ({by_key}) AS v{at}"
             carried += f""", {sql.latest(f"m{at} OR _op = 'd'", known)} OVER ({by_key}) AS lost{at}"""
             lost, nulled = LOST_VALUE + repr(self.plan.fields[at].name), ""
+            lost += self.plan.missing_row_fix and MISSING_ROW + self.plan.missing_row_fix
             if at in self._null_rules:
                 if any(rule.flattened for rule in self._null_rules[at]):
                     carried += f", {sql.latest(f'm{at}', known)} OVER ({by_key}) AS moved{at}"

@@ -65,6 +65,7 @@ class Plan:
     through: dict[str, bytes] = field(default_factory=dict)  # by shard, the highest order in raw
     declared_ms: int = 0  # the source time of the last schema change or truncate that the result has applied
     placeholder: Placeholder | None = None  # set if updates may leave out their unchanged values
+    missing_row_fix: str = ""  # its connector's. If set, a value that is left out is unknown rather than unchanged.
     null_rules: NullRules | None = None  # likewise; they say where null may stand for an unchanged value
     unknown_rows: RowsUnknown | None = None  # the error that a forgiving plan passed over
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.remedies import LoadShards, ReadRowsInDoubt
-from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE
+from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.table.statement_effects import RowsUnknown
 
@@ -22,11 +22,18 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
     """Explains an engine's failure to make a value of a row. `columns` are the plan's, if the query is of one."""
     if LOST_VALUE in message:
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
-        fix = (
-            "Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. "
+        mending = (
             f"`lakefeed heal --table {table}` reads the row from `source`; "
             f"`lakefeed verify --repair --table {table}` and `lakefeed snapshot {table}` mend it too."
         )
+        if MISSING_ROW in column:
+            return RowsUnknown(
+                f"An update of {table} came without its row, and no later change of that row follows it so far. "
+                "If the row was deleted right afterwards, this ends once the delete is ingested and merged with it.",
+                f"{column.partition(MISSING_ROW)[2].partition('. ')[0].rstrip('.')}. {mending}",
+                remedy=ReadRowsInDoubt(),
+            )
+        fix = f"Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. {mending}"
         if DOUBTFUL_NULL in column:
             return RowsUnknown(
                 f"An update of {table} came with null in column {column.partition(DOUBTFUL_NULL)[0]}, whose earlier "

@@ -73,6 +73,7 @@ EXAMPLES = {
         ],
         text_type="varchar2(9)",
     ),
+    "mongodb": Example([{"ts_ms": ms, "ord": ord} for ms, ord in ((9000, 9), (9000, 10), (10_000, 1))], "string"),
     "abacus": Example([{"bead": "9"}, {"bead": "a"}, {"bead": "10"}], "label"),
 }
 

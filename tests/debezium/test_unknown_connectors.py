@@ -23,16 +23,12 @@ def envelope(after=ROW, **source):
     return {"before": None, "after": after, "source": source, "op": "c", "ts_ms": 2}
 
 
-MONGO = envelope(json.dumps({"_id": 1}), connector="mongodb", collection="items")
 REFUSED = {
     "compact": (record(envelope(connector="db2", **DB2)), "Db2"),
     "with spaces": (record(envelope(connector="informix"), compact=False), "Informix"),
     "never heard of": (record(envelope(connector="TiCDC", file="", pos=0)), "ticdc"),
     "with PostgreSQL's fields": (record(envelope(connector="yugabytedb", lsn=5)), "YugabyteDB"),
     "unnamed": (record(envelope(**DB2)), "Db2"),
-    "document": (record(MONGO), "MongoDB"),
-    "document of 1.x": (record({"after": MONGO["after"], "source": MONGO["source"], "op": "c"}), "MongoDB"),
-    "flattened document": (record({"_id": 1, "name": "a", "__deleted": False}), "MongoDB"),
     "flattened with its name": (record(ROW | {"__connector": "db2"}), "Db2"),
     "flattened with its position": (record(ROW | {"__source_partition_token": "7"}), "Spanner"),
     "position in a header": (record(ROW, [("__vgtid", "[]")]), "Vitess"),

@@ -11,6 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakefeed.connectors.mongodb.events import DocumentReshaper
+from lakefeed.debezium.reshaper import Reshaper
 from lakefeed.debezium.source_block import Number, Positions, SourceBlock, Text, null_as_zero, whole_numbers
 from lakefeed.model.position import Basis
 
@@ -30,6 +32,7 @@ class MongoSourceBlock(SourceBlock):
     position_members: ClassVar[tuple[str, ...]] = ("ord",)
     omits_unchanged_values: ClassVar[bool] = False
     snapshots_lack_position: ClassVar[bool] = True  # They start from a resume token, and their `ord` is -1.
+    reshaper: ClassVar[type[Reshaper] | None] = DocumentReshaper
 
     collection: Text = None
     ord: Number = None

@@ -2,6 +2,7 @@
 
 formats/          takes off the converter's framing, which leaves JSON
 rewriting         makes an envelope of each flattened record
+reshaping         has a connector whose events hold no rows make rows of them
 parser            parses each envelope, and has its connector's `SourceBlock` give the position
 events            builds the events' columns; `images` checks their rows and keys
 tombstones        finds the tombstones that stand for a delete; `keys` says which row each one deletes

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import duckdb
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,8 @@ from lakefeed.debezium.decoding.doubts import refuse_doubts
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
 from lakefeed.debezium.decoding.keys import deleted_key, key_form
 from lakefeed.debezium.decoding.parser import BAD_ENVELOPE, EnvelopeParser, ParsedEnvelopes
-from lakefeed.debezium.decoding.rewriting import NO_DELETED_FIELD, EnvelopeRewriter
+from lakefeed.debezium.decoding.reshaping import Reshaping
+from lakefeed.debezium.decoding.rewriting import FLATTENED, NO_DELETED_FIELD, EnvelopeRewriter
 from lakefeed.debezium.decoding.shapes import Origin, SampleEvent, Shape, shape_of
 from lakefeed.debezium.decoding.tombstones import TopicForm, TopicMemory, lone_tombstones
 from lakefeed.debezium.decoding.unchanged_nulls import UnchangedNulls
@@ -32,7 +34,7 @@ from lakefeed.debezium.formats.framing import (
 from lakefeed.debezium.formats.screening import MALFORMED
 from lakefeed.debezium.formats.unsupported import refuse_unknown_binary
 from lakefeed.debezium.placeholders import Placeholder
-from lakefeed.debezium.source_block import SourceBlock, SourceBlocks
+from lakefeed.debezium.source_block import MADE_FROM, SourceBlock, SourceBlocks
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.model.arrays import Flags
 
@@ -66,6 +68,7 @@ class EnvelopeDecoder(RecordDecoder):
         self._settings, self._blocks = settings, SourceBlocks(source_blocks)
         self._values, self._keys = Unframer(lookup, self._unread_members), Unframer(lookup)
         self._rewriter = EnvelopeRewriter(self._blocks, self._primary_key)
+        self._reshaping = Reshaping(self._blocks, settings, self._values, self._keys)
         self._parser = EnvelopeParser(self._blocks, with_before=bool(primary_key))
         self._builder = EventBuilder(primary_key, Placeholder(settings))
         self.unchanged_nulls = UnchangedNulls(settings, self._blocks)
@@ -79,6 +82,8 @@ class EnvelopeDecoder(RecordDecoder):
         values = self._values.unframe_alike(batch.table["value"], batch.headers, "value")
         keys = values and self._keys.unframe_alike(_one_chunk(batch.table["key"]), batch.headers, "key")
         if not (values and keys and all_start_with(values.bodies, ENVELOPE_START)):
+            return batch
+        if self._reshaping.may_apply(values.bodies):
             return batch
         parsed = start(partial(self._parser.parse, batch.topic, values.bodies))
         is_tombstone = values.bodies.is_null().to_numpy()
@@ -115,8 +120,11 @@ class EnvelopeDecoder(RecordDecoder):
             refuse_doubts(self._values.doubts, self._settings, self._null_matters)
         values.unusable |= dict.fromkeys(np.flatnonzero(too_large).tolist(), TOO_LARGE)
         is_tombstone = values.bodies.is_null().to_numpy() & ~np.isin(np.arange(len(batch)), list(values.unusable))
-        if not all_start_with(values.bodies, ENVELOPE_START):
+        are_envelopes = all_start_with(values.bodies, ENVELOPE_START)
+        if not are_envelopes:
             self._rewriter.rewrite(batch, values, keys)
+        if not are_envelopes or self._reshaping.may_apply(values.bodies):
+            self._reshaping.reshape(values, keys)
         if values.bodies.null_count == len(batch) and not self.memory.get(batch.topic, TopicMemory()).form:
             refuse_unknown_binary([batch[at].value() for at, cause in values.unusable.items() if cause == MALFORMED])
         parsed = partial(self._parser.parse, batch.topic, values.bodies)
@@ -148,6 +156,7 @@ class EnvelopeDecoder(RecordDecoder):
         memory = self.memory.setdefault(batch.topic, TopicMemory())
         memory.form = self._topic_form(batch, events) or memory.form
         lone = lone_tombstones(batch, events, batch.is_tombstone, after_gap, memory, masked=self.hides_values)
+        unusable |= self._reshaping.reshape_tombstones(batch, batch.keys, lone, memory.form)
         envelopes = self._tombstone_envelopes(batch, lone, memory.form or TopicForm(), unusable)
         if not envelopes:
             return events
@@ -168,7 +177,10 @@ class EnvelopeDecoder(RecordDecoder):
         try:
             fields = self._values.fields[batch.values.schemas[at]]
             key = key_form(batch.keys.body(at), members(row.encode()), fields, self._primary_key)
-            return TopicForm(key, has_delete_events=NO_DELETED_FIELD not in members(batch.values.body(at)))
+            envelope = members(batch.values.body(at))
+            reshaped_by = self._reshaping.connector_of(envelope)
+            was_flattened = bool(reshaped_by) and msgspec.json.decode(envelope["source"]).get(MADE_FROM) == FLATTENED
+            return TopicForm(key, NO_DELETED_FIELD not in envelope, reshaped_by, was_flattened)
         except (KeyError, Unusable):
             return None
 

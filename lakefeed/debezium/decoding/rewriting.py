@@ -53,18 +53,19 @@ class EnvelopeRewriter:
     def as_envelope(self, record: Record, key: bytes | None, body: bytes, *, has_schema: bool) -> bytes | None:
         """The envelope that a record stands for, or None for bookkeeping. `key` and `body` are without framing."""
         row = members(body)
-        if "op" in row and _is_envelope(row):
+        presumed = next((name for name, own in self._blocks.reshapers.items() if own.is_flattened(row, key)), None)
+        if not presumed and "op" in row and _is_envelope(row):
             return body
-        if _is_bookkeeping(row):
+        if not presumed and _is_bookkeeping(row):
             return None
-        if is_cloud_event(row):
+        if not presumed and is_cloud_event(row):
             raise Unusable("not a Debezium change event")
         added = {name[2:]: msgspec.json.decode(row.pop(name)) for name in list(row) if self._is_added(name)}
         if any(name == UNREADABLE_HEADERS for name, _ in record.headers() or ()):  # One may say that it is a delete.
             raise Unusable("a header's name is not UTF-8")
         added = self._in_headers(record) | added
-        source = self._source(record, added, row, key) | {MADE_FROM: FLATTENED}
-        if not (added or has_schema or _holds_key(row, key, self._primary_key)):
+        source = self._source(record, added, presumed) | {MADE_FROM: FLATTENED}
+        if not (added or presumed or has_schema or _holds_key(row, key, self._primary_key)):
             raise Unusable("not a Debezium change event")
         deleted = str(added.get("deleted")).lower() == "true" or added.get("op") == "d"
         envelope = {
@@ -78,7 +79,7 @@ class EnvelopeRewriter:
     def as_delete(self, tombstone: Record, key: dict[str, Any]) -> bytes:
         """The envelope of a tombstone that follows no delete event. `key` has the columns that identify the row."""
         added = self._in_headers(tombstone)
-        source, connector_ts_ms = self._source(tombstone, added, {}, None), max(tombstone.timestamp()[1], 0)
+        source, connector_ts_ms = self._source(tombstone, added), max(tombstone.timestamp()[1], 0)
         if any(source[name] for name in self._blocks.position_members):  # Flattening put it in the headers.
             source[MADE_FROM] = FLATTENED
             connector_ts_ms = added.get("ts_ms") or added.get("source_ts_ms") or connector_ts_ms
@@ -96,11 +97,9 @@ class EnvelopeRewriter:
         context = {_CONTEXT_HEADERS[name]: _header_text(value) for name, value in present if name in _CONTEXT_HEADERS}
         return context | {name[2:]: _header_text(value) for name, value in present if self._is_added(name)}
 
-    def _source(
-        self, record: Record, added: dict[str, Any], row: dict[str, msgspec.Raw], key: bytes | None
-    ) -> dict[str, Any]:
+    def _source(self, record: Record, added: dict[str, Any], presumed_connector: str | None = None) -> dict[str, Any]:
         source = {name: added.get(f"source_{name}", added.get(name)) for name in self._source_fields}
-        source["connector"] = _connector(source["connector"], added, row, key)
+        source["connector"] = _connector(source["connector"], added) or presumed_connector
         self._blocks.named(record.topic(), source["connector"])  # refuses an unknown one
         return source | {"ts_ms": added.get("source_ts_ms")}
 
@@ -109,11 +108,9 @@ def _header_text(value: bytes) -> str:
     return value.decode(errors="replace").strip('"')
 
 
-def _connector(name: object, added: dict[str, Any], row: dict[str, msgspec.Raw], key: bytes | None) -> str | None:
+def _connector(name: object, added: dict[str, Any]) -> str | None:
     """The connector of a flattened record, if anything in the record shows it."""
     fields = [field.removeprefix("source_") for field, value in added.items() if value is not None]
-    if "_id" in row and "id" not in row and key and key.startswith(b'{"id":'):
-        return connector_of(name, fields) or "mongodb"  # Only it calls the key by another name than the row does.
     return connector_of(name, fields)
 
 

@@ -25,6 +25,8 @@ class TopicForm(Struct, frozen=True, omit_defaults=True):
 
     key: KeyForm = KeyForm()
     has_delete_events: bool = True  # false if it has only tombstones, as when it is flattened without `__deleted`
+    reshaped_by: str | None = None  # the connector whose `Reshaper` makes rows of its records
+    was_flattened: bool = False  # noted only for such a topic
 
 
 class TopicMemory(Struct, omit_defaults=True):

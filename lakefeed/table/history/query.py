@@ -128,7 +128,8 @@ class HistoryQuery(CurrentRowsQuery):
     @property
     def leaves_values_out(self) -> str:
         """The condition that a change takes a value from an earlier one."""
-        return f"_op NOT IN ('c', 'd') AND ({' OR '.join(f'm{at}' for at in self._may_be_unchanged) or 'false'})"
+        left_out = " OR ".join(f"m{at}" for at in self._may_be_unchanged) or "false"
+        return f"NOT ({self._has_no_earlier_row}) AND ({left_out})"
 
     @property
     def looks_past_nulls(self) -> dict[str, str]:
@@ -171,10 +172,9 @@ class HistoryQuery(CurrentRowsQuery):
         for at, field in enumerate(self.plan.fields):
             value, lost = f"c{at}", [self._is_unreadable(at)] if at in self.history.unreadable else []
             if at in self._may_be_unchanged:
-                # An insert or a delete ends the search: what came before it belonged to another row.
                 no_value = " OR ".join([f"m{at}", "_op = 'd'", *lost])
                 found_value = sql.struct({"sent": f"c{at}", "lost": f"({no_value})", "moved": f"m{at}"})
-                found = f"CASE WHEN NOT m{at} OR _op IN ('c', 'd') THEN {found_value} END"
+                found = f"CASE WHEN NOT m{at} OR {self._has_no_earlier_row} THEN {found_value} END"
                 carried += f", {sql.last_not_null.format(found)} OVER ({in_order} ROWS UNBOUNDED PRECEDING) AS k{at}"
                 value, lost = f"k{at}.sent", [f"coalesce(k{at}.lost, true)"]
             if at in self._null_rules:

@@ -116,6 +116,7 @@ def make_plan(
         through=_last_orders(state),
         declared_ms=max((item.source_ms for own in statements.values() for item in own), default=0),
         placeholder=Placeholder(table.debezium) if state.partial else None,
+        missing_row_fix=max((declarations.connector(name).missing_row_fix for name in state.shards), default=""),
         null_rules=NullRules(table, raw, declarations) if state.partial else None,
         unknown_rows=unknown,
     )

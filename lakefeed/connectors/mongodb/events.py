@@ -1,0 +1,132 @@
+"""Turns the connector's events into changes of rows `{_id, document}`.
+
+An event has the document as a string of Extended JSON, and its key is `{"id": <the same of _id>}`.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+
+from lakefeed.connectors.mongodb import flattened
+from lakefeed.connectors.mongodb.documents import DOCUMENT, ID, document_text, id_text, is_object_id, parse
+from lakefeed.debezium.formats.framing import Unusable, members
+from lakefeed.debezium.placeholders import Placeholder
+from lakefeed.debezium.reshaper import Members, Message, Reshaper
+from lakefeed.debezium.schemas import ConnectSchema
+
+POST_IMAGES_FIX = (
+    "Set capture.mode=change_streams_update_full and capture.mode.full.update.type=post_image on the connector, "
+    "and enable changeStreamPreAndPostImages on the collection."
+)
+BAD_DOCUMENT = "the document is not valid Extended JSON"
+BAD_KEY = "the message key does not hold a document's id"
+UNCLEAR_KEY = "a tombstone's id may be a string or not, as no earlier record shows whether the topic is flattened"
+
+_NULL = msgspec.Raw(b"null")
+_READ_ERRORS = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_OBJECT_ID_START = '{"$oid": "'
+_decode = msgspec.json.Decoder().decode
+
+
+class DocumentReshaper(Reshaper):
+    envelope_starts: ClassVar[tuple[bytes, ...]] = (
+        b'{"before":"',
+        b'{"before":null,"after":"',
+        b'{"before":null,"after":null',
+    )
+    key_fields: ClassVar[list[ConnectSchema]] = [{"type": "string", "optional": False, "field": ID}]
+    row_fields: ClassVar[list[ConnectSchema]] = [*key_fields, {"type": "string", "optional": False, "field": DOCUMENT}]
+
+    def __init__(self, settings: dict[str, str]) -> None:
+        super().__init__(settings)
+        self._unknown_document = Placeholder(settings).text
+        self._arrays_as_documents = flattened.has_arrays_as_documents(settings)
+
+    @classmethod
+    def is_flattened(cls, row: Members, key: bytes | None) -> bool:
+        return flattened.is_flattened(row, key)
+
+    def change(
+        self, envelope: Members, fields: list[ConnectSchema], key: Message
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """An update that lacks its document has the placeholder. A later change of its key usually replaces it."""
+        op, after = bytes(envelope.get("op", _NULL)), envelope.get("after", _NULL)
+        is_flattened = flattened.is_rewritten(envelope)
+        try:
+            if op == b'"d"':
+                document = None
+            elif is_flattened:
+                document = flattened.document(after, fields, op, arrays_as_documents=self._arrays_as_documents)
+            else:
+                sent = _decode(after)
+                document = None if sent is None else document_text(sent)
+        except _READ_ERRORS:
+            raise Unusable(BAD_DOCUMENT) from None
+        if document and document[0] != "{":
+            raise Unusable(BAD_DOCUMENT)
+        row_key = _key_or_own_id(key, is_flattened, document)
+        row = None
+        if document or op == b'"u"':
+            row = {ID: row_key[ID], DOCUMENT: document or self._unknown_document}
+        envelope.pop("updateDescription", None)
+        return row_key, envelope | {"before": None, "after": row}
+
+    def deleted_key(self, key: Message, flattened: bool | None) -> dict[str, Any]:
+        """Flattening writes the string "1" as the connector writes the number 1."""
+        readings = _readings(key)
+        if key.fields:  # Only flattening makes the field optional.
+            flattened = bool(key.fields[0].get("optional"))
+        elif flattened is None and False in readings and _decode(key.body)["id"].startswith(('{"', '"')):
+            flattened = False
+        if flattened in readings:
+            return readings[bool(flattened)]
+        if len(readings) == 1:
+            return readings.popitem()[1]
+        raise Unusable(UNCLEAR_KEY if readings else BAD_KEY)
+
+    def possible_keys(self, message: Message, is_value: bool) -> Iterator[dict[str, Any]]:
+        if not is_value:
+            yield from _readings(message).values()
+            return
+        parts = members(message.body)
+        try:
+            if ID in parts:
+                yield {ID: flattened.id_of(parts[ID], message.fields, ID)}
+            for image in () if ID in parts else ("before", "after"):
+                if sent := _decode(parts.get(image, _NULL)):
+                    yield {ID: id_text(parse(sent)[ID])}
+        except _READ_ERRORS:
+            raise Unusable(BAD_DOCUMENT) from None
+
+
+def _key_or_own_id(key: Message, is_flattened: bool, document: str | None) -> dict[str, Any]:
+    """The document's own `_id` serves where the key was replaced, as it is in `mode: append`."""
+    try:
+        return _key(key, is_flattened)
+    except _READ_ERRORS:
+        with suppress(*_READ_ERRORS):
+            own = parse(document or "")[ID]
+            return {ID: own if is_flattened and is_object_id(own) else id_text(own)}
+        raise Unusable(BAD_KEY) from None
+
+
+def _key(key: Message, is_flattened: bool) -> dict[str, Any]:
+    """It keeps the member that a topic router adds."""
+    parts = _decode(key.body)
+    if is_flattened:
+        return flattened.key(parts, key.fields)
+    sent = parts.pop("id")
+    if sent.startswith(_OBJECT_ID_START) and is_object_id(sent[10:-2]):
+        return {ID: sent[10:-2], **parts}
+    return {ID: id_text(parse(sent)), **parts}
+
+
+def _readings(key: Message) -> dict[bool, dict[str, Any]]:
+    """What the key is if its record was flattened, and if it was not. One that it cannot be is left out."""
+    readings = {}
+    for is_flattened in (False, True):
+        with suppress(*_READ_ERRORS):
+            readings[is_flattened] = _key(key, is_flattened)
+    return readings

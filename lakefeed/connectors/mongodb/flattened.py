@@ -1,0 +1,105 @@
+"""Reads back what Debezium's ExtractNewDocumentState makes of a document, as far as its records allow.
+
+The transform writes an ObjectId and a decimal as strings, a date as a number and binary data as base64. A message's
+schema still tells int64, dates and binary data from the rest. docs/mongodb.md lists what is lost for good.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from lakefeed.connectors.mongodb.documents import ID, id_text, is_object_id, text_of
+from lakefeed.debezium.decoding.rewriting import FLATTENED
+from lakefeed.debezium.reshaper import Members
+from lakefeed.debezium.schemas import ConnectSchema
+from lakefeed.debezium.source_block import MADE_FROM
+
+ARRAY_ENCODING = re.compile(r"transforms\..+\.array\.encoding")
+
+_TIMESTAMP = "org.apache.kafka.connect.data.Timestamp"
+# What `add.fields` can add for this connector alone. `EnvelopeRewriter` has taken out the others.
+_ADDED = re.compile(r"__(rs|h|lsid|txnNumber|sequence|patch|updateDescription(_.*)?)")
+_REWRITTEN_SOURCE_END = f'"{MADE_FROM}":"{FLATTENED}"}}'.encode()
+
+
+def has_arrays_as_documents(settings: dict[str, str]) -> bool:
+    return any(ARRAY_ENCODING.fullmatch(name) and value.lower() == "document" for name, value in settings.items())
+
+
+def is_flattened(row: Members, key: bytes | None) -> bool:
+    """Only this transform calls the key by another name than the row does, or sends a delete with no columns."""
+    if not (key and key.startswith(b'{"id":')):
+        return False
+    if ID in row:
+        return "id" not in row or b'{"id":%b}' % row[ID] == key != b'{"id":%b}' % row["id"]
+    return "__deleted" in row and all(name.startswith("__") for name in row)
+
+
+def is_rewritten(envelope: Members) -> bool:
+    """Whether the envelope was made from a flattened record."""
+    return bytes(envelope["source"]).endswith(_REWRITTEN_SOURCE_END)
+
+
+def document(row: msgspec.Raw, fields: list[ConnectSchema], op: bytes, *, arrays_as_documents: bool) -> str | None:
+    """None if the row may be only the changed members, which the transform sends for an update without its document.
+
+    It then puts `_id` last, where MongoDB has it first. So an update with `_id` alone may be either.
+    """
+    members = {name: value for name, value in msgspec.json.decode(row).items() if not _is_added(name)}
+    id_names = [ID] if ID in members else [name for name in members if name.startswith(ID)]
+    is_whole = id_names and id_names[0] == next(iter(members)) and len(members) > len(id_names)
+    if op == b'"u"' and not is_whole:
+        return None
+    typed = _typed(members, {"type": "struct", "fields": fields}) if fields else members
+    return text_of(_with_arrays(typed) if arrays_as_documents else typed)
+
+
+def key(parts: dict[str, Any], fields: list[ConnectSchema]) -> dict[str, Any]:
+    if "id" in parts:
+        return {ID: _id_text(parts.pop("id"), fields, "id"), **parts}
+    # `flatten.struct` has made a member of each part of the id.
+    if not (parts and all(name.startswith("id") for name in parts)):
+        raise KeyError("id")
+    return {ID: id_text({name[len("id_") :]: value for name, value in parts.items()})}
+
+
+def id_of(sent: msgspec.Raw, fields: list[ConnectSchema], name: str) -> str:
+    return _id_text(msgspec.json.decode(sent), fields, name)
+
+
+def _id_text(value: Any, fields: list[ConnectSchema], name: str) -> str:
+    """A string of 24 hex digits is taken for an ObjectId, which it nearly always was."""
+    if is_object_id(value):
+        return str(value)
+    return id_text(_typed(value, next((field for field in fields if field["field"] == name), {})))
+
+
+def _is_added(name: str) -> bool:
+    return name.startswith("__") and bool(_ADDED.fullmatch(name))
+
+
+def _typed(value: Any, schema: ConnectSchema) -> Any:
+    """With the wrappers of Extended JSON, where the schema shows the type."""
+    match schema.get("type"), value:
+        case "struct", dict():
+            fields = {field["field"]: field for field in schema["fields"]}
+            return {name: _typed(member, fields.get(name, {})) for name, member in value.items()}
+        case "array", list():
+            return [_typed(item, schema["items"]) for item in value]
+        case "int64", int():
+            return {"$date": value} if schema.get("name") == _TIMESTAMP else {"$numberLong": str(value)}
+        case "double" | "float64", str():
+            return {"$numberDouble": value}
+        case "bytes", str():
+            return {"$binary": value, "$type": "00"}
+    return value
+
+
+def _with_arrays(value: Any) -> Any:
+    """`array.encoding=document` makes a document of an array, with the members _0, _1 and so on."""
+    if not isinstance(value, dict):
+        return value
+    members = {name: _with_arrays(member) for name, member in value.items()}
+    is_array = members and all(name == f"_{at}" for at, name in enumerate(members))
+    return list(members.values()) if is_array else members
