@@ -166,7 +166,7 @@ class Rig:
 
 
 def source_columns(table):
-    return table.select([name for name in table.column_names if not name.startswith("_")])
+    return table.select([name for name in table.column_names if name == "_id" or not name.startswith("_")])
 
 
 def by_key(table, key="id"):
