@@ -1,7 +1,8 @@
 """What lakefeed knows of each database that Debezium captures, behind the `Connector` interface.
 
 Start with `base.py`, which states the contract. Each database has a folder, and `registry.py` lists them. The other
-modules are what the folders share: the reader of SQL text (`ddl/`) and the reader of a live table (`source.py`).
+modules are what the folders share: the reader of SQL text (`ddl/`) and that of a live table (`source.py`, and
+`sql_source.py` where the database speaks SQL).
 """
 
 from lakefeed.connectors.base import Connector

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from lakefeed.config import Table
 from lakefeed.connectors.source import Source
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.model.types import MAX_DIGITS, Column, Type
 
 SAMPLED_ROWS = 100_000
@@ -54,6 +55,7 @@ def fitting_decimals(sources: Sequence[Source]) -> dict[str, Type | None]:
     for source in sources:
         if own := list(filter(lacks_scale, source.definition().columns)):
             columns |= {column.name: column for column in own}
+            source = as_sql(source)
             fields, limit = ", ".join(map(source.sql.text, own)), max(SAMPLED_ROWS // len(sources), 1)
             rows = source.query(f"SELECT {fields} FROM {source.quoted_name} LIMIT {limit}")
             for at, column in enumerate(own):

@@ -16,14 +16,29 @@ _ENDS_OF_TIME = {FIRST_MOMENT[:10], LAST_MOMENT[:10], f"{FIRST_MOMENT}.000000", 
 
 
 class KeyRange(Struct, frozen=True):
-    """The rows whose `columns` sort above `after` and not above `upto`, by the database's own rules."""
+    """The rows whose `columns` sort above `after` and not above `upto`, by the database's own rules.
+
+    A source that is not a `SqlSource` may give the row at a boundary to the upper of the two ranges instead.
+    """
 
     columns: tuple[str, ...] = ()
     after: Key | None = None
     upto: Key | None = None
 
 
-class Expressions(ABC):
+class Spelling:
+    """How the lake's values are written for a comparison with one database's. By default, as their plain text."""
+
+    def lake_text(self, column: Column, value: str) -> str | None:
+        """DuckDB's SQL for a lake value as `piece` spells it in the database, or None if that is its plain text."""
+        return None
+
+    def lake_comparable(self, column: Column, value: str) -> str | None:
+        """DuckDB's SQL that is equal for two spellings of one value, or None if their digests can be compared."""
+        return None
+
+
+class Expressions(Spelling, ABC):
     """How one database writes a table's values in SQL. Names and values always reach the SQL quoted."""
 
     compares_rows: ClassVar[bool]  # whether an index serves (a, b) > (1, 2)
@@ -60,14 +75,6 @@ class Expressions(ABC):
     def may_lack_text(self, column: Column) -> bool:
         """Whether `text` can be null for a value that is not, as for a zero date."""
         return False
-
-    def lake_text(self, column: Column, value: str) -> str | None:
-        """DuckDB's SQL for a lake value as `piece` spells it in the database, or None if that is its plain text."""
-        return None
-
-    def lake_comparable(self, column: Column, value: str) -> str | None:
-        """DuckDB's SQL that is equal for two spellings of one value, or None if their digests can be compared."""
-        return None
 
     def has_months(self, column: Column) -> str:
         """The condition that an interval has months or years. Needed only if intervals can be sent as microseconds."""

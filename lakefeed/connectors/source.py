@@ -1,24 +1,19 @@
-"""One table of a relational database, read through one read-only connection."""
+"""One table of a database, read through one read-only connection."""
 
 import logging
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import takewhile
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar, Self
 
 import pyarrow as pa
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from lakefeed.config.model import Table
 from lakefeed.connectors.address import Address
-from lakefeed.connectors.ddl.sqltext import STANDARD_TOKENS
-from lakefeed.connectors.digest import row_digest
-from lakefeed.connectors.key_ranges import Expressions, Key, KeyRange
+from lakefeed.connectors.key_ranges import Key, KeyRange, Spelling
 from lakefeed.connectors.partition_tree import PartitionTree
-from lakefeed.connectors.plain import typed_batch
-from lakefeed.connectors.row_filters import Publication, snapshot_filter, transform_conditions
 from lakefeed.errors import NotReady, TableStopped, Unavailable, UsageError
 from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.position import LogPosition
@@ -32,8 +27,6 @@ INTERVAL_MODE, VIA_ROOT = "interval.handling.mode", "publish.via.partition.root"
 DIGEST = Column("_digest", Type("int64"))
 # Connector settings that keep a column, or its true values, out of Kafka.
 _WITHHOLDING = re.compile(r"column\.(exclude\.list|blacklist|mask\..*|truncate\..*)")
-
-Row = tuple[str | None, ...]
 
 
 class SourcePosition(Struct, frozen=True):
@@ -101,8 +94,8 @@ def not_unique(table: Table, source: str) -> TableStopped:
 class Source(ABC):
     """The part of a `Connector` that reads one table of its database.
 
-    A subclass supplies the abstract methods and an `Expressions`, from which the other methods are built. The
-    contract, which tests/real/connectors/test_sources.py checks against each real server:
+    A database that speaks SQL subclasses `SqlSource`. The contract, which tests/real/connectors/test_sources.py and
+    tests/real/mongodb/test_source.py check against each real server:
 
     - It connects on first use, and again after `close`. It is for one thread; `copy` gives one for another.
     - Its session cannot write, and every statement has the address's timeouts.
@@ -112,8 +105,8 @@ class Source(ABC):
     """
 
     dialect: ClassVar[str]  # of its connector
-    token_pattern: ClassVar[re.Pattern[str]] = STANDARD_TOKENS  # of its SQL
-    sql: Expressions
+    # A table that does not exist reads as one without rows, so a mistyped name must be told from a dropped table.
+    reads_absent_as_empty: ClassVar[bool] = False
 
     def __init__(self, address: Address, table: Table, index: int | None = None) -> None:
         self.address, self.table = address, table
@@ -123,7 +116,6 @@ class Source(ABC):
         self.withheld: tuple[str, ...] = ()  # the columns that `definition` leaves out for the connector's settings
         self._unique_keys: list[tuple[str, ...]] = []  # the unique indexes without nulls, the primary key first
         self._definition: Definition | None = None
-        self._publication = Publication()
         self._pinned: SourcePosition | None = None  # the last `position`, which each new connection must have reached
 
     @abstractmethod
@@ -146,34 +138,43 @@ class Source(ABC):
         """Where the log ends. Every change that earlier reads saw is at or before it."""
 
     @abstractmethod
-    def query(self, sql: str) -> list[Row]:
-        """A statement's rows, as the texts that the server sent."""
+    def boundary(self, span: KeyRange, rows: int) -> Key | None:
+        """The key that cuts off the first `rows` rows of a range, or None if it has fewer."""
 
     @abstractmethod
-    def sort(self, column: Column, texts: Sequence[str]) -> list[int]:
-        """The indexes of `texts` in the order of the column's collation."""
+    def read(self, span: KeyRange | None = None, *, as_snapshot: bool = True) -> Iterator[pa.RecordBatch]:
+        """The range's rows, or the table's, from one statement.
+
+        The connector's snapshot may leave out more than its stream. A read of rows that the stream has named is not
+        `as_snapshot`.
+        """
 
     @abstractmethod
-    def _describe(self) -> Definition:
-        """All the table's columns, or none if there is no such table. The key comes from `_key_among`."""
+    def look_up(self, key: Sequence[str], keys: Sequence[Key]) -> Iterator[pa.RecordBatch]:
+        """The rows that the database holds to have these keys."""
+
+    @abstractmethod
+    def holds_more(self, span: KeyRange, rows: int) -> bool: ...
+
+    @abstractmethod
+    def count(self, most: int) -> int:
+        """The table's rows, counted no further than `most`."""
+
+    @abstractmethod
+    def _read_definition(self) -> Definition:
+        """It also sets `withheld` and `_unique_keys`."""
 
     @abstractmethod
     def _await_commits(self, noted: SourcePosition, timeout: float) -> None:
         """Wait until the changes that the log held at `noted` are committed or rolled back."""
 
-    @abstractmethod
-    def _texts(self, columns: Sequence[Column], extra: Sequence[str], rest: str) -> Iterator[list[pa.Array]]:
-        """Batches of the columns as `typed_batch` takes them, followed by the `extra` integers."""
-
     @property
-    def quoted_name(self) -> str:
-        """The table's schema and name, as SQL."""
-        return f"{self.sql.quote(self.address.schema)}.{self.sql.quote(self.address.table)}"
+    def spelling(self) -> Spelling:
+        return Spelling()
 
-    @property
-    def _from(self) -> str:
-        """What follows FROM in a read of this table's own rows."""
-        return self.quoted_name
+    def seek_key(self) -> tuple[str, ...]:
+        """The leading key columns by which the index can be cut into ranges."""
+        return self.definition().key
 
     def partitions(self) -> list[Self]:
         """The partitions that the connector may report as tables of their own."""
@@ -183,7 +184,7 @@ class Source(ABC):
         """All the tables in this one's database whose partitions the connector may report as tables of their own."""
         return []
 
-    def storage(self) -> list[Row]:
+    def storage(self) -> Sequence[object]:
         """A value that changes when rows come or go without events, as when a partition is dropped or attached."""
         return []
 
@@ -198,36 +199,23 @@ class Source(ABC):
         """For a primary: what shows that the connector does not read it. `newest` is the last change's position."""
         return None
 
-    def _read_publication(self) -> Publication:
-        return Publication()
-
     def copy(self) -> Self:
         other = type(self)(self.address, self.table, self.index)
-        other.sql, other._definition, other._pinned = self.sql, self._definition, self._pinned
-        other.withheld, other._unique_keys, other._publication = self.withheld, self._unique_keys, self._publication
+        other._definition, other._pinned = self._definition, self._pinned
+        other.withheld, other._unique_keys = self.withheld, self._unique_keys
         return other
 
     def definition(self, fresh: bool = False) -> Definition:
         """The columns that the connector sends, and the primary key or else a unique index without nulls."""
         if fresh or not self._definition:
-            whole = self._describe()
-            if not whole.columns:
-                raise UsageError(
-                    f"{self.address.server} has no table {self.name} in {self.address.database}.",
-                    f"Check the `source` of {self.table.name}, and that its user may SELECT from the table.",
-                )
-            self._publication = self._read_publication()
-            keyed = {*whole.key, *self.table.primary_key}
-            sent = tuple(
-                column
-                for column in whole.columns
-                if column.name in keyed
-                or (is_sent(self.table, self.name, column.name) and column.name not in self._publication.left_out)
-            )
-            added = tuple(pair for pair in whole.added_values if any(pair[0] == column.name for column in sent))
-            self._definition = structs.replace(whole, columns=sent, added_values=added)
-            self.withheld = tuple(column.name for column in whole.columns if column not in sent)
+            self._definition = self._read_definition()
         return self._definition
+
+    def no_such_table(self) -> UsageError:
+        return UsageError(
+            f"{self.address.server} has no table {self.name} in {self.address.database}.",
+            f"Check the `source` of {self.table.name}, and that its user may read the table.",
+        )
 
     def is_unique(self, columns: Sequence[str]) -> bool:
         """Whether an index keeps two rows from having the same values in these columns."""
@@ -260,119 +248,6 @@ class Source(ABC):
             self._pinned = noted
         return self._pinned is not None
 
-    def seek_key(self) -> tuple[str, ...]:
-        """The leading key columns by which the index can be cut into ranges."""
-        return tuple(column.name for column in takewhile(self.sql.seekable, self.columns(self.definition().key)))
-
-    def boundary(self, span: KeyRange, rows: int) -> Key | None:
-        """The key of the range's row number `rows`, or None if it has fewer."""
-        columns = self.columns(span.columns)
-        if not columns:
-            return None
-        texts, names = [self.sql.text(c) for c in columns], ", ".join(self.sql.quote(c.name) for c in columns)
-        # A zero date has no text, so it cannot mark a place.
-        dated = "".join(f" AND {self.sql.text(c)} IS NOT NULL" for c in columns if self.sql.may_lack_text(c))
-        row = f"SELECT {names} {self._where(span)}{dated} ORDER BY {names} LIMIT 1 OFFSET {rows - 1}"
-        return next(iter(self.query(f"SELECT {', '.join(texts)} FROM ({row}) AS boundary")), None)
-
-    def read(
-        self,
-        span: KeyRange | None = None,
-        condition: str = "TRUE",
-        digest: Sequence[Column] = (),
-        *,
-        as_snapshot: bool = True,
-    ) -> Iterator[pa.RecordBatch]:
-        """The range's rows, or the table's, from one statement. For `as_snapshot`, see `_rows`."""
-        rest = f"{self._where(span or KeyRange(), as_snapshot)} AND ({condition})"
-        return self._read(self.definition().columns, digest, rest)
-
-    def look_up(
-        self, key: Sequence[str], keys: Sequence[Key], digest: Sequence[Column] = ()
-    ) -> Iterator[pa.RecordBatch]:
-        """The rows that the database holds to have these keys, with the `DIGEST` of some columns if asked."""
-        rest = f"{self._rows(as_snapshot=False)} AND ({self.sql.among(self.columns(key), keys)})"
-        return self._read(self.definition().columns, digest, rest)
-
-    def digests(self, span: KeyRange, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
-        """Each row's key and `DIGEST`."""
-        return self._read(self.columns(span.columns), columns, self._where(span))
-
-    def checksums(self, span: KeyRange, cuts: Sequence[Key], columns: Sequence[Column]) -> list[int]:
-        """The sums of the digests, modulo 2^48, in the parts of a range. Each cut is the last key of a part."""
-        key = self.columns(span.columns)
-
-        def part(first: int, last: int) -> str:
-            if first == last:
-                return str(first)
-            middle = (first + last) // 2
-            lower = self.sql.compare(key, "<=", cuts[middle])
-            return f"CASE WHEN {lower} THEN {part(first, middle)} ELSE {part(middle + 1, last)} END"
-
-        total = f"MOD(SUM({self._digest(columns)}), {CHECKSUM_MODULUS})"
-        rows = self.query(f"SELECT {part(0, len(cuts))} AS p, {total} AS s {self._where(span)} GROUP BY 1")
-        found = {row[0]: row[1] for row in rows}
-        return [int(found.get(str(index)) or 0) for index in range(len(cuts) + 1)]
-
-    def holds_more(self, span: KeyRange, rows: int) -> bool:
-        return bool(self.query(f"SELECT 1 {self._where(span)} LIMIT 1 OFFSET {rows}"))
-
-    def holds_any(self, span: KeyRange, condition: str) -> bool:
-        return bool(self.query(f"SELECT 1 {self._where(span)} AND ({condition}) LIMIT 1"))
-
-    def repeats(self, names: Sequence[str], rows: int) -> bool:
-        """Whether two of the table's first `rows` rows have exactly the same values in these columns."""
-        values = (self.sql.bytewise(self.sql.text(column)) for column in self.columns(names))
-        first = f"SELECT {', '.join(f'{value} AS k{at}' for at, value in enumerate(values))} {self._rows()}"
-        key = ", ".join(f"k{at}" for at in range(len(names)))
-        return bool(self.query(f"SELECT 1 FROM ({first} LIMIT {rows:d}) t GROUP BY {key} HAVING COUNT(*) > 1 LIMIT 1"))
-
-    def key_bounds(self, column: str) -> tuple[int, int] | None:
-        """The least and the greatest value of an integer column, or None if the table is empty."""
-        name = self.sql.quote(column)
-        [(least, greatest)] = self.query(f"SELECT MIN({name}), MAX({name}) {self._rows()}")
-        return None if least is None or greatest is None else (int(least), int(greatest))
-
-    def counts(self, column: str, start: int, stop: int, width: int) -> dict[int, int]:
-        """The rows with `start <= column < stop`, counted in steps of `width`, by the start of each step with any."""
-        name = self.sql.quote(column)
-        offset = f"(CAST({name} AS DECIMAL(21)) - ({start:d}))"
-        rows = self.query(
-            f"SELECT {offset} - MOD({offset}, {width:d}), COUNT(*) {self._rows()} "
-            f"AND {name} >= {start:d} AND {name} < {stop:d} GROUP BY 1"
-        )
-        return {start + int(step or 0): int(count or 0) for step, count in rows}
-
-    def _read(self, columns: Sequence[Column], digest: Sequence[Column], rest: str) -> Iterator[pa.RecordBatch]:
-        extra = [self._digest(digest)] if digest else []
-        for texts in self._texts(columns, extra, rest):
-            yield typed_batch([*columns, *[DIGEST] * len(extra)], texts)
-
-    def _key_among(self, indexes: Iterable[Sequence[str]], columns: Sequence[Column]) -> tuple[str, ...]:
-        """Notes the unique indexes, and returns the first. One with a nullable column lets rows repeat."""
-        required = {column.name for column in columns if not column.nullable}
-        self._unique_keys = [tuple(index) for index in indexes if required.issuperset(index)]
-        return next(iter(self._unique_keys), ())
-
-    def _rows(self, as_snapshot: bool = True) -> str:
-        """The FROM and WHERE for the rows that the connector sends.
-
-        Its snapshot may leave out more than its stream. A read of rows that the stream has named is not `as_snapshot`.
-        """
-        names = [column.name for column in self.definition().columns]
-        if self._publication.doubt:
-            raise self._publication.doubt
-        conditions, alias = [*transform_conditions(self.table), self._publication.condition], ""
-        if as_snapshot and (chosen := snapshot_filter(self.table, self.name, names, self.token_pattern)):
-            conditions, alias = [*conditions, chosen.condition], chosen.alias
-        return f"FROM {self._from} {alias} WHERE {' AND '.join(f'({own})' for own in conditions if own) or 'TRUE'}"
-
-    def _where(self, span: KeyRange, as_snapshot: bool = True) -> str:
-        return f"{self._rows(as_snapshot)} AND {self.sql.within(self.columns(span.columns), span.after, span.upto)}"
-
-    def _digest(self, columns: Sequence[Column]) -> str:
-        return row_digest(self.sql.digest_sql, [self.sql.piece(column) for column in columns])
-
     def _check_server(self) -> None:
         """After connecting: a failover or a load balancer may have put another server behind the address."""
         if self._pinned and not self.now().reached(self._pinned):
@@ -381,13 +256,6 @@ class Source(ABC):
                 f"{self.address.server} is no longer the server whose log position was noted.",
                 "Run the command again, with a `source` that always leads to the same server.",
             )
-
-    def _never_quiet(self, timeout: float, fix: str) -> NotReady:
-        return NotReady(
-            f"The rows of {self.name} have no key, so they must be read in an instant without writes, and "
-            f"{self.address.server} had none in {timeout:g} s.",
-            fix,
-        )
 
     def _wait(self, obstacle: Callable[[], str | None], timeout: float) -> None:
         """Polls until `obstacle`, which describes an open transaction, returns None."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lakefeed import clock, sql
 from lakefeed.connectors import KeyRange, Source
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.debezium.order import order_bytes
 from lakefeed.errors import NotReady, TableStopped
 from lakefeed.lake.erasures import ErasureFence
@@ -125,6 +126,8 @@ class _ShardRead:
         self.choose_from(f"({self._lake.rows()})", f"EXISTS (FROM given_values WHERE {' AND '.join(same)})")
         if not all(pair.same_text for pair in pairs):  # The source does not know the values in the lake's form.
             return
+        if not isinstance(self._source, SqlSource):
+            raise self._needs_load("Its rows can be looked up only by their key")
         texts = ", ".join(values.text(pair.lake.type, value) for pair, value in typed.items())
         wanted = db.sql(f"SELECT {texts} FROM given_values").fetchall()
         condition = self._source.sql.among([pair.source for pair in pairs], wanted)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from lakefeed.config import Config
-from lakefeed.connectors import Source, closing_all, connector_for, open_sources
+from lakefeed.connectors import closing_all, connector_for, open_sources
 from lakefeed.connectors.decimals import fitting_decimals, is_left_as_text, lacks_scale
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.lake.answers import with_answers
 from lakefeed.lake.store import Store
 from lakefeed.setup.config_text import flow
@@ -14,7 +15,7 @@ from lakefeed.setup.config_text import flow
 PROBED_ROWS = 100_000
 
 
-def key_findings(facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
+def key_findings(facts: TableFacts, source: SqlSource) -> Iterator[CheckFinding]:
     """The key is `primary_key`, or else the messages', which `message.key.columns` can set to any columns."""
     sent = (facts.in_database(name) for sample in facts.samples[:1] for name in sample.message_key)
     key = facts.table.primary_key or [column.name for column in sent if column]
@@ -30,7 +31,7 @@ def key_findings(facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
         )
 
 
-def probe_values(facts: TableFacts, source: Source) -> None:
+def probe_values(facts: TableFacts, source: SqlSource) -> None:
     """Notes in `facts.held` the values that Debezium cannot carry."""
     checks = connector_for(source.dialect).checks
     tests = [

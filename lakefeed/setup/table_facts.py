@@ -13,6 +13,7 @@ from lakefeed.connectors.ddl.tables import DdlScript, DeclaredTable
 from lakefeed.connectors.ddl_files import read_table
 from lakefeed.connectors.facts import CheckFinding, TableFacts
 from lakefeed.connectors.partition_tree import PartitionTree
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.debezium.formats.framing import Unframer, Unusable
 from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, TableStopped
@@ -98,8 +99,9 @@ class TableFactFinder:
                 self._trees[database] = source.partition_trees()
             facts.trees = self._trees[database]
         facts.sources.append(source.name)
-        probe_values(facts, source)
-        yield from key_findings(facts, source)
+        if isinstance(source, SqlSource):
+            probe_values(facts, source)
+            yield from key_findings(facts, source)
         if server not in self._servers:
             self._servers.add(server)
             source.now()  # needs the same privileges as a snapshot

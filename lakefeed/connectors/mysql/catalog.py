@@ -10,6 +10,7 @@ from contextlib import suppress
 from lakefeed.connectors.catalog import CatalogColumn, CatalogFile, TableCatalog
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL
 from lakefeed.connectors.source import Source
+from lakefeed.connectors.sql_source import SqlSource, as_sql
 from lakefeed.errors import UsageError
 
 # CREATE_TIME is in whole seconds, so within its own second it may yet stand for a later ALTER too.
@@ -27,6 +28,7 @@ _COUNTER = re.compile(r"^\) ENGINE=\w+(?: AUTO_INCREMENT=(\d+))?", re.MULTILINE)
 
 
 def read_catalog(source: Source) -> TableCatalog:
+    source = as_sql(source)
     schema, table = map(source.sql.string, (source.address.schema, source.address.table))
     this_table = f"table_schema = {schema} AND table_name = {table}"
     found = source.query(_TABLE.format(this_table=this_table))
@@ -52,7 +54,7 @@ def _labels(spelled: str) -> dict[str, str]:
     return {word.value: word.value for word in words if word.kind == "text"}
 
 
-def _innodb_id(source: Source, version: str) -> int:
+def _innodb_id(source: SqlSource, version: str) -> int:
     """The least of its partitions', or 0 if it is not known."""
     view = "innodb_sys_tables" if "mariadb" in version.lower() or version.startswith("5.") else "innodb_tables"
     name = source.sql.string(f"{source.address.schema}/{source.address.table}")
@@ -61,7 +63,7 @@ def _innodb_id(source: Source, version: str) -> int:
     return 0
 
 
-def _counter(source: Source) -> int:
+def _counter(source: SqlSource) -> int:
     """information_schema has it only from a cache. A user with rights to single columns does not see it at all."""
     with suppress(UsageError):
         if options := _COUNTER.search(str(source.query(f"SHOW CREATE TABLE {source.quoted_name}")[0][1])):

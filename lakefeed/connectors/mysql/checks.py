@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from lakefeed.connectors.checks import THEN_REPAIR, ConnectorChecks, PositionFields, is_epoch
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.source import Source
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.model.types import DATE_KINDS, Column
 
 # By variable: how its safe value starts, and what any other does. The last two are MySQL's and MariaDB's own.
@@ -25,13 +26,14 @@ class MySQLChecks(ConnectorChecks):
 
     def server_findings(self, source: Source) -> Iterator[CheckFinding]:
         names = ", ".join(f"'{name}'" for name in _BINLOG_VARIABLES)
-        for name, value in source.query(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"):
+        for name, value in as_sql(source).query(f"SHOW GLOBAL VARIABLES WHERE variable_name IN ({names})"):
             safe, effect = _BINLOG_VARIABLES[str(name)]
             if value and not (safe and value.startswith(safe)):
                 fix = f"Set {name}={safe or repr('')} on the server. {THEN_REPAIR}"
                 yield CheckFinding("loss", "binlog", source.address.server, f"{name} is {value}, so {effect}.", fix)
 
     def inspect_table(self, facts: TableFacts, source: Source) -> None:
+        source = as_sql(source)
         schema, table = map(source.sql.string, (source.address.schema, source.address.table))
         rules = source.query(
             "SELECT CONCAT('ON DELETE ', delete_rule), CONCAT('ON UPDATE ', update_rule) "

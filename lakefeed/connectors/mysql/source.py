@@ -17,7 +17,8 @@ from lakefeed.connectors.mysql.binlog import binlog_position
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL
 from lakefeed.connectors.mysql.session import connect, explaining, is_mariadb
 from lakefeed.connectors.mysql.values import MySQLExpressions, compact_json
-from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, Row, ServerIdentity, Source, SourcePosition, attempts
+from lakefeed.connectors.source import BATCH_BYTES, BATCH_ROWS, ServerIdentity, SourcePosition, attempts
+from lakefeed.connectors.sql_source import Row, SqlSource
 from lakefeed.errors import LakefeedError, NotReady, TableStopped, UsageError
 from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.position import BINLOG_FILE_SHIFT, LogPosition
@@ -30,7 +31,7 @@ _PACKET_OVERFLOW = "1301"
 _NO_SUCH_TABLE, _DENIED = (1049, 1146), (1044, 1142, 1143)
 
 
-class MySQLSource(Source):
+class MySQLSource(SqlSource):
     dialect = MYSQL_DDL.name
     token_pattern = MYSQL_DDL.token_pattern
     sql: MySQLExpressions = MySQLExpressions()

@@ -4,6 +4,7 @@ import json
 
 from lakefeed.connectors.catalog import CatalogColumn, CatalogFile, TableCatalog
 from lakefeed.connectors.source import Source
+from lakefeed.connectors.sql_source import as_sql
 
 # One statement, so that it sees all of a migration or none. A domain and an array are followed down to their enum.
 #
@@ -51,6 +52,7 @@ SELECT {table}::oid, floor(extract(epoch from statement_timestamp()) * 1000), (
 
 
 def read_catalog(source: Source) -> TableCatalog:
+    source = as_sql(source)
     table = f"to_regclass({source.sql.string(source.quoted_name)})"
     slot = source.sql.string(source.table.debezium.get("slot.name", ""))
     [(id, read_ms, columns, files, is_standby, *has)] = source.query(_CATALOG.format(table=table, slot=slot))

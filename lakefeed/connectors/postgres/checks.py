@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from lakefeed.connectors.checks import THEN_REPAIR, ConnectorChecks, PositionFields
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.source import INTERVAL_MODE, Source
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.debezium.placeholders import lacks_placeholder
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.kafka.connector_settings import RunningConnector
@@ -26,11 +27,13 @@ class PostgresChecks(ConnectorChecks):
     def published_tables(self, source: Source, connector: RunningConnector) -> set[str] | None:
         if connector.settings.get("plugin.name", "decoderbufs").strip().lower() != "pgoutput":
             return None
+        source = as_sql(source)
         publication = source.sql.string(connector.publication)
         rows = source.query(f"SELECT schemaname, tablename FROM pg_publication_tables WHERE pubname = {publication}")
         return {f"{schema}.{table}" for schema, table in rows}
 
     def inspect_table(self, facts: TableFacts, source: Source) -> None:
+        source = as_sql(source)
         [(is_full,)] = source.query(_IDENTITY_FULL.format(table=source.sql.string(source.quoted_name)))
         is_full_in_earlier_shards = not facts.sources or bool(facts.replica_identity_full)
         facts.replica_identity_full = is_full == "t" and is_full_in_earlier_shards

@@ -6,7 +6,7 @@ the table, and none commits that might have been.
 
 from collections.abc import Callable
 
-from lakefeed.connectors.source import Row
+from lakefeed.connectors.sql_source import Row
 
 # A CASE fixes the order: the snapshot, the LSN, the locks, and then the commits that may have released one.
 _QUIET_LSN = """

@@ -25,12 +25,11 @@ from lakefeed.connectors.source import (
     BATCH_BYTES,
     BATCH_ROWS,
     INTERVAL_MODE,
-    Row,
     ServerIdentity,
-    Source,
     SourcePosition,
     attempts,
 )
+from lakefeed.connectors.sql_source import Row, SqlSource
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.errors import LakefeedError, TableStopped, Unavailable, UsageError
 from lakefeed.kafka.connector_settings import RunningConnector
@@ -99,7 +98,7 @@ _CONFIG_ERRORS = re.compile(
 )
 
 
-class PostgresSource(Source):
+class PostgresSource(SqlSource):
     dialect = POSTGRES_DDL.name
     token_pattern = POSTGRES_DDL.token_pattern
     sql: PostgresExpressions = PostgresExpressions()

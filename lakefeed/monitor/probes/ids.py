@@ -11,6 +11,7 @@ import duckdb
 from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.connectors import KeyRange, Source
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.table.duckdb_session import lazily_first
 from lakefeed.table.model import CurrentRows
 
@@ -48,9 +49,9 @@ class SourceIds:
     """Counts ids in the source. A query reads about `step` rows of the key's index, and reports them to `throttle`."""
 
     def __init__(self, source: Source, column: str, step: int, throttle: Callable[[int], None]) -> None:
-        self._source, self._column, self._step, self._throttle = source, column, step, throttle
+        self._source, self._column, self._step, self._throttle = as_sql(source), column, step, throttle
         self._unique = len(source.definition().key) == 1
-        self._bounds = source.key_bounds(column)
+        self._bounds = self._source.key_bounds(column)
         self.greatest = self._bounds[1] if self._bounds else None
 
     def walk(self, after: int | None, rows: int) -> dict[IdRange, int | None]:
@@ -105,11 +106,7 @@ class WholeTable:
         source = self._source
         if source.size()[0] > self._most_rows:
             return None
-        table = source.quoted_name
-        [(text,)] = source.query(
-            f"SELECT COUNT(*) FROM (SELECT 1 FROM {table} LIMIT {self._most_rows + 1}) AS some_rows"
-        )
-        self._throttle(count := int(text or 0))
+        self._throttle(count := source.count(self._most_rows + 1))
         return {0: count} if count <= self._most_rows else None
 
 

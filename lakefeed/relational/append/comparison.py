@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from lakefeed import sql
 from lakefeed.connectors import KeyRange, Source
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.errors import NotReady
 from lakefeed.lake.loads import Load
 from lakefeed.lake.raw_state import Shard
@@ -82,7 +83,7 @@ class MultisetComparison(ShardComparison):
         report.note("The rows have no key, so they were read out of the source, and differences are only counted.")
         pairing.note_columns(report, self._caught_up)
         with closing(self._source) as source:
-            if error := intervals.lost_months(pairing, source, lambda test: source.holds_any(KeyRange(), test)):
+            if error := intervals.lost_months(pairing, source, lambda test: as_sql(source).holds_any(KeyRange(), test)):
                 report.fail(error)
 
     def close(self) -> None:
@@ -97,7 +98,9 @@ class MultisetComparison(ShardComparison):
     def _digest(self) -> str:
         """SQL over a row in the pairing's form, which is equal for two rows that mean the same."""
         pairs = enumerate(self._pairing.pairs)
-        texts = ", ".join(f"({values.comparable(self._source.sql, p.lake, f'_v{at}')})::VARCHAR" for at, p in pairs)
+        texts = ", ".join(
+            f"({values.comparable(self._source.spelling, p.lake, f'_v{at}')})::VARCHAR" for at, p in pairs
+        )
         return f"md5_number(to_json([{texts}])::VARCHAR)"
 
     def _compare(self) -> None:

@@ -12,6 +12,7 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.connectors import Source
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.model.types import Column
 
 _MOST_CHARACTERS = 4000
@@ -44,7 +45,7 @@ def _character_ranks(source: Source, column: Column, alphabet: Sequence[str]) ->
     ranks: Ranks = {}
     rank = _FIRST_RANK
     begun: set[int] = set()  # the characters whose 0 has come and whose 9 has not
-    for index in source.sort(column, [*probes, "5"]):
+    for index in as_sql(source).sort(column, [*probes, "5"]):
         if index == len(probes):  # Only a skipped character has its 0 before the bare 5 and its 9 after it.
             ranks |= dict.fromkeys(begun)
         elif index % 2 == 0:

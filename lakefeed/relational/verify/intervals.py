@@ -8,6 +8,7 @@ from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.connectors import Source
 from lakefeed.connectors.source import INTERVAL_MODE
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.debezium.schemas import MICROSECONDS
 from lakefeed.errors import TableStopped
 from lakefeed.relational.verify.pairing import ColumnPair, ColumnPairing
@@ -34,7 +35,7 @@ def pair_exactly_if_possible(
 def lost_months(pairing: ColumnPairing, source: Source, any_row_meets: Callable[[str], bool]) -> TableStopped | None:
     """Months have no fixed length, so equal microseconds do not show that such a value is right."""
     for pair in _approximate(pairing):
-        if any_row_meets(source.sql.has_months(pair.source)):
+        if any_row_meets(as_sql(source).sql.has_months(pair.source)):
             return TableStopped(
                 f"Column {pair.lake.name!r} has intervals with months or years, which the lake holds only as "
                 "approximate microseconds.",

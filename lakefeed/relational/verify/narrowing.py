@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lakefeed.connectors import Key, KeyRange, Source
+from lakefeed.connectors import Key, KeyRange
 from lakefeed.connectors.source import CHECKSUM_MODULUS
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.model.types import Column
 from lakefeed.rate_limit import RateLimiter
 
@@ -48,7 +49,7 @@ class LakeChunk:
 
 
 def differing_parts(
-    source: Source, columns: Sequence[Column], chunk: LakeChunk, part: ChunkPart, limiter: RateLimiter, step: int = 0
+    source: SqlSource, columns: Sequence[Column], chunk: LakeChunk, part: ChunkPart, limiter: RateLimiter, step: int = 0
 ) -> Iterator[ChunkPart]:
     """Cuts `part` smaller step by step, and yields the smallest parts whose checksums differ."""
     parts = chunk.split(part, _PART_ROWS[step])

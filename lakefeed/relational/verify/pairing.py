@@ -14,6 +14,7 @@ from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.connectors import Source
 from lakefeed.connectors.source import DIGEST
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column, Definition, Type, arrow_schema
@@ -42,7 +43,7 @@ class ColumnPair(NamedTuple):
 class ColumnPairing:
     def __init__(self, db: duckdb.DuckDBPyConnection, table: Table, lake: CurrentRows, source: Source) -> None:
         self._db, self._table, self._plan = db, table, lake.plan
-        self._mask, self._source_sql = Mask(table), source.sql
+        self._mask, self._spelling = Mask(table), source.spelling
         self.source_columns = source.definition().columns  # those that the connector sends
         self._pair_columns(_unusable_columns(table, lake, source))
         self._pair_key(source)
@@ -55,6 +56,8 @@ class ColumnPairing:
         if unlike := next((pair for pair in self.pairs if not pair.same_text), None):
             form = "hashed" if unlike.hashed else f"as {unlike.lake.type}, not {unlike.source.type}"
             self.why_no_checksums = f"the lake holds column {unlike.lake.name!r} {form}"
+        if not isinstance(source, SqlSource):
+            self.why_no_checksums = "the database cannot compute checksums"
         self.digested = [] if self.why_no_checksums else [pair.source for pair in self.pairs]  # by the source
 
     def _pair_columns(self, unusable: dict[str, str]) -> None:
@@ -111,7 +114,7 @@ class ColumnPairing:
         """SQL for the list of the names of the columns in which two rows differ."""
 
         def differs(at: int, column: Column) -> str:
-            left, right = (values.comparable(self._source_sql, column, f"{side}._v{at}") for side in (one, other))
+            left, right = (values.comparable(self._spelling, column, f"{side}._v{at}") for side in (one, other))
             return f"CASE WHEN ({left}) IS DISTINCT FROM ({right}) THEN {sql.literal(column.name)} END"
 
         names = ", ".join(differs(at, pair.lake) for at, pair in enumerate(self.pairs))
@@ -128,7 +131,7 @@ class ColumnPairing:
                 value = f"{side}._v{at}"
                 is_large = f"strlen({value}::VARCHAR) > {ALWAYS_INLINE_BYTES}"
                 if unlike:
-                    pieces = (values.comparable(self._source_sql, pair.lake, v) for v in (value, f"{unlike}._v{at}"))
+                    pieces = (values.comparable(self._spelling, pair.lake, v) for v in (value, f"{unlike}._v{at}"))
                     is_large += " AND ({}) IS DISTINCT FROM ({})".format(*pieces)
                 hashes.append(f"CASE WHEN {is_large} THEN hash({at}, {value}) END")
         return f"list_filter([{', '.join(hashes)}]::UBIGINT[], lambda found: found IS NOT NULL)"
@@ -229,7 +232,7 @@ class ColumnPairing:
 
     def _digest(self) -> str:
         columns = [pair.lake for pair in self.pairs]
-        return values.row_digest(self._source_sql, columns, [f"_v{at}" for at in range(len(columns))])
+        return values.row_digest(self._spelling, columns, [f"_v{at}" for at in range(len(columns))])
 
 
 def _unusable_columns(table: Table, lake: CurrentRows, source: Source) -> dict[str, str]:

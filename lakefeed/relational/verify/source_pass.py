@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from lakefeed.connectors import Key, KeyRange, Source
 from lakefeed.connectors.plain import typed_batch
+from lakefeed.connectors.sql_source import as_sql
 from lakefeed.rate_limit import RateLimiter
 from lakefeed.relational.verify.collation import sort_value
 from lakefeed.relational.verify.narrowing import ChunkPart, LakeChunk, differing_parts
@@ -93,7 +94,7 @@ class SourcePass:
 
     def read_matching(self, span: KeyRange, condition: str) -> list[pa.RecordBatch]:
         """`condition` is in the source's own SQL. The whole chunk is paid for, since the source may go through it."""
-        found = retried(lambda: list(self.source.read(span, condition, self._pairing.digested)))
+        found = retried(lambda: list(as_sql(self.source).read(span, condition, self._pairing.digested)))
         self._limiter.pay(self.chunk_rows if span.upto else _LEAST_ROWS_PAID)
         self.rows_read += sum(map(len, found))
         return found
@@ -103,7 +104,9 @@ class SourcePass:
 
         def read() -> list[pa.RecordBatch]:
             self._limiter.pay(len(keys))
-            return list(self.source.look_up(names, keys, self._pairing.digested))
+            if digested := self._pairing.digested:
+                return list(as_sql(self.source).look_up(names, keys, digested))
+            return list(self.source.look_up(names, keys))
 
         found = retried(read)
         self.rows_read += sum(map(len, found))
@@ -112,7 +115,7 @@ class SourcePass:
     def any_row_meets(self, condition: str) -> bool:
         """`condition` is in the source's own SQL."""
         for span in self.spans(KeyRange(self._pairing.index)):
-            if retried(partial(self.source.holds_any, span, condition)):
+            if retried(partial(as_sql(self.source).holds_any, span, condition)):
                 return True
             self._limiter.pay(self.chunk_rows if span.upto else _LEAST_ROWS_PAID)
         return False
@@ -121,7 +124,7 @@ class SourcePass:
         self._limiter.pay(max(whole.stop, _LEAST_ROWS_PAID))
         if self.source.holds_more(whole.span, 2 * self.chunk_rows):  # too many for one query, and sure to differ
             return [whole]
-        return list(differing_parts(self.source, self._pairing.digested, chunk, whole, self._limiter))
+        return list(differing_parts(as_sql(self.source), self._pairing.digested, chunk, whole, self._limiter))
 
     def _list_part(self, part: ChunkPart, keys: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         """The lake's keys in a part of a chunk, then the source's. `keys` are the lake's in the whole chunk."""
@@ -135,7 +138,7 @@ class SourcePass:
             yield from listed
 
     def _digests(self, span: KeyRange) -> list[pa.RecordBatch]:
-        return list(self.source.digests(span, self._pairing.digested))
+        return list(as_sql(self.source).digests(span, self._pairing.digested))
 
     def _in_source_order(
         self, cursor: duckdb.DuckDBPyConnection, lake: str, after: Key | None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lakefeed.connectors import digest
-from lakefeed.connectors.key_ranges import Expressions
+from lakefeed.connectors.key_ranges import Spelling
 from lakefeed.model.types import Column, Type
 
 _DUCKDB_TYPES = {
@@ -58,15 +58,15 @@ def _moment(value: str, time_format: str) -> str:
     return f"CASE WHEN {value} < DATE '0001-01-01' THEN {before_christ} ELSE {usual} END"
 
 
-def row_digest(source_sql: Expressions, columns: Sequence[Column], values: Sequence[str]) -> str:
+def row_digest(spelling: Spelling, columns: Sequence[Column], values: Sequence[str]) -> str:
     """The digest that the source computes for a row with the same values."""
-    pieces = [_digest_piece(source_sql, column, value) for column, value in zip(columns, values, strict=True)]
+    pieces = [_digest_piece(spelling, column, value) for column, value in zip(columns, values, strict=True)]
     return digest.row_digest(digest.DUCKDB, pieces)
 
 
-def comparable(source_sql: Expressions, column: Column, value: str) -> str:
+def comparable(spelling: Spelling, column: Column, value: str) -> str:
     """SQL that is equal for two values exactly when they mean the same."""
-    return source_sql.lake_comparable(column, value) or _digest_piece(source_sql, column, value)
+    return spelling.lake_comparable(column, value) or _digest_piece(spelling, column, value)
 
 
 def is_altered(value: str, old: Type, new: Type, chosen: bool) -> str:
@@ -86,11 +86,11 @@ def _significant_digits(number: str) -> str:
     return f"trim(regexp_replace({number}::VARCHAR, '[eE].*|[^0-9]', '', 'g'), '0')"
 
 
-def _digest_piece(source_sql: Expressions, column: Column, value: str) -> str:
+def _digest_piece(spelling: Spelling, column: Column, value: str) -> str:
     type = column.type
     if type.item:
-        item = _digest_piece(source_sql, Column("item", type.item, declared=column.declared), "item")
+        item = _digest_piece(spelling, Column("item", type.item, declared=column.declared), "item")
         written = f"array_to_string(list_transform({value}, lambda item: coalesce({item}, '~')), ',')"
     else:
-        written = source_sql.lake_text(column, value) or text(type, value)
+        written = spelling.lake_text(column, value) or text(type, value)
     return digest.piece(digest.DUCKDB, column, f"{value}::DOUBLE" if type.kind == "float" else value, written)

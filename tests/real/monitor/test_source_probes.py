@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from lakefeed.connectors import Source
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.monitor.memory import read_table_memory
 from lakefeed.monitor.runner import Monitor
 from lakefeed.rate_limit import RateLimiter
@@ -170,13 +170,13 @@ def test_each_shard_is_counted_by_itself(rig, shop):
 
 @on("postgres")
 def test_a_large_table_is_counted_a_part_at_a_time_and_its_new_rows_first(rig, shop, monkeypatch):
-    items, paid, counts = Captured(shop).watch(rig), [], Source.counts
+    items, paid, counts = Captured(shop).watch(rig), [], SqlSource.counts
     rig.configure(monitor=ONLY_SOURCE | {"count_rows": 200, "source_to_lake": "off"})
     records = items.insert(*range(1, 1001))
     deliver(rig, records[:849] + records[850:])
     read = []
     monkeypatch.setattr(RateLimiter, "pay", lambda _, rows, stop: paid.append(rows))
-    monkeypatch.setattr(Source, "counts", lambda *given: read.append(found := counts(*given)) or found)
+    monkeypatch.setattr(SqlSource, "counts", lambda *given: read.append(found := counts(*given)) or found)
 
     def suspected():
         read.clear(), paid.clear()

@@ -10,6 +10,7 @@ import pymysql
 import pytest
 
 from lakefeed.connectors import Source
+from lakefeed.connectors.sql_source import SqlSource
 from tests.real.connectors import every_type
 from tests.real.connectors.pipeline import writing
 from tests.real.connectors.shop import on
@@ -181,7 +182,7 @@ def test_an_export_under_writes_and_the_stream_equal_the_database(shop, pipeline
 def test_a_dropped_connection_costs_one_chunk(shop, lake, monkeypatch):
     shop.orders(500)
     lake.add("orders")
-    read, dropped = Source.read, []
+    read, dropped = SqlSource.read, []
 
     def read_after_a_drop(source, span):
         if not dropped:
@@ -189,7 +190,7 @@ def test_a_dropped_connection_costs_one_chunk(shop, lake, monkeypatch):
             shop.run(f"KILL {dropped[0]}")
         return read(source, span)
 
-    monkeypatch.setattr(Source, "read", read_after_a_drop)
+    monkeypatch.setattr(SqlSource, "read", read_after_a_drop)
     assert "trying again" in lake.run("snapshot", "orders", "--chunk-rows", 100).err
     lake.assert_equal("orders")
 

@@ -5,7 +5,7 @@ from contextlib import closing
 
 from confluent_kafka import OFFSET_END, TopicPartition
 
-from lakefeed.connectors import Source
+from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.lake.store import Store
 from lakefeed.relational.verify.checkpoint import Checkpoint
 from lakefeed.relational.verify.repair import Corrections
@@ -145,9 +145,9 @@ def test_a_killed_run_is_resumed_with_what_it_had_found(shop, lake, monkeypatch)
     with lake.running("verify", "--rate", 50):
         lake.wait(lambda: list(lake.folder.glob("lake/state/words/verify/*/standing.json")), "save its progress")
 
-    spans, checksums = [], Source.checksums
+    spans, checksums = [], SqlSource.checksums
     monkeypatch.setattr(
-        Source, "checksums", lambda self, span, *rest: spans.append(span) or checksums(self, span, *rest)
+        SqlSource, "checksums", lambda self, span, *rest: spans.append(span) or checksums(self, span, *rest)
     )
     report = verify(lake, status=1)
     assert 0 < report["resumed_rows"] < report["rows"] == 3000
