@@ -17,9 +17,9 @@ def literal(text: str) -> str:
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
-def pointer(name: str) -> str:
-    """The JSON path to a member."""
-    return literal("/" + name.replace("~", "~0").replace("/", "~1"))
+def pointer(*names: str) -> str:
+    """The JSON path to a member, or to a member of that."""
+    return literal("".join("/" + name.replace("~", "~0").replace("/", "~1") for name in names))
 
 
 def over(connection: duckdb.DuckDBPyConnection, rows: pa.Table, query: str | duckdb.Statement) -> pa.Table:

@@ -24,7 +24,7 @@ _SECRET_KEY = re.compile(
     r"passw|passphrase|secret|token|jaas|webhook|key\.pem|keystore\.key|hmac|user\.info", re.IGNORECASE
 )
 # In these sections a key is the name of a column or a datacenter, so it marks no secret: `types: {reset_token: text}`.
-_KEYED_BY_NAME = ("types", "renames", "backfill", "attributes", "replication")
+_KEYED_BY_NAME = ("types", "renames", "backfill", "columns", "attributes", "replication")
 _COMMENTED_KEY = re.compile(r"(?m)^[ \t]*#[ \t]*['\"]?([\w.$-]+)['\"]?:(?=\s|$)")
 _URL_PASSWORD = re.compile(r"\w+://[^/:@]*:(.*)@")
 

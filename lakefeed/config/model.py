@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt, ValidationInfo, field_validator, model_
 
 from lakefeed.config.cassandra import CASSANDRA_SCHEME, CassandraSettings, Poll
 from lakefeed.config.catalogs import CatalogList, require_distinct_names
+from lakefeed.config.documents import TypedColumns
 from lakefeed.config.init import InitSettings
 from lakefeed.config.monitor import MonitorSettings
 from lakefeed.config.registry import Registry
@@ -95,7 +96,8 @@ class Table(Section):
     assume_complete_after: Duration | None = None
     database: str = "default"
     targets: list[TargetSettings] = []
-    transform: Transform | None = None
+    columns: TypedColumns = {}  # members of a collection's documents
+    transform: Transform | None = Field(None, validate_default=True)
     mask: Masking | None = None
     cassandra: CassandraSettings = CassandraSettings()
 
@@ -140,6 +142,11 @@ class Table(Section):
                 raise ValueError(f"Debezium has no setting {key}; did you mean {meant[0]}?")
         return {key: value.lower() if key in _MODES else value for key, value in settings.items()}
 
+    @field_validator("transform")
+    @classmethod
+    def _carries_typed_columns(cls, transform: Transform | None, info: ValidationInfo) -> Transform | None:
+        return Transform() if transform is None and info.data.get("columns") else transform
+
     @model_validator(mode="after")
     def _fits_its_source(self) -> Self:
         if self.model == "cells":
@@ -150,6 +157,8 @@ class Table(Section):
             raise ValueError("`mode: append` is for rows without a key; drop it, or drop `primary_key`")
         if self.mode == "append" and self.targets:
             raise ValueError("a target needs a key for each row; drop `targets`, or set `primary_key` and drop `mode`")
+        if self.columns and self.mode == "history":
+            raise ValueError("`mode: history` cannot have typed `columns`; put those on a second table of the topic")
         if self.transform and self.mode == "history":
             raise ValueError("`mode: history` would publish what `transform` leaves out; use `mask`, or drop one")
         return self
@@ -188,6 +197,7 @@ def _refuse_unsupported_for_cells(table: Table) -> None:
         "`primary_key`": table.primary_key,
         "`types`": table.types,
         "`backfill`": table.backfill,
+        "`columns`": table.columns,
         "`mask`": table.mask,
         "a new name in `renames`": any(table.renames.values()),
         "more than one `source`": len(table.source) > 1,

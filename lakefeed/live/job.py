@@ -112,7 +112,7 @@ class LiveUpdater:
     def _attempt(self, table: Table, outcome: LiveOutcome) -> None:
         fence = ErasureFence(self._store, table.name)
         live = self._open(table, fence)  # before raw, so that older rows never replace newer ones
-        held, transform = progress_of(live.state) if live.state else None, fingerprint(table.transform)
+        held, transform = progress_of(live.state) if live.state else None, fingerprint(table)
         awaits_other_tables = self._readiness.confirm_resnapshots(table, model_of(table))
         with live.writing(), self._connections.of(table) as connection:
             position = held.position if held and held.transform == transform else None
@@ -143,7 +143,7 @@ class LiveUpdater:
         self, table: Table, live: LiveTable, step: Step, wanted: WantedRows, connection: duckdb.DuckDBPyConnection
     ) -> None:
         state, schema = step.current.raw.state, wanted.schema
-        progress = msgspec.json.encode(LiveProgress(step.reached, fingerprint(table.transform)))
+        progress = msgspec.json.encode(LiveProgress(step.reached, fingerprint(table)))
         position = Position(state.generation, msgspec.Raw(progress), _newest_ms(step.current, live))
         if step.since and schema.key_is_unique and live.can_apply(schema):
             apply_changes(self._config, connection, live, wanted.changes(), schema, position)

@@ -17,6 +17,7 @@ from lakefeed.table.following import Step
 from lakefeed.table.model import DELETED
 from lakefeed.table.transformed import explaining_failures, published_columns, transform_outputs, transformed
 from lakefeed.transforms import select
+from lakefeed.transforms.typed_columns import typed_columns
 
 
 class WantedRows:
@@ -41,7 +42,7 @@ class WantedRows:
         if (transform := self._table.transform) is None:
             return self._untransformed
         select.add_hashes(self._db, transform)
-        matches = select.condition(transform, [field.name for field in self._plan.fields])
+        matches = select.condition(transform, [field.name for field in self._plan.fields], typed_columns(self._table))
         is_gone = f"CASE WHEN {DELETED} THEN true ELSE NOT {matches} END"
         values = []
         for output in self._outputs:

@@ -210,7 +210,7 @@ class Merger:
             plan.declarations.require_source_asked()
             run.message = plan.declarations.left_out_note()
 
-        transform = fingerprint(table.transform)
+        transform = fingerprint(table)
         change_files: list[AddChanges] = []
         if current and previous and not plan.pending and not plan.rewrites_base and current.transform == transform:
             folder, manifest = current.folder, previous  # a new day then only gives this version another date

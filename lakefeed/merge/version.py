@@ -42,7 +42,7 @@ def build_version(
         if table.transform:
             manifest = write_transformed(config, table.transform, merged, folder, manifest)
             _require_files(merged, merged, manifest)
-        version = Version(folder, plan.cursor, clock.now_ms(), transform=fingerprint(table.transform))
+        version = Version(folder, plan.cursor, clock.now_ms(), transform=fingerprint(table))
         feed = write_feed(config, merged, raw, version, engine, plan, written.touched)
     except BaseException:
         merged.delete(folder)

@@ -24,7 +24,7 @@ def rows_if_current(table: Table, current: CurrentRows, connection: duckdb.DuckD
         if live.state is None:
             return None
         held = progress_of(live.state)
-        if held.transform != fingerprint(table.transform) or not is_current(table, current, held.position):
+        if held.transform != fingerprint(table) or not is_current(table, current, held.position):
             return None
         rows = live_rows(connection, live)
         connection.sql(rows)  # opens a file

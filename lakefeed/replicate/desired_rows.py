@@ -21,6 +21,7 @@ from lakefeed.table_models import model_of
 from lakefeed.transforms import select
 from lakefeed.transforms.expressions import binding
 from lakefeed.transforms.hashes import identity
+from lakefeed.transforms.typed_columns import typed_columns
 
 _TIME_COLUMNS = (WRITE_TIMES, EXPIRIES, EXPIRES)
 # The settings that change how a row is stored, so that an edit of one must write every row again.
@@ -41,7 +42,8 @@ class RowMapping:
         self._primary = [self.plan.fields[at].name for at in self.plan.key]
         outputs = transform_outputs(db, table, transform, self.plan.columns, [*self._primary, *self._configured_keys()])
         self._outputs = {output.name: output for output in outputs}
-        self._condition = select.condition(transform, names)
+        self._typed = typed_columns(table)
+        self._condition = select.condition(transform, names, self._typed)
         if transform.where:
             with binding(select.WHERE):
                 self._schema_of(self._select(f"({unread})", [self._condition]))
@@ -172,9 +174,12 @@ class RowMapping:
         start = "_ts_ms // 1000"
         if ttl.column:
             type = self._types.field(ttl.column).type if ttl.column in self._types.names else pa.null()
+            column = sql.identifier(ttl.column)
+            if typed := self._typed.get(ttl.column):
+                column, type = typed.value, typed.type.arrow()
             if not (pa.types.is_temporal(type) or values.is_number(type)):
                 raise UsageError(f"`ttl.column` names {ttl.column!r}.", "Name a column of times or of epoch seconds.")
-            start = sql.identifier(ttl.column) if values.is_number(type) else f"epoch({sql.identifier(ttl.column)})"
+            start = column if values.is_number(type) else f"epoch({column})"
         return f"CAST(ceil({start}) AS BIGINT) + {int(ttl.after.total_seconds())}"
 
     def _source_types(self) -> dict[str, Column]:

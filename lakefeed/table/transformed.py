@@ -34,16 +34,18 @@ from lakefeed.transforms.computed import computed_columns
 from lakefeed.transforms.expressions import binding
 from lakefeed.transforms.hashes import identity
 from lakefeed.transforms.mask import Mask
+from lakefeed.transforms.typed_columns import DOCUMENT, UNFIT_MEMBER, typed_columns, unfit_member
 
 _FAILED_EXPRESSION = re.compile(r"(?:Conversion|Invalid Input|Out of Range) Error: (.*)")
 
 
-def fingerprint(transform: Transform | None) -> str:
-    """A version records this, so that a merge notices when the transform has changed."""
-    if transform is None:
+def fingerprint(table: Table) -> str:
+    """A version records this, so that a merge notices when the transform or the typed `columns` have changed."""
+    if (transform := table.transform) is None:
         return ""
     hashes = [(rule.column, rule.name, rule.keep_source, identity(rule)) for rule in transform.hash]
-    settings = (transform.columns, transform.exclude, transform.where, hashes, *transform.add.items())
+    typed = [(name, column.path, column.type) for name, column in table.columns.items()]
+    settings = (transform.columns, transform.exclude, transform.where, hashes, *transform.add.items(), *typed)
     return hashlib.sha256(repr(settings).encode()).hexdigest()[:16]
 
 
@@ -57,8 +59,16 @@ def transform_outputs(
     """What the transform of the table, or of a target, makes of `columns`. See `select.outputs`."""
     mask, source_names = Mask(table), {column.name: column.source_name for column in columns}
     types = {column.name: column.type for column in columns}
-    added = computed_columns(db, transform, types, lambda name: mask.how(source_names.get(name, name)))
-    return select.outputs(transform, list(types), always, added)
+    if table.columns and types.keys() != {"_id", DOCUMENT}:
+        raise UsageError(
+            f"`columns` takes members of MongoDB's documents, and {table.name} is not a table of `_id` and `document`.",
+            "Choose or compute columns with `transform`, and change their types with `types`.",
+        )
+    typed = typed_columns(table)
+    added = computed_columns(
+        db, transform, types, lambda name: name not in typed and mask.how(source_names.get(name, name)), typed
+    )
+    return select.outputs(transform, list(types), always, added, typed)
 
 
 def transformed(
@@ -76,7 +86,7 @@ def transformed(
     values = [f"{select.value(made)} AS {sql.identifier(made.name)}" for made in outputs]
     if not values:
         raise UsageError("The transform leaves no column.")
-    matching = f"SELECT * FROM ({rows}) WHERE {select.condition(transform, names)}"
+    matching = f"SELECT * FROM ({rows}) WHERE {select.condition(transform, names, typed_columns(table))}"
     with binding(select.WHERE):
         db.sql(matching)
     return f"SELECT {', '.join(values + OWN_COLUMNS.names)} FROM ({matching})"
@@ -93,7 +103,7 @@ def write_transformed(
         outputs = transform_outputs(db, table, transform, whole.columns, whole.key)
         columns = published_columns(outputs, whole.columns)
         key = [output.name for output in outputs if output.source in whole.key]
-        earlier = _earlier_files(merged, transform, columns)
+        earlier = _earlier_files(merged, table, columns)
         for number, file in enumerate(whole.files):
             if earlier is not None and file.folder != folder:
                 files += earlier.get(file.path, [])  # none if `where` left no row
@@ -112,11 +122,9 @@ def write_transformed(
     return manifest
 
 
-def _earlier_files(
-    merged: MergedTable, transform: Transform, columns: list[StoredColumn]
-) -> dict[str, list[DataFile]] | None:
+def _earlier_files(merged: MergedTable, table: Table, columns: list[StoredColumn]) -> dict[str, list[DataFile]] | None:
     """The current version's published files, by their untransformed file. None if they were made in another way."""
-    if not merged.state or merged.state.current.transform != fingerprint(transform):
+    if not merged.state or merged.state.current.transform != fingerprint(table):
         return None
     manifest = merged.find_manifest(merged.state.current.folder)
     if manifest is None or manifest.columns != columns or not all(file.source for file in manifest.files):
@@ -134,9 +142,9 @@ def published_columns(outputs: Sequence[select.Output], columns: Sequence[Stored
 
 
 def _published_column(output: select.Output, stored: dict[str, StoredColumn]) -> StoredColumn:
-    if output.computed:
-        return StoredColumn(output.name, output.computed.type, output.name)
-    return StoredColumn(output.name, Type("text"), output.name) if output.hash else stored[output.name]
+    if output.hash:
+        return StoredColumn(output.name, Type("text"), output.name)
+    return StoredColumn(output.name, output.computed.type, output.name) if output.computed else stored[output.name]
 
 
 @contextmanager
@@ -145,6 +153,8 @@ def explaining_failures(table: Table) -> Iterator[None]:
     try:
         yield
     except (duckdb.Error, OSError) as error:  # Arrow raises an OSError for a failure in the middle of a stream
+        if UNFIT_MEMBER in str(error):
+            raise unfit_member(str(error)) from None
         if not (failure := _FAILED_EXPRESSION.search(str(error))):
             raise
         raise TableStopped(

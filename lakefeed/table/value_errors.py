@@ -8,6 +8,7 @@ from lakefeed.remedies import LoadShards, ReadRowsInDoubt
 from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.table.statement_effects import RowsUnknown
+from lakefeed.transforms.typed_columns import UNFIT_MEMBER, unfit_member
 
 _NAMED_COLUMN = re.compile(r"""['"](.+?)['"] has """)
 _HELPER_COLUMN = re.compile(r" when casting from source column [tckv](\d+)$")  # as `CurrentRowsQuery` names them
@@ -15,11 +16,13 @@ _HELPER_COLUMN = re.compile(r" when casting from source column [tckv](\d+)$")  #
 
 def is_own_failure(message: str) -> bool:
     """Whether an engine's error was raised by lakefeed's SQL, and not by a user's."""
-    return LOST_VALUE in message or UNFIT_VALUE in message
+    return LOST_VALUE in message or UNFIT_VALUE in message or UNFIT_MEMBER in message
 
 
 def value_error(table: str, message: str, columns: Sequence[str] = ()) -> LakefeedError:
     """Explains an engine's failure to make a value of a row. `columns` are the plan's, if the query is of one."""
+    if UNFIT_MEMBER in message:
+        return unfit_member(message)
     if LOST_VALUE in message:
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
         mending = (

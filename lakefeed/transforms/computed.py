@@ -18,7 +18,7 @@ from lakefeed import sql
 from lakefeed.config.targets import Transform
 from lakefeed.errors import UsageError
 from lakefeed.model.types import MAX_DIGITS, Kind, Type
-from lakefeed.transforms.expressions import as_sql, binding, has_decimal_without_scale, parse_expression
+from lakefeed.transforms.expressions import as_sql, binding, has_decimal_without_scale, parse_expression, with_values
 
 _QUOTIENT_SCALE = 16
 _WHOLE_NUMBER = Type("decimal", MAX_DIGITS, 0)
@@ -42,14 +42,23 @@ class Computed(NamedTuple):
 
 
 def computed_columns(
-    db: duckdb.DuckDBPyConnection, transform: Transform, types: Mapping[str, Type], is_masked: Callable[[str], object]
+    db: duckdb.DuckDBPyConnection,
+    transform: Transform,
+    types: Mapping[str, Type],
+    is_masked: Callable[[str], object],
+    typed: Mapping[str, Computed] = {},
 ) -> dict[str, Computed]:
-    """`types` are those of the table's columns. `is_masked` says whether the table's `mask` hides a name."""
+    """`types` are those of the columns besides the `typed` ones. `is_masked` says whether `mask` hides a name."""
     if not transform.add:
         return {}
+    types = {**types, **{name: column.type for name, column in typed.items()}}
+    values = {name: column.value for name, column in typed.items()}
     with db.cursor() as cursor:
         cursor.register("one_row", pa.schema([(name, type.arrow()) for name, type in types.items()]).empty_table())
-        return {name: _Compiler(cursor, name, types, is_masked).compile(text) for name, text in transform.add.items()}
+        return {
+            name: _Compiler(cursor, name, types, is_masked).compile(text, values)
+            for name, text in transform.add.items()
+        }
 
 
 class _Compiler:
@@ -59,7 +68,7 @@ class _Compiler:
         self._db, self._name, self._setting = db, name, f"`add.{name}`"
         self._types, self._is_masked = types, is_masked
 
-    def compile(self, text: str) -> Computed:
+    def compile(self, text: str, typed_values: Mapping[str, str]) -> Computed:
         self._require_unmasked(self._name)
         root = exp.Paren(this=parse_expression(text, list(self._types), self._setting))
         if has_decimal_without_scale(text):
@@ -76,7 +85,7 @@ class _Compiler:
             raise UsageError(
                 f"{self._setting} gives {found}, which a lake table cannot hold.", "Put it in CAST(… AS text)."
             )
-        value = as_sql(root.this)
+        value = with_values(root.this, typed_values)
         return Computed(f"CAST({value} AS {type})" if type.element == _WHOLE_NUMBER else value, type)
 
     def _require_unmasked(self, name: str) -> None:

@@ -1,7 +1,7 @@
 """The SQL that a user writes in a transform or for `erase`: an expression on one row and on nothing else."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -59,6 +59,15 @@ def has_decimal_without_scale(text: str) -> bool:
 
 def as_sql(expression: exp.Expression) -> str:
     return f"({expression.sql('duckdb', comments=False)})"
+
+
+def with_values(expression: exp.Expression, values: Mapping[str, str]) -> str:
+    """As `as_sql`, with the SQL of some `values` in place of the columns of their names."""
+    root, by_name = exp.Paren(this=expression.copy()), {name.lower(): value for name, value in values.items()}
+    for column in list(root.find_all(exp.Column)):
+        if not column.table and (value := by_name.get(column.name.lower())):
+            column.replace(exp.Var(this=f"({value})"))
+    return as_sql(root.this)
 
 
 @contextmanager

@@ -13,14 +13,14 @@ from lakefeed.config.targets import Hash, Transform
 from lakefeed.errors import UsageError
 from lakefeed.model.values import as_python, as_text
 from lakefeed.transforms.computed import Computed
-from lakefeed.transforms.expressions import as_sql, no_column, parse_expression
+from lakefeed.transforms.expressions import no_column, parse_expression, with_values
 from lakefeed.transforms.hashes import hasher, identity
 
 WHERE = "`where`"
 
 
 class Output(NamedTuple):
-    """A column of the result: the column `source`, its hash, or one that is `computed` and has no `source`."""
+    """A column of the result: the column `source`, or one that is `computed` and has no `source`, or either's hash."""
 
     name: str
     source: str
@@ -34,19 +34,25 @@ class Output(NamedTuple):
 
 
 def outputs(
-    transform: Transform, names: Sequence[str], always: Sequence[str], added: Mapping[str, Computed]
+    transform: Transform,
+    names: Sequence[str],
+    always: Sequence[str],
+    added: Mapping[str, Computed],
+    typed: Mapping[str, Computed] = {},
 ) -> list[Output]:
-    """The columns that `transform` makes of `names`. Those in `always` need not be listed under `columns`."""
+    """What `transform` makes of `names` and `typed` columns. Those in `always` need not be listed under `columns`."""
+    names = [*names, *typed]
     for name in (*transform.columns, *transform.exclude, *(rule.column for rule in transform.hash)):
         if name not in names and not (name in added and name in transform.columns):
             raise no_column(name, names)
     made = []
     for name in names:
         rules = [rule for rule in transform.hash if rule.column == name]
+        source, computed = "" if name in typed else name, typed.get(name)
         chosen = not transform.columns or name in transform.columns or name in always
         if chosen and name not in transform.exclude and all(rule.keep_source for rule in rules):
-            made.append(Output(name, name))
-        made += [Output(rule.name, name, rule) for rule in rules]
+            made.append(Output(name, source, computed=computed))
+        made += [Output(rule.name, source, rule, computed) for rule in rules]
     made += [Output(name, "", computed=column) for name, column in added.items()]
     folded = [output.name.lower() for output in made]
     if twice := next((name for name in folded if folded.count(name) > 1), None):
@@ -62,9 +68,7 @@ def outputs(
 
 def value(output: Output) -> str:
     """SQL over the columns as they are before the transform. A hash needs `add_hashes`."""
-    if output.computed:
-        return output.computed.value
-    column = sql.identifier(output.source)
+    column = output.computed.value if output.computed else sql.identifier(output.source)
     return f"{_function_name(output.hash)}({column})" if output.hash else column
 
 
@@ -94,8 +98,9 @@ def _of_any_type(digest: Callable[[str], str]) -> Callable[..., pa.Array]:
     return hashed
 
 
-def condition(transform: Transform, names: Sequence[str]) -> str:
+def condition(transform: Transform, names: Sequence[str], typed: Mapping[str, Computed] = {}) -> str:
     """SQL over the columns as they are before the transform. It is never null."""
     if transform.where is None:
         return "true"
-    return f"coalesce({as_sql(parse_expression(transform.where, names, WHERE))}, false)"
+    parsed = parse_expression(transform.where, [*names, *typed], WHERE)
+    return f"coalesce({with_values(parsed, {name: column.value for name, column in typed.items()})}, false)"

@@ -51,8 +51,9 @@ class _RawWithoutFiles(RawTable):
 def view_plan(table: Table, model: TableModel, merged: MergedTable) -> tuple[Plan, RawTable] | None:
     """A plan that stays right as raw grows, with the raw table it was made from. None if the table is empty."""
     if table.transform or (merged.state and merged.state.current.transform):
+        setting = "typed `columns`" if table.columns else "a `transform`"
         raise UsageError(
-            f"{table.name} has a `transform`, which a view cannot apply.", "Set `live: true`, or use `lakefeed query`."
+            f"{table.name} has {setting}, which a view cannot apply.", "Set `live: true`, or use `lakefeed query`."
         )
     raw = _RawWithoutFiles(merged.store, table.name)
     require_whole(table, raw.state)

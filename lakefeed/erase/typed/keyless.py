@@ -18,6 +18,7 @@ from lakefeed.lake.delta.deletion_vectors import numbers_in
 from lakefeed.lake.merged import OWN_COLUMNS
 from lakefeed.table.transformed import fingerprint
 from lakefeed.transforms import select
+from lakefeed.transforms.typed_columns import typed_columns
 
 _PLACES = "_lakefeed_erased_places"
 
@@ -49,8 +50,8 @@ def _places(sources: list[str], found: Found) -> pa.Table:
 
 def _excess(stored: StoredTable, search: Search, version: StoredVersion, sources: list[str], files: list[str]) -> str:
     transform, passes = stored.table.transform, "true"
-    if transform and version.transform == fingerprint(transform):
-        passes = select.condition(transform, search.schema(sources[0]).names)
+    if transform and version.transform == fingerprint(stored.table):
+        passes = select.condition(transform, search.schema(sources[0]).names, typed_columns(stored.table))
     identity = f"md5_number(CAST(row({', '.join(map(sql.identifier, _unchanged_columns(version)))}) AS VARCHAR))"
     numbered = f"row_number() OVER (PARTITION BY identity ORDER BY {FILE}, {ROW}) AS number"
     return f"""

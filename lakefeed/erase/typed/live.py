@@ -171,7 +171,7 @@ class LivePlace(TypedPlace):
             with suppress(TableStopped, NotReady, UsageError):
                 step = Step(model_of(table), store, table, connection, None)
                 wanted = WantedRows(table, step, connection)
-                progress = msgspec.Raw(msgspec.json.encode(LiveProgress(step.reached, fingerprint(table.transform))))
+                progress = msgspec.Raw(msgspec.json.encode(LiveProgress(step.reached, fingerprint(table))))
                 source_ms = max(live.state.position.source_ms, step.current.raw.state.source_ms)
                 with wanted.explaining_failures():
                     position = Position(generation, progress, source_ms)

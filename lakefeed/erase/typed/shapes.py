@@ -120,7 +120,7 @@ class Shapes:
         if transform == "":
             return self._masked
         table = self._stored.table
-        return derived_columns(table, self._stored.columns) if transform == fingerprint(table.transform) else None
+        return derived_columns(table, self._stored.columns) if transform == fingerprint(table) else None
 
     def _renamed(self, manifest: Manifest) -> dict[str, str]:
         plan, by_source = self._stored.plan, {own.source_name: name for name, own in self._columns.items()}

@@ -35,7 +35,8 @@ def derived_columns(table: Table, columns: Sequence[StoredColumn]) -> dict[str, 
     """The published columns that do not hold the source's values, each with how it is made."""
     mask, transform = Mask(table), table.transform or Transform()
     masked = {column.name: how for column in columns if (how := mask.how(column.source_name))}
-    return masked | {rule.name: identity(rule) for rule in transform.hash} | dict.fromkeys(transform.add, "computed")
+    computed = dict.fromkeys([*table.columns, *transform.add], "computed")
+    return masked | computed | {rule.name: identity(rule) for rule in transform.hash}
 
 
 class RowChanges:
