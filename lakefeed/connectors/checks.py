@@ -29,6 +29,7 @@ class ConnectorChecks:
     # By the connector's setting: the values with which it passes over changes.
     skipping_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     position_fields: ClassVar[PositionFields | None] = None
+    sends_truncates: ClassVar[bool] = True  # if `skipped.operations` lets it
 
     def server_findings(self, source: Source) -> Iterator[CheckFinding]:
         """Faults in the database server's own settings. It is called once for each server."""

@@ -14,7 +14,9 @@ ENCODING_DEFAULTS = {
 # Without a schema in the messages, these do not show either.
 SCHEMALESS_ENCODING_DEFAULTS = {"time.precision.mode": "adaptive", "bigint.unsigned.handling.mode": "long"}
 # The settings that keep a column, or its true values, out of Kafka.
-WITHHOLDING = re.compile(r"column\.((ex|in)clude\.list|blacklist|mask\..*|truncate\..*)")
+WITHHOLDING = re.compile(r"column\.((ex|in)clude\.list|blacklist|mask\..*|truncate\..*)|field\.(exclude\.list|renames)")
+# With the value "document", a flattened record has each array as an object.
+ARRAY_ENCODING = re.compile(r"transforms\..+\.array\.encoding")
 HASHED = "column.mask.hash"
 
 
@@ -65,7 +67,9 @@ class RunningConnector:
         return {
             name: value
             for name, value in sorted(without_salts(self.settings).items())
-            if WITHHOLDING.fullmatch(name) or (name in defaults and not is_default(name, value))
+            if WITHHOLDING.fullmatch(name)
+            or ARRAY_ENCODING.fullmatch(name)
+            or (name in defaults and not is_default(name, value))
         }
 
 

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
-from lakefeed.connectors.registry import CONNECTORS
+from lakefeed.connectors.registry import CONNECTORS, connector_named
 from lakefeed.connectors.source import is_sent
+from lakefeed.debezium.connectors import connector_of_class
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.keys import left_out
 from lakefeed.debezium.schemas import unescape
@@ -44,26 +45,27 @@ def connector_findings(connector: RunningConnector) -> Iterator[CheckFinding]:
     if lost := [what for letter, what in _OPERATIONS.items() if letter in skipped]:
         cause = f"skipped.operations leaves out {' and '.join(lost)}."
         yield CheckFinding("loss", "skipped-changes", subject, cause, "Set skipped.operations=none.")
-    if "t" in skipped:
+    kind = connector_named(connector_of_class(connector.settings.get("connector.class", "")))
+    if kind.checks.sends_truncates and "t" in skipped:
         cause = "It sends no event for TRUNCATE, so the lake may keep rows that are gone."
         yield CheckFinding("warning", "truncate", subject, cause, "Set skipped.operations=none.")
     for name in re.split(r"\s*,\s*", connector.settings.get("transforms", "").strip()):
         own = {key.removeprefix(f"transforms.{name}."): value for key, value in settings.items()}
-        if settings.get(f"transforms.{name}.type", "").endswith(".extractnewrecordstate"):
+        if settings.get(f"transforms.{name}.type", "").endswith((".extractnewrecordstate", ".extractnewdocumentstate")):
             yield from _flattening_findings(subject, name, own, settings.get("tombstones.on.delete") != "false")
 
 
 def _flattening_findings(subject: str, name: str, own: dict[str, str], has_tombstones: bool) -> Iterator[CheckFinding]:
-    """`own` holds the settings of the ExtractNewRecordState transform that is called `name`."""
+    """`own` holds the settings of the flattening transform that is called `name`."""
     mode, older = own.get("delete.tombstone.handling.mode"), own.get("delete.handling.mode")
     tombstones_pass = has_tombstones and own.get("drop.tombstones") == "false"
     fix = f"Set transforms.{name}.delete.tombstone.handling.mode=rewrite."
     if mode == "drop" or (mode is None and older == "drop" and not tombstones_pass):
-        yield CheckFinding("loss", "dropped-deletes", subject, "Its ExtractNewRecordState drops deletes.", fix)
+        yield CheckFinding("loss", "dropped-deletes", subject, "Its flattening transform drops deletes.", fix)
     elif mode is None and older is None and not tombstones_pass:
-        cause = "Its ExtractNewRecordState has no delete mode, and before Debezium 3.2 the default drops deletes."
+        cause = "Its flattening transform has no delete mode, and before Debezium 3.2 the default drops deletes."
         yield CheckFinding("warning", "dropped-deletes", subject, cause, fix)
-    if own.get("replace.null.with.default") != "false":
+    if own["type"].endswith("recordstate") and own.get("replace.null.with.default") != "false":
         cause = "Its ExtractNewRecordState puts a column's DEFAULT in place of NULL."
         yield CheckFinding(
             "warning", "default-for-null", subject, cause, f"Set transforms.{name}.replace.null.with.default=false."

@@ -2,6 +2,7 @@
 
 from lakefeed.connectors.base import Connector
 from lakefeed.connectors.ddl.dialect import DdlDialect
+from lakefeed.connectors.mongodb.checks import MongoChecks
 from lakefeed.connectors.mongodb.events import POST_IMAGES_FIX
 from lakefeed.connectors.mongodb.source_block import MongoSourceBlock
 
@@ -17,6 +18,7 @@ class MongoTypes(DdlDialect):
 MONGODB = Connector(
     source_block=MongoSourceBlock,
     ddl=MongoTypes(),
+    checks=MongoChecks(),
     has_schemas=False,
     snapshots_partitions_twice=False,
     has_position_per_change=False,

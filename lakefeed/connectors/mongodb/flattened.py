@@ -14,8 +14,7 @@ from lakefeed.debezium.decoding.rewriting import FLATTENED
 from lakefeed.debezium.reshaper import Members
 from lakefeed.debezium.schemas import ConnectSchema
 from lakefeed.debezium.source_block import MADE_FROM
-
-ARRAY_ENCODING = re.compile(r"transforms\..+\.array\.encoding")
+from lakefeed.kafka.connector_settings import ARRAY_ENCODING
 
 _TIMESTAMP = "org.apache.kafka.connect.data.Timestamp"
 # What `add.fields` can add for this connector alone. `EnvelopeRewriter` has taken out the others.
