@@ -90,6 +90,7 @@ class Table(Section):
     renames: dict[str, str | None] = {}  # null: the column was dropped, not renamed
     types: dict[str, str] = {}
     backfill: dict[str, str | bool | None] = {}
+    truncate_nanoseconds: bool = False  # outside the key, a time's digits past the microsecond are dropped
     mode: Literal["upsert", "history", "append"] = "upsert"
     engine: Literal["duckdb", "spark"] = "duckdb"
     retain: Duration = timedelta(days=7)

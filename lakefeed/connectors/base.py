@@ -61,6 +61,8 @@ class Connector:
 
     # Tables are in schemas inside a database, and topics are named after the schema instead of the database.
     has_schemas: bool | None
+    # One connector reads several such databases, so its topics and shards are named prefix.database.schema.table.
+    names_database_and_schema: bool = False
     # A snapshot sends a partitioned table's rows under its own name, and again under each partition's.
     snapshots_partitions_twice: bool | None
 
@@ -87,6 +89,8 @@ class Connector:
     has_column_catalog: bool = False
     # The schema of a message has each constant default whatever the type, and never a stand-in for a computed one.
     reports_exact_defaults: bool = False
+    # A column that is added with a default and allows null may be null in the older rows, and no record says if it is.
+    may_leave_added_column_null: bool = False
     # BOOLEAN is an integer type in the database, so one column may arrive first as a boolean and then as an integer.
     boolean_is_integer: bool = False
     # A 64-bit integer in a message may be an unsigned one, whose upper half arrives as negative numbers.
@@ -95,6 +99,9 @@ class Connector:
     # How it writes values.
 
     default_time_precision_mode: str = "adaptive"  # of Debezium's `time.precision.mode`
+    time_step_ns: int = 1000  # the finest step of the database's times
+    # The declared types that an update's old row never has. See `SourceBlock.placeholder_replaces_null`.
+    types_without_old_value: frozenset[str] = frozenset()
     geometry_types: frozenset[str] = GEOMETRY_TYPES  # the declared types that it sends as WKB with an SRID
     # By declared type: turns the text that the database's export tools write into the text that events hold.
     export_respellings: Mapping[str, Respelling] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Reads a table's `ddl` file, and works out its dialect if no event has shown that."""
 
+import codecs
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -50,7 +51,9 @@ def read_table(path: Path, table_names: Sequence[str], dialect: str | None = Non
 @lru_cache(maxsize=512)
 def _parse(path: Path, _modified: int, _size: int, dialect: str | None) -> list[DdlScript]:
     """The file as each dialect that it may be in reads it. Its time and size only serve as the cache's key."""
-    text = path.read_text("utf-8-sig")
+    with path.open("rb") as file:  # Windows' tools write UTF-16, with a mark that says so.
+        is_utf16 = file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+    text = path.read_text("utf-16" if is_utf16 else "utf-8-sig")
     if "\0" in text[:200]:
         raise ValueError("line 1: this is not UTF-8 text")
     dialects = [connector_for(dialect).ddl] if dialect else _possible_dialects(text)
@@ -66,10 +69,14 @@ def _possible_dialects(text: str) -> list[DdlDialect]:
     code = _TEXTS_AND_COMMENTS.sub("''", text)
     certain = [(dialect, dialect.certain_signs) for dialect in dialects]
     likely = [(dialect, dialect.likely_signs) for dialect in dialects]
-    for dialect, signs in certain + likely:
+    # A dump shows its own signs from its first lines on, and may have another dialect's further down.
+    places = {dialect: found.start() for dialect, signs in certain if signs and (found := re.search(signs, code, re.I))}
+    if places:
+        return [min(places, key=places.__getitem__)]
+    for dialect, signs in likely:
         if signs and re.search(signs, code, re.IGNORECASE):
             return [dialect]
-    return [dialect for dialect in dialects if dialect.certain_signs or dialect.likely_signs]
+    return [dialect for dialect in dialects if dialect.likely_signs]
 
 
 def _meaning(table: DeclaredTable) -> object:

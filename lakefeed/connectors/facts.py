@@ -58,6 +58,7 @@ class TableFacts:
     dialect: str | None = None
     declared: dict[str, Column] = field(default_factory=dict)  # as the database has them
     declared_key: tuple[str, ...] = ()
+    is_announced: bool = False  # the schema-change topic lists its columns
     generated: tuple[str, ...] = ()  # the generated columns, if the connector does not stream them
     sources: list[str] = field(default_factory=list)  # the tables that `source` names
     trees: list[PartitionTree] | None = None  # the partitioned tables in its database

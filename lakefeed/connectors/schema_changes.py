@@ -1,13 +1,14 @@
 """The part of a `Connector` that reads its schema-change topic."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
 from lakefeed.config import Table
 from lakefeed.debezium.schema_changes import SchemaChange
-from lakefeed.model.types import Column, Type
+from lakefeed.model.types import Column, Definition, Type
+from lakefeed.transforms.mask import Mask
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class SchemaChangeReader(ABC):
     def dropped_columns(self, change: SchemaChange) -> set[str]:
         """The columns that the statement drops, even if it adds them again."""
 
+    def definition(self, change: SchemaChange) -> Definition | None:
+        """For `check`: the table after the change, or None if the statements must be followed to know it."""
+        return None
+
     def unlogged_change(self, change: SchemaChange) -> UnloggedChange | None:
         """How an altering statement changed rows without any event, if it did."""
         return None
@@ -65,3 +70,17 @@ class SchemaChangeReader(ABC):
         It is "null" for a value that the lake publishes as null, and None if the value is not known.
         """
         return None
+
+
+def masks_by_column(change: SchemaChange, topic: str, tables: Iterable[Table]) -> Callable[[str], list[Mask]]:
+    """A function from a column's name to the masks that keep its default out of the lake."""
+    tables = list(tables)
+    readers = [Mask(table) for table in tables if table.reads(f"{topic}.{change.table}")]
+    # A table that no topic is named after may be a routed shard, or the copy that an online migration swaps in.
+    masks = readers or [Mask(table) for table in tables if table.mask]
+
+    def masks_of(name: str) -> list[Mask]:
+        hiding = [mask for mask in masks if mask.how(name)]
+        return [] if len(hiding) < len(readers) else hiding  # Another table stores the column in the clear.
+
+    return masks_of

@@ -43,6 +43,9 @@ _MARKED_ITEMS = (
 _UNMARKED_SCALARS = ("vector", "halfvec", "sparsevec", "geometry", "geography", "varbit", "bit")
 _UNMARKED_NAMES = ("geometry.Geometry", "geometry.Geography", "SparseDoubleVector", "SparseVector")
 
+# Up to so many columns, a connector's mask of the changed ones has one byte. See decoding/null_placeholders.py.
+COLUMNS_IN_MASK_BYTE = 8
+
 # PostgreSQL leaves a value of this size in its row, since the pointer to it would be no smaller.
 ALWAYS_INLINE_BYTES = 24
 _ALWAYS_INLINE_BITS = 8 * (ALWAYS_INLINE_BYTES - 8)

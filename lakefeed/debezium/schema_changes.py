@@ -17,6 +17,7 @@ class DeclaredField(Struct, array_like=True):
     scale: int | None
     nullable: bool
     default: str | None
+    generated: bool = False  # from other columns, where the connector does not stream such values
 
 
 class SchemaChange(Struct, omit_defaults=True):

@@ -81,6 +81,8 @@ class SourceBlock(msgspec.Struct, gc=False):
     # True if the rows of a full snapshot may have no position although the changes that follow them do.
     snapshots_lack_position: ClassVar[bool] = False
     reshaper: ClassVar[type[Reshaper] | None] = None  # if its events hold something else than rows, such as documents
+    # True if the log has every value of an update's new row, and the connector's placeholder there stands for null.
+    placeholder_replaces_null: ClassVar[bool] = False
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`

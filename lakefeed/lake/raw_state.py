@@ -164,14 +164,28 @@ class Shard(Struct, omit_defaults=True):
 
     @property
     def captured(self) -> list[str]:
-        """The connector, the database or schema, and the table. A flattened record has only its topic to say so."""
-        name = self.source or self.topic or ""
+        """The connector, the database or schema, and the table. A flattened record has only its topic to say so.
+
+        Where a name has both a database and a schema, the middle part is database.schema.
+        """
+        name, has_both = self.source or self.topic or "", connector_for(self.dialect).names_database_and_schema
         if self.connector and name.startswith(self.connector + "."):
             rest = name.removeprefix(self.connector + ".")
             if self.database and rest.startswith(prefix := f"{self.database}.{self.labels.get('schema')}."):
                 return [self.connector, prefix[:-1], rest.removeprefix(prefix)]
-            return [self.connector, *rest.split(".", 1)]
+            return [self.connector, *(rest.rsplit(".", 1) if has_both else rest.split(".", 1))]
+        if has_both and name.count(".") >= 3:
+            connector, database, schema, table = name.rsplit(".", 3)
+            return [connector, f"{database}.{schema}", table]
         return name.rsplit(".", 2)
+
+    @property
+    def listed_name(self) -> str:
+        """The table's name in its connector's lists of tables and columns, which leave out a schema's database."""
+        *_, container, table = ["", *self.captured]
+        if connector_for(self.dialect).names_database_and_schema:
+            container = container.rpartition(".")[2]
+        return f"{container}.{table}" if container else table
 
     @property
     def schema_topic(self) -> str | None:

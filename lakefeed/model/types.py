@@ -46,9 +46,11 @@ Wire = Literal[
 ]
 
 DATE_KINDS = ("date", "datetime", "instant")  # the kinds that hold a calendar date
+TIME_KINDS = ("datetime", "instant", "time")  # those that hold a time of day
 MAX_DIGITS = 38
 # PostgreSQL's -infinity and infinity become the ends of the range that every engine can read.
 FIRST_MOMENT, LAST_MOMENT = "0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"
+NOT_STREAMED = "it is generated, and the database does not stream its values"
 
 _INTEGER_DIGITS = {"int8": 3, "int16": 5, "int32": 10, "int64": 19, "uint64": 20}
 _ARROW = {
@@ -106,6 +108,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
     computed_default: bool = False  # now(), a sequence, a generated column: no one value fits every row
     declared: str = ""  # the database's name for the (element) type, lower case, without length: "bigint unsigned"
     digits: int | None = None  # fractional digits of a time or timestamp, where known
+    step_ns: int = 1000  # of a time or timestamp: the finest step that its database has
+    truncated: bool = False  # its digits past the microsecond are dropped, as `truncate_nanoseconds` asks
     wire_scale: int | None = None  # of an "unscaled" value
     assumed: bool = False  # only `source` or `ddl` says how to read it, and either may be out of date
     number: tuple[int, int] | None = None  # in PostgreSQL's catalog: the table's oid, and the column's attnum
@@ -116,7 +120,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
 
     columns: tuple[Column, ...]
     key: tuple[str, ...] = ()
-    # PostgreSQL's generated columns. Its log lacks their values, so they are not among `columns`.
+    # The generated columns whose values the log lacks. They are not among `columns`.
     generated: tuple[str, ...] = ()
     # For each column where the database can tell: the JSON text of the value that ADD COLUMN gave the rows that were
     # there, which is "null" if it gave them none. A column that the table was made with has "null" too.
@@ -124,7 +128,7 @@ class Definition(Struct, frozen=True, omit_defaults=True):
 
     def left_out(self) -> dict[str, str]:
         """The columns that the lake does not publish, each with the reason."""
-        return dict.fromkeys(self.generated, "it is generated, and PostgreSQL does not stream its values")
+        return dict.fromkeys(self.generated, NOT_STREAMED)
 
 
 def decimal_type(precision: int | None, scale: int | None) -> Type:

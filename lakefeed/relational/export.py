@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterator
 from itertools import chain
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
@@ -16,7 +17,7 @@ from lakefeed.lake.loads import Load, place_export
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Shard
 from lakefeed.lake.row_groups import group_by_size
-from lakefeed.model.types import Column, Definition, Type
+from lakefeed.model.types import TIME_KINDS, Column, Definition, Type
 from lakefeed.table.access.export import ExportReader, ExportRequest, StagedRows
 from lakefeed.table.completeness.known_rows import history_since
 from lakefeed.table.schema.declarations import Declarations
@@ -52,7 +53,7 @@ class RowExportReader(ExportReader):
         dropped = table.mask.drop if table.mask and declarations.current is None else []
         options = dataclasses.replace(
             request.options,
-            as_streamed=connector_for(dialect).as_streamed,
+            as_streamed=_respelling(table, definition, dialect),
             ignore_columns=(*request.options.ignore_columns, *withheld, *dropped, *declarations.left_out()),
             renames=_renames_since(raw, declarations, shard, request.taken_ms) | table.renames,
         )
@@ -84,6 +85,16 @@ class RowExportReader(ExportReader):
     def close(self) -> None:
         if self._batches:
             self._batches.close()
+
+
+def _respelling(table: Table, definition: Definition, dialect: str | None) -> Callable[[pa.Array, Column], pa.Array]:
+    def as_streamed(cells: pa.Array, column: Column) -> pa.Array:
+        is_kept = column.name in definition.key or table.types.get(column.name, "").lower() == "text"
+        if table.truncate_nanoseconds and column.type.kind in TIME_KINDS and not is_kept:
+            return pc.replace_substring_regex(cells, r"(:\d\d\.\d{6})\d+", r"\1")
+        return connector_for(dialect).as_streamed(cells, column)
+
+    return as_streamed
 
 
 def _check_new_shard(table: Table, raw: RawTable, name: str, note: Callable[[str], None]) -> None:

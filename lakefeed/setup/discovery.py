@@ -103,7 +103,9 @@ def debezium_topics(
     prefixes |= {connector.prefix for connector in connectors}
     taken, skipped = [], {}
     for sample in samples:
-        fits_prefix = sample.topic.rsplit(".", 2)[0] in prefixes and sample.topic.count(".") >= 2
+        # After the prefix come the database or the schema, or both, and the table.
+        heads = (sample.topic.rsplit(".", count)[0] for count in (2, 3) if sample.topic.count(".") >= count)
+        fits_prefix = not prefixes.isdisjoint(heads)
         if sample.topic in prefixes or sample.topic.removesuffix(".transaction") in prefixes:
             continue  # a connector's schema changes or transactions
         if refusal := _refusal(sample, connectors):

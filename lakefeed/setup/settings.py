@@ -155,7 +155,7 @@ def _settings_not_repeated(facts: TableFacts, connector: RunningConnector) -> It
 
 
 def _partial_snapshot(facts: TableFacts, connector: RunningConnector) -> Iterator[CheckFinding]:
-    overridden = connector.settings.get("snapshot.select.statement.overrides", "").replace('"', "").split(",")
+    overridden = re.sub(r'["\[\]]', "", connector.settings.get("snapshot.select.statement.overrides", "")).split(",")
     names = [origin.name or origin.topic for sample in facts.samples for origin in sample.origins]
     names += facts.table.topics
     if facts.table.resnapshot != "partial" and any(

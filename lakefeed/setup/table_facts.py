@@ -17,6 +17,7 @@ from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.debezium.formats.framing import Unframer, Unusable
 from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.model.types import Definition
 from lakefeed.setup.sampling import Sampler
 from lakefeed.setup.source_checks import key_findings, probe_values
 from lakefeed.table.schema.definition_readers import ddl_table_names, propagated_column
@@ -69,22 +70,31 @@ class TableFactFinder:
             return
         prefixes = {origin.connector for sample in facts.samples for origin in sample.origins}
         for topic in prefixes & self._sampler.topics.keys():
+            script, definitions = self._announced_tables(topic, connector)
             for name in facts.captured():
-                for table in self._announced_tables(topic, connector).named(name):
+                for table in script.named(name):
                     with suppress(TableStopped):  # the topic no longer holds the whole CREATE TABLE
                         _note_declaration(facts, table)
+            for origin in (origin for sample in facts.samples for origin in sample.origins):
+                if definition := definitions.get(origin.name or origin.topic):
+                    facts.declared = {column.name: column for column in definition.columns}
+                    facts.generated, facts.is_announced = definition.generated, True
 
-    def _read_schema_changes(self, topic: str, connector: Connector) -> DdlScript:
-        assert self._sampler
+    def _read_schema_changes(self, topic: str, connector: Connector) -> tuple[DdlScript, dict[str, Definition | None]]:
+        """What the statements leave, and by the shard's name what the records themselves list."""
+        assert self._sampler and connector.schema_changes
+        reader, definitions = connector.schema_changes, dict[str, Definition | None]()
         cluster, unframer = self._sampler.cluster, Unframer(self._sampler.registry.schema)
         partitions = [(topic, number) for number in self._sampler.topics[topic]]
         ends, script = cluster.ends(partitions), DdlScript("", connector.ddl)
         for partition, start in cluster.starts(partitions).items():
             for message in cluster.read(partition, start, ends[partition]):
-                with suppress(Unusable, ValueError, KeyError, TypeError, RecursionError):
-                    change = json.loads(unframer.value_of(message)[0] or b"")
-                    script.apply(change["ddl"], change["databaseName"])
-        return script
+                with suppress(Unusable, AttributeError, ValueError, KeyError, TypeError, RecursionError):
+                    record = unframer.value_of(message)[0] or b""
+                    change = json.loads(record)
+                    script.apply(change["ddl"] or "", change["databaseName"])
+                    definitions |= {f"{topic}.{own.table}": reader.definition(own) for own in reader.read(record)}
+        return script, definitions
 
     def _from_source(self, facts: TableFacts, source: Source) -> Iterator[CheckFinding]:
         definition, server = source.definition(), source.address.server

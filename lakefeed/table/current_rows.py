@@ -228,9 +228,10 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             if placeholders or rule:
                 # Each long expression is written once, since a metastore may hold only 32 kB of a view's text.
                 texts.append(f"{text} IS NULL AS null{at}")
-                left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if placeholders else []
+                is_carried = placeholders and fields[at].name not in layout.placeholder_is_null
+                left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if is_carried else []
                 left_out += [f"null{at} AND marked"] if rule else []
-                flags[f"m{at}"] = f"({' OR '.join(left_out)})"
+                flags[f"m{at}"] = f"({' OR '.join(left_out) or 'false'})"
             if placeholders:
                 real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, placeholders))}), false)"
             if rule and not rule.not_null:

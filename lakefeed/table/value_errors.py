@@ -12,6 +12,10 @@ from lakefeed.transforms.typed_columns import UNFIT_MEMBER, unfit_member
 
 _NAMED_COLUMN = re.compile(r"""['"](.+?)['"] has """)
 _HELPER_COLUMN = re.compile(r" when casting from source column [tckv](\d+)$")  # as `CurrentRowsQuery` names them
+_FINER_THAN_MICROS = (
+    "The lake holds microseconds. `truncate_nanoseconds: true` drops finer digits outside the key, and the type text "
+    "keeps them. "
+)
 
 
 def is_own_failure(message: str) -> bool:
@@ -53,11 +57,12 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
     cause = message.partition(UNFIT_VALUE)[2].partition(UNFIT_ADVICE)[0] or _in_own_words(message, columns)
     named = _NAMED_COLUMN.match(cause)
     setting = f"types: {{{named[1] if named else 'COLUMN'}: TYPE}}"
+    finer = _FINER_THAN_MICROS if "a fraction of a microsecond" in cause else ""
     return TableStopped(
         f"A value of {table} does not fit its column: {cause}.",
-        "If `ddl` or the `debezium` settings differ from the source and its connector, correct them. If not, choose a "
-        f"type that holds the value with `{setting}` (numeric holds any number, and NaN), or load the table anew with "
-        f"`lakefeed snapshot {table}`.",
+        f"{finer}If `ddl` or the `debezium` settings differ from the source and its connector, correct them. If not, "
+        f"choose a type that holds the value with `{setting}` (numeric holds any number, and NaN), or load the table "
+        f"anew with `lakefeed snapshot {table}`.",
         remedy=LoadShards(),
     )
 

@@ -32,6 +32,7 @@ from lakefeed.connectors.facts import TableFacts
 from lakefeed.connectors.registry import CONNECTORS, UNIDENTIFIED
 from lakefeed.errors import TableStopped, UsageError, redact
 from lakefeed.model.types import Column, Type
+from tests.connectors.sqlserver import built as sqlserver
 from tests.support.events import Stream
 from tests.support.made_up_connector import ABACUS, TOPIC, change
 
@@ -64,6 +65,7 @@ EXAMPLES = {
             {"commit_lsn": f"{lsn}:0001"} for lsn in ("00000027:00000009", "00000027:0000000a", "00000028:00000001")
         ],
         text_type="nvarchar(9)",
+        add_note=sqlserver.added_note(),
     ),
     "oracle": Example(
         positions=[
@@ -179,7 +181,8 @@ def test_a_table_of_which_nothing_is_known_has_no_findings(connector):
 def test_a_schema_change_is_read_and_masked(connector):
     reader = connector.schema_changes
     [added] = reader.read(EXAMPLES[connector.dialect].add_note)
-    assert (reader.dialect, added.table, added.action) == (connector.dialect, "shop.items", "alter")
+    name = "shop.dbo.items" if connector.names_database_and_schema else "shop.items"
+    assert (reader.dialect, added.table, added.action) == (connector.dialect, name, "alter")
     assert reader.columns(added)["note"].default == '"secret"'
     assert (reader.renamed_columns(added), reader.dropped_columns(added)) == ({}, set())
     assert reader.unlogged_change(added) is None

@@ -53,7 +53,8 @@ class DdlDialect:
     # How the parts of a CREATE TABLE that are not columns begin.
     constraint_starts: ClassVar[tuple[str, ...]] = ("CONSTRAINT", "PRIMARY", "UNIQUE", "FOREIGN", "CHECK")
     # Regular expressions for telling the dialect of a `ddl` file before any event has: what only this database's
-    # dumps have, and what files written by hand for it tend to have. A dialect with neither is never guessed.
+    # dumps have, and what files written by hand for it tend to have. Only a dialect with the latter is guessed
+    # for a file that has no signs.
     certain_signs: ClassVar[str | None] = None
     likely_signs: ClassVar[str | None] = None
 
@@ -84,6 +85,11 @@ class DdlDialect:
         if declared == "bit" or (declared == "varbit" and length and length < _UNLIMITED_LENGTH):
             return declared, Type("binary", precision=length) if length and length > 1 else Type("boolean")
         return declared, Type(kind)
+
+    def fraction_digits(self, spelled: TypeName) -> int:
+        """Of a time or a timestamp. Some connectors report them as the length, and others as the scale."""
+        given = (count for count in (spelled.length, spelled.scale) if count is not None and 0 <= count <= 6)
+        return next(given, self.default_fraction_digits)
 
     # What follows from the rules.
 
@@ -116,7 +122,7 @@ class DdlDialect:
             nullable=nullable,
             computed_default="serial" in spelled.base,
             declared=declared,
-            digits=self._fraction_digits(spelled) if kind in ("datetime", "instant", "time") else None,
+            digits=self.fraction_digits(spelled) if kind in ("datetime", "instant", "time") else None,
         )
         if default_text is not None:
             is_truth_value = default_text.upper() in ("TRUE", "FALSE") and kind not in ("text", "binary")
@@ -160,11 +166,6 @@ class DdlDialect:
             kind: Kind = "double" if spelled.length > _FLOAT_MANTISSA_BITS else "float"
             return next((known for known in self._types_by_alias.values() if known[1] == kind), None)
         return self._types_by_alias.get(spelled.base)
-
-    def _fraction_digits(self, spelled: TypeName) -> int:
-        """Some connectors report them as the length, and others as the scale."""
-        given = (count for count in (spelled.length, spelled.scale) if count is not None and 0 <= count <= 6)
-        return next(given, self.default_fraction_digits)
 
 
 def _type_name(text: str, length: int | None, scale: int | None) -> TypeName:

@@ -11,6 +11,7 @@ from lakefeed.connectors.ddl.sqltext import Tokens, bracketed, find, split_comma
 from lakefeed.connectors.ddl.tables import alter_clauses
 from lakefeed.connectors.mysql.alterations import added_defaults
 from lakefeed.connectors.mysql.ddl import MYSQL_DDL, without_versioned_comments
+from lakefeed.connectors.schema_changes import masks_by_column
 from lakefeed.debezium.schema_changes import DeclaredField, SchemaChange
 from lakefeed.errors import TableStopped
 from lakefeed.model.types import Column
@@ -26,14 +27,7 @@ def masked_change(change: SchemaChange, connector: str, tables: Iterable[Table])
     tables = list(tables)
     if not any(table.mask for table in tables):
         return change
-    readers = [Mask(table) for table in tables if table.reads(f"{connector}.{change.table}")]
-    # A table that no topic is named after may be a routed shard, or the copy that an online migration swaps in.
-    masks = readers or [Mask(table) for table in tables if table.mask]
-
-    def masks_of(name: str) -> list[Mask]:
-        hiding = [mask for mask in masks if mask.how(name)]
-        return [] if len(hiding) < len(readers) else hiding  # Another table stores the column in the clear.
-
+    masks_of = masks_by_column(change, connector, tables)
     added = added_defaults(change.statement)
     fields = [_masked_field(item, masks_of(item.name), added.get(item.name.lower())) for item in change.fields]
     try:

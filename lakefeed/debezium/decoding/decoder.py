@@ -14,6 +14,7 @@ from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder, S
 from lakefeed.debezium.decoding.doubts import refuse_doubts
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
 from lakefeed.debezium.decoding.keys import deleted_key, key_form
+from lakefeed.debezium.decoding.null_placeholders import with_nulls_restored
 from lakefeed.debezium.decoding.parser import BAD_ENVELOPE, EnvelopeParser, ParsedEnvelopes
 from lakefeed.debezium.decoding.reshaping import Reshaping
 from lakefeed.debezium.decoding.rewriting import FLATTENED, NO_DELETED_FIELD, EnvelopeRewriter
@@ -102,6 +103,10 @@ class EnvelopeDecoder(RecordDecoder):
             events = _with_deletes_of_old_keys(events)
         events = events.select([name for name in events.column_names if name not in _WORKING_COLUMNS])
         events, shapes = self._with_shapes(batch, events, unusable)
+        blocks = map(self.unchanged_nulls.source_block, shapes)
+        if any(of_shape := [block.placeholder_replaces_null for block in blocks]):
+            wanted = np.array(of_shape)[events["shape"].to_numpy()]
+            events = with_nulls_restored(events, wanted, batch.values.bodies, Placeholder(self._settings))
         events = self.unchanged_nulls.mark(connection, events, shapes, batch.values.bodies, batch.headers)
         return Decoded(events, shapes, unusable)
 
@@ -142,7 +147,8 @@ class EnvelopeDecoder(RecordDecoder):
         block = self._blocks.with_members(source_members)
         unread = _UNREAD_MEMBERS.difference(block.own_members(), self.also_reads)
         # An update's `before` shows a change of the primary key, and whether a null in `after` is real.
-        return unread if self._primary_key or block.omits_unchanged_values else unread | {"before"}
+        needs_before = self._primary_key or block.omits_unchanged_values or block.placeholder_replaces_null
+        return unread if needs_before else unread | {"before"}
 
     def _with_tombstone_deletes(
         self,

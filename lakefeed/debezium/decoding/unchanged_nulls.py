@@ -21,7 +21,7 @@ from lakefeed.debezium.decoding.shapes import Origin, Shape
 from lakefeed.debezium.formats.screening import as_strings, joined_chunks
 from lakefeed.debezium.placeholders import Placeholder, Unmarked, unmarked_by_declaration
 from lakefeed.debezium.schemas import Schema, unescape
-from lakefeed.debezium.source_block import SourceBlocks
+from lakefeed.debezium.source_block import SourceBlock, SourceBlocks
 from lakefeed.kafka.records import Headers
 from lakefeed.model.types import Column, Definition
 
@@ -176,9 +176,13 @@ class UnchangedNulls:
         elif len(last_delete := events.with_op(of_table, "d")[-1:]):
             self._has_full_identity[origin] = bool(len(events.with_whole_before(last_delete, witnesses)))
 
+    def source_block(self, shape: Shape) -> type[SourceBlock]:
+        """A flattened record need not say which database it is from, but then the table's definition may."""
+        return self._source_blocks.of_dialect(shape.origin.dialect or (self.defined[1] if self.defined else None))
+
     def unmarked_fields(self, shape: Shape) -> dict[str, Unmarked]:
-        schema, dialect = shape.schema, shape.origin.dialect or (self.defined[1] if self.defined else None)
-        if schema is None or not self._source_blocks.of_dialect(dialect).omits_unchanged_values:
+        schema = shape.schema
+        if schema is None or not self.source_block(shape).omits_unchanged_values:
             return {}
         names, declared = (name for name in schema.names if name not in schema.key), self.declared(schema.names)
         return {name: how for name in names if (how := unmarked(schema, name, declared.get(name), self._settings))}

@@ -20,6 +20,7 @@ from lakefeed.ingest.writing.stored_changes import StoredChanges
 from lakefeed.ingest.writing.unclear import Unclear
 from lakefeed.lake.raw_state import RawState, Shard
 
+_FOUR_PARTS = ("name", "db", "schema", "table")
 _SEVERAL_TABLES = (
     "Have the connector say the table: add.fields=db,schema,table with delete.tombstone.handling.mode=rewrite, or "
     "the key field of ByLogicalTableRouter. Where records in Kafka lack it"
@@ -164,7 +165,11 @@ def _new_name(state: RawState, origin: Origin, is_routed: bool) -> str | None:
 def _names_for(origin: Origin, is_routed: bool) -> Iterator[str]:
     """The best first. What the labels leave out is taken from a topic that is named connector.database.table."""
     labels, parts = dict(origin.labels), origin.topic.rsplit(".", 2)
-    if len(parts) == 3:
+    if len(whole := origin.topic.rsplit(".", 3)) == 4 and _names_database_and_schema(origin):
+        yield ".".join(labels.get(label, part) for label, part in zip(_FOUR_PARTS, whole, strict=True))
+    elif connector_for(origin.dialect).names_database_and_schema and labels.keys() >= set(_FOUR_PARTS[1:]):
+        yield ".".join(labels.get(label, parts[0]) for label in _FOUR_PARTS)
+    elif len(parts) == 3:
         connector, table = labels.get("name", parts[0]), labels.get("table", parts[2])
         # Where a database has schemas, its topics name the schema and not the database.
         if connector_for(origin.dialect).has_schemas is not False and not is_routed:
@@ -175,6 +180,13 @@ def _names_for(origin: Origin, is_routed: bool) -> Iterator[str]:
     else:
         yield origin.topic
     yield f"{origin.topic}({','.join(map('='.join, origin.labels))})"
+
+
+def _names_database_and_schema(origin: Origin) -> bool:
+    """For a topic of four parts or more. A flattened record may show that by its connector's name alone."""
+    if origin.dialect:
+        return connector_for(origin.dialect).names_database_and_schema
+    return origin.topic.rsplit(".", 3)[0] == origin.connector
 
 
 def _decide_by_key(

@@ -2,7 +2,9 @@
 
 from abc import abstractmethod
 
-from lakefeed.debezium.wire import DATE_INFINITIES, EARLIEST_DAY, INFINITE_TICKS, number_pattern
+from msgspec.structs import replace
+
+from lakefeed.debezium.wire import DATE_INFINITIES, EARLIEST_DAY, INFINITE_TICKS, UINT64_RANGE, number_pattern
 from lakefeed.model.types import DATE_KINDS, FIRST_MOMENT, LAST_MOMENT, Column, Type, common_type
 from lakefeed.table.dialects.casts import NUMBERS, CastDialect, unfit_for
 
@@ -23,6 +25,9 @@ _ASSUMED_UNIT = _KNOWN_UNIT | {
     "millis": (-62_135_596_800_000, 253_402_300_799_999),
     "micros": (EARLIEST_DAY * 86_400_000_000, 946_684_800 * 10**9),
 }
+# The counts that recent years have in milliseconds or microseconds. As nanoseconds they are in January 1970.
+_COARSER_COUNTS = f"{10**11} AND {26 * 10**14}"
+_WRAP_STEP_NS = 100
 
 
 class WireDialect(CastDialect):
@@ -49,6 +54,8 @@ class WireDialect(CastDialect):
 
     def decode(self, text: str, column: Column, json: str | None = None, into: Column | None = None) -> str:
         name, target = (into.name, into.type) if into else (column.name, column.type)
+        if column.truncated and target.kind == "text":  # which holds every digit
+            column = replace(column, truncated=False)
         if column.type.item and not target.item:
             return self._checked(text, [f"CAST(NULL AS {self.type(target)})"], name, f"an array, which is no {target}")
         if target.item and not column.type.item:
@@ -77,7 +84,7 @@ class WireDialect(CastDialect):
         sent = column.type.element
 
         def read_as(type: Type) -> str:
-            value = self._scalar(x, type, column)
+            value = self._scalar(self._cut_to_micros(x) if _is_truncated_text(column) else x, type, column)
             if numbers and column.wire == "unscaled":
                 from_number = self._computed_once(numbers[1], lambda number: self._from_text(number, type))
                 return f"if({numbers[0]}, {from_number}, {value})"
@@ -89,6 +96,8 @@ class WireDialect(CastDialect):
             attempts = [read_as(target)]  # a NaN can only be read straight as text
         else:
             attempts = [self._converted(read_as(sent), sent, target)]
+            if target.kind == "text" and (column.step_ns < 1000 or column.wire == "nanos"):
+                attempts.append(self._text_with_nanos(x, column))
             # A declaration may be out of date. A value that it cannot hold may still fit the column's published type.
             attempts += [read_as(target)] if _can_read_directly(column, target) else []
         return self._checked(x, attempts, name, _unfit(column, target))
@@ -139,6 +148,8 @@ class WireDialect(CastDialect):
 
     def _ticks(self, x: str, type: Type, column: Column) -> str:
         unit, ticks = column.wire, f"TRY_CAST({x} AS BIGINT)"
+        if unit == "nanos" and (column.step_ns < 1000 or column.truncated):
+            return self._from_nanos(ticks, column)[0]
         micros = {"millis": f"{ticks} * 1000", "micros": ticks, "nanos": self.quotient.format(ticks, 1000)}[unit]
         if type.kind == "time":
             most_ms = _DAY_MS if column.assumed else _LONGEST_TIME // 1000
@@ -151,6 +162,49 @@ class WireDialect(CastDialect):
         whole_micros = f" AND {ticks} % 1000 = 0" if unit == "nanos" else ""
         return f"CASE WHEN {ticks} BETWEEN {least} AND {most}{whole_micros} THEN {value} {ends} END"
 
+    def _from_nanos(self, ticks: str, column: Column) -> tuple[str, str]:
+        """The value to the microsecond, or NULL if it may not be cut to that. And the nanoseconds that are left."""
+        wraps = "0"
+        if column.step_ns == _WRAP_STEP_NS and column.type.kind != "time":
+            # Older connectors let a count outside the years 1677 to 2262 wrap around 2^64. The true count ends in 00,
+            # and each wrap takes 16 from those digits, so they tell which of the 18 possible numbers of wraps it was.
+            wraps = f"(({self.quotient.format(f'({ticks} % 100 + 100) * 3', 2)} + 3) % 25 - 3)"
+        nanos = f"({ticks} % 1000 + {wraps} * {UINT64_RANGE % 1000} + 3000)"  # above zero, so that it rounds down
+        micros = f"{self.quotient.format(ticks, 1000)} + {wraps} * {UINT64_RANGE // 1000}"
+        micros = f"({micros} + {self.quotient.format(nanos, 1000)} - 3)"
+        fits = f"{nanos} % {min(column.step_ns, _WRAP_STEP_NS) if column.truncated else 1000} = 0"
+        if column.type.kind == "time":
+            return f"CASE WHEN {fits} AND {ticks} BETWEEN 0 AND {_DAY_MS * 10**6} THEN {micros} END", f"{nanos} % 1000"
+        least, most = _ASSUMED_UNIT["millis"]
+        fits += f" AND {micros} BETWEEN {least * 1000} AND {most * 1000 + 999}"
+        if not _type_is_from_message(column):
+            fits += f" AND ({ticks} NOT BETWEEN {_COARSER_COUNTS} OR {ticks} % {_DAY_MS * 10**6} = 0)"
+        return f"CASE WHEN {fits} THEN {self.from_micros.format(micros)} END", f"{nanos} % 1000"
+
+    def _cut_to_micros(self, x: str) -> str:
+        """ISO text without the digits past the sixth."""
+        return f"(regexp_extract({x}, '^([^.]*([.][0-9]{{1,6}})?)', 1) || {self._group(x, '[.][0-9]+(.*)')})"
+
+    def _text_with_nanos(self, x: str, column: Column) -> str:
+        """For a value with digits past the microsecond: the text that it would have without them, and then those."""
+        cut, type = replace(column, truncated=True), column.type
+        if column.wire == "nanos":
+            value, nanos = self._from_nanos(f"TRY_CAST({x} AS BIGINT)", cut)
+            digits = f"lpad({self._as_text(nanos, Type('int64'))}, 3, '0')"
+        else:
+            value, digits = self._scalar(self._cut_to_micros(x), type, cut), self._group(x, "[.][0-9]{6}([0-9]+)")
+
+        def padded(text: str) -> str:
+            return f"substr({text}, 1, 19) || '.' || rpad({self._group(text, '[.]([0-9]+)')}, 6, '0')"
+
+        text = self._as_text(value, type)
+        whole = f"{text} || '.'" if type.kind == "time" else self._computed_once(text, padded)
+        return f"{whole} || {self.without.format(digits, self.text('0+$'))}"
+
+    def _group(self, x: str, pattern: str) -> str:
+        """What the pattern's group matches, or the empty text."""
+        return f"coalesce(regexp_extract({x}, {self.text(pattern)}, 1), '')"
+
     def _hex(self, base64: str) -> str:
         return self.to_hex.format(self.from_base64.format(base64))
 
@@ -158,6 +212,10 @@ class WireDialect(CastDialect):
 def _type_is_from_message(column: Column) -> bool:
     """Whether the message's own schema gave the column's type, and not a declaration with the connector's settings."""
     return not (column.assumed or column.declared)
+
+
+def _is_truncated_text(column: Column) -> bool:
+    return column.truncated and column.wire != "nanos"
 
 
 def _is_sent_as_digits(column: Column) -> bool:

@@ -15,7 +15,7 @@ from lakefeed.errors import Conflict, NotReady
 from lakefeed.lake.definitions import LOG_LOCK, LoggedDefinition, StoredDefinitions, StreamPlace, find_column
 from lakefeed.lake.merged import Manifest
 from lakefeed.lake.raw import RawTable
-from lakefeed.model.types import Column, Definition
+from lakefeed.model.types import NOT_STREAMED, Column, Definition
 from lakefeed.table.schema.column_numbers import ColumnNumbers
 from lakefeed.table.schema.copy_age import CopyAge
 from lakefeed.table.schema.definition_log import after_older_rows, ending_with, new_entry
@@ -78,8 +78,10 @@ class Declarations:
 
     def is_sent(self, shard: str, name: str) -> bool:
         """False for a column that the config keeps out of the lake, by the connector's column lists or by `mask`."""
-        captured = ".".join(self._raw.state.shards[shard].captured[-2:])
-        return is_sent(self._table, captured, name) and Mask(self._table).how(name) != DROPPED
+        return (
+            is_sent(self._table, self._raw.state.shards[shard].listed_name, name)
+            and Mask(self._table).how(name) != DROPPED
+        )
 
     # The table as `source` and `ddl` have it now
 
@@ -95,7 +97,9 @@ class Declarations:
 
     def left_out(self) -> dict[str, str]:
         """The source's columns that the lake does not publish, each with the reason."""
-        return self.current.definition.left_out() if self.current else {}
+        described = ([item for item in self.statements(shard) if item.names] for shard in self._raw.state.shards)
+        stated = {name: NOT_STREAMED for own in described if own for name in own[-1].generated}
+        return stated | (self.current.definition.left_out() if self.current else {})
 
     def left_out_note(self) -> str:
         computed = self._table.transform.add if self._table.transform else {}

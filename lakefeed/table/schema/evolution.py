@@ -146,7 +146,7 @@ class Evolution:
     def _require_no_rename(self, shard: str, since: bytes, old: Layout, until: bytes, new: Layout) -> None:
         """Without a statement, a column that goes as another of a like type comes may be that other one."""
         between = [item for item in self._declarations.statements(shard) if since < item.order <= until]
-        if between and all(statement.action == "alter" for statement in between):
+        if between and all(item.action == "alter" and item.change.statement for item in between):
             return  # the statements say what happened
         dropped = [name for name in old.columns if name not in new.columns and name not in old.absent]
         added = [name for name in new.columns if name not in old.columns or name in old.absent]

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from lakefeed.config import Table
 from lakefeed.connectors import connector_for
+from lakefeed.debezium.placeholders import COLUMNS_IN_MASK_BYTE
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
@@ -18,7 +19,7 @@ from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.definition_readers import propagated_column
 from lakefeed.table.schema.orders import just_above, just_below
 from lakefeed.table.schema.reading_changes import ReadingChange, ReadingChanges
-from lakefeed.table.schema.readings import IN_DOUBT, read_as
+from lakefeed.table.schema.readings import IN_DOUBT, read_as, with_nanoseconds
 from lakefeed.table.schema.renames import ColumnNames, Namer
 from lakefeed.table.schema.statements import Statement
 
@@ -44,6 +45,7 @@ class Layout:
     described: bool = False  # its messages carry their schema
     ops: str = ""  # the kinds of event that had its schema
     masked: set[str] = field(default_factory=set)  # columns that the connector masks
+    placeholder_is_null: set[str] = field(default_factory=set)  # columns in which it is not the earlier value
     doubts: dict[str, TableStopped] = field(default_factory=dict)  # columns whose identity, scale or unit is not known
     identified: set[str] = field(default_factory=set)  # columns that the catalog's numbers tell from others of the name
 
@@ -216,7 +218,7 @@ class _ShardLayouts:
             hidden=dict(schema.hidden),
             described=bool(sent) and not schema.loaded,
         )
-        left_out = self._left_out(schema)
+        left_out = self._left_out(schema).union(statement.generated if statement and not schema.loaded else ())
         for name in json_fields:
             names, identity = renamed[names_then[name]], identities.get(names_then[name])
             if identity and identity.is_sure:
@@ -237,7 +239,12 @@ class _ShardLayouts:
                 layout.doubts[names.published] = earlier.error(self._table.name)
             elif earlier:
                 column = replace(earlier, name=name, assumed=True)
-            layout.columns[names.published] = column
+            if name in schema.key and statement and names_then[name] in statement.generated:
+                layout.doubts[names.published] = self._generated_key(names_then[name])
+            if len(json_fields) > COLUMNS_IN_MASK_BYTE and self._lacks_old_value(names_then[name], statement):
+                layout.placeholder_is_null.add(names.published)
+            truncated = self._table.truncate_nanoseconds and name not in schema.key
+            layout.columns[names.published] = with_nanoseconds(column, self._reading_dialect(), truncated)
         layout.absent = {name for name, column in layout.columns.items() if column.name not in schema.names}
         layout.masked = {name for name, column in layout.columns.items() if column.name in schema.masked}
         return layout
@@ -263,6 +270,19 @@ class _ShardLayouts:
         declared = declared or self._declarations.column(name_then, *names)
         column = read_as(json_field, sent, declared, self._reading_dialect(), self._table.debezium)
         return replace(column, name=json_field, assumed=is_assumed)
+
+    def _lacks_old_value(self, name: str, statement: Statement | None) -> bool:
+        """If so, no message can show that its placeholder is wrong, as decoding/null_placeholders.py explains."""
+        if not (types := connector_for(self._reading_dialect()).types_without_old_value):
+            return False
+        declared = (statement.columns.get(name) if statement else None) or self._declarations.column(name)
+        return declared is not None and declared.declared in types
+
+    def _generated_key(self, name: str) -> TableStopped:
+        return TableStopped(
+            f"The key of {self._table.name} has the generated column {name!r}, whose values are not streamed.",
+            "Name other unique columns in the connector's `message.key.columns`, and have it take a new snapshot.",
+        )
 
     def _lost_track_of(self, name: str) -> TableStopped:
         return TableStopped(

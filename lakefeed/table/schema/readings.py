@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from lakefeed.connectors import Connector, connector_for
 from lakefeed.debezium.schemas import UNKNOWN
-from lakefeed.model.types import Column, Type, Wire
+from lakefeed.model.types import TIME_KINDS, Column, Type, Wire
 
 # What `Column.declared` holds for a column that cannot be read.
 UNDECLARED = UNKNOWN + "undeclared"
@@ -31,6 +31,14 @@ def read_as(
     wire = _wire(declared, connector_for(dialect), settings)
     scale = (declared.type.element.scale or 0) if wire == "unscaled" else None
     return replace(declared, name=name, wire=wire, wire_scale=scale, default=None, computed_default=False)
+
+
+def with_nanoseconds(column: Column, dialect: str | None, truncated: bool) -> Column:
+    """Marks a column whose messages may have digits past the microsecond."""
+    is_fine = column.wire == "nanos" or (column.wire in ("plain", "clock") and column.digits not in range(7))
+    if column.type.kind not in TIME_KINDS or not is_fine:
+        return column
+    return replace(column, step_ns=connector_for(dialect).time_step_ns, truncated=truncated)
 
 
 def _refined(sent: Column, declared: Column | None, settings: dict[str, str]) -> Column:
@@ -74,5 +82,6 @@ def _wire(column: Column, connector: Connector, settings: dict[str, str]) -> Wir
     if type.kind in ("datetime", "time"):
         is_always_micros = type.kind == "time" and time_mode == "adaptive_time_microseconds"
         in_micros = (column.digits or 0) > 3 or column.type.item is not None or is_always_micros
-        return _TIME_WIRES.get(time_mode, "micros" if in_micros else "millis")
+        in_nanos = (column.digits or 0) > 6 and not is_always_micros
+        return _TIME_WIRES.get(time_mode, "nanos" if in_nanos else "micros" if in_micros else "millis")
     return "geometry" if column.declared in connector.geometry_types else "plain"

@@ -38,6 +38,11 @@ class Statement:
         """Of all the columns after it, those of unknown types too."""
         return [item.name for item in self.change.fields]
 
+    @property
+    def generated(self) -> list[str]:
+        """The columns whose values the connector does not stream."""
+        return [item.name for item in self.change.fields if item.generated]
+
 
 def read_statements(raw: RawTable, shard_name: str, cutoff_ms: int | None) -> list[Statement]:
     """Those from before the source time `cutoff_ms`, in order."""

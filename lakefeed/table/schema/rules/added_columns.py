@@ -32,6 +32,7 @@ _ZERO_DECIMAL = '"AA=="'
 _COMPUTED = "a computed default"
 _DROPPED = "no default although it is NOT NULL"
 _CHANGED = "had more than one default"
+_MAY_BE_NULL = "a default that a column which allows null gives older rows only on request"
 _SET_LATER = "a default that may have been set later"
 
 
@@ -54,6 +55,8 @@ class AddedColumn:
     def value(self) -> Column | None:
         """A column whose `default` is the value, or None for null. Raises UnknownValue."""
         column = self._from_statements() if self.stated else self._without_statements()
+        if column and self._sent.nullable and self.declarations.connector(self.shard).may_leave_added_column_null:
+            raise UnknownValue(_MAY_BE_NULL)
         return _as_stored(column) if column else None
 
     @property
