@@ -122,6 +122,11 @@ class SourceBlock(msgspec.Struct, gc=False):
         return Positions(pa.nulls(len(blocks), pa.int64()), within=zeros, server=zeros, lsn_only=zeros.astype(bool))
 
     @classmethod
+    def is_shown_by(cls, source: Mapping[str, object]) -> bool:
+        """Whether the values that flattening kept can only be this connector's, though others have such members."""
+        return False
+
+    @classmethod
     def own_members(cls) -> list[str]:
         """Those that a subclass adds."""
         return [name for name in cls.__struct_encode_fields__ if name not in SourceBlock.__struct_encode_fields__]
@@ -155,6 +160,10 @@ class SourceBlocks:
     def of_source(self, topic: str, source: Mapping[str, object]) -> type[SourceBlock]:
         """By the connector that a block names, or else by a member that only one connector has."""
         return self.named(topic, connector_of(source.get("connector"), _present(source)))
+
+    def shown_by(self, source: Mapping[str, object]) -> str | None:
+        """The name of the connector that `is_shown_by` these values."""
+        return next((block.connector_names[0] for block in self._known if block.is_shown_by(source)), None)
 
     def for_position(self, topic: str, source: Mapping[str, object]) -> type[SourceBlock]:
         """As `of_source`. But a block that does not show its connector may still hold a part of some position."""

@@ -5,7 +5,7 @@ the file and the block of the commit. The commit's slot and the change's own LSN
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, NamedTuple, Self
 
 from lakefeed.debezium.source_block import (
@@ -49,6 +49,11 @@ class SqlServerSourceBlock(SourceBlock):
     def table_name(self) -> str | None:
         parts = (self.name, self.db, self.schema, self.table)
         return ".".join(map(str, parts)) if all(parts) else None
+
+    @classmethod
+    def is_shown_by(cls, source: Mapping[str, object]) -> bool:
+        """A snapshot's rows have no `event_serial_no`. The LSNs of Db2 and Informix have other forms."""
+        return bool(_LSN.fullmatch(str(source.get("commit_lsn") or source.get("change_lsn"))))
 
     @classmethod
     def positions(cls, blocks: Sequence[Self]) -> Positions:

@@ -99,7 +99,8 @@ class EnvelopeRewriter:
 
     def _source(self, record: Record, added: dict[str, Any], presumed_connector: str | None = None) -> dict[str, Any]:
         source = {name: added.get(f"source_{name}", added.get(name)) for name in self._source_fields}
-        source["connector"] = _connector(source["connector"], added) or presumed_connector
+        named = source["connector"] or self._blocks.shown_by(source)
+        source["connector"] = _connector(named, added) or presumed_connector
         self._blocks.named(record.topic(), source["connector"])  # refuses an unknown one
         return source | {"ts_ms": added.get("source_ts_ms")}
 

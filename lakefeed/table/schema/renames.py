@@ -50,7 +50,9 @@ class Namer:
     def dropped_by(self, shard: str, statement: Statement) -> set[str]:
         """The published names of the columns that the statement drops."""
         names = self.name(list(statement.dropped), self.since(shard, just_below(statement.order)))
-        return {own.published for own in names.values()}
+        # Without the statement's text, a rename looks like a drop, and only `renames` shows that it is none.
+        kept = set() if statement.change.statement else self.declared_by(shard, statement).keys()
+        return {own.published for own in names.values()} - kept
 
     def declared_by(self, shard: str, statement: Statement) -> dict[str, tuple[str, Column]]:
         """The columns that the statement leaves, by published name, each with the source's name for it now."""

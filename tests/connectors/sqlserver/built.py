@@ -27,3 +27,7 @@ def records(scenario, form="schemas"):
 def added_note():
     """The schema change that adds a column with the default 'secret'."""
     return [record.value for record in records("added", "plain") if record.topic == SCHEMA_TOPIC][-1]
+
+
+def of_table(scenario, form="schemas"):
+    return [record for record in records(scenario, form) if record.topic != SCHEMA_TOPIC]

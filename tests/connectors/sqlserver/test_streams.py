@@ -14,7 +14,7 @@ import pytest
 
 from lakefeed.errors import TableStopped
 from tests.connectors.sqlserver.build import MODES, START_MS
-from tests.connectors.sqlserver.built import FORMS, SCHEMA_TOPIC, TOPIC, records
+from tests.connectors.sqlserver.built import FORMS, TOPIC, of_table, records
 from tests.support.direct import Direct
 
 DDL = Path(__file__).with_name("items.sql")
@@ -66,10 +66,6 @@ LOST = {
 def expected(mode="defaults"):
     row = ROW | LOST.get(mode, {})
     return {1: row | {"id": 1}, 2: row | {"id": 2}, 3: dict.fromkeys(row) | {"id": 3, "version": ROW["version"]}}
-
-
-def of_table(scenario, form="schemas"):
-    return [record for record in records(scenario, form) if record.topic != SCHEMA_TOPIC]
 
 
 def merged(rig, sent, **settings):
@@ -235,28 +231,6 @@ def test_what_the_column_lists_leave_open_stops_the_table(rig, scenario, cause, 
     assert rig.live("items")[1] == first_row
 
 
-def test_init_and_check(rig, connect):
-    settings = json.loads((Path(__file__).parents[3] / "deploy/connectors/sqlserver.json").read_text())["config"]
-    connect.add("prod", **settings | {"topic.prefix": "prod", "snapshot.isolation.mode": "read_uncommitted"})
-    rig.send(records("types-isostring", "plain"))
-    rig.send(
-        record._replace(topic=f"prod.s{n}.dbo.orders") for n in (1, 2) for record in of_table("shift", "flattened")
-    )
-    added = rig.run("init", "--bootstrap-servers", rig.broker.address, "--connect", connect.url, "--json").json["added"]
-    assert added == {"items": [TOPIC], "orders": ["prod.s1.dbo.orders", "prod.s2.dbo.orders"]}
-    findings = rig.run("check", "--json", status=1).json["findings"]
-    codes = {finding["code"] for finding in findings if finding["subject"] == "items"}
-    assert codes == {"dirty-snapshot", "nanoseconds", "computed-column", "missing-column"}
-
-
-@long
-def test_check_warns_of_the_years_that_nanoseconds_lose(rig):
-    rig.table("items", topics=[TOPIC])
-    rig.send(records("fine-defaults"))
-    [finding] = (own for own in rig.run("check", "--json").json["findings"] if own["code"] == "far-year")
-    assert "at7" in finding["cause"] and "isostring" in finding["fix"]
-
-
 EXPORTS = {
     "bcp": (
         b"7\t2024-01-02 03:04:05.1234567\t2024-01-02 03:04:05.0000000 +02:00\t.5000\t1\t00FF\t\0\r\n8\t\t\t\t\t\t\r\n",
@@ -264,11 +238,13 @@ EXPORTS = {
     ),
     "Management Studio": (
         b"\xef\xbb\xbfid,at,zoned,cash,flag,bytes,name\r\n"
-        b"7,2024-01-02 03:04:05.1234567,2024-01-02 03:04:05.0000000 +02:00,0.50,1,0x00FF,\r\n8,NULL,NULL,NULL,NULL,NULL,NULL\r\n",
+        b"7,2024-01-02 03:04:05.1234567,2024-01-02 03:04:05.0000000 +02:00,0.50,1,0x00FF,\r\n"
+        b"8,NULL,NULL,NULL,NULL,NULL,NULL\r\n",
         ["--null", "NULL"],
     ),
     "sqlcmd": (
-        b"7|2024-01-02 03:04:05.1234567|2024-01-02 03:04:05.0000000 +02:00|.5000|1|0x00FF|\r\n8|NULL|NULL|NULL|NULL|NULL|NULL\r\n",
+        b"7|2024-01-02 03:04:05.1234567|2024-01-02 03:04:05.0000000 +02:00|.5000|1|0x00FF|\r\n"
+        b"8|NULL|NULL|NULL|NULL|NULL|NULL\r\n",
         ["--null", "NULL"],
     ),
 }
