@@ -35,8 +35,7 @@ class TableChangesReader(SchemaChangeReader):
         members = json.loads(record)
         block = msgspec.convert(members["source"], self.source_block)
         [position] = self.source_block.positions([block]).position.to_pylist()
-        if position is None:
-            raise ValueError("no log position")
+        position = position or 0  # A first snapshot has none if the database has captured no change yet.
         in_snapshot = block.snapshot not in (None, False, "false", "incremental")
         return [
             SchemaChange(

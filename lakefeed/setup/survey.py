@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from lakefeed.config import Config, Table
-from lakefeed.connectors import is_relational, parse_address
+from lakefeed.connectors import connector_for, is_relational, parse_address
 from lakefeed.connectors.facts import TopicSample, listed
 from lakefeed.errors import UsageError
 from lakefeed.kafka.cluster import KafkaCluster
@@ -220,7 +220,9 @@ class _Surveyor:
 
 
 def _prefix(sample: TopicSample) -> str:
-    return next((origin.connector for origin in sample.origins if origin.connector), prefix_of(sample.topic))
+    has_database = any(connector_for(origin.dialect).names_database_and_schema for origin in sample.origins)
+    by_topic = sample.topic.rsplit(".", 3)[0] if has_database else prefix_of(sample.topic)
+    return next((origin.connector for origin in sample.origins if origin.connector), by_topic)
 
 
 def _source_of(table: Table, database: Database) -> str | None:

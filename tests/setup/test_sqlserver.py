@@ -1,16 +1,12 @@
 """`init` and `check` on the topics of SQL Server's connector."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from tests.connectors.sqlserver.built import TOPIC, of_table, records
 
 
 def test_init_and_check(rig, connect):
-    settings = json.loads((Path(__file__).parents[2] / "deploy/connectors/sqlserver.json").read_text())["config"]
-    connect.add("prod", **settings | {"topic.prefix": "prod", "snapshot.isolation.mode": "read_uncommitted"})
+    connect.add("prod", "sqlserver", **{"snapshot.isolation.mode": "read_uncommitted"})
     rig.send(records("types-isostring", "plain"))
     rig.send(
         record._replace(topic=f"prod.s{n}.dbo.orders") for n in (1, 2) for record in of_table("shift", "flattened")

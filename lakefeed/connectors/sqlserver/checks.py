@@ -11,7 +11,7 @@ _FINEST_DIGITS = 7
 
 
 class SqlServerChecks(ConnectorChecks):
-    position_fields = PositionFields(
+    position_fields = PositionFields(  # An LSN goes on through a failover.
         all=("db", "commit_lsn", "change_lsn", "event_serial_no"), position="commit_lsn", failover="commit_lsn"
     )
 

@@ -166,9 +166,10 @@ def _names_for(origin: Origin, is_routed: bool) -> Iterator[str]:
     """The best first. What the labels leave out is taken from a topic that is named connector.database.table."""
     labels, parts = dict(origin.labels), origin.topic.rsplit(".", 2)
     if len(whole := origin.topic.rsplit(".", 3)) == 4 and _names_database_and_schema(origin):
-        yield ".".join(labels.get(label, part) for label, part in zip(_FOUR_PARTS, whole, strict=True))
-    elif connector_for(origin.dialect).names_database_and_schema and labels.keys() >= set(_FOUR_PARTS[1:]):
-        yield ".".join(labels.get(label, parts[0]) for label in _FOUR_PARTS)
+        yield ".".join(map(labels.get, _FOUR_PARTS, whole))
+    elif connector_for(origin.dialect).names_database_and_schema and "db" in labels and len(parts) == 3:
+        connector, schema, table = parts  # as Debezium 1.x names a topic, or a router
+        yield ".".join(map(labels.get, _FOUR_PARTS, (connector, "", schema, table)))
     elif len(parts) == 3:
         connector, table = labels.get("name", parts[0]), labels.get("table", parts[2])
         # Where a database has schemas, its topics name the schema and not the database.

@@ -16,6 +16,7 @@ from lakefeed.errors import TableStopped
 from tests.connectors.sqlserver.build import MODES, START_MS
 from tests.connectors.sqlserver.built import FORMS, TOPIC, of_table, records
 from tests.support.direct import Direct
+from tests.support.rig import by_key
 
 DDL = Path(__file__).with_name("items.sql")
 long = pytest.mark.long
@@ -264,3 +265,37 @@ def test_history_from_an_export(rig, tool):
     rows = [list(row.values()) for _, row in sorted(rig.live("items").items())]
     at, zoned = datetime(2024, 1, 2, 3, 4, 5, 123456), datetime(2024, 1, 2, 1, 4, 5, 0, UTC)
     assert rows == [[7, at, zoned, Decimal("0.5"), True, b"\0\xff", ""], [8, *[None] * 6]]
+
+
+@long
+def test_a_first_snapshot_before_any_captured_change(rig):
+    """sys.fn_cdc_get_max_lsn() is then null, and SqlServerSourceInfoStructMaker leaves the LSN out."""
+    first = b'"commit_lsn":"00000027:00000008:0009"'
+    sent = [r._replace(value=r.value.replace(first, b'"commit_lsn":null')) for r in records("types-defaults", "plain")]
+    assert merged(rig, sent) == expected()
+
+
+@long
+@pytest.mark.parametrize("form", ["plain", "flattened"])
+def test_the_topics_of_debezium_1(rig, form):
+    """They lack the database, which the schema-change topic and the events still name."""
+    rig.table("items", topics=["prod.dbo.items"])
+    rig.send(r._replace(topic=r.topic.replace(".shop", "")) for r in records("types-defaults", form))
+    rig.sync()
+    assert rig.merged("items") == expected()
+
+
+@long
+@EVERY_FORM
+def test_a_live_table_follows_change_by_change(rig, form):
+    rig.table("items", topics=[TOPIC], live=True, mask={"drop": ["note"], "optional": ["note"]})
+    for record in records("added", form):
+        rig.send([record])
+        rig.run("ingest", "--drain")
+    assert by_key(rig.delta("live", "items")) == rig.live("items")
+    assert [(row["name"], row["active"]) for _, row in sorted(rig.live("items").items())] == [
+        ("a", True),
+        ("b", True),
+        ("d", False),
+    ]
+    assert not any(b"secret" in path.read_bytes() for path in (rig.folder / "lake").rglob("*.json"))
