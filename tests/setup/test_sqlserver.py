@@ -15,7 +15,7 @@ def test_init_and_check(rig, connect):
     assert added == {"items": [TOPIC], "orders": ["prod.s1.dbo.orders", "prod.s2.dbo.orders"]}
     findings = rig.run("check", "--json", status=1).json["findings"]
     codes = {finding["code"] for finding in findings if finding["subject"] == "items"}
-    assert codes == {"dirty-snapshot", "nanoseconds", "computed-column", "missing-column"}
+    assert codes == {"dirty-snapshot", "nanoseconds", "generated", "missing-column"}
 
 
 @pytest.mark.long

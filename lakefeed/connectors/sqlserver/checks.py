@@ -32,7 +32,7 @@ def _settings(facts: TableFacts) -> Iterator[CheckFinding]:
     if facts.samples and not (facts.is_announced or facts.table.ddl):
         cause = "Nothing declares its columns. A computed column would be published as null in every changed row."
         fix = "Leave include.schema.changes on and keep that topic's records, or give the table `ddl`."
-        yield facts.found("warning", "computed-column", cause, fix)
+        yield facts.found("warning", "generated", cause, fix)
 
 
 def _far_years(facts: TableFacts) -> Iterator[CheckFinding]:
@@ -74,4 +74,4 @@ def _columns_not_sent(facts: TableFacts) -> Iterator[CheckFinding]:
         yield facts.found("warning", "missing-column", cause, fix)
     if facts.generated:
         cause = f"SQL Server does not capture computed columns, so the lake leaves out {listed(list(facts.generated))}."
-        yield facts.found("warning", "computed-column", cause, "`transform.add` can compute them.")
+        yield facts.found("warning", "generated", cause, "`transform.add` can compute them.")
