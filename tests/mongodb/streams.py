@@ -17,7 +17,7 @@ def replayed(stream, collection, *, headers=True):
             own["value"] and own["value"].encode(),
             own["partition"],
             own["timestamp"],
-            headers=[pair for pair in own["headers"] if pair[1] is not None] if headers else [],
+            headers=[tuple(pair) for pair in own["headers"] if pair[1] is not None] if headers else [],
         )
         for own in captured.records(stream, collection)
     ]

@@ -3,6 +3,7 @@
 An event has the document as a string of Extended JSON, and its key is `{"id": <the same of _id>}`.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -26,7 +27,8 @@ UNCLEAR_KEY = "a tombstone's id may be a string or not, as no earlier record sho
 
 _NULL = msgspec.Raw(b"null")
 _READ_ERRORS = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
-_OBJECT_ID_START = '{"$oid": "'
+# The keys of ObjectIds and integers, which need no parsing.
+_USUAL_KEY = re.compile(rb'\{"id":"(?:\{\\"\$oid\\": \\"([0-9a-f]{24})\\"\}|([1-9][0-9]{0,17}))"\}')
 _decode = msgspec.json.Decoder().decode
 
 
@@ -53,15 +55,15 @@ class DocumentReshaper(Reshaper):
     ) -> tuple[dict[str, Any], dict[str, Any]]:
         """An update that lacks its document has the placeholder. A later change of its key usually replaces it."""
         op, after = bytes(envelope.get("op", _NULL)), envelope.get("after", _NULL)
-        is_flattened = flattened.is_rewritten(envelope)
         try:
-            if op == b'"d"':
+            sent = _decode(after)
+            is_flattened = not isinstance(sent, str) and flattened.is_rewritten(envelope)
+            if sent is None or op == b'"d"':
                 document = None
             elif is_flattened:
-                document = flattened.document(after, fields, op, arrays_as_documents=self._arrays_as_documents)
+                document = flattened.document(sent, fields, op, arrays_as_documents=self._arrays_as_documents)
             else:
-                sent = _decode(after)
-                document = None if sent is None else document_text(sent)
+                document = document_text(sent)
         except _READ_ERRORS:
             raise Unusable(BAD_DOCUMENT) from None
         if document and document[0] != "{":
@@ -71,7 +73,7 @@ class DocumentReshaper(Reshaper):
         if document or op == b'"u"':
             row = {ID: row_key[ID], DOCUMENT: document or self._unknown_document}
         envelope.pop("updateDescription", None)
-        return row_key, envelope | {"before": None, "after": row}
+        return row_key, {**envelope, "before": None, "after": row}
 
     def deleted_key(self, key: Message, flattened: bool | None) -> dict[str, Any]:
         """Flattening writes the string "1" as the connector writes the number 1."""
@@ -114,13 +116,12 @@ def _key_or_own_id(key: Message, is_flattened: bool, document: str | None) -> di
 
 def _key(key: Message, is_flattened: bool) -> dict[str, Any]:
     """It keeps the member that a topic router adds."""
+    if not is_flattened and (usual := _USUAL_KEY.fullmatch(key.body)):
+        return {ID: (usual[1] or usual[2]).decode()}
     parts = _decode(key.body)
     if is_flattened:
         return flattened.key(parts, key.fields)
-    sent = parts.pop("id")
-    if sent.startswith(_OBJECT_ID_START) and is_object_id(sent[10:-2]):
-        return {ID: sent[10:-2], **parts}
-    return {ID: id_text(parse(sent)), **parts}
+    return {ID: id_text(parse(parts.pop("id"))), **parts}
 
 
 def _readings(key: Message) -> dict[bool, dict[str, Any]]:

@@ -40,12 +40,12 @@ def is_rewritten(envelope: Members) -> bool:
     return bytes(envelope["source"]).endswith(_REWRITTEN_SOURCE_END)
 
 
-def document(row: msgspec.Raw, fields: list[ConnectSchema], op: bytes, *, arrays_as_documents: bool) -> str | None:
+def document(row: dict[str, Any], fields: list[ConnectSchema], op: bytes, *, arrays_as_documents: bool) -> str | None:
     """None if the row may be only the changed members, which the transform sends for an update without its document.
 
     It then puts `_id` last, where MongoDB has it first. So an update with `_id` alone may be either.
     """
-    members = {name: value for name, value in msgspec.json.decode(row).items() if not _is_added(name)}
+    members = {name: value for name, value in row.items() if not _is_added(name)}
     id_names = [ID] if ID in members else [name for name in members if name.startswith(ID)]
     is_whole = id_names and id_names[0] == next(iter(members)) and len(members) > len(id_names)
     if op == b'"u"' and not is_whole:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lakefeed.debezium.connectors import NAME_HEADER
 from lakefeed.debezium.decoding.tombstones import TopicForm
 from lakefeed.debezium.formats.framing import Unframed, Unframer, Unusable, members
-from lakefeed.debezium.reshaper import Members, Message, Reshaper
+from lakefeed.debezium.reshaper import Members, Message
 from lakefeed.debezium.schemas import ConnectSchema
 from lakefeed.debezium.source_block import SourceBlocks
 from lakefeed.kafka.records import KafkaRecords
@@ -37,8 +37,10 @@ class Reshaping:
     def reshape(self, values: Unframed, keys: Unframed) -> None:
         """Changes both. Each of the values must be an envelope or null."""
         value_bodies = values.bodies.to_pylist()
-        for name in self._reshapers:
-            if suspects := [at for at, body in enumerate(value_bodies) if body and name in body]:
+        for name, reshaper in self._reshapers.items():
+            starts = reshaper.envelope_starts
+            suspects = [at for at, own in enumerate(value_bodies) if own and (own.startswith(starts) or name in own)]
+            if suspects:
                 self._reshape(name, suspects, value_bodies, values, keys)
                 values.bodies = pa.chunked_array([value_bodies], pa.binary())
 
@@ -64,7 +66,7 @@ class Reshaping:
     def _reshape(
         self, name: bytes, suspects: list[int], value_bodies: list[bytes | None], values: Unframed, keys: Unframed
     ) -> None:
-        reshaper: Reshaper = self._reshapers[name]
+        reshaper = self._reshapers[name]
         key_bodies, reshaped = keys.bodies.to_pylist(), []
         value_schemas, key_schemas = values.schemas.tolist(), keys.schemas.tolist()
         for at in suspects:

@@ -87,7 +87,7 @@ class ProtobufReader(PayloadReader):
         fields = {field.name: field for field in self._messages[type]}
         if {"after", "source", "op"} <= fields.keys() and fields["source"].type in self._messages:
             doubts.nulls_are_zeros |= not self._marks_nulls  # An envelope always has fields that may be null.
-            if value["after"] is not None:
+            if isinstance(value["after"], dict):  # It may also be text that a `Reshaper` reads.
                 self._note_doubts(value["after"], fields["after"].type, doubts)
         elif type not in _BUILT_IN:
             self._note_doubts(value, type, doubts)
