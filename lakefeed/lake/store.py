@@ -141,10 +141,6 @@ class Store:
     def hadoop_url(self, path: str) -> str:
         return self.storage.hadoop_url(path)
 
-    @property
-    def delta_options(self) -> dict[str, str]:
-        return self.storage.delta_options
-
     def attach(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.storage.attach(connection)
 

@@ -1,7 +1,7 @@
 """A lake on Azure Data Lake Storage Gen2 or Blob Storage, both through the Blob service.
 
 A key or a SAS in the environment comes first. Otherwise azure-identity finds a service principal, a workload or managed
-identity, or the CLI's login. obstore and delta-rs are then given the same.
+identity, or the CLI's login. obstore is then given the same.
 """
 
 import os
@@ -24,7 +24,7 @@ from obstore.store import AzureStore
 from lakefeed.errors import StorageOutage, UsageError, keep_secret
 from lakefeed.retry import STORAGE_REQUEST_ATTEMPTS, Backoff, RetryPolicy, retried
 from lakefeed.storage.lease import LeaseTiming
-from lakefeed.storage.obstore_storage import RETRIES, ObstoreStorage, client_options, delta_client_options
+from lakefeed.storage.obstore_storage import RETRIES, ObstoreStorage, client_options
 from lakefeed.storage.tokens import RenewedToken, Token
 
 _BUCKET = re.compile(r"([a-z0-9-]+)@([a-z0-9]+)\.dfs\.(core\.[a-z0-9.]+)")
@@ -77,16 +77,6 @@ class AzureStorage(ObstoreStorage):
     def client(self) -> AzureStore:
         self._credential()  # here a failure keeps its message, which it would not within obstore
         return self._client
-
-    @property
-    def delta_options(self) -> dict[str, str]:
-        options = {"token": self._token.current().value} if self._token else self._key_or_sas
-        options = options | {"account_name": self._account, "endpoint": self._endpoint}
-        return {f"azure_storage_{name}": options[name] for name in options} | delta_client_options(self._endpoint)
-
-    def delta_url(self, path: str) -> str:
-        """delta-rs knows the host names of Azure's public cloud only, so the account goes in its options."""
-        return f"az://{self._container}/{quote(self._key(path))}"
 
     def copy(self, source: str, target: str) -> None:
         """Azure may answer before it has copied, and the target is empty until then."""

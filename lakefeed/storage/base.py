@@ -146,15 +146,6 @@ class Storage(ABC):
         return f"{self.root}/{path}"
 
     @abstractmethod
-    def delta_url(self, path: str) -> str:
-        """The path as delta-rs takes it."""
-
-    @property
-    @abstractmethod
-    def delta_options(self) -> dict[str, str]:
-        """delta-rs's `storage_options`. They change when the credentials are renewed."""
-
-    @abstractmethod
     def hadoop_url(self, path: str) -> str:
         """The path as Spark, Hive and Trino all take it."""
 

@@ -135,13 +135,6 @@ class DiskStorage(Storage):
             return isinstance(error, BlockingIOError)
         return False
 
-    def delta_url(self, path: str) -> str:
-        return self.url(path)
-
-    @property
-    def delta_options(self) -> dict[str, str]:
-        return {}
-
     def hadoop_url(self, path: str) -> str:
         return f"file:{self.url(path)}"
 

@@ -13,7 +13,7 @@ from obstore.store import GCSStore
 
 from lakefeed.errors import StorageOutage, UsageError
 from lakefeed.storage.lease import LeaseTiming
-from lakefeed.storage.obstore_storage import RETRIES, ObstoreStorage, client_options, delta_client_options
+from lakefeed.storage.obstore_storage import RETRIES, ObstoreStorage, client_options
 from lakefeed.storage.tokens import RenewedToken, Token
 
 _ENDPOINT = "https://storage.googleapis.com"
@@ -46,11 +46,6 @@ class GoogleStorage(ObstoreStorage):
     def client(self) -> GCSStore:
         self._token.current()  # here a failure keeps its message, which it would not within obstore
         return self._client
-
-    @property
-    def delta_options(self) -> dict[str, str]:
-        """delta-rs cannot be given a token. It reads the same key file, or asks the same metadata server."""
-        return {"google_base_url": self._endpoint} | delta_client_options(self._endpoint)
 
 
 @cache

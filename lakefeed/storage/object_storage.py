@@ -11,7 +11,6 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TYPE_CHECKING, ClassVar, Literal, TypeVar
-from urllib.parse import quote
 
 import duckdb
 import obstore
@@ -47,8 +46,8 @@ _REQUEST_DETAILS = re.compile(r"Error performing \w+ \S+ in .*? - ")
 class ObjectStorage(Storage):
     """A root of the form `scheme://bucket/prefix`.
 
-    A subclass gives `client`, `filesystem`, `delta_options`, `server` and `hadoop_scheme`. The first three are asked
-    for at each use, so that they can follow credentials that are renewed.
+    A subclass gives `client`, `filesystem`, `server` and `hadoop_scheme`. The first two are asked for at each use,
+    so that they can follow credentials that are renewed.
     """
 
     parallel_reads = 8
@@ -206,9 +205,6 @@ class ObjectStorage(Storage):
         path, since_ms = f"{folder}/{_LEASE_FILE}", clock.now_ms() - self._lease_timing.abandoned_after_seconds * 1000
         renewed = any(file.path == path and file.modified_ms > since_ms for file in self.list(folder, recursive=False))
         return renewed and self.read(path) not in (None, RELEASED)
-
-    def delta_url(self, path: str) -> str:
-        return f"{self.scheme}://{quote(self._with_bucket(path), '/@')}"  # a bare # or ? would end the prefix
 
     def hadoop_url(self, path: str) -> str:
         return f"{self.hadoop_scheme}://{self._with_bucket(path)}"

@@ -43,12 +43,8 @@ def client_options(endpoint: str) -> "ClientConfig":
     }
 
 
-def delta_client_options(endpoint: str) -> dict[str, str]:
-    return {"allow_http": str(endpoint.startswith("http://")).lower(), "max_retries": str(RETRIES["max_retries"])}
-
-
 class ObstoreStorage(ObjectStorage):
-    """A subclass gives `client`, `delta_options`, `server` and `hadoop_scheme`."""
+    """A subclass gives `client`, `server` and `hadoop_scheme`."""
 
     @cached_property
     def filesystem(self) -> pyarrow.fs.FileSystem:

@@ -223,15 +223,6 @@ class S3Storage(ObjectStorage):
                 self.read(_REGION_PROBE)
         return self._current_clients().arrow
 
-    @property
-    def delta_options(self) -> dict[str, str]:
-        options = {f"aws_{name}": str(value) for name, value in self._settings(self._keys()).items()}
-        options["max_retries"] = str(STORAGE_REQUEST_ATTEMPTS)
-        if endpoint := self._custom_endpoint:
-            options["aws_endpoint_url"] = options.pop("aws_endpoint")
-            options["allow_http"] = str(endpoint.scheme == "http").lower()
-        return options
-
     def _keys(self) -> Any:
         """botocore renews temporary credentials here, well before they expire."""
         try:
@@ -246,7 +237,6 @@ class S3Storage(ObjectStorage):
         return clients
 
     def _settings(self, keys: Any) -> "S3Config":
-        """For the Rust client that obstore and delta-rs are both built on."""
         settings: S3Config = {
             "region": self._region,
             "access_key_id": keys.access_key,

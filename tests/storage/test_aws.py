@@ -8,7 +8,6 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
 
 from lakefeed import retry
 from lakefeed.errors import Conflict, StorageOutage, Unavailable, UsageError, explained, is_failed_read
@@ -17,6 +16,7 @@ from lakefeed.lake.raw import DEFINITION, FileChanges
 from lakefeed.lake.store import scan_files
 from lakefeed.storage import object_storage
 from lakefeed.storage.s3 import S3Storage
+from tests.support.delta_reader import delta_table
 from tests.support.faults.helpers import names
 from tests.support.s3_gate import KMS_KEY, gate_before, kms_policy, refusal
 
@@ -259,7 +259,7 @@ def test_the_copy_of_a_log_starts_at_a_checkpoint_that_other_readers_find(lake, 
     gate.passed.clear()
     assert lake.raw("items").state.events == 33
     assert len(gate.passed) < 10
-    assert DeltaTable(store.url(writer.folder), storage_options=store.delta_options).version() == 32
+    assert delta_table(store, writer.folder).version() == 32
 
     store.delete_folder(writer.folder)
     lake.raw("items").update(count)

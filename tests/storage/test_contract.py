@@ -7,8 +7,6 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, Schema
-from deltalake.transaction import create_table_with_add_actions
 
 from lakefeed import clock
 from lakefeed.lake.store import scan_files
@@ -149,12 +147,7 @@ def test_duckdb_reads_exactly_the_file_that_is_named(storage):
         assert connection.sql(f"FROM {scan_files([storage.duckdb_url('t/[a]*.parquet')])}").fetchall() == [(0,)]
 
 
-def test_delta_rs_and_hadoop_are_given_the_same_place(storage):
-    url = storage.delta_url("raw/t")
-    schema = Schema.from_arrow(pa.schema({"n": pa.int64()}))
-    create_table_with_add_actions(url, schema, [], storage_options=storage.delta_options)
-    assert listed(storage, "raw/t/_delta_log") == [f"raw/t/_delta_log/{0:020}.json"]
-    assert DeltaTable(url, storage_options=storage.delta_options).version() == 0
+def test_messages_and_hadoop_are_given_the_same_place(storage):
     assert storage.url("raw/t") == f"{storage.root}/raw/t"
     scheme, _, place = storage.hadoop_url("raw/t").partition(":")
     assert scheme.isalnum() and place.endswith(f"/{ODD}/raw/t")

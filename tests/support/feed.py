@@ -4,14 +4,11 @@ from collections import Counter
 from datetime import UTC
 
 import pyarrow as pa
-from deltalake import DeltaTable
+
+from tests.support.delta_reader import delta_table
 
 ADDING, REMOVING = ("insert", "update_postimage"), ("delete", "update_preimage")
 _NO_CHANGE = ("_ts_ms", "_order")  # a row that differs only in these has not changed
-
-
-def delta_table(store, folder, version=None):
-    return DeltaTable(store.url(folder), version, store.delta_options)
 
 
 def last_version(store, folder):

@@ -14,12 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import yaml
 from confluent_kafka import Producer
-from deltalake import DeltaTable
 
 from lakefeed.cli import main
 from lakefeed.config import load_config
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
+from tests.support.delta_reader import delta_table
 
 
 class Record(NamedTuple):
@@ -147,7 +147,7 @@ class Rig:
     def delta(self, layer, name):
         """As any Delta reader sees the table."""
         store = self.store
-        return pa.table(DeltaTable(store.url(f"{layer}/{name}"), storage_options=store.delta_options).scan())
+        return pa.table(delta_table(store, f"{layer}/{name}").scan())
 
     def raw(self, name):
         return RawTable(self.store, name)

@@ -70,7 +70,7 @@ class StatefulTable(Generic[State]):
         self._opened_version = 0
         self._is_handle_usable = False
         self._log_copy = LogCopy(store, folder) if needs_copy(store) else None
-        self._url = self._log_copy.url if self._log_copy else store.storage.delta_url(folder)
+        self._url = self._log_copy.url if self._log_copy else store.url(folder)
 
     @property
     def version(self) -> int | None:

@@ -6,7 +6,6 @@ from uuid import uuid4
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable
 
 from lakefeed.catalogs import configured
 from lakefeed.catalogs.glue.client import GlueClient
@@ -15,6 +14,7 @@ from lakefeed.catalogs.hive.entries import MetastoreEntry
 from lakefeed.errors import LakefeedError, Unavailable
 from tests.real.catalogs.inspectors.glue import glue_settings, inspecting_glue
 from tests.servers.glue import refusal
+from tests.support.delta_reader import delta_table
 from tests.support.events import ms
 from tests.support.moments import DATETIME, micros
 from tests.support.rig import by_key
@@ -61,7 +61,7 @@ def rows_in_delta(rig, entry):
     storage = entry["StorageDescriptor"]
     assert storage["Location"].startswith("s3://") and storage["SerdeInfo"]["Parameters"]["path"] == storage["Location"]
     assert entry["Parameters"]["table_type"] == entry["Parameters"]["spark.sql.sources.provider"] == "delta"
-    table = DeltaTable(storage["Location"], storage_options=rig.store.delta_options)
+    table = delta_table(rig.store, storage["Location"].removeprefix(rig.store.url("")))
     rows, keys = pa.table(table.scan()), [key["Name"] for key in entry["PartitionKeys"]]
     assert ([*columns(entry), *keys], keys) == (rows.column_names, table.metadata().partition_columns)
     return rows

@@ -105,7 +105,8 @@ def test_a_profile_gives_endpoint_and_credentials_that_are_renewed(rig, items, m
     store = rig.store
     clients = store.storage.filesystem, store.storage.client
     issue("second")
-    assert (store.delta_options["aws_access_key_id"], store.delta_options["aws_endpoint_url"]) == ("second", moto.url)
+    settings = store.storage.client.config
+    assert (settings["access_key_id"], settings["endpoint"]) == ("second", moto.url)
     assert store.storage.filesystem is not clients[0] and store.storage.client is not clients[1]
 
     rig.send([items.insert(id=1, name="a")])
