@@ -20,7 +20,7 @@ from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 from lakefeed.retry import LOG_READ, retried
 from lakefeed.storage.schemes import is_bucket_url
-from lakefeed.temp_folders import TempFolder
+from lakefeed.temp_folders import TempFolder, remove_abandoned
 
 # delta-rs decodes a table's path twice, however it is spelt, and takes a backslash for a slash.
 _MISREAD = re.compile(r"%[0-9A-Fa-f]{2}|\\")
@@ -46,7 +46,7 @@ class LogCopy:
     def __init__(self, store: Store, table_folder: str, until: int | None = None) -> None:
         self._store, self._table, self._until = store, table_folder, until
         self._log = paths.delta_log(table_folder)
-        self._parent = _temporary_folders.get(store) or _temporary_folders.setdefault(store, TempFolder())
+        self._parent = _temporary_folders.get(store) or _new_temporary_folder(store)
         self._parent.path.mkdir(mode=0o700, exist_ok=True)  # systems clear old temporary files
         self.url = tempfile.mkdtemp(dir=self._parent.path)
         weakref.finalize(self, shutil.rmtree, self.url, ignore_errors=True)
@@ -131,6 +131,12 @@ class LogCopy:
         self._store.write_if_absent(paths.join(self._log, checkpoint.name), checkpoint.read_bytes())
         hint = _LastCheckpoint(version, pq.read_metadata(checkpoint).num_rows)
         self._store.write_document(paths.join(self._log, _LAST_CHECKPOINT), hint)
+
+
+def _new_temporary_folder(store: Store) -> TempFolder:
+    """Every process that is killed leaves some, so they would pile up on a host that restarts it often."""
+    remove_abandoned(None)
+    return _temporary_folders.setdefault(store, TempFolder())
 
 
 def _version(name: str) -> int:
