@@ -9,6 +9,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.refs import SnapshotRefType
 from pyiceberg.table.snapshots import Snapshot
 from pyiceberg.table.update import TableRequirement, TableUpdate
+from pyiceberg.types import BooleanType
 
 from lakefeed import retry
 from lakefeed.catalogs.iceberg import schemas
@@ -22,6 +23,8 @@ from lakefeed.lake.merged import Manifest, MergedTable, has_timestamps
 _log = logging.getLogger(__name__)
 _FIRST_PROPERTIES = {"write.metadata.previous-versions-max": "10"}
 _PROPERTIES = {"gc.enabled": "false"}  # Engines then refuse to delete data files, which are the Delta table's too.
+# Iceberg's vectorized reader in Spark fails on booleans in the RLE encoding, which PyArrow gives them.
+_PROPERTIES_FOR_BOOLEANS = {"read.parquet.vectorization.enabled": "false"}
 
 
 def sync_entry(entry: Entry, merged: MergedTable, keep_ms: int, *, is_erasing: bool) -> None:
@@ -167,6 +170,8 @@ def _column_updates(metadata: TableMetadata, schema: Schema) -> list[TableUpdate
     elif schema.schema_id != metadata.current_schema_id:
         updates.append(update.SetCurrentSchemaUpdate(schema_id=schema.schema_id))
     properties = _PROPERTIES | {schemas.NAME_MAPPING: schemas.name_mapping(schema)}
+    if any(isinstance(field.field_type, BooleanType) for field in schema.fields):
+        properties |= _PROPERTIES_FOR_BOOLEANS
     if not properties.items() <= metadata.properties.items():
         updates.append(update.SetPropertiesUpdate(updates=properties))
     return updates

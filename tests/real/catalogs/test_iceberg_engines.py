@@ -16,6 +16,7 @@ from lakefeed.lake.publish import publish
 from lakefeed.model.types import Type
 from lakefeed.table_models import model_of
 from tests.servers.iceberg import IcebergSpark, IcebergTrino
+from tests.support.corpus import Case
 from tests.support.events import Stream
 from tests.support.iceberg import EVERY_TYPE, EXTREME_ROWS
 
@@ -36,7 +37,7 @@ class Readers:
         self.trino, self.spark, self.database = trino, spark, f"db_{uuid.uuid4().hex[:8]}"
         properties = {"uri": metastore.uri, "hive.hive2-compatible": "true"}
         rig.configure(catalogs=[{"iceberg": properties}], defaults={"database": self.database})
-        self._catalog = load_catalog("default", **properties)
+        self.catalog = load_catalog("default", **properties)
 
     def sql(self, text, name="items"):
         """The rows from Trino and from Spark."""
@@ -46,7 +47,7 @@ class Readers:
 
     def all(self, *columns, name="items"):
         """The same and those from PyIceberg, in the order of the first column."""
-        rows = self._catalog.load_table((self.database, name)).scan().to_arrow().sort_by(columns[0]).to_pylist()
+        rows = self.catalog.load_table((self.database, name)).scan().to_arrow().sort_by(columns[0]).to_pylist()
         listed = ", ".join(f'"{column}"' for column in columns)
         own = [tuple(row[column] for column in columns) for row in rows]
         return [*self.sql(f"SELECT {listed} FROM {{}} ORDER BY 1", name), own]
@@ -60,6 +61,20 @@ def readers(rig, iceberg_metastore, engines):
 def merge(rig, *records):
     rig.send(records)
     rig.sync()
+
+
+@pytest.mark.parametrize("name", ["mysql-types", "postgres-types", "mysql-schema-change", "postgres-schema-change"])
+def test_each_reader_finds_the_databases_rows(rig, readers, name):
+    case = Case(name).set_up(rig)
+    for records in case.slices(4 if "schema-change" in name else 1):
+        merge(rig, *records)
+    for table, spec in case.tables.items():
+        case.assert_equals(table, readers.catalog.load_table((readers.database, table)).scan().to_arrow())
+        columns = list(spec["columns"])
+        listed = ", ".join(f'"{column}"' for column in columns)
+        for rows in readers.sql(f"SELECT {listed} FROM {{}}", table):
+            got = [dict(zip(columns, row, strict=True)) for row in rows]
+            assert case.comparable(table, got) == case.comparable(table, case.expected(table))
 
 
 def test_extreme_values_are_read_filtered_and_aggregated(rig, readers):
