@@ -33,6 +33,7 @@ def test_glue_needs_no_settings(tmp_path, entry):
         ("catalogs: [glue, {glue: {}}]", "same catalog twice"),
         ("catalogs: [glue, {iceberg: {type: glue}}]", "`glue` would .*lakefeed.suffix"),
         ("metastore: thrift://a,thrift://b:9083\ncatalogs: [{iceberg: {uri: 'thrift://b'}}]", "`metastore` would"),
+        ("catalogs: [{unity: {url: 'http://u', catalog: c}}, {iceberg: {uri: 'http://u/api'}}]", "name one server"),
     ],
 )
 def test_a_mistake_is_explained(tmp_path, text, advice):

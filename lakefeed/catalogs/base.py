@@ -1,5 +1,6 @@
 """`Catalog`, a place where query engines look tables up, and `Catalogs`, all those of a config."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -9,6 +10,11 @@ from lakefeed.config import Table
 from lakefeed.errors import LakefeedError
 from lakefeed.lake.store import Store
 from lakefeed.table.model import TableModel
+
+
+def location_of(store: Store, path: str) -> str:
+    """The path as a catalog outside Hadoop spells it. Some refuse `s3a://`, and some respell `file:/`."""
+    return re.sub(r"^file:/+", "file:///", re.sub(r"^s3a:", "s3:", store.hadoop_url(path)))
 
 
 class Catalog(ABC):

@@ -118,8 +118,16 @@ CatalogList = Annotated[list[CatalogSettings], BeforeValidator(_a_list), AfterVa
 
 
 def require_distinct_names(catalogs: list[CatalogSettings], metastore: str | None) -> None:
-    """An Iceberg catalog may keep its tables in Glue or in a metastore, where the Hive tables have the same names."""
+    """An Iceberg catalog may keep its tables in Glue or in a metastore, where the Hive tables have the same names.
+
+    In Unity, their folders would collide.
+    """
+    unity_urls = tuple(f"{catalog.unity.url}/" for catalog in catalogs if catalog.unity)
     for iceberg in (catalog.iceberg for catalog in catalogs):
+        if iceberg and iceberg.get("uri", "").startswith(unity_urls):
+            raise ValueError(
+                "`iceberg` and `unity` name one server, and Unity allows no table inside another's folder. Remove one"
+            )
         if not iceberg or iceberg.get(_ICEBERG_SUFFIX):
             continue
         in_glue = iceberg.get("type", "").lower() == "glue" and any(

@@ -2,6 +2,7 @@
 
 import math
 import socket
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from decimal import Decimal
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 import fastavro
 import pyarrow as pa
 import pytest
+from pyiceberg.catalog import load_catalog
 from pyiceberg.expressions import EqualTo, IsNaN
 from pyiceberg.manifest import read_manifest_list
 
@@ -73,7 +75,8 @@ def test_every_type_is_read_from_the_merged_files_and_no_bound_hides_a_row(rig, 
     table = require_equal(rig, catalog)
     types = {field.name: str(field.field_type) for field in table.schema().fields}
     assert (types["local"], types["instant"], types["price"]) == ("timestamp", "timestamptz", "decimal(30, 4)")
-    files = {Path(task.file.file_path.removeprefix("file:")) for task in table.scan().plan_files()}
+    assert table.properties["read.parquet.vectorization.enabled"] == "false"  # or Spark fails on `flag`
+    files = {Path(task.file.file_path.removeprefix("file://")) for task in table.scan().plan_files()}
     assert files == set((rig.folder / "lake/merged/items").glob("**/*.parquet"))
 
     assert math.isnan(rows(table, row_filter=IsNaN("ratio"))[1]["ratio"])
@@ -287,3 +290,31 @@ def test_a_late_mask_changes_a_type_and_drops_a_column(rig, catalog, items):
     assert "a secret" not in stored_bytes(rig)
     merge(rig, items.insert(id=4, name="b", phone=1))
     assert len(rows(require_equal(rig, catalog))) == 4
+
+
+@platform
+def test_jobs_that_race_to_make_a_new_catalogs_first_table_all_succeed(rig, items):
+    merge(rig, items.insert(id=1, name="a"))
+    for number in range(6):
+        properties = {"uri": f"sqlite:///{rig.folder}/{number}.db"}
+        rig.configure(catalogs=[{"iceberg": properties}], defaults={"database": "shop"})
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(sync, [rig] * 4))
+        with load_catalog("default", **properties) as catalog:
+            assert rows(catalog.load_table("shop.items")) == {1: {"id": 1, "name": "a"}}
+
+
+@platform
+def test_a_transform_comes_and_goes_around_an_erasure(rig, catalog, items):
+    rig.configure(merge={"file_rows": 2}, compact={"keep_versions": "0s"})
+    merge(rig, *(items.insert(id=id, name=f"person {id}") for id in range(5)))
+    rig.table("items", transform={"exclude": ["name"], "where": "id <> 3", "add": {"loud": "upper(name)"}})
+    merge(rig, items.insert(id=5, name="person 5"))
+    rig.run("erase", "items", "--where", "id = 0", "--yes")
+    rig.run("compact")
+    assert rows(require_equal(rig, catalog)) == {id: {"id": id, "loud": f"PERSON {id}"} for id in (1, 2, 4, 5)}
+    assert "person 0" not in stored_bytes(rig).lower()
+    rig.table("items", transform=None)
+    merge(rig, items.delete(id=5))
+    rig.run("compact")
+    assert rows(require_equal(rig, catalog)) == {id: {"id": id, "name": f"person {id}"} for id in (1, 2, 3, 4)}

@@ -16,7 +16,8 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import StagedTable, Table
 from pyiceberg.table.update import TableRequirement, TableUpdate
 
-from lakefeed.catalogs.iceberg.lake_io import LakeIO, MissingFile, OutsideLake, io_properties, location_of
+from lakefeed.catalogs.base import location_of
+from lakefeed.catalogs.iceberg.lake_io import LakeIO, MissingFile, OutsideLake, io_properties
 from lakefeed.errors import Conflict, LakefeedError, Unavailable, UsageError
 from lakefeed.lake import paths
 from lakefeed.lake.store import Store
@@ -33,6 +34,7 @@ _OUTAGES = {
 }
 ANSWER_SECONDS = 120
 _CHECK_IT = "Check `iceberg` under `catalogs`, and that the catalog runs."
+_SQL_CATALOG_TABLES = 2
 _GLUE_RETRIES = "glue.max-retries"
 _HIVE_TYPE_CHECK = "hive.metastore.disallow.incompatible.col.type.changes"
 
@@ -52,7 +54,7 @@ def connected(properties: Mapping[str, Any], store: Store | None) -> Iterator[Ca
         try:
             # Boto takes only a number. The next sync catches up, so many retries would only hold up a merge.
             given[_GLUE_RETRIES] = int(given.get(_GLUE_RETRIES, 3))
-            catalog = _in_time(load_catalog, properties.get("name"), **(given | io_properties(store)))
+            catalog = _in_time(_load_catalog, properties.get("name"), **(given | io_properties(store)))
         except (exceptions.NotInstalledError, ImportError) as error:
             raise UsageError(f"This kind of `iceberg` catalog needs a further package: {error}.") from None
         except (ValueError, exceptions.NoSuchPropertyException) as error:
@@ -60,6 +62,17 @@ def connected(properties: Mapping[str, Any], store: Store | None) -> Iterator[Ca
             raise UsageError(cause, "Give at least `type` or `uri`.") from None
         with catalog:
             yield cast(Catalog, _WithTimeLimit(catalog))
+
+
+def _load_catalog(name: str | None, /, **properties: Any) -> Catalog:
+    """A new SQL catalog creates its own tables here, and fails at each one that another process creates first."""
+    for _ in range(_SQL_CATALOG_TABLES):
+        try:
+            return load_catalog(name, **properties)
+        except Exception as error:
+            if "already exists" not in str(error):
+                raise
+    return load_catalog(name, **properties)
 
 
 class _WithTimeLimit:
@@ -142,9 +155,7 @@ class Entry:
 
     def stage(self, schema: Schema) -> Table:
         """A table that the first `commit` creates, so that no reader finds it empty."""
-        if not self._catalog.namespace_exists(self._name[:-1]):
-            with suppress(exceptions.NamespaceAlreadyExistsError):
-                self._catalog.create_namespace(self._name[:-1])
+        self._create_namespace_if_missing(self._name[:-1])
         location = location_of(self._store, paths.new_iceberg_table(self._folder))
         metadata = self._catalog.create_table_transaction(self._name, schema, location).table_metadata
         if metadata.location != location:
@@ -153,6 +164,14 @@ class Entry:
                 "Use a catalog that takes a table's location as it is given.",
             )
         return StagedTable(self._name, metadata, "", LakeIO(io_properties(self._store)), self._catalog)
+
+    def _create_namespace_if_missing(self, namespace: Name) -> None:
+        if not self._catalog.namespace_exists(namespace):
+            try:
+                self._catalog.create_namespace(namespace)
+            except Exception:  # The loser of a race may get any error, such as that of a SQL catalog's database.
+                if not self._catalog.namespace_exists(namespace):
+                    raise
 
     def commit(self, table: Table, requirements: list[TableRequirement], updates: list[TableUpdate]) -> Table:
         try:

@@ -20,8 +20,9 @@ from pyiceberg.manifest import (
 )
 from pyiceberg.schema import Schema
 
+from lakefeed.catalogs.base import location_of
 from lakefeed.catalogs.iceberg.footers import bare_file, described_files
-from lakefeed.catalogs.iceberg.lake_io import LakeFile, MissingFile, OutsideLake, location_of, path_of
+from lakefeed.catalogs.iceberg.lake_io import LakeFile, MissingFile, OutsideLake, path_of
 from lakefeed.catalogs.iceberg.manifests import read_list, write_entries, write_list
 from lakefeed.lake.store import Store
 

@@ -15,7 +15,7 @@ from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
-from lakefeed.catalogs.iceberg.lake_io import location_of
+from lakefeed.catalogs.base import location_of
 from lakefeed.lake.delta.statistics import text_bounds
 from lakefeed.lake.store import Store
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
+from lakefeed.catalogs.base import location_of
 from lakefeed.lake import paths
 from lakefeed.lake.store import Store
 
@@ -25,12 +26,6 @@ class MissingFile(FileNotFoundError):
 def io_properties(store: Store | None) -> dict[str, Any]:
     """Makes a PyIceberg catalog use `LakeIO`."""
     return {"py-io-impl": f"{__name__}.{LakeIO.__name__}", _STORE: store}
-
-
-def location_of(store: Store, path: str) -> str:
-    """The path as Iceberg's readers take it. Not all of them know Hadoop's name for S3."""
-    url = store.hadoop_url(path)
-    return store.url(path) if url.startswith("s3a://") else url
 
 
 def path_of(store: Store, location: str) -> str:

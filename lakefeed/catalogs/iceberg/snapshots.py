@@ -13,9 +13,10 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot, Summary, ancestors_of
 
 from lakefeed import clock
+from lakefeed.catalogs.base import location_of
 from lakefeed.catalogs.iceberg import schemas
 from lakefeed.catalogs.iceberg.footers import bare_file, described_files
-from lakefeed.catalogs.iceberg.lake_io import MissingFile, location_of, path_of
+from lakefeed.catalogs.iceberg.lake_io import MissingFile, path_of
 from lakefeed.catalogs.iceberg.manifests import live_entries, read_list, write_entries, write_list
 from lakefeed.lake import paths
 from lakefeed.lake.merged import Manifest, MergedTable

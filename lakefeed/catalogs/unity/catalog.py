@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
 from lakefeed import retry
-from lakefeed.catalogs.base import Catalog
+from lakefeed.catalogs.base import Catalog, location_of
 from lakefeed.catalogs.hive.entries import CatalogNames, hive_name
 from lakefeed.catalogs.unity import columns
 from lakefeed.catalogs.unity.client import Forbidden, Refused, UnityClient, open_unity
@@ -103,9 +103,8 @@ def _entries(unity: UnityClient, store: Store, table: Table, schema: str) -> lis
 
 
 def _location(store: Store, folder: str) -> str:
-    """Unity wants a strict URI, and does not know Hadoop's name for S3."""
-    url = re.sub(r"^file:/+", "file:///", re.sub(r"^s3a:", "s3:", store.hadoop_url(folder)))
-    return _UNFIT_IN_A_URI.sub(lambda found: quote(found[0]), url)
+    """Unity wants a strict URI."""
+    return _UNFIT_IN_A_URI.sub(lambda found: quote(found[0]), location_of(store, folder))
 
 
 @dataclass
