@@ -11,7 +11,7 @@ from tests.formats.registries import Confluent
 from tests.mongodb.streams import documents, replayed
 from tests.mongodb.test_stream import in_mongodb, merged
 
-pytestmark = pytest.mark.wide
+pytestmark = pytest.mark.long
 
 
 def through(rig, records, encoding, repeats=0):

@@ -166,9 +166,7 @@ def test_a_compound_id_survives_flatten_struct(tmp_path):
 
 def test_unreadable_records_are_dead_letters(tmp_path):
     lake = Direct(tmp_path)
-    assert [own.cause for own in lake.ingest([flat({"id": "1"}, None, 0, [(NAME_HEADER, "mongodb")])])] == [
-        UNCLEAR_KEY
-    ]
+    assert [own.cause for own in lake.ingest([flat({"id": "1"}, None, 0, [(NAME_HEADER, "mongodb")])])] == [UNCLEAR_KEY]
     bad = [
         event("c", "1", text, 1) for text in ('{"_id": ', "[1]", "[" * 100_000, '{"_id": 1e999}', '{"a": "\\ud800"}')
     ]
@@ -193,3 +191,34 @@ def test_an_append_table_takes_the_id_from_the_document(tmp_path):
     lake = Direct(tmp_path, {"mode": "append"})
     assert lake.ingest([event("c", str(n), f'{{"_id": {n}}}', n) for n in (1, 2)]) == []
     assert sorted(lake.live("_id")) == ["1", "2"]
+
+
+def test_names_escaped_for_avro_are_restored(tmp_path):
+    row = {"_u005fid": 1, "a": [{"b_u002dc": 2}], "_u005f_u005fdeleted": False}
+    records = [flat({"id": 1}, row, 0, [(NAME_HEADER, "mongodb")])]
+    lake = merged(tmp_path, records, debezium={"field.name.adjustment.mode": "avro_unicode"})
+    assert lake == {"1": '{"_id":1,"a":[{"b-c":2}]}'}
+
+
+def test_collections_routed_into_one_topic_keep_their_documents_apart(tmp_path):
+    def routed(record, collection):
+        key = json.loads(record.key) | {"__dbz__physicalTableIdentifier": f"prod.shop.{collection}"}
+        value = record.value and record.value.replace(b'"items"', f'"{collection}"'.encode())
+        return record._replace(key=compact(key), value=value)
+
+    lake = Direct(tmp_path)
+    lake.ingest([routed(event("c", "1", f'{{"_id": 1,"of": "{name}"}}', 0), name) for name in "ab"])
+    assert lake.ingest([routed(event("d", "1", None, 5)._replace(value=None), "a")]) == []
+    assert documents(lake.live("_id")) == {"1": '{"_id":1,"of":"b"}'}
+
+
+@wide
+def test_a_day_that_ends_on_an_unknown_document_is_not_merged_and_the_next_is(rig):
+    hour, other = 3600, '{"_id": 2}'
+    rig.table("items", topics=[TOPIC])
+    rig.send([event("c", "1", '{"_id": 1}', 0), event("u", "1", None, hour), event("d", "1", None, 13 * hour)])
+    rig.send([event("c", "2", other, 14 * hour), event("u", "2", other, 40 * hour)])
+    rig.run("ingest", "--drain")
+    assert "without its row" in rig.run("merge", "--date", "2026-03-01", status=1).err
+    rig.run("merge", "--date", "2026-03-02")
+    assert list(rig.merged("items", "_id")) == ["2"]

@@ -44,7 +44,6 @@ class DocumentReshaper(Reshaper):
     def __init__(self, settings: dict[str, str]) -> None:
         super().__init__(settings)
         self._unknown_document = Placeholder(settings).text
-        self._arrays_as_documents = flattened.has_arrays_as_documents(settings)
 
     @classmethod
     def is_flattened(cls, row: Members, key: bytes | None) -> bool:
@@ -61,7 +60,7 @@ class DocumentReshaper(Reshaper):
             if sent is None or op == b'"d"':
                 document = None
             elif is_flattened:
-                document = flattened.document(sent, fields, op, arrays_as_documents=self._arrays_as_documents)
+                document = flattened.document(sent, fields, op, self.settings)
             else:
                 document = document_text(sent)
         except _READ_ERRORS:

@@ -12,18 +12,14 @@ import msgspec
 from lakefeed.connectors.mongodb.documents import ID, id_text, is_object_id, text_of
 from lakefeed.debezium.decoding.rewriting import FLATTENED
 from lakefeed.debezium.reshaper import Members
-from lakefeed.debezium.schemas import ConnectSchema
+from lakefeed.debezium.schemas import ConnectSchema, unescape
 from lakefeed.debezium.source_block import MADE_FROM
 from lakefeed.kafka.connector_settings import ARRAY_ENCODING
 
 _TIMESTAMP = "org.apache.kafka.connect.data.Timestamp"
 # What `add.fields` can add for this connector alone. `EnvelopeRewriter` has taken out the others.
-_ADDED = re.compile(r"__(rs|h|lsid|txnNumber|sequence|patch|updateDescription(_.*)?)")
+_ADDED = re.compile(r"__(deleted|rs|h|lsid|txnNumber|sequence|patch|updateDescription(_.*)?)")
 _REWRITTEN_SOURCE_END = f'"{MADE_FROM}":"{FLATTENED}"}}'.encode()
-
-
-def has_arrays_as_documents(settings: dict[str, str]) -> bool:
-    return any(ARRAY_ENCODING.fullmatch(name) and value.lower() == "document" for name, value in settings.items())
 
 
 def is_flattened(row: Members, key: bytes | None) -> bool:
@@ -40,18 +36,21 @@ def is_rewritten(envelope: Members) -> bool:
     return bytes(envelope["source"]).endswith(_REWRITTEN_SOURCE_END)
 
 
-def document(row: dict[str, Any], fields: list[ConnectSchema], op: bytes, *, arrays_as_documents: bool) -> str | None:
+def document(row: dict[str, Any], fields: list[ConnectSchema], op: bytes, settings: dict[str, str]) -> str | None:
     """None if the row may be only the changed members, which the transform sends for an update without its document.
 
     It then puts `_id` last, where MongoDB has it first. So an update with `_id` alone may be either.
     """
+    if fields:
+        row = _typed(row, {"type": "struct", "fields": fields})
+    if settings:
+        row = _with_names_and_arrays(row, settings, _has_arrays_as_documents(settings))
     members = {name: value for name, value in row.items() if not _is_added(name)}
     id_names = [ID] if ID in members else [name for name in members if name.startswith(ID)]
     is_whole = id_names and id_names[0] == next(iter(members)) and len(members) > len(id_names)
     if op == b'"u"' and not is_whole:
         return None
-    typed = _typed(members, {"type": "struct", "fields": fields}) if fields else members
-    return text_of(_with_arrays(typed) if arrays_as_documents else typed)
+    return text_of(members)
 
 
 def key(parts: dict[str, Any], fields: list[ConnectSchema]) -> dict[str, Any]:
@@ -95,10 +94,19 @@ def _typed(value: Any, schema: ConnectSchema) -> Any:
     return value
 
 
-def _with_arrays(value: Any) -> Any:
-    """`array.encoding=document` makes a document of an array, with the members _0, _1 and so on."""
+def _has_arrays_as_documents(settings: dict[str, str]) -> bool:
+    return any(ARRAY_ENCODING.fullmatch(name) and value.lower() == "document" for name, value in settings.items())
+
+
+def _with_names_and_arrays(value: Any, settings: dict[str, str], arrays_as_documents: bool) -> Any:
+    """Undoes two settings. One escapes names for Avro; the other makes an array a document of _0, _1 and so on."""
+    if isinstance(value, list):
+        return [_with_names_and_arrays(item, settings, arrays_as_documents) for item in value]
     if not isinstance(value, dict):
         return value
-    members = {name: _with_arrays(member) for name, member in value.items()}
-    is_array = members and all(name == f"_{at}" for at, name in enumerate(members))
+    members = {
+        unescape(name, settings): _with_names_and_arrays(member, settings, arrays_as_documents)
+        for name, member in value.items()
+    }
+    is_array = arrays_as_documents and members and all(name == f"_{at}" for at, name in enumerate(members))
     return list(members.values()) if is_array else members
