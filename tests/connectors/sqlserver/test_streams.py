@@ -299,3 +299,20 @@ def test_a_live_table_follows_change_by_change(rig, form):
         ("d", False),
     ]
     assert not any(b"secret" in path.read_bytes() for path in (rig.folder / "lake").rglob("*.json"))
+
+
+@long
+@EVERY_FORM
+@pytest.mark.parametrize("export_first", [True, False])
+def test_each_database_takes_an_export_of_its_own(rig, form, export_first):
+    (rig.folder / "items.sql").write_text("CREATE TABLE [dbo].[items] (id int PRIMARY KEY, name nvarchar(20))")
+    rig.table("items", topics=[TOPIC, "prod.eu.dbo.items"], ddl="items.sql", snapshot="required")
+    rig.send(record for record in records("databases", form) if not re.search(rb'op":"r"', record.value or b""))
+    if not export_first:
+        rig.run("ingest", "--drain")
+    for database, rows in {"shop": "1\ta\n2\tb\n", "eu": "1\tc\n2\td\n"}.items():
+        (export := rig.folder / database).write_text(rows)
+        options = ["--taken-at", "2026-03-01T12:00:02Z", "--shard", f"{database}.dbo.items"]
+        rig.run("snapshot", "items", "--from", export, *options)
+    rig.sync()
+    assert sorted(rig.query("SELECT name FROM merged.items")[0].to_pylist()) == ["b", "e", "f"]

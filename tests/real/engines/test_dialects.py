@@ -38,6 +38,10 @@ def values(kind, wire, *sent):
     return Column(NAME, kind if isinstance(kind, Type) else Type(kind), wire), list(map(json.dumps, sent))
 
 
+def cut_to_micros(kind, wire, *sent):
+    return Column(NAME, Type(kind), wire, step_ns=100, truncated=True), list(map(json.dumps, sent))
+
+
 FORMS = [
     decimals(10, 2, "-12.5", "1E+3"),
     decimals(38, 10, "1234567890123456789012345678.0123456789"),
@@ -59,6 +63,10 @@ FORMS = [
     values("datetime", "micros", -62135596800000000, -1, 253402300799999999, INFINITE_TICKS, -INFINITE_TICKS),
     values("datetime", "millis", -12219292800001, 1),
     values("datetime", "nanos", -1000, 2000),
+    cut_to_micros("datetime", "nanos", -100, 1700, -4852116231933722724, -6795364578871345152),
+    cut_to_micros("time", "nanos", 86399999999900),
+    cut_to_micros("time", "clock", "23:59:59.9999999Z", "00:00:00Z"),
+    cut_to_micros("instant", "plain", "2026-03-01T00:00:00.0000019+09:00", "2026-03-01T00:00:00Z"),
     values("time", "millis", -3020399000, 1),
     values("time", "clock", "23:59:59.999999Z", "01:02:03.4Z", "00:00:00Z"),
     values("date", "plain", "1582-10-10", "2026-03-01Z", "infinity"),
@@ -71,13 +79,14 @@ FORMS = [
 ]
 
 
-def query(dialect, column, sent):
+def query(dialect, column, sent, into=None):
     name = json.dumps(NAME, ensure_ascii=False)
     rows = ", ".join(f"({at}, {dialect.text(f'{{{name}:{value}}}')})" for at, value in enumerate([*sent, "null"]))
     members, [text] = dialect.members("doc", [NAME])
     # Without the condition, a planner would work out the expression for each row by itself.
     parsed = f"SELECT n, doc, {members} AS members FROM (VALUES {rows}) AS sent (n, doc) WHERE random() < 2"
-    return f"SELECT n, {dialect.decode('t', column, 'doc')} FROM (SELECT n, doc, {text} AS t FROM ({parsed}) p) texts"
+    value = dialect.decode("t", column, "doc", into)
+    return f"SELECT n, {value} FROM (SELECT n, doc, {text} AS t FROM ({parsed}) p) texts"
 
 
 def naive(value):
@@ -119,3 +128,13 @@ def test_wire_forms(engine):
                 same = got[at] == pytest.approx(expected[at], rel=1e-7)
             wrong += [] if same else [(str(column.type), column.wire, value, got[at], expected[at])]
     assert not wrong
+
+
+def test_text_keeps_the_digits_past_the_microsecond(engine):
+    dialect, run = engine
+    for (column, sent), text in [
+        (cut_to_micros("datetime", "nanos", -999999300), "1969-12-31 23:59:59.0000007"),
+        (cut_to_micros("instant", "plain", "2026-03-01T09:00:00.1200007+09:00"), "2026-03-01 00:00:00.1200007"),
+        (cut_to_micros("time", "clock", "00:00:01.0000001Z"), "1000000.1"),
+    ]:
+        assert dict(run(query(dialect, column, sent, Column(NAME, Type("text"))))) == {0: text, 1: None}
