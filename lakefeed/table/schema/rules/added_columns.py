@@ -32,7 +32,7 @@ _ZERO_DECIMAL = '"AA=="'
 _COMPUTED = "a computed default"
 _DROPPED = "no default although it is NOT NULL"
 _CHANGED = "had more than one default"
-_MAY_BE_NULL = "a default that a column which allows null gives older rows only on request"
+_MAY_BE_NULL = "a default but allows null, and the database may have filled in either"
 _SET_LATER = "a default that may have been set later"
 
 
