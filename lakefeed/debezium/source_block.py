@@ -78,8 +78,8 @@ class SourceBlock(msgspec.Struct, gc=False):
     omits_unchanged_values: ClassVar[bool] = True
     # True if one connector may read several databases, whose positions and progress have nothing to do with each other.
     has_log_per_database: ClassVar[bool] = False
-    # True if the rows of a full snapshot may have no position although the changes that follow them do.
-    snapshots_lack_position: ClassVar[bool] = False
+    # False if a full snapshot marks no first row, and a last one in only one of its tables.
+    marks_each_snapshot: ClassVar[bool] = True
     reshaper: ClassVar[type[Reshaper] | None] = None  # if its events hold something else than rows, such as documents
     # True if the log has every value of an update's new row, and the connector's placeholder there stands for null.
     placeholder_replaces_null: ClassVar[bool] = False

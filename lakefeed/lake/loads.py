@@ -16,7 +16,6 @@ from msgspec import Struct
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
-from lakefeed.connectors import connector_for
 from lakefeed.debezium.order import Log, order_bytes
 from lakefeed.debezium.order.marks import Mark
 from lakefeed.debezium.schemas import Schema
@@ -144,8 +143,6 @@ def place_read(
     if log.placed_ms > log.unplaced_ms:
         sent_ms = max(time_ms, log.placed_ms) if not replica else time_ms
     at = log.place_of_load(position, sent_ms, time_ms if replica else None)
-    if connector_for(shard.dialect).source_block.snapshots_lack_position and log.unplaced_ms > log.placed_ms:
-        at = log.place_after_snapshot(position)
     found = order_bytes.load_after(order_bytes.first_at(at), clock.now_ms())
     if found < max([shard.delete_horizon, *(max(floor.order, floor.last_covered_order) for floor in shard.floors)]):
         raise LakefeedError(

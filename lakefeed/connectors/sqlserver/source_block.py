@@ -22,15 +22,14 @@ from lakefeed.model.position import NO_IDENTITY, POSITION_LIMIT, Basis
 
 _LSN = re.compile(r"([0-9a-f]{8}):([0-9a-f]{8}):([0-9a-f]{4})", re.IGNORECASE)
 _BLOCK_BITS = 32
-# The bits that a change's LSN gets below the commit's slot. A part that needs more is cut off at its greatest value,
-# which loses nothing: the offset orders the changes of a commit, and their identity has both LSNs whole.
-_FILES_BACK_BITS, _CHANGE_BLOCK_BITS, _CHANGE_SLOT_BITS = 7, 28, 12
-_CHANGE_BITS = _FILES_BACK_BITS + _CHANGE_BLOCK_BITS + _CHANGE_SLOT_BITS
+# Below the commit's slot, these bits hold the change's distance in blocks before the commit, and its own slot. Where
+# they cannot tell two changes apart nothing is lost: the offset orders those, and their identity has both LSNs whole.
+_CHANGE_BITS, _SLOT_BITS = 47, 12
+_NEAR = 1 << (_CHANGE_BITS - _SLOT_BITS - 1)
 
 
 class _Lsn(NamedTuple):
-    file: int
-    block: int
+    block: int  # with its file in the upper bits
     slot: int
 
 
@@ -63,12 +62,12 @@ class SqlServerSourceBlock(SourceBlock):
         commit, change = _lsn(self.commit_lsn), _lsn(self.change_lsn)
         if commit is None:
             return NOWHERE
-        position = commit.file << _BLOCK_BITS | commit.block
+        position = commit.block
         if position >= POSITION_LIMIT:
             raise position_too_large("commit_lsn", self.commit_lsn, greatest="3fffffff:ffffffff:ffff")
         within = commit.slot << _CHANGE_BITS
         if self.is_snapshot:  # Its rows hold all of the commit that they name.
-            return Position(position, within | _at_most(_CHANGE_BITS), NO_IDENTITY, Basis.COMMIT)
+            return Position(position, within | (1 << _CHANGE_BITS) - 1, NO_IDENTITY, Basis.COMMIT)
         if change is None:
             return Position(position, within, NO_IDENTITY, Basis.COMMIT)
         identity = identity_of(self.commit_lsn, self.change_lsn, self.event_serial_no)
@@ -77,15 +76,12 @@ class SqlServerSourceBlock(SourceBlock):
 
 def _lsn(text: Text) -> _Lsn | None:
     found = _LSN.fullmatch(str(text))
-    return _Lsn(int(found[1], 16), int(found[2], 16), int(found[3], 16)) if found else None
+    return _Lsn(int(found[1] + found[2], 16), int(found[3], 16)) if found else None
 
 
 def _place_before(commit: _Lsn, change: _Lsn) -> int:
-    file = _at_most(_FILES_BACK_BITS) - _at_most(_FILES_BACK_BITS, max(commit.file - change.file, 0))
-    block, slot = _at_most(_CHANGE_BLOCK_BITS, change.block), _at_most(_CHANGE_SLOT_BITS, change.slot)
-    return (file << _CHANGE_BLOCK_BITS | block) << _CHANGE_SLOT_BITS | slot
-
-
-def _at_most(bits: int, number: int = POSITION_LIMIT) -> int:
-    """The number, or else the greatest that these bits can hold."""
-    return min(number, (1 << bits) - 1)
+    """Rises with the change's LSN. Changes that lie several files before their commit share their file's place."""
+    distance, slot = max(commit.block - change.block, 0), min(change.slot, (1 << _SLOT_BITS) - 1)
+    if distance >= _NEAR:
+        distance, slot = _NEAR + max((commit.block >> _BLOCK_BITS) - (change.block >> _BLOCK_BITS), 0), 0
+    return (2 * _NEAR - 1 - distance) << _SLOT_BITS | slot

@@ -99,9 +99,11 @@ class Log(Format1Fields, omit_defaults=True):
         ].tolist()
         return max(name, self.unplaced.lift_at(sent_ms)), kept, within
 
-    def place_after_snapshot(self, position: int) -> order_bytes.Place:
-        """Of a load, while the latest records are snapshot rows without positions. All changes lie above those."""
-        return max(self.epochs[-1].name, self.unplaced_ms + 1), position, order_bytes.END_OF_POSITION
+    def end_of_epoch_before(self, place: order_bytes.Place) -> Mark | None:
+        """The last record or load known before the epoch that a place is in. None in the first epoch."""
+        name, position, _ = place
+        own = (epoch for epoch in self.epochs[1:] if epoch.name == name and epoch.lowest <= position <= epoch.highest)
+        return next((epoch.before for epoch in own), None)
 
     def safest(self, candidates: list[LogPosition]) -> int:
         """A replica has a place in two logs. Too low a place only lets the stream win, so doubt takes the lower."""

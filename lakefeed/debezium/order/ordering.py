@@ -66,7 +66,8 @@ class Ordering:
 
         # MySQL's repeat lies above a snapshot at its position, and below the changes there.
         third_word = np.where(behind & (events.lsn == NO_LSN), np.minimum(within, 1), within)
-        third_word[by_commit] = events.lsn[by_commit]
+        # Where nothing orders the changes of a commit, the connector's time does, as for MySQL.
+        third_word[by_commit] = np.where(events.lsn == 0, marks.clock_ms * ~behind, events.lsn)[by_commit]
         places = places_in(self._epochs, epoch, np.maximum(marks.position, 0), third_word)
         places[~placed] = 0
         places[in_batch, 0] = self._unplaced.first_words(events.take(in_batch), places[in_batch, 0])

@@ -10,7 +10,7 @@ win for ever. So a record that is not remembered, and may yet be a repeat, empti
 import numpy as np
 from msgspec import Struct
 
-from lakefeed.debezium.order.marks import NO_POSITION, Events, Read, mixed
+from lakefeed.debezium.order.marks import NO_POSITION, Events, mixed
 from lakefeed.model.arrays import Flags
 from lakefeed.model.position import NO_IDENTITY, Basis
 
@@ -30,12 +30,9 @@ class RecentChanges(Struct, array_like=True):
         fingerprints = mixed(marks.position, marks.source_ms, events.lsn, events.identity).tolist()
         known = dict.fromkeys(np.frombuffer(self.fingerprints, "<u8").tolist())  # a set that keeps its order
         repeats = np.zeros(marks.size, bool)
-        # Rows of a snapshot without positions take no part: what is repeated after them is still a repeat.
-        rows = np.flatnonzero((marks.position != NO_POSITION) | (marks.read == Read.STREAM))
         columns = (marks.position, events.lsn, marks.source_ms, events.identity != NO_IDENTITY, events.basis)
-        for at, position, within, source_ms, is_unique, basis in zip(
-            rows.tolist(), *(column[rows].tolist() for column in columns), strict=True
-        ):
+        for at, row in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
+            position, within, source_ms, is_unique, basis = row
             fingerprint, place = fingerprints[at], (position, within)
             if fingerprint in known:
                 if not is_unique and position == self.last[0]:

@@ -55,7 +55,7 @@ def place(
             too_old[rows] = pc.less(own["log_order"], pa.scalar(shard.delete_horizon)).to_numpy()
         if schema and schema.id not in shard.schemas:
             new_schemas.append(schema)
-        _note_in_shard(shard, schema, own, appends)
+        _note_in_shard(state, shard, schema, own, appends)
     state.partial = state.partial or bool(pc.any(events["partial"]).as_py())
 
     def per_shape(values: list[str | None]) -> pa.Array:
@@ -159,7 +159,7 @@ def _may_share_position(origin: Origin) -> bool:
     return bool(origin.binlog) or connector_for(origin.dialect).has_position_per_change is False
 
 
-def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table, appends: bool) -> None:
+def _note_in_shard(state: RawState, shard: Shard, schema: Schema | None, events: pa.Table, appends: bool) -> None:
     """Notes what the events of one schema show. Truncates have no schema."""
     for floor in shard.floors:
         if floor.taken_ms is not None:
@@ -175,7 +175,7 @@ def _note_in_shard(shard: Shard, schema: Schema | None, events: pa.Table, append
     span.first, span.last = min(span.first, orders["min"]), max(span.last, orders["max"])
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
-        _note_snapshots(shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)), appends)
+        _note_snapshots(state, shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)), appends)
 
 
 def _is_repeat(truncate: Floor, known: Floor) -> bool:
@@ -195,19 +195,24 @@ def _extend_export(export: Floor, events: pa.Table) -> None:
     export.later = min(filter(None, (export.later, first)), default=None)
 
 
-def _note_snapshots(shard: Shard, events: pa.Table, appends: bool) -> None:
+def _note_snapshots(state: RawState, shard: Shard, events: pa.Table, appends: bool) -> None:
     """Notes the connector's snapshots. All the rows of one have the same place, which is its start."""
     groups = events.append_column("start", pc.binary_slice(events["log_order"], 0, PLACE.stop)).group_by(
         ["start", "read", "ts_ms"] if appends else ["start", "read"]
     )
     totals = groups.aggregate([("source_ts_ms", "max"), ([], "count_all")])
+    is_marked = connector_for(shard.dialect).source_block.marks_each_snapshot
     for group in (totals.sort_by("ts_ms") if appends else totals).to_pylist():
         read, source_ms, start = group["read"], group["source_ts_ms_max"], group["start"] + bytes(8)
         has_position = any(start[POSITION])
-        if read == Read.INCREMENTAL or not has_position:  # neither shows where it ends
+        has_start = read != Read.INCREMENTAL and has_position
+        if not (has_start and is_marked):  # It does not show where it ends.
             shard.incremental_ms = max(shard.incremental_ms, source_ms)
+        if not has_start:
             continue
         snapshot = next((known for known in shard.snapshots if _is_part(known, start, source_ms)), None)
+        if snapshot is None and not is_marked:
+            snapshot = _begun_in_earlier_epoch(state, shard, start)
         if snapshot is None:
             snapshot = ConnectorSnapshot(start, source_ms)
             shard.snapshots = sorted([*shard.snapshots, snapshot], key=lambda known: known.order)
@@ -219,6 +224,21 @@ def _note_snapshots(shard: Shard, events: pa.Table, appends: bool) -> None:
         snapshot.rows += group["count_all"]
         snapshot.began |= read == Read.SNAPSHOT_FIRST
         snapshot.ended |= read == Read.SNAPSHOT_LAST
+
+
+def _begun_in_earlier_epoch(state: RawState, shard: Shard, start: bytes) -> ConnectorSnapshot | None:
+    """The snapshot that may hold other rows of the one at `start`. Taken for two, one would remove the other.
+
+    Where only a new epoch shows that a snapshot begins, a partition that was read ahead may have stored its rows before
+    the epoch was known. And a load during a snapshot puts the rest of it into a new epoch.
+    """
+    before = state.logs[shard.log].end_of_epoch_before(order_bytes.place_of(start))
+    earlier = [known for known in shard.snapshots if known.order < start]
+    if not (before and earlier):
+        return None
+    follows_load = any(load.place[1] == before.position for load in state.last_load(shard.log))
+    is_same = earlier[-1].source_ms > before.sent_ms or (follows_load and not earlier[-1].ended)
+    return earlier[-1] if is_same else None
 
 
 def _is_of_latest_attempt(snapshot: ConnectorSnapshot, read: int, sent_ms: int) -> bool:

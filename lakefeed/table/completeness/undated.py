@@ -34,7 +34,11 @@ def require_all_rows(
             _require_snapshot_ingested(readiness, table, raw)
         # An incremental snapshot marks no end. It counts as finished once ingest has read to the end of the topic
         # and found no newer row of it.
-        incremental_times = [shard.incremental_ms for shard in new if not (shard.snapshots or shard.first_loaded_ms)]
+        incremental_times = [
+            shard.incremental_ms
+            for shard in new
+            if not (shard.first_loaded_ms or any(item.began or item.ended for item in shard.snapshots))
+        ]
         if table.topics and any(incremental_times):
             readiness.ingest.require_ingested(table, raw, "first-merge", evidence=[str(max(incremental_times))])
     if table.topics and was_reset and state.first_read_ms:

@@ -16,8 +16,11 @@ class Sent(NamedTuple):
     snapshot: int | None = None  # the number of the full snapshot that it is part of
 
     def encoded(self):
-        key = None if self.key is None else b'{"id":%d}' % self.key
-        return key, json.dumps(self.message, separators=(",", ":")).encode()
+        key, message = None if self.key is None else b'{"id":%d}' % self.key, self.message
+        if "collection" in message["source"]:  # MongoDB's ids and documents are JSON within strings.
+            document = message["after"] and json.dumps({"_id": self.key, "value": message["after"]["value"]})
+            key, message = b'{"id":"%d"}' % self.key, message | {"before": None, "after": document}
+        return key, json.dumps(message, separators=(",", ":")).encode()
 
 
 class Connector:

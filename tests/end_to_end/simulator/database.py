@@ -16,6 +16,8 @@ class Change:
     position: int = 0  # MySQL's file and offset, or PostgreSQL's LSN
     row: int = 0
     commit: int = 0  # where its transaction ends in the log
+    old_value: int | None = None
+    logged: object = None  # what else the log has of it, in `commit_logs`
 
 
 @dataclass
@@ -57,10 +59,11 @@ class Database:
         deletes, statement = self.dice.random() < 0.3, self._next()
         started_ms = self.time_ms(transaction.writer) - waited_ms
         for key in (key for key in keys if key not in locked):
-            exists = transaction.rows.get(key, self.rows.get(key)) is not None
-            op = "c" if not exists else "d" if deletes else "u"
+            old_value = transaction.rows.get(key, self.rows.get(key))
+            op = "c" if old_value is None else "d" if deletes else "u"
             transaction.rows[key] = None if op == "d" else self._next()
             change = Change(op, key, transaction.rows[key], started_ms, transaction.writer.id, statement)
+            change.old_value = old_value
             change.position = 0 if self.is_mysql else self._write()
             transaction.changes.append(change)
 

@@ -37,24 +37,20 @@ class Clock:
 
 
 class History:
+    weights = STEPS
+
     def __init__(self, seed):
         self.seed, self.dice, self.clock = seed, (dice := random.Random(seed)), Clock()
-        self.dialect = dice.choice(["mysql", "postgres"])
-        self.database = Database(dice, self.clock, self.dialect)
-        lsn_only, truncate_events = (
-            self.dialect == "postgres" and dice.random() < 0.2,
-            self.dialect == "postgres" or dice.random() < 0.5,
-        )
-        self.connector = Connector(dice, self.clock, self.database, dice.randint(1, 3), lsn_only, truncate_events)
+        self._set_up()
         self.steps = Counter()
         if dice.random() < 0.7:
             self.write()
             self.snapshot()
-        names = [name for at, name in enumerate(STEPS) if at < 3 or dice.random() < 0.6]
+        names = [name for at, name in enumerate(self.weights) if at < 3 or dice.random() < 0.6]
         self._compares_partitions = "truncate" in names or "add_partition" in names
         # One in fifty is long enough for the older part of the log to be remembered only roughly.
         length = dice.randint(300, 600) if dice.random() < 0.02 else dice.randint(10, 60)
-        for name in dice.choices(names, [STEPS[name] for name in names], k=length):
+        for name in dice.choices(names, [self.weights[name] for name in names], k=length):
             self.clock.pass_ms(dice.choice([0, 1, 30, 700]))
             self.steps[name] += 1
             getattr(self, name)()
@@ -64,6 +60,16 @@ class History:
         if dice.random() < 0.4:
             self._restart_and_cut()
         self.batches = self._batches()
+
+    def _set_up(self):
+        dice = self.dice
+        self.dialect = dice.choice(["mysql", "postgres"])
+        self.database = Database(dice, self.clock, self.dialect)
+        lsn_only, truncate_events = (
+            self.dialect == "postgres" and dice.random() < 0.2,
+            self.dialect == "postgres" or dice.random() < 0.5,
+        )
+        self.connector = Connector(dice, self.clock, self.database, dice.randint(1, 3), lsn_only, truncate_events)
 
     def write(self, **kind):
         transaction = self.database.begin(**kind)

@@ -19,6 +19,7 @@ from lakefeed.kafka.records import KafkaRecords
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw_state import RawState
 from lakefeed.lake.schema_history import SchemaHistory, SchemaTopicProgress
+from tests.end_to_end.simulator.commit_history import CommitHistory
 from tests.end_to_end.simulator.connector import TOPIC
 from tests.end_to_end.simulator.history import History
 from tests.support.rig import Record
@@ -26,8 +27,11 @@ from tests.support.rig import Record
 AT_ONCE = 250  # histories, which are decoded together
 
 
-def wrong_seeds(first):
-    return [history.seed for history in wrong_by_order([History(first + at) for at in range(AT_ONCE)])]
+def wrong_seeds(first, dialect=None, count=AT_ONCE):
+    """Without a dialect, each history is of MySQL or PostgreSQL."""
+    seeds = range(first, first + count)
+    histories = [CommitHistory(seed, dialect) if dialect else History(seed) for seed in seeds]
+    return [history.seed for history in wrong_by_order(histories)]
 
 
 def wrong_by_order(histories):
@@ -89,6 +93,9 @@ def through_lake(history, lake):
         if records:
             assert not lake.ingest(records), json.dumps(history.seed)
     lake.merge()
+    if history.dialect == "mongodb":
+        documents = [json.loads(row["document"]) for row in lake.merged("_id").values()]
+        return {document["_id"]: document["value"] for document in documents}
     return {key: row["value"] for key, row in lake.merged().items()}
 
 
