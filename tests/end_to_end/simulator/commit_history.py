@@ -17,6 +17,7 @@ class CommitHistory(History):
     def __init__(self, seed, dialect):
         self.dialect = dialect
         self.weights = _COMMON | {"snapshot_blocking": 0.5} | _OWN[dialect]
+        self.weights = {name: weight for name, weight in self.weights.items() if weight}
         super().__init__(seed)
 
     def _set_up(self):
@@ -45,11 +46,12 @@ class CommitHistory(History):
         self.connector.stream()
         self.clock.pass_ms(self.dice.choice([2000, 30_000, 600_000]))
         if self.dialect == "mongodb" or self.dice.random() < 0.5:
-            self.database.promote_standby(self.dice.choice(SKEWS_MS))
-            # Nothing can place a repeat that has moved to another partition, if the clock that gave its position has
-            # been set back since. So the connector commits its offset here.
+            skew_ms = self.dice.choice(SKEWS_MS)
+            # MongoDB's positions follow the clock. If only a new partition sees that go back, its records look like
+            # late ones, and nothing can order them against another partition's.
             if self.dialect == "mongodb" and self._compares_partitions:
-                self.connector.commit_offset()
+                skew_ms = max(skew_ms, self.database.primary.skew_ms)
+            self.database.promote_standby(skew_ms)
             return
         self.clock.pass_ms(max(WAITS_MS) - min(SKEWS_MS) + max(SKEWS_MS))  # A restore takes longer than clocks differ.
         self.database.go_back()

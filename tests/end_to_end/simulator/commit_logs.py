@@ -60,9 +60,6 @@ class CommitConnector(Connector):
         """False where nothing can tell that a change's repeat is not the latest, so the connector must go on."""
         return self.latest_commit(at) > self.changes[at].commit
 
-    def commit_offset(self):
-        self._rewind_to(self.next)
-
     def latest_commit(self, at):
         """Among those of a change's partition."""
         key = self.changes[at].key
