@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from lakefeed.debezium.placeholders import Unmarked, unmarked_by_schema
-from lakefeed.model.types import DATE_KINDS, Column, Kind, Type, Wire, decimal_type
+from lakefeed.model.types import DATE_KINDS, DOCUMENT_COLUMN, Column, Kind, Type, Wire, decimal_type
 
 ConnectSchema = dict[str, Any]
 
@@ -31,6 +31,7 @@ _PRIMITIVES: dict[str, Kind] = {
     "string": "text",
 }
 MICROSECONDS = "interval in microseconds"  # what `declared` says of an interval that is sent as a number
+DOCUMENT_SCHEMA = "lakefeed.Document"  # the name of the field's schema, in the rows that are made of documents
 _DEBEZIUM, _CONNECT = "io.debezium.", "org.apache.kafka.connect.data."
 _NAMED: dict[str, tuple[Kind, Wire]] = {
     _CONNECT + "Date": ("date", "days"),
@@ -127,6 +128,8 @@ def _column(field: ConnectSchema) -> Column:
     declared = "" if known else UNKNOWN + name
     if name.endswith(".MicroDuration"):
         declared = MICROSECONDS
+    if name == DOCUMENT_SCHEMA:
+        declared = DOCUMENT_COLUMN.declared
     default = field.get("default")
     # Debezium reports now() as the epoch, gen_random_uuid() as zeros.
     computed = default is not None and (

@@ -5,6 +5,7 @@ loses its bytes and keeps its place in Kafka, from where `dlq replay` reads it a
 """
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
@@ -25,9 +26,11 @@ from lakefeed.lake.erased.record import Index
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import DeadLetterFile, RawState
 from lakefeed.maintain.purge import purge_raw
-from lakefeed.table.erased_letters import LetterKeys, keys_in_letters
+from lakefeed.table.erased_letters import LetterKeys, keys_in_letters, reshaper_of
+from lakefeed.transforms.typed_columns import DOCUMENT
 
 _SHORTEST_VALUE = 4  # Shorter text is in nearly every record.
+_STRING = re.compile(r'"((?:[^"\\]|\\.)*)"(:?)')  # with a colon, it is a member's name
 
 # For each letter of a file, what stays of it.
 Outcomes = dict[str, list[tuple[DeadLetter, DeadLetter | None]]]
@@ -44,8 +47,9 @@ class DeadLettersPlace(Place):
         names = {column.source_name for column in stored.columns}
         key_names = {column.source_name for column in stored.columns if column.name in stored.key}
         groups: dict[tuple[str, Schema], list[str]] = defaultdict(list)
+        reshaper = reshaper_of(stored.table, raw.state)
         for letter in (letter for file in raw.state.dead for letter in read_letters(raw, file)):
-            for own in salvage(letter, unframer, names, stored.table.primary_key):
+            for own in salvage(letter, unframer, names, stored.table.primary_key, reshaper):
                 for shard in _shards_of(raw.state, letter) if key_names <= set(own.schema.names) else ():
                     groups[shard, own.schema].append(own.row)
         for (shard, schema), texts in groups.items():
@@ -108,7 +112,14 @@ class DeadLettersPlace(Place):
         if versions := RawRows(self.stored, raw).versions(raw.files()):
             query = f"FROM ({versions}) AS stored SEMI JOIN given ON {same_key(keys)}"
             tables.append(sql.over(self.stored.connection, keys.rows, query))
-        return spellings_in(tables)
+        return spellings_in([*tables, *(map(_strings_in_documents, tables) if self.stored.holds_documents else ())])
+
+
+def _strings_in_documents(rows: pa.Table) -> pa.Table:
+    """A record spells a document in its own way, so only its strings can be found there. They are JSON within JSON."""
+    documents = rows[DOCUMENT].drop_null().to_pylist() if DOCUMENT in rows.column_names else []
+    strings = {found[1] for text in documents for found in _STRING.finditer(text) if not found[2]}
+    return pa.table({"string": pa.array(strings, pa.string())})
 
 
 def spellings_in(tables: Iterable[pa.Table]) -> Iterator[bytes]:

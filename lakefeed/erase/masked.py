@@ -1,28 +1,33 @@
 """What selecting by a masked column means: the lake holds a hash of its values, or nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import pyarrow as pa
 
+from lakefeed.config.documents import TypedColumn
 from lakefeed.debezium.schemas import unescape
 from lakefeed.erase.stored_table import StoredTable
 from lakefeed.errors import UsageError
+from lakefeed.model.types import DOCUMENT_COLUMN
 from lakefeed.table.source_shards import masked_columns
 from lakefeed.transforms.mask import DROPPED, Mask
 
 
 class MaskedColumns:
-    """Its methods take the columns' present names."""
+    """Its methods take the columns' present names, or those of `members` of the table's documents."""
 
-    def __init__(self, stored: StoredTable) -> None:
+    def __init__(self, stored: StoredTable, members: Mapping[str, TypedColumn] = {}) -> None:
         self._stored, self._mask = stored, Mask(stored.table)
         self._source_names = {column.name.lower(): column.source_name for column in stored.columns}
+        self._source_names |= {name.lower(): self._mask.covering(own.path) or "" for name, own in members.items()}
+        self._removed = {name.lower() for name, own in members.items() if self._mask.removes(own.path)}
 
     def is_hashed(self, name: str) -> bool:
         return self._mask.rule(self._source_name(name)) is not None
 
     def is_dropped(self, name: str) -> bool:
-        return name.lower() not in self._source_names and self._mask.how(name) == DROPPED
+        is_column = name.lower() in self._source_names
+        return name.lower() in self._removed if is_column else self._mask.how(name) == DROPPED
 
     def hashes(self, name: str, values: Sequence[str | None] | Sequence[int]) -> list[str | None]:
         return list(self._mask.rows(pa.table({self._source_name(name): _as_array(values)}))[0].to_pylist())
@@ -44,6 +49,11 @@ class MaskedColumns:
             if has_misses and name.lower() in published_as_hash:
                 found.append(f"`transform` publishes a hash of {name}, but rows are found by the source's values.")
             source_name = self._source_name(name).lower()
+            if has_misses and source_name == DOCUMENT_COLUMN.name and table.mask and self._stored.holds_documents:
+                found.append(
+                    f"`mask` hides {', '.join(self._mask.hows)} in the documents. The source's value of a hashed "
+                    "member finds them only as in document ->> '$.customer.email' = '…'."
+                )
             stored_as = {how for own, how in hidden if unescape(own, table.debezium).lower() == source_name}
             if stored_as - {self._mask.how(source_name)}:
                 found.append(f"Some rows were stored under another `mask` of {name}, and its values do not find them.")

@@ -45,7 +45,7 @@ class Selector:
         except duckdb.DataError as error:
             cause = f"{OPTION} fails on a stored row: {str(error).splitlines()[0]}."
             raise UsageError(cause, "Compare each column with a value of its own type, or use TRY_CAST.") from None
-        warnings = self._masked.warnings(condition.columns, has_misses=not len(matched))
+        warnings = condition.masked.warnings(condition.columns, has_misses=not len(matched))
         warnings += linked_key_warnings(self._stored, Keys(matched))
         return Selection(Keys(matched), matched, warnings=warnings)
 

@@ -12,7 +12,7 @@ from lakefeed.lake.live_progress import undamaged_state
 from lakefeed.lake.merged import MergedTable, StoredColumn, merged_schema
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.store import Store
-from lakefeed.model.types import Type, common_type
+from lakefeed.model.types import Type, common_type, holds_documents
 from lakefeed.table.duckdb_session import open_duckdb
 from lakefeed.table.model import CurrentRows
 from lakefeed.table.plan import Plan
@@ -55,6 +55,11 @@ class StoredTable:
         """That of `Keys.rows`."""
         schema = merged_schema(self.columns)
         return pa.schema([schema.field(name) for name in (*(self.key or ["_order"]), "_shard")])
+
+    @cached_property
+    def holds_documents(self) -> bool:
+        raw = self.raw()
+        return any(holds_documents(raw.schema(id).columns) for id in raw.state.schema_ids)
 
     def raw(self) -> RawTable:
         return RawTable(self.store, self.name)

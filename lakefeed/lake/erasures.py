@@ -21,6 +21,7 @@ class LateMask(Struct, omit_defaults=True):
     columns: dict[str, str] = {}  # the names under which they are or were published
     present_names: dict[str, str] = {}  # of the former ones
     earlier: dict[str, list[str]] = {}  # by any of those names, the hashes that some rows of raw had already
+    documents: list[str] = []  # the published names of a column of documents; `fields` are then paths in those
     hashes_key: bool = False
     changes_transform: bool = False  # The table's `transform` reads a column that is newly hashed.
 

@@ -30,7 +30,7 @@ from lakefeed.lake.raw import FILE_SCHEMA, FileChanges, RawFile, RawTable, numbe
 from lakefeed.lake.raw_state import Floor, RawState, SchemaSpan, Shard
 from lakefeed.lake.written_under import record_config, require_same_identity
 from lakefeed.model.position import LogPosition
-from lakefeed.model.types import Definition
+from lakefeed.model.types import DOCUMENT_COLUMN, Definition, holds_documents
 from lakefeed.transforms.mask import Mask
 
 _SQL_MEMORY = 256 << 20
@@ -215,8 +215,11 @@ class Load:
         names = tuple(column.name for column in definition.columns if not present or column.name in present)
         self._schema = Schema(names, key, definition.columns, loaded=True)
         self._mask = Mask(table) if table.mask else None
+        self._documents = None
         if self._mask:
-            if place.kind != "repair":  # A repair has only the columns that the lake has.
+            if holds_documents(definition.columns):
+                self._documents = self._mask.of_documents(map(raw.schema, raw.state.schema_ids))
+            elif place.kind != "repair":  # A repair has only the columns that the lake has.
                 self._mask.require_present(column.name for column in definition.columns)
             self._schema = self._mask.schema(self._schema)
         self._connection = sql.connect(_SQL_MEMORY, 1, config.merge.temp_dir)
@@ -235,7 +238,7 @@ class Load:
         """Stages typed rows. Those of a repair that are `deleted` need only their key."""
         if not len(rows):
             return []
-        rows = self._mask.rows(rows) if self._mask else rows
+        rows = self._masked(rows, deleted)
         types = {column.name: column.type for column in self._schema.columns}
         numbered = {name: f"c{at}" for at, name in enumerate(rows.column_names)}
 
@@ -310,6 +313,13 @@ class Load:
     def close(self) -> None:
         """Frees the memory, and keeps what is staged."""
         self._connection.close()
+
+    def _masked(self, rows: pa.Table, deleted: bool) -> pa.Table:
+        if self._mask and self._documents and not deleted:
+            at = rows.column_names.index(DOCUMENT_COLUMN.name)
+            rows = rows.set_column(at, DOCUMENT_COLUMN.name, self._documents.column(rows[at]))
+            self._mask.require_seen(self._documents)
+        return self._mask.rows(rows) if self._mask else rows
 
     def _latest_state(self) -> RawState:
         with self._refreshing:

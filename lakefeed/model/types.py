@@ -1,5 +1,6 @@
 """Column types: what a column means, how its values are written in JSON, and which changes are safe."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 import pyarrow as pa
@@ -113,6 +114,14 @@ class Column(Struct, frozen=True, omit_defaults=True):
     wire_scale: int | None = None  # of an "unscaled" value
     assumed: bool = False  # only `source` or `ddl` says how to read it, and either may be out of date
     number: tuple[int, int] | None = None  # in PostgreSQL's catalog: the table's oid, and the column's attnum
+
+
+# The column in which a table of MongoDB's documents holds them. Its `declared` tells it from any other of that name.
+DOCUMENT_COLUMN = Column("document", Type("text"), nullable=False, declared="bson")
+
+
+def holds_documents(columns: Iterable[Column]) -> bool:
+    return any(column.declared == DOCUMENT_COLUMN.declared for column in columns)
 
 
 class Definition(Struct, frozen=True, omit_defaults=True):

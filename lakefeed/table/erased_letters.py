@@ -9,8 +9,10 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.salvage import salvage
 from lakefeed.debezium.formats.framing import SchemaLookup, Unframer
+from lakefeed.debezium.reshaper import Reshaper
 from lakefeed.debezium.schemas import Schema
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.erased.hashing import HashedColumns
@@ -29,6 +31,12 @@ class LetterKeys:
         return bool(self.hashes) and self.has_readable_value
 
 
+def reshaper_of(table: Table, state: RawState) -> Reshaper | None:
+    """That of the table's connector, if its records hold something else than rows."""
+    found = (connector_for(shard.dialect).source_block.reshaper for shard in state.shards.values())
+    return next((reshaper(table.debezium) for reshaper in found if reshaper), None)
+
+
 def keys_in_letters(
     table: Table,
     state: RawState,
@@ -42,8 +50,9 @@ def keys_in_letters(
     names = {name for key in keys for column in key.columns for name in column.names}
     unframer, hasher = Unframer(lookup), RowHasher(connection, secret, table.debezium)
     groups: dict[Schema, list[tuple[int, str]]] = defaultdict(list)
+    reshaper = reshaper_of(table, state)
     for at, letter in enumerate(letters):
-        for own in salvage(letter, unframer, names, table.primary_key):
+        for own in salvage(letter, unframer, names, table.primary_key, reshaper):
             found[at].has_readable_value |= own.is_whole
             wanted = tuple(name for name in own.schema.names if name in names)
             columns = tuple(column for column in own.schema.columns if column.name in names)

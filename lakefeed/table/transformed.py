@@ -64,6 +64,11 @@ def transform_outputs(
             f"`columns` takes members of MongoDB's documents, and {table.name} is not a table of `_id` and `document`.",
             "Choose or compute columns with `transform`, and change their types with `types`.",
         )
+    for name, column in table.columns.items():
+        if mask.removes(column.path):
+            raise UsageError(
+                f"The column {name!r} takes {column.path!r}, which `mask` removes.", "Take it out of `columns`."
+            )
     typed = typed_columns(table)
     added = computed_columns(
         db, transform, types, lambda name: name not in typed and mask.how(source_names.get(name, name)), typed

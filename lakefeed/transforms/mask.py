@@ -1,6 +1,7 @@
-"""`mask`: columns that are dropped or hashed before anything is written to the lake."""
+"""`mask`: columns, or members of documents, that are dropped or hashed before anything is written to the lake."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import permutations
 
 import msgspec
 import pyarrow as pa
@@ -10,7 +11,8 @@ from lakefeed.config import Table
 from lakefeed.config.targets import Hash, Masking
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Column, Type
+from lakefeed.model.types import DOCUMENT_COLUMN, Column, Type, holds_documents
+from lakefeed.transforms.document_mask import DocumentMask, lies_within, steps_of
 from lakefeed.transforms.hashes import hasher, identity
 
 DROPPED = "drop"
@@ -20,7 +22,10 @@ _HASHABLE = ("text", "int8", "int16", "int32", "int64", "uint64")
 
 
 class Mask:
-    """A table's `mask`. Columns go by the source's names, whatever their case."""
+    """A table's `mask`. Columns go by the source's names, whatever their case.
+
+    In a table of documents each name is a path instead. `_id` is both that and a column.
+    """
 
     def __init__(self, table: Table) -> None:
         self._table, self._settings = table, table.mask or Masking()
@@ -39,6 +44,60 @@ class Mask:
     def how(self, name: str) -> str | None:
         """What is done to the column: DROPPED, the `identity` of its hash, or None if it is stored as it is."""
         return self._how.get(self._folded(name))
+
+    def of_documents(self, stored: Iterable[Schema] = ()) -> DocumentMask:
+        """For a table that holds documents. The paths that `stored` rows were masked by count as seen."""
+        self._require_paths()
+        rules = ((path, self._rules.get(path)) for path in self._how)
+        documents = DocumentMask({path: hasher(rule) if rule else None for path, rule in rules})
+        documents.seen.update(path for schema in stored for path, _ in schema.hidden)
+        return documents
+
+    def require_seen(self, documents: DocumentMask) -> None:
+        """A document need not have every member, but a path that none has had may be misspelt."""
+        if unseen := sorted(self._how.keys() - documents.seen - set(map(str.lower, self._settings.optional))):
+            raise TableStopped(
+                f"`mask` names {unseen[0]!r}, which no document of {self._table.name} has had so far. If it is "
+                "misspelt, the member would be stored in the clear.",
+                "Correct the path, which starts inside the document, as customer.email does. If it is right, and only "
+                "some documents have it, list it in `mask.optional`.",
+            )
+
+    def edited_paths(self, hidden: Mapping[str, str]) -> list[str]:
+        """Those that documents which were stored with this `Schema.hidden` do not have masked as the config says."""
+        return sorted(path for path in {*self._how, *hidden} if self._how.get(path) != hidden.get(path))
+
+    def covering(self, path: str) -> str | None:
+        """The masked path that hides the member at `path`, if one does."""
+        self._require_paths()
+        return next((own for own in self._how if lies_within(steps_of(path), steps_of(own))), None)
+
+    def removes(self, path: str) -> bool:
+        """Whether masked documents never have the member: it is dropped, or lies inside one that is hashed whole."""
+        own = self.covering(path)
+        return own is not None and (self._how[own] == DROPPED or not lies_within(steps_of(own), steps_of(path)))
+
+    def _require_paths(self) -> None:
+        try:
+            steps = {path: steps_of(path) for path in self._how}
+        except ValueError as error:
+            raise TableStopped(f"{self._table.name} holds documents, and in its `mask` {error}.") from None
+        if self.how(DOCUMENT_COLUMN.name):
+            raise TableStopped(
+                f"The `mask` of {self._table.name} names `document`, which is the column of whole documents.",
+                """Name their members, as in customer.email. For a member called document, write '"document"'.""",
+            )
+        if in_key := [path for path in steps if steps[path][0] == "_id" and path != "_id"]:
+            raise TableStopped(
+                f"`mask` names {in_key[0]!r}, which the key of {self._table.name} would still hold in the clear.",
+                "Hash the whole `_id`, with hmac or sha-256.",
+            )
+        for inner, outer in permutations(steps, 2):
+            if outer in self._rules and lies_within(steps[inner], steps[outer]):
+                raise TableStopped(
+                    f"The `mask` of {self._table.name} names {inner!r}, which the hash of {outer!r} covers too.",
+                    "Keep one of the two.",
+                )
 
     def require_present(self, names: Iterable[str], among: Iterable[str] | None = None) -> None:
         """Stops the table unless `names` has every masked column, or every one of them that is `among` some.
@@ -85,6 +144,8 @@ class Mask:
         """The schema of the masked rows. It keeps the source's types, and records in `hidden` what was done."""
         self.require_usable_key(schema)
         names = dict.fromkeys([*schema.names, *(column.name for column in schema.columns)])
+        if holds_documents(schema.columns):
+            names = dict.fromkeys(sorted(self._how))
         return replace(
             schema,
             names=tuple(name for name in schema.names if self.how(name) != DROPPED),

@@ -1,6 +1,6 @@
 """Decodes the records of a table that has a `mask`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import duckdb
@@ -16,6 +16,8 @@ from lakefeed.debezium.formats.screening import MALFORMED
 from lakefeed.debezium.schemas import Schema
 from lakefeed.debezium.source_block import SourceBlock
 from lakefeed.kafka.records import KafkaRecords
+from lakefeed.model.types import DOCUMENT_COLUMN, holds_documents
+from lakefeed.transforms.document_mask import DocumentMask
 from lakefeed.transforms.hashes import hasher
 from lakefeed.transforms.json_mask import Hashers, JsonMask, kept_names
 from lakefeed.transforms.mask import DROPPED, Mask
@@ -34,14 +36,15 @@ class MaskDecoder(EnvelopeDecoder):
         lookup: SchemaLookup,
         max_size: int,
         keys: set[str],
-        stored: Iterable[Schema],
+        stored: Sequence[Schema],
         source_blocks: Iterable[type[SourceBlock]],
     ) -> None:
         """`keys` names the columns that have been in the table's key, and `stored` are the schemas of its rows."""
         super().__init__(table.primary_key, table.debezium, lookup, max_size, source_blocks)
         self._mask, self._key_columns = Mask(table), keys
         self._columns = {name for schema in stored for name in (*schema.names, *dict(schema.hidden))}
-        self._json = JsonMask(table)
+        self._json, self._stored = JsonMask(table), stored
+        self._documents: DocumentMask | None = None  # once the records have shown documents
         # The rules are found by the names that the rows have, which need not be those of their schema.
         self._hashers: Hashers = {}
         self._seen_names: set[str] = set()
@@ -50,7 +53,11 @@ class MaskDecoder(EnvelopeDecoder):
         decoded = super().decode(connection, batch, after_gap)
         self._key_columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.key)
         self._columns.update(name for shape in decoded.shapes if shape.schema for name in shape.schema.names)
-        events, shapes = decoded.events, list(map(self._masked_shape, decoded.shapes))
+        has_documents = any(shape.schema and holds_documents(shape.schema.columns) for shape in decoded.shapes)
+        if has_documents and not self._documents:
+            self._documents = self._mask.of_documents(self._stored)
+            self._hashers[DOCUMENT_COLUMN.name] = self._documents.text
+        events = decoded.events
         keys, rows, usable = [], [], []
         columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial", "shape"))
         kept = [kept_names(shape.schema) for shape in decoded.shapes]
@@ -62,6 +69,10 @@ class MaskDecoder(EnvelopeDecoder):
             keys.append(key)
             rows.append(row)
             usable.append(at not in decoded.unusable)
+        if has_documents and self._documents:
+            self._mask.require_seen(self._documents)
+            self._columns.update(self._documents.seen)
+        shapes = list(map(self._masked_shape, decoded.shapes))
         for name, texts in (("row_key", keys), ("json_record", rows)):
             events = events.set_column(events.column_names.index(name), name, pa.array(texts, pa.string()))
         return Decoded(events.filter(pa.array(usable, pa.bool_())), shapes, decoded.unusable)
@@ -74,7 +85,8 @@ class MaskDecoder(EnvelopeDecoder):
             return shape
         schema = shape.schema
         if (kept := kept_names(shape.schema)) is None:
-            self._mask.require_present(schema.names)
+            if not holds_documents(schema.columns):
+                self._mask.require_present(schema.names)
         else:
             self._mask.require_present(schema.key, among=self._key_columns)
             self._mask.require_spelt_right(schema.key, self._columns)

@@ -11,10 +11,10 @@ from lakefeed import sql
 from lakefeed.config import Table
 from lakefeed.config.documents import TypedColumn, names_in
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Type
+from lakefeed.model.types import DOCUMENT_COLUMN, Type
 from lakefeed.transforms.computed import Computed
 
-DOCUMENT = "document"
+DOCUMENT = DOCUMENT_COLUMN.name
 UNFIT_MEMBER = "lakefeed: typed column: "  # starts the message with which a query fails; the cause and the fix follow
 
 _BEFORE_FIX = " | fix: "

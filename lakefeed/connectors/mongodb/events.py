@@ -15,7 +15,7 @@ from lakefeed.connectors.mongodb.documents import DOCUMENT, ID, document_text, i
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.reshaper import Members, Message, Reshaper
-from lakefeed.debezium.schemas import ConnectSchema
+from lakefeed.debezium.schemas import DOCUMENT_SCHEMA, ConnectSchema
 
 POST_IMAGES_FIX = (
     "Set capture.mode=change_streams_update_full and capture.mode.full.update.type=post_image on the connector, "
@@ -39,7 +39,10 @@ class DocumentReshaper(Reshaper):
         b'{"before":null,"after":null',
     )
     key_fields: ClassVar[list[ConnectSchema]] = [{"type": "string", "optional": False, "field": ID}]
-    row_fields: ClassVar[list[ConnectSchema]] = [*key_fields, {"type": "string", "optional": False, "field": DOCUMENT}]
+    row_fields: ClassVar[list[ConnectSchema]] = [
+        *key_fields,
+        {"type": "string", "optional": False, "field": DOCUMENT, "name": DOCUMENT_SCHEMA},
+    ]
 
     def __init__(self, settings: dict[str, str]) -> None:
         super().__init__(settings)

@@ -1,13 +1,16 @@
 """Finds rows and keys in a record that the decoder could not use, however damaged it is."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
+
+import msgspec
 
 from lakefeed.debezium.decoding.keys import key_members
 from lakefeed.debezium.formats.frames import Part, frame_of
 from lakefeed.debezium.formats.framing import Unframer, Unusable, members
+from lakefeed.debezium.reshaper import Message, Reshaper
 from lakefeed.debezium.schemas import ConnectSchema, Schema, described
 from lakefeed.errors import LakefeedError
 from lakefeed.kafka.records import Headers, Record
@@ -21,8 +24,12 @@ class Salvaged(NamedTuple):
     is_whole: bool = False  # a row of the value, and not only some of its fields
 
 
-def salvage(record: Record, unframer: Unframer, names: Collection[str], primary_key: list[str]) -> list[Salvaged]:
-    """`names` are those of the fields that are wanted, where the JSON is broken."""
+def salvage(
+    record: Record, unframer: Unframer, names: Collection[str], primary_key: list[str], reshaper: Reshaper | None = None
+) -> list[Salvaged]:
+    """`names` are those of the fields that are wanted, where the JSON is broken. `reshaper` is the connector's."""
+    if reshaper:
+        return list(_reshaped(record, unframer, reshaper))
     found = []
     parts = [record.key(), record.value(), *(value for _, value in record.headers() or ())]
     for number, part in enumerate(parts):
@@ -39,6 +46,25 @@ def salvage(record: Record, unframer: Unframer, names: Collection[str], primary_
             text = b"{%s}" % b",".join(b'"%s":%s' % (_escaped(name), bytes(value)) for name, value in row.items())
             found.append(Salvaged(text.decode(errors="replace"), described(tuple(row), (), fields, False), is_whole))
     return found
+
+
+def _reshaped(record: Record, unframer: Unframer, reshaper: Reshaper) -> Iterator[Salvaged]:
+    def message(framed: bytes | None, part: Part) -> Message:
+        body, fields = _body(framed, record.headers(), part, unframer) if framed else (None, [])
+        return Message(body or b"", fields)
+
+    def salvaged(row: Mapping[str, Any], is_whole: bool) -> Salvaged:
+        return Salvaged(
+            msgspec.json.encode(row).decode(), described(tuple(row), (), reshaper.row_fields, False), is_whole
+        )
+
+    key, value = message(record.key(), "key"), message(record.value(), "value")
+    for own in (key, value):
+        with suppress(Unusable):
+            yield from (salvaged(row, own is value) for row in reshaper.possible_keys(own, own is value))
+    with suppress(Unusable, KeyError):  # A flattened record has no `source`.
+        if row := reshaper.change(members(value.body), value.fields, key)[1]["after"]:
+            yield salvaged(row, True)
 
 
 def _body(message: bytes, headers: Headers, part: Part, unframer: Unframer) -> tuple[bytes | None, list[ConnectSchema]]:

@@ -1,12 +1,12 @@
 """What a mask does to stored values, under every name that their columns have had."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from lakefeed.config import Table
-from lakefeed.config.targets import Hash, Masking
+from lakefeed.config.targets import Hash, Masking, Transform
 from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.erase.stored_table import StoredTable
 from lakefeed.errors import UsageError
@@ -15,11 +15,14 @@ from lakefeed.lake.erasures import LateMask
 from lakefeed.lake.merged import MergedTable, StoredColumn
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
+from lakefeed.model.types import holds_documents
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.layouts import Layout, layouts_of
 from lakefeed.table.schema.renames import Namer
-from lakefeed.transforms.hashes import identity
+from lakefeed.transforms.document_mask import DocumentMask, lies_within, steps_of
+from lakefeed.transforms.hashes import hasher, identity
 from lakefeed.transforms.mask import DROPPED, Mask, is_hashable, with_hashed_default
+from lakefeed.transforms.typed_columns import DOCUMENT
 
 
 class MaskChange:
@@ -61,7 +64,32 @@ class MaskChange:
             how = self.how(name)
             if how and how != hidden.get(name) and not (name in hidden and name in schema.key):
                 edits[name] = DROPPED if name in hidden or name in unhashable else how
-        return edits
+        return edits | self.member_edits(hidden) if holds_documents(schema.columns) else edits
+
+    def member_edits(self, hidden: Mapping[str, str]) -> dict[str, str]:
+        """As `edits`, by path, for documents that were masked as `hidden` says."""
+        return {
+            path: DROPPED if path in hidden else how
+            for path, how in self.record.fields.items()
+            if path not in hidden or (hidden[path] not in (how, DROPPED) and path != "_id")
+        }
+
+    def of_documents(self, edits: Mapping[str, str]) -> DocumentMask:
+        return DocumentMask({path: None if how == DROPPED else hasher(self.rule(how)) for path, how in edits.items()})
+
+    def columns_made_of(self, paths: Collection[str]) -> list[str]:
+        """The typed, computed and hashed columns that may show something of these members."""
+        if not paths:
+            return []
+        transform, steps = self._table.transform or Transform(), list(map(steps_of, paths))
+        typed = {name: steps_of(column.path) for name, column in self._table.columns.items()}
+        made = [
+            name
+            for name, own in typed.items()
+            if any(lies_within(own, path) or lies_within(path, own) for path in steps)
+        ]
+        hashes = (rule.name for rule in transform.hash if rule.column in (*made, *self.record.documents))
+        return [*made, *hashes, *transform.add]
 
     def schema(self, schema: Schema) -> Schema:
         """That of the rows once they are masked."""
@@ -83,7 +111,7 @@ class MaskChange:
             names=tuple(name for name in names if name not in gone),
             columns=tuple(columns),
             source_types=tuple(pair for pair in schema.source_types if pair[0] not in gone),
-            hidden=tuple(hidden.items()),
+            hidden=tuple(sorted(hidden.items()) if holds_documents(schema.columns) else hidden.items()),
         )
 
     def _folded(self, field: str) -> str:
@@ -105,8 +133,12 @@ def find_change(stored: StoredTable) -> MaskChange:
         column.name.lower(): column.source_name.lower() for column in _merged_columns(stored)
     }
     for name, source_name in published_as.items():
-        if source_name in record.fields and name not in others:
+        is_path = stored.holds_documents and source_name != "_id"
+        if source_name in record.fields and name not in others and not is_path:
             record.columns.setdefault(name, record.fields[source_name])
+    if stored.holds_documents:
+        merged = (column.name for column in _merged_columns(stored) if column.source_name == DOCUMENT)
+        record.documents = sorted({*merged, *(name for name, own in names.items() if DOCUMENT in own)})
     for id in raw.state.schema_ids:
         for name, how in raw.schema(id).hidden:
             if how != DROPPED and how not in (known := record.earlier.setdefault(name.lower(), [])):
@@ -118,7 +150,7 @@ def find_change(stored: StoredTable) -> MaskChange:
     record.hashes_key = any(not change.edits(own).keys().isdisjoint(own.key) for own in schemas)
     if transform := table.transform:
         settings = " ".join([*(rule.column for rule in transform.hash), transform.where or ""]).lower()
-        record.changes_transform = any(name in settings for name in record.columns)
+        record.changes_transform = bool(record.documents) or any(name in settings for name in record.columns)
     return change
 
 

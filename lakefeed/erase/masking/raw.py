@@ -24,6 +24,7 @@ from lakefeed.lake.fold import rewrite
 from lakefeed.lake.raw import FileChanges, RawFile, RawTable
 from lakefeed.lake.raw_state import DeadLetterFile, RawState, SchemaSpan
 from lakefeed.maintain.purge import purge_raw
+from lakefeed.model.types import DOCUMENT_COLUMN, holds_documents
 from lakefeed.transforms.hashes import hasher
 from lakefeed.transforms.json_mask import Hashers, JsonMask, kept_names
 from lakefeed.transforms.mask import DROPPED, as_sent
@@ -140,6 +141,8 @@ class _SchemaMask:
         for column in schema.columns if schema.loaded else ():
             if column.type.kind == "uint64" and (digest := self.hashers.get(column.name)):
                 self.hashers[column.name] = lambda text, digest=digest: digest(as_sent(int(text)))  # type: ignore[misc]
+        if edits and holds_documents(schema.columns):
+            self.hashers[DOCUMENT_COLUMN.name] = change.of_documents(edits).text
         self._json, self._kept = JsonMask(change.table), kept_names(schema)
 
     def row(self, text: str, *, partial: bool) -> str:

@@ -1,6 +1,7 @@
 """What applying a mask cannot do. It is refused before anything changes."""
 
-from lakefeed.debezium.schemas import unescape
+from lakefeed import sql
+from lakefeed.debezium.schemas import Schema, unescape
 from lakefeed.erase.masking.change import MaskChange, names_by_column, stored_layouts
 from lakefeed.erase.stored_table import StoredTable
 from lakefeed.errors import TableStopped, UsageError
@@ -8,18 +9,24 @@ from lakefeed.lake.erased.record import ErasedKeys
 from lakefeed.lake.merged import Manifest, MergedTable
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
+from lakefeed.model.types import holds_documents
 from lakefeed.replicate.erasing import target_folders
 from lakefeed.table.plan import floors_of, version_to_build_on
 from lakefeed.table.schema.layouts import Layout
 from lakefeed.table.schema.mask_edits import latest_schemas
 from lakefeed.table.schema.statements import DISPLACED, read_statements
 from lakefeed.transforms.mask import DROPPED, Mask, is_hashable_type
+from lakefeed.transforms.typed_columns import DOCUMENT
+
+_BATCH_ROWS = 1000
 
 
 def require_possible(stored: StoredTable, change: MaskChange) -> None:
     table, raw, merged = stored.table, stored.raw(), MergedTable(stored.store, stored.name).whole()
     schemas = [raw.schema(id) for id in raw.state.schema_ids]
-    if any(not schema.key_only for schema in schemas):
+    if stored.holds_documents:
+        _require_seen_paths(stored, raw, merged, schemas)
+    elif any(not schema.key_only for schema in schemas):
         Mask(table).require_present(name for schema in schemas for name in (*schema.names, *dict(schema.hidden)))
     _require_all_names(stored, raw, change)
     version = version_to_build_on(merged, raw.state)
@@ -34,6 +41,24 @@ def require_possible(stored: StoredTable, change: MaskChange) -> None:
     if change.record.hashes_key or (table.mode == "append" and clear):
         _require_no_erased_keys(stored, raw, clear)
     _require_no_target_keys(stored, change, clear)
+
+
+def _require_seen_paths(stored: StoredTable, raw: RawTable, merged: MergedTable, schemas: list[Schema]) -> None:
+    """It reads the documents only until each path has been seen."""
+    mask = Mask(stored.table)
+    documents, queries = mask.of_documents(schemas), []
+    if files := raw.files():
+        rows = raw.scan(stored.connection, files)
+        queries.append(f"SELECT json_record ->> '{DOCUMENT}' FROM {rows} WHERE NOT coalesce(partial, false)")
+    if merged.state and (manifest := merged.manifest(merged.state.current)).files:
+        name = next(column.name for column in manifest.columns if column.source_name == DOCUMENT)
+        queries.append(f"SELECT {sql.identifier(name)} FROM {stored.store.scan(merged.paths_of(manifest.files))}")
+    for query in queries:
+        for batch in stored.connection.sql(query).to_arrow_reader(_BATCH_ROWS):
+            documents.column(batch[0])
+            if documents.seen >= mask.hows.keys():
+                return
+    mask.require_seen(documents)
 
 
 def _floors(raw: RawTable, manifest: Manifest | None) -> dict[str, Floor]:
@@ -77,7 +102,12 @@ def _require_maskable(stored: StoredTable, raw: RawTable, change: MaskChange, la
                 f"Put the setting back. Or load the table anew with `lakefeed snapshot {stored.name}`, merge it, and "
                 "then apply the mask, which empties the column in the older rows.",
             )
-    mask.require_usable_key(raw.schema(layout.schema_id or ""))
+    mask.require_usable_key(schema := raw.schema(layout.schema_id or ""))
+    for name in change.columns_made_of(change.edits(schema)) if holds_documents(schema.columns) else ():
+        raise UsageError(
+            f"The column {name!r} of {stored.name} is made of documents whose members `mask` now hides.",
+            "Take it out of `columns` or `transform` and apply the mask, which empties it. Then put it back and merge.",
+        )
     for column in layout.columns.values():
         if mask.rule(column.name):
             mask.require_hashable(column)
@@ -118,7 +148,9 @@ def _require_no_target_keys(stored: StoredTable, change: MaskChange, clear: set[
     for folder in target_folders(stored.store, stored.table):
         progress, target = folder.read(), settings.get(folder.label)
         key = [*target.store.partition_key, *(target.sort_key or ())] if target else progress.columns
-        if progress.segments and (change.record.hashes_key or clear.intersection(map(str.lower, key))):
+        # A typed column that was made of a masked member has left the config by now.
+        is_gone = stored.holds_documents and not {*names, *stored.table.columns}.issuperset(key)
+        if progress.segments and (change.record.hashes_key or is_gone or clear.intersection(map(str.lower, key))):
             raise TableStopped(
                 f"The target {folder.label} {'knows' if target else 'may know'} the rows of {stored.name} by a column "
                 "that `mask` now hides, and so does its ledger.",

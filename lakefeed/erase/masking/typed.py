@@ -25,7 +25,7 @@ from lakefeed.lake.delta.table import StatefulTable
 from lakefeed.lake.live import LiveFile, LiveSchema, LiveState, LiveTable, removing
 from lakefeed.lake.live_progress import progress_of
 from lakefeed.lake.log_rewrite import ColumnEdits, LogRewrite
-from lakefeed.lake.merged import DataFile, Manifest, MergedState, MergedTable, StoredColumn
+from lakefeed.lake.merged import DataFile, Manifest, MergedState, MergedTable, StoredColumn, Version
 from lakefeed.lake.typed_files import WrittenFile
 from lakefeed.table.feed.files import write_changes
 from lakefeed.table.history.files import indexed_columns
@@ -125,7 +125,7 @@ class Merged(_TypedPlace):
             for path, index in self._hive_indexes(side, folder):
                 files = [_as_written(file, replaced.get(side.path(index.folder, file.name))) for file in index.files]
                 self.store.write_document(path, replace(index, files=files))
-        merged.save(merged.state)
+        merged.save(_with_stale_transforms(merged.state) if self.change.record.documents else merged.state)
         merged.delta.checkpoint()
         names = {name for commit in commits(self.store, merged.folder) for name in commit.columns or ()}
         names.update(column.name for _, _, manifest, _ in self._versions() for column in manifest.columns)
@@ -303,6 +303,15 @@ class Live(_TypedPlace):
         old = msgspec.json.decode(msgspec.json.encode(state), type=LiveState)
         derived = self._masks.derived(_made_by_batch(old), [name for name, _ in old.schema.types])
         return state | {"schema": replace(self._schema(old.schema), derived=derived or {})}
+
+
+def _with_stale_transforms(state: MergedState) -> MergedState:
+    """A typed column may have been emptied. Once the config has it again, a merge must not find the version current."""
+
+    def stale(version: Version) -> Version:
+        return replace(version, transform=version.transform and "masked")
+
+    return replace(state, current=stale(state.current), days=list(map(stale, state.days)))
 
 
 def _made_by_merge(state: MergedState) -> Made:

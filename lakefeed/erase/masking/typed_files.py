@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,8 @@ from lakefeed.lake.delta.feed import CHANGE_TYPE, DELETE, UPDATE_PREIMAGE
 from lakefeed.lake.delta.statistics import file_statistics
 from lakefeed.lake.typed_files import WrittenFile
 from lakefeed.model.types import Type
+from lakefeed.table.feed.query import MEMBER_PREFIX
+from lakefeed.transforms.document_mask import DocumentMask
 from lakefeed.transforms.hashes import looks_hashed
 from lakefeed.transforms.mask import DROPPED, hashed_column
 
@@ -55,14 +58,17 @@ class Step(Enum):
     DROP = "drop"
 
 
-Steps = dict[str, tuple[Step, Step]]  # by column: for the rows, and for a change file's old images
+MemberEdits = dict[str, str]  # the step for a column of documents, as `MaskChange.member_edits` gives it
+Steps = dict[
+    str, tuple[Step | MemberEdits, Step | MemberEdits]
+]  # by column: for the rows, and for a change file's old images
 
 
 class FileMasks:
     def __init__(self, stored: StoredTable, change: MaskChange, erasure_id: str) -> None:
         self._store, self._connection, self._change, self._id = stored.store, stored.connection, change, erasure_id
         transform = stored.table.transform or Transform()
-        self._transformed = {*(rule.name for rule in transform.hash), *transform.add}
+        self._transformed = {*(rule.name for rule in transform.hash), *transform.add, *stored.table.columns}
 
     def how(self, column: str) -> str | None:
         return self._change.record.columns.get(column.lower())
@@ -78,12 +84,13 @@ class FileMasks:
         for name in columns:
             if (how := self.how(name)) and how != DROPPED and not self._keeps_other_hash(name, made):
                 derived[name] = how
-        return derived
+        return derived | {MEMBER_PREFIX + path: how for path, how in self._member_edits(made).items()}
 
     def clear_rows(self, path: str, origin: Origin) -> int:
         """0 for a file that is gone or not whole."""
         with suppress(FileNotFoundError, pa.ArrowInvalid):
-            if any(map(self.how, self.steps(path, origin))):
+            steps = self.steps(path, origin)
+            if any(self.how(name) or dict in map(type, steps[name]) for name in steps):
                 with open_parquet(self._store, path) as file:
                     return int(file.metadata.num_rows)
         return 0
@@ -123,10 +130,12 @@ class FileMasks:
             stats = "" if is_int96 else file_statistics(footer, file.schema_arrow, key)
             return WrittenFile(path, size, footer.num_rows, stats)
 
-    def _step(self, path: str, field: pa.Field, made: Made, rows: str) -> Step:
+    def _step(self, path: str, field: pa.Field, made: Made, rows: str) -> Step | MemberEdits:
         """`rows` is the condition for those of the file's rows that were `made` so."""
         name, how = field.name, self.how(field.name)
         done = (made.derived or {}).get(name)
+        if step := self._step_of_documents(path, name, made, rows):
+            return step
         if how is None:
             # What an earlier transform computed may have been of a masked column. The present one cannot use those.
             is_unknown = done and made.is_transformed and name not in (*self._transformed, *made.key)
@@ -141,6 +150,39 @@ class FileMasks:
         elif self._keeps_other_hash(name, made):
             return Step.KEEP
         return Step.HASH if done is None else Step.KEEP if done == how or name in made.key else Step.EMPTY
+
+    def _step_of_documents(self, path: str, name: str, made: Made, rows: str) -> Step | MemberEdits | None:
+        """For a column of documents, and for those that are made of their members."""
+        if not (edits := self._member_edits(made)):
+            return None
+        is_made = name in (made.derived or ()) and not made.is_untransformed
+        if name in self._change.record.documents and not is_made:
+            return edits if made.derived is not None else self._edits_by_look(path, name, rows, edits)
+        is_unknown = made.derived is None and not name.startswith("_")
+        may_be_clear = name in self._change.columns_made_of(edits) or name not in self._transformed
+        return Step.EMPTY if (is_made or is_unknown) and may_be_clear else None
+
+    def _edits_by_look(self, path: str, name: str, rows: str, edits: MemberEdits) -> MemberEdits:
+        """As `_hash_by_look`: the edits of which some document shows that they are still to be made."""
+        earlier, clear = self._change.record.earlier, set()
+
+        def note(member: str, value: str) -> str:
+            if edits[member] not in earlier.get(member, ()) or not looks_hashed(edits[member], value):
+                clear.add(member)
+            return value
+
+        probe = DocumentMask(
+            {member: None if how == DROPPED else partial(note, member) for member, how in edits.items()}
+        )
+        query = f"SELECT {sql.identifier(name)} FROM {self._store.scan([path])} WHERE {rows}"
+        for batch in self._connection.sql(query).to_arrow_reader(_SAMPLE_ROWS):
+            probe.column(batch[0])
+        return {member: how for member, how in edits.items() if member in (probe.seen if how == DROPPED else clear)}
+
+    def _member_edits(self, made: Made) -> MemberEdits:
+        derived = (made.derived or {}).items()
+        hidden = {name.removeprefix(MEMBER_PREFIX): how for name, how in derived if name.startswith(MEMBER_PREFIX)}
+        return self._change.member_edits(hidden) if self._change.record.documents else {}
 
     def _keeps_other_hash(self, name: str, made: Made) -> bool:
         is_hashed = name in (made.derived or ())
@@ -171,7 +213,9 @@ class FileMasks:
             rows = rows.set_column(rows.column_names.index(name), name, values)
         return rows
 
-    def _values(self, name: str, values: pa.ChunkedArray, step: Step) -> pa.Array | pa.ChunkedArray:
+    def _values(self, name: str, values: pa.ChunkedArray, step: Step | MemberEdits) -> pa.Array | pa.ChunkedArray:
+        if isinstance(step, dict):
+            return self._change.of_documents(step).column(values)
         how = self.how(name)
         if step == Step.EMPTY:
             return pa.nulls(len(values), pa.string() if how else values.type)

@@ -17,7 +17,7 @@ from lakefeed.connectors.source import DIGEST
 from lakefeed.connectors.sql_source import SqlSource
 from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Column, Definition, Type, arrow_schema
+from lakefeed.model.types import Column, Definition, Type, arrow_schema, holds_documents
 from lakefeed.model.verify_report import VerifyReport
 from lakefeed.relational.verify import values
 from lakefeed.remedies import LoadShards
@@ -37,7 +37,7 @@ class ColumnPair(NamedTuple):
     source: Column
     value: str  # the SQL that makes the lake's value of a source row
     same_text: bool  # both sides write a value as the same text, so the source can compute its digest
-    hashed: bool = False  # by `mask`
+    hashed: bool = False  # by `mask`, or it has documents whose members that hides
 
 
 class ColumnPairing:
@@ -45,6 +45,7 @@ class ColumnPairing:
         self._db, self._table, self._plan = db, table, lake.plan
         self._mask, self._spelling = Mask(table), source.spelling
         self.source_columns = source.definition().columns  # those that the connector sends
+        self._documents = self._mask.of_documents() if table.mask and holds_documents(self.source_columns) else None
         self._pair_columns(_unusable_columns(table, lake, source))
         self._pair_key(source)
 
@@ -74,6 +75,8 @@ class ColumnPairing:
         self.missing_in_lake = [column.name for column in usable if column.name not in paired]
         only_in_lake = (field.name for field in self.unpaired if field.source_name not in unusable)
         self.left_out = unusable | dict.fromkeys(only_in_lake, "the source lacks it")
+        if self._documents:
+            self.left_out |= {path: "`mask` drops it" for path, how in self._mask.hows.items() if how == DROPPED}
 
     def _pair_key(self, source: Source) -> None:
         key = [self._plan.fields[at].name for at in self._plan.key]
@@ -97,7 +100,8 @@ class ColumnPairing:
             (pair.lake.name, pair.lake.type, pair.value, self._mask.how(pair.source.name))
             for pair in self.key + self.pairs
         ]
-        return repr([self.index, self.is_unique, columns])
+        paths = sorted(self._mask.hows.items()) if self._documents else []
+        return repr([self.index, self.is_unique, columns, *paths])
 
     def key_columns(self) -> str:
         """The key's columns as CREATE TABLE declares them."""
@@ -156,7 +160,9 @@ class ColumnPairing:
         given = arrow_schema(columns).empty_table() if rows is None else pa.table(rows)
         fetched = given.rename_columns([f"_s{at}" for at in range(len(columns))])
         for pair in self.pairs:
-            if pair.hashed:
+            if self._documents and holds_documents([pair.source]):
+                fetched = fetched.append_column(pair.value, self._documents.column(given[pair.source.name]))
+            elif pair.hashed:
                 fetched = fetched.append_column(pair.value, self._mask.rows(given.select([pair.source.name]))[0])
         self._db.register("fetched", fetched)
         self._require_exact()
@@ -220,7 +226,7 @@ class ColumnPairing:
 
     def _pair(self, field: Field, column: Column) -> ColumnPair:
         at, type = self.source_columns.index(column), field.type
-        if self._mask.rule(column.name):
+        if self._mask.rule(column.name) or (self._documents and holds_documents([column])):
             return ColumnPair(Column(field.name, _TEXT), column, f"_h{at}", same_text=False, hashed=True)
         value = f"CAST({DuckDBDialect().convert(f'_s{at}', column.type, type)} AS {values.sql_type(type)})"
         declared = column.declared if column.type.element.kind == type.element.kind else ""

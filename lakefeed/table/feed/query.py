@@ -18,6 +18,9 @@ from lakefeed.model.types import Type, common_type
 from lakefeed.table.dialects.base import Dialect
 from lakefeed.transforms.hashes import identity
 from lakefeed.transforms.mask import Mask
+from lakefeed.transforms.typed_columns import DOCUMENT
+
+MEMBER_PREFIX = f"{DOCUMENT}:"
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,15 @@ class Rows:
 
 
 def derived_columns(table: Table, columns: Sequence[StoredColumn]) -> dict[str, str]:
-    """The published columns that do not hold the source's values, each with how it is made."""
+    """The published columns that do not hold the source's values, each with how it is made.
+
+    The masked members of documents are among them, each as `MEMBER_PREFIX` and its path.
+    """
     mask, transform = Mask(table), table.transform or Transform()
     masked = {column.name: how for column in columns if (how := mask.how(column.source_name))}
     computed = dict.fromkeys([*table.columns, *transform.add], "computed")
+    if table.columns or {"_id", DOCUMENT} <= {column.source_name for column in columns}:
+        masked |= {MEMBER_PREFIX + path: how for path, how in mask.hows.items()}
     return masked | computed | {rule.name: identity(rule) for rule in transform.hash}
 
 

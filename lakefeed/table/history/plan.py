@@ -11,7 +11,7 @@ from lakefeed.lake.answers import with_answers
 from lakefeed.lake.merged import StoredColumn
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import Floor
-from lakefeed.model.types import Column, Type, common_type
+from lakefeed.model.types import Column, Type, common_type, holds_documents
 from lakefeed.table.plan import Plan, files_to_read, floors_of
 from lakefeed.table.schema.chosen_types import with_present_names
 from lakefeed.table.schema.declarations import Declarations
@@ -129,6 +129,8 @@ def _readable_column(table: Table, layout: Layout, target: Field) -> Column | No
     hidden = layout.hidden.get(column.name)
     if hidden != Mask(table).how(target.source_name):
         return None  # a value from before the mask must not be published in the clear
+    if holds_documents([column]) and Mask(table).edited_paths(layout.hidden):
+        return None
     if hidden:
         return Column(column.name, target.type)
     chosen = target.name in table.types or target.source_name in table.types

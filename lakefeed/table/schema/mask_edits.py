@@ -1,6 +1,6 @@
 """An edit of `mask` stops ingest before it stores a row, so that putting the setting back undoes the edit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from lakefeed.config import Table
 from lakefeed.debezium.schemas import Schema
@@ -9,6 +9,7 @@ from lakefeed.lake.applied_mask import require_applied_mask
 from lakefeed.lake.merged import Manifest, MergeCursor
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import RawState, Shard
+from lakefeed.model.types import holds_documents
 from lakefeed.table.schema.layouts import Layout
 from lakefeed.transforms.mask import DROPPED, Mask
 
@@ -25,9 +26,18 @@ def require_same_mask(table: Table, raw: RawTable) -> None:
             continue
         for schema in latest_schemas(raw, shard):
             hidden = dict(schema.hidden)
+            if holds_documents(schema.columns):
+                require_same_paths(table, hidden)
             for name in dict.fromkeys([*schema.names, *hidden]):
                 if mask.how(name) not in (hidden.get(name), DROPPED):
                     raise mask_changed(table, name, is_clear=name not in hidden)
+
+
+def require_same_paths(table: Table, hidden: Mapping[str, str]) -> None:
+    """For stored documents. A merge publishes them whole, so one more dropped path stops the table too."""
+    mask = Mask(table)
+    for path in mask.edited_paths(hidden):
+        raise mask_changed(table, path, is_clear=path not in hidden or mask.how(path) == DROPPED)
 
 
 def require_never_dropped(
@@ -43,11 +53,11 @@ def require_never_dropped(
 
 
 def mask_changed(table: Table, name: str, *, is_clear: bool = False) -> TableStopped:
-    """`is_clear` says that the lake has the values which the config hashes."""
+    """`is_clear` says that the lake has the values which the config masks."""
     apply = f"`lakefeed erase {table.name} --apply-mask`"
     return TableStopped(
         f"Some rows of {table.name} were stored under another `mask` of {name!r} than the config has now.",
-        f"Hash the stored values too, for good, with {apply}, or put the setting back."
+        f"Mask the stored values too, for good, with {apply}, or put the setting back."
         if is_clear
         else f"Put it back, or load the table anew with `lakefeed snapshot {table.name}`. If another process has a "
         "newer config, restart this one.",

@@ -5,12 +5,12 @@ from itertools import pairwise
 
 from lakefeed.config import Table
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import Column, Type
+from lakefeed.model.types import Column, Type, holds_documents
 from lakefeed.table.schema.declarations import Declarations
 from lakefeed.table.schema.fields import Field
 from lakefeed.table.schema.layout_history import Timeline
 from lakefeed.table.schema.layouts import Layout
-from lakefeed.table.schema.mask_edits import mask_changed
+from lakefeed.table.schema.mask_edits import mask_changed, require_same_paths
 from lakefeed.table.schema.renames import Namer
 from lakefeed.transforms.mask import DROPPED, Mask, with_hashed_default
 
@@ -22,6 +22,8 @@ def masked_fields(table: Table, fields: list[Field], layouts: list[Layout]) -> l
     """
     mask, kept = Mask(table), []
     for layout in layouts:
+        if layout.schema_id and holds_documents(layout.columns.values()):
+            require_same_paths(table, layout.hidden)
         for name, done in layout.hidden.items():
             if done == DROPPED and mask.how(name) != DROPPED:
                 raise mask_changed(table, name)
