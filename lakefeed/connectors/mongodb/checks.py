@@ -19,6 +19,8 @@ class MongoChecks(ConnectorChecks):
     sends_truncates = False
 
     def table_findings(self, facts: TableFacts) -> Iterator[CheckFinding]:
+        if not (facts.samples or facts.connectors):
+            return
         yield from _capture_mode(facts)
         yield from _lost_types(facts)
         yield from _left_out(facts)
