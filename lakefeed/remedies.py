@@ -5,6 +5,16 @@ Whoever raises a `TableStopped` or `NotReady` attaches one as `remedy`. An error
 
 from dataclasses import dataclass, field
 
+# Ends any advice whose commands read the database, since a table need not have a `source`, and some cannot.
+WITHOUT_SOURCE = (
+    "Without a `source`, have the connector take a new snapshot, or load an export with `lakefeed snapshot --from`."
+)
+NO_OTHER_SOURCE = (
+    "lakefeed has no reader for other databases, since none could be tested against a server. Their first rows come "
+    "from the connector's snapshot or from an export"
+)
+ADD_SOURCE = f"Add one to the table, such as mysql://reader:${{PASSWORD}}@host/database/table. {WITHOUT_SOURCE}"
+
 
 @dataclass(frozen=True)
 class LoadShards:

@@ -8,6 +8,7 @@ from lakefeed.errors import UsageError
 from lakefeed.heal.job import Healer, HealOutcome
 from lakefeed.lake.heal_journal import HealEntry
 from lakefeed.rate_limit import RateLimiter
+from lakefeed.remedies import ADD_SOURCE
 
 
 def heal(config: Config, tables: list[Table], *, were_named: bool, dry_run: bool, stop: Event) -> Report[HealEntry]:
@@ -17,7 +18,7 @@ def heal(config: Config, tables: list[Table], *, were_named: bool, dry_run: bool
         if were_named or len(without_source) == len(tables):
             raise UsageError(
                 f"There is no `source` to heal {', '.join(without_source)} from.",
-                "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",
+                ADD_SOURCE,
             )
         report.notes.append(f"Passed over, for lack of a `source`: {', '.join(without_source)}")
     healer = Healer(config, RateLimiter(config.monitor.rows_per_second), stop, backs_off=False, dry_run=dry_run)

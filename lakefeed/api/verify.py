@@ -9,6 +9,7 @@ from lakefeed.connectors.facts import listed
 from lakefeed.errors import LakefeedError, Unavailable, UsageError
 from lakefeed.kafka.connect import with_withheld_columns
 from lakefeed.model.verify_report import VerifyReport
+from lakefeed.remedies import ADD_SOURCE
 from lakefeed.verify import VerifyOptions, verify_tables
 
 DEFAULTS = VerifyOptions()
@@ -30,7 +31,7 @@ def with_sources(
         if were_named or len(without_source) == len(tables):
             raise UsageError(
                 f"There is no `source` to compare {', '.join(without_source)} with.",
-                "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",
+                ADD_SOURCE,
             )
         notes.append(f"Passed over, for lack of a `source`: {listed(without_source)}")
         on_note(notes[-1])

@@ -20,6 +20,7 @@ from lakefeed.config.spark import MetastoreUris, SparkSettings, TrinoSettings
 from lakefeed.config.targets import Masking, TargetSettings, Transform
 from lakefeed.config.values import Duration, LocalPath, Names, Properties, Section, Size, beside_config
 from lakefeed.errors import UsageError
+from lakefeed.remedies import NO_OTHER_SOURCE
 from lakefeed.storage.schemes import LOCATION_FORMS, OSS_CAUSE, OSS_FIX, is_bucket_url
 
 ModelName = Literal["rows", "cells"]
@@ -130,7 +131,7 @@ class Table(Section):
             return urls
         starts = [f"{scheme}://" for scheme in (*relational, CASSANDRA_SCHEME)]
         if not all(url.startswith(tuple(starts)) for url in urls):
-            raise ValueError(f"start it with {', '.join(starts[:-1])} or {starts[-1]}")
+            raise ValueError(f"start it with {', '.join(starts[:-1])} or {starts[-1]}. {NO_OTHER_SOURCE}")
         return urls
 
     @field_validator("debezium")

@@ -102,6 +102,8 @@ class Connector:
     time_step_ns: int = 1000  # the finest step of the database's times
     # The declared types that an update's old row never has. See `SourceBlock.placeholder_replaces_null`.
     types_without_old_value: frozenset[str] = frozenset()
+    # Corrects how a streamed column is read, given its declaration and the connector's settings. It may stop the table.
+    adjusted_reading: Callable[[Column, Column | None, dict[str, str]], Column] | None = None
     geometry_types: frozenset[str] = GEOMETRY_TYPES  # the declared types that it sends as WKB with an SRID
     # By declared type: turns the text that the database's export tools write into the text that events hold.
     export_respellings: Mapping[str, Respelling] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from lakefeed.connectors.source import Source
 from lakefeed.kafka.connector_settings import RunningConnector
 from lakefeed.model.types import Column
 
-THEN_REPAIR = "Then correct the rows with `lakefeed verify --repair`."
+THEN_REPAIR = "Then correct the rows with `lakefeed verify --repair`, or with a new snapshot."
 
 
 class PositionFields(NamedTuple):

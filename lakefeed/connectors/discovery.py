@@ -10,6 +10,7 @@ from lakefeed.connectors.base import SourceAccess
 from lakefeed.connectors.registry import CONNECTORS, connector_of_url
 from lakefeed.connectors.source import Source
 from lakefeed.errors import UsageError
+from lakefeed.remedies import ADD_SOURCE
 
 
 def is_relational(table: Table) -> bool:
@@ -32,7 +33,7 @@ def open_sources(table: Table) -> list[Source]:
         databases = [connector.title for connector in CONNECTORS if connector.access]
         raise UsageError(
             f"{table.name} has no {' or '.join(databases)} `source`.",
-            "Add one to the table, such as mysql://reader:${PASSWORD}@host/database/table.",
+            ADD_SOURCE,
         )
     found: dict[tuple[str, str, str], Source] = {}
     for index, url in enumerate(table.source):

@@ -19,7 +19,7 @@ from lakefeed.model.types import Column, Definition
 
 _ACTIONS: dict[str, Action] = {"CREATE": "create", "ALTER": "alter", "DROP": "drop"}
 _QUOTED_NAME = re.compile(r'"((?:[^"]|"")*)"')
-_UNKNOWN_DEFAULT = "unknown()"  # Like any function, it counts as computed.
+UNKNOWN_DEFAULT = "unknown()"  # Like any function, it counts as computed.
 
 
 class TableChangesReader(SchemaChangeReader):
@@ -73,7 +73,7 @@ class TableChangesReader(SchemaChangeReader):
             if not (masks := masks_of(item.name)):
                 fields.append(item)
             elif any(mask.rule(item.name) for mask in masks):
-                fields.append(replace(item, default=item.default and _UNKNOWN_DEFAULT))
+                fields.append(replace(item, default=item.default and UNKNOWN_DEFAULT))
             else:  # No row needs a value for a column that is dropped.
                 fields.append(replace(item, default=None, nullable=True))
         return replace(change, fields=fields)

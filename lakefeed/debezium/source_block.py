@@ -83,6 +83,8 @@ class SourceBlock(msgspec.Struct, gc=False):
     reshaper: ClassVar[type[Reshaper] | None] = None  # if its events hold something else than rows, such as documents
     # True if the log has every value of an update's new row, and the connector's placeholder there stands for null.
     placeholder_replaces_null: ClassVar[bool] = False
+    # True if the database can be set to log only the columns that an update changes. See decoding/unlogged_columns.py.
+    may_log_only_changes: ClassVar[bool] = False
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`

@@ -21,6 +21,7 @@ from lakefeed.lake.erasures import ErasureFence
 from lakefeed.lake.raw import RawTable
 from lakefeed.lake.raw_state import DeadLetterFile, RawState
 from lakefeed.lake.store import Store
+from lakefeed.remedies import WITHOUT_SOURCE
 from lakefeed.table.schema.source_copy import copy_source_definition
 from lakefeed.table_models import all_models
 
@@ -28,23 +29,25 @@ _EXAMPLES = 3
 _SET_REGISTRY = "Set `schema_registry` to the producer's, then `lakefeed dlq replay`."
 _CHECK_REGISTRY = (
     "If `schema_registry` is not the producer's, set it, then `lakefeed dlq replay`. Otherwise the record is damaged: "
-    "`lakefeed dlq dismiss`, then `lakefeed verify --repair`."
+    f"`lakefeed dlq dismiss`, then `lakefeed verify --repair`. {WITHOUT_SOURCE}"
 )
 _FIXES = {
-    TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`.",
+    TOO_OLD: "It repeats a change that was merged, or comes too late: `lakefeed dlq dismiss`, then `lakefeed verify`. "
+    + WITHOUT_SOURCE,
     TOO_LARGE: "Raise `ingest.max_record_size`, then `lakefeed dlq replay`.",
     UNKNOWN_SCHEMA: _SET_REGISTRY,
     "Avro schema not in the registry": _SET_REGISTRY,  # as older lakes have it
     **dict.fromkeys((NOT_VALID + name for name in ("Avro", "Protobuf", "JSON of its schema")), _CHECK_REGISTRY),
     NO_KEY: "Set `primary_key` or `mode: append`, then `lakefeed dlq replay`.",
     NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
-    NO_KEY_COLUMN: "Correct `primary_key`, then `lakefeed dlq replay`.",
+    NO_KEY_COLUMN: "Correct `primary_key`, in which case counts, then `lakefeed dlq replay`.",
 }
 
 
 def fix_for(cause: str) -> str:
     fixes = _FIXES | {own: fix for model in all_models() for own, fix in model.dead_letter_fixes.items()}
-    return fixes.get(cause, "Mend the producer, `lakefeed dlq dismiss`, then `lakefeed verify --repair`.")
+    other = f"Mend the producer, `lakefeed dlq dismiss`, then `lakefeed verify --repair`. {WITHOUT_SOURCE}"
+    return fixes.get(cause, other)
 
 
 def list_causes(store: Store, table: Table) -> list[DeadLetterCause]:

@@ -10,6 +10,7 @@ ENCODING_DEFAULTS = {
     "binary.handling.mode": "bytes",
     "field.name.adjustment.mode": "none",
     "unavailable.value.placeholder": "__debezium_unavailable_value",
+    "lob.enabled": "false",
 }
 # Without a schema in the messages, these do not show either.
 SCHEMALESS_ENCODING_DEFAULTS = {"time.precision.mode": "adaptive", "bigint.unsigned.handling.mode": "long"}

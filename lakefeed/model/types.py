@@ -112,6 +112,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
     step_ns: int = 1000  # of a time or timestamp: the finest step that its database has
     truncated: bool = False  # its digits past the microsecond are dropped, as `truncate_nanoseconds` asks
     wire_scale: int | None = None  # of an "unscaled" value
+    trims_zeros: bool = False  # a numeric whose database keeps no scale, so 1.0 is the same value as 1
+    empty_without: str = ""  # a setting of the connector, not known to be set, without which inserts lack its value
     assumed: bool = False  # only `source` or `ddl` says how to read it, and either may be out of date
     number: tuple[int, int] | None = None  # in PostgreSQL's catalog: the table's oid, and the column's attnum
 

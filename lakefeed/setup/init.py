@@ -15,6 +15,7 @@ from lakefeed.connectors.facts import listed
 from lakefeed.connectors.registry import CONNECTORS
 from lakefeed.errors import Conflict, LakefeedError, UsageError, redact
 from lakefeed.kafka.unread_topics import is_commented_out, table_names
+from lakefeed.remedies import NO_OTHER_SOURCE
 from lakefeed.setup import config_text
 from lakefeed.setup.databases import table_url, typed_sources
 from lakefeed.setup.discovery import FoundTable, name_tables
@@ -106,7 +107,8 @@ def _find(config: Config, document: Any, path: Path, options: InitOptions) -> Su
     if options.source and not table_url(options.source, "any", "any"):
         examples = " or ".join(connector.access.url.base_example for connector in CONNECTORS if connector.access)
         raise UsageError(
-            "--source does not name a server.", f"Write {examples}, or cassandra://user:password@host/keyspace."
+            "--source does not name a server.",
+            f"Write {examples}, or cassandra://user:password@host/keyspace. {NO_OTHER_SOURCE}.",
         )
     return survey(config, document, path, options)
 

@@ -15,7 +15,7 @@ query's own. The helper columns for column <n> are:
     t<n>   its JSON value as text
     k<n>   its value, read from the message key
     m<n>   true if the update left the value out as unchanged, as PostgreSQL does with large (TOAST) values
-    n<n>   true if it came as null, which may mean either unchanged or set to null
+    n<n>   true if it came as null or as another blank, which may be its value or stand for an unchanged one
     v<n>   the latest value that a change of the key did carry
 """
 
@@ -24,6 +24,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
+from lakefeed.debezium.decoding.unlogged_columns import UNLOGGED, list_entry
 from lakefeed.model.types import Column
 from lakefeed.sql import pointer
 from lakefeed.table.dialects.base import Dialect
@@ -35,6 +36,8 @@ from lakefeed.table.unchanged_values import NullRule, null_is_in_doubt
 LOST_VALUE = "lakefeed: no earlier value of column "
 DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
 MISSING_ROW = " (sent without its row) "  # likewise, and is followed by the fix
+NOT_LOGGED = " (not logged)"  # likewise
+SENT_EMPTY = " (sent empty without) "  # likewise, and is followed by the setting
 _NO_COLUMN = "0 AS unused"  # The keys of a table in `mode: append` have none.
 
 
@@ -56,18 +59,19 @@ class CurrentRowsQuery:
         self.key = [*self.key_in_shard, "_shard"] if len(plan.shards) > 1 else self.key_in_shard
         self.row = [*self.values, "_shard", "_ts_ms", "_order"]
         raw_layouts = [layout for layout in plan.layouts if layout.schema_id]
-        others = {at: field for at, field in enumerate(plan.fields) if at not in plan.key}
         self._null_rules = {
             at: rules
-            for at, field in others.items()
+            for at, field in enumerate(plan.fields)
             if (rules := [rule for layout in raw_layouts if (rule := self._null_rule(layout, field))])
+            if at not in plan.key or (at == plan.key[0] and rules[0].is_listed)
         }
         # Ends the search for a value that was left out. What came before an insert or a delete was another row.
         self._has_no_earlier_row = "true" if plan.missing_row_fix else "_op IN ('c', 'd')"
         self._may_be_unchanged = [
             at
-            for at, field in others.items()
-            if at in self._null_rules or any(self._placeholders(layout, field) for layout in raw_layouts)
+            for at, field in enumerate(plan.fields)
+            if at in self._null_rules
+            or (at not in plan.key and any(self._placeholders(layout, field) for layout in raw_layouts))
         ]
 
     def unmerged(self) -> str:
@@ -147,8 +151,10 @@ FROM (SELECT {texts}, {kept}{further}
                 if any(rule.flattened for rule in self._null_rules[at]):
                     carried += f", {sql.latest(f'm{at}', known)} OVER ({by_key}) AS moved{at}"
                 earlier = f"(CASE WHEN lost{at} IS NULL THEN base.c{at} ELSE v{at} END)"
-                in_doubt = self._in_doubt(at, earlier, f"coalesce(NOT lost{at}, base._order IS NOT NULL)", f"moved{at}")
-                nulled = f"WHEN n{at} AND {in_doubt} THEN {sql.fail(lost + DOUBTFUL_NULL)} WHEN n{at} THEN latest.c{at}"
+                is_known = f"coalesce(NOT lost{at}, base._order IS NOT NULL)"
+                in_doubt = self._in_doubt(at, f"latest.c{at}", earlier, is_known, f"moved{at}")
+                doubt = lost + (NOT_LOGGED if self._null_rules[at][0].is_listed else DOUBTFUL_NULL)
+                nulled = f"WHEN n{at} AND {in_doubt} THEN {sql.fail(doubt)} WHEN n{at} THEN latest.c{at}"
             values[at] = f"""CASE WHEN NOT m{at} THEN latest.c{at} {nulled} WHEN NOT lost{at} THEN v{at}
     WHEN lost{at} IS NULL AND base._order IS NOT NULL THEN base.c{at}
     ELSE {sql.fail(lost)} END"""
@@ -215,27 +221,36 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             if (column := _sent_column(layout, field))
             if at in self.plan.key or not layout.key_only
         }
-        members, member_texts = sql.members("json_record", [column.name for column in present.values()])
+        rules = {at: self._null_rule(layout, fields[at]) for at in self._null_rules}
+        listing = [UNLOGGED] if any(rule and rule.is_listed for rule in rules.values()) else []
+        members, member_texts = sql.members("json_record", [*(column.name for column in present.values()), *listing])
         texts, typed, flags = [], [], {f"m{at}": "false" for at in self._may_be_unchanged}
         flags |= {f"n{at}": "false" for at in self._null_rules}
         if self._null_rules:
             texts.append(f"substr(json_record, 1, {len(MARKED_ROW)}) = {sql.text(MARKED_ROW)} AS marked")
+        if listing:
+            texts.append(f"coalesce({member_texts.pop()}, '') AS listed")
         for at, text in zip(present, member_texts, strict=True):
             # Only a delete's key is real. Debezium may fill its other columns with made-up values.
             real = "op <> 'd'"
             placeholders = self._placeholders(layout, fields[at]) if at in self._may_be_unchanged else []
-            rule = self._null_rule(layout, fields[at]) if at in self._null_rules else None
+            rule, is_blank = rules.get(at), f"null{at} AND marked"
+            if rule and rule.is_listed:
+                is_blank = f"position({sql.text(list_entry(present[at].name))} IN listed) > 0"
+            if setting := not layout.loaded and present[at].empty_without:
+                empty = sql.fail(LOST_VALUE + repr(fields[at].name) + SENT_EMPTY + setting)
+                real = f"CASE WHEN op = 'c' AND coalesce({text}, '') = '' THEN {empty} = '' ELSE {real} END"
             if placeholders or rule:
                 # Each long expression is written once, since a metastore may hold only 32 kB of a view's text.
                 texts.append(f"{text} IS NULL AS null{at}")
                 is_carried = placeholders and fields[at].name not in layout.placeholder_is_null
                 left_out = [f"t{at} IS NULL AND NOT null{at} AND op <> 'd'"] if is_carried else []
-                left_out += [f"null{at} AND marked"] if rule else []
+                left_out += [is_blank] if rule else []
                 flags[f"m{at}"] = f"({' OR '.join(left_out) or 'false'})"
             if placeholders:
                 real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, placeholders))}), false)"
             if rule and not rule.not_null:
-                flags[f"n{at}"] = f"(null{at} AND marked)"
+                flags[f"n{at}"] = f"({is_blank})"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
         keys = []
         for at, field in enumerate(fields):
@@ -289,7 +304,9 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
     def _null_rule(self, layout: Layout, field: Field) -> NullRule | None:
         return self.plan.null_rules.of(layout, field.name) if self.plan.null_rules else None
 
-    def _in_doubt(self, at: int, earlier: str, known: str, moved: str) -> str:
+    def _in_doubt(self, at: int, sent: str, earlier: str, known: str, moved: str) -> str:
+        if self._null_rules[at][0].is_listed:  # A blank key is real only if there is such a row.
+            return f"NOT ({known})" if at in self.plan.key else f"({known} AND {sent} IS DISTINCT FROM {earlier})"
         return null_is_in_doubt(self.sql, self.plan.fields[at].type, self._null_rules[at], earlier, known, moved)
 
 

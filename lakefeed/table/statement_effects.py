@@ -6,7 +6,7 @@ from lakefeed.connectors.schema_changes import UnloggedChange
 from lakefeed.debezium.order import order_bytes
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw_state import Floor, Shard
-from lakefeed.remedies import RepairShards
+from lakefeed.remedies import WITHOUT_SOURCE, RepairShards
 from lakefeed.table.schema.statements import Statement
 
 _STATEMENT_TIME_STEP_MS = 1000  # a statement's source time is in whole seconds
@@ -43,8 +43,7 @@ def unknown_rows(
                 f"{change.statement} at {clock.iso(item.source_ms)} changed the rows of {source}, "
                 f"and {database} does not log which. So {table} would differ from it.",
                 f"Run `lakefeed heal`, `lakefeed verify --repair --table {table}` or `lakefeed snapshot {table}`, "
-                "which need the table's `source`, or have the connector take a new snapshot. Then merge a day from "
-                "then on.",
+                f"which need the table's `source`. {WITHOUT_SOURCE} Then merge a day from then on.",
                 remedy=RepairShards((shard.source,) if shard.source else (), explained=True),
             )
     if statements and _was_scanned_before_start(shard, statements[0], cutoff_ms):

@@ -36,6 +36,11 @@ class NullRule:
     inline_bytes: int  # A value of this size has never left its row.
     is_array: bool
     flattened: bool  # Its records may not name their op, and then an insert looks like an update.
+    # Each update lists the columns that may be made up, as decoding/unlogged_columns.py does. The rest is then unused.
+    is_listed: bool = False
+
+
+_LISTED = NullRule(how="certain", not_null=False, inline_bytes=0, is_array=False, flattened=False, is_listed=True)
 
 
 class NullRules:
@@ -47,6 +52,8 @@ class NullRules:
         column = layout.columns.get(name)
         if column is None or layout.schema_id is None or layout.loaded or layout.key_only:
             return None
+        if self._may_log_only_changes(layout.shard):
+            return _LISTED
         if not self._may_omit_values(layout.shard):
             return None
         schema = self._raw.schema(layout.schema_id)
@@ -66,6 +73,11 @@ class NullRules:
             is_array=bool(column.type.item),
             flattened=self._declarations.is_flattened(layout.shard),
         )
+
+    def _may_log_only_changes(self, shard: str) -> bool:
+        current = self._declarations.current
+        dialect = self._declarations.connector(shard).dialect or (current.dialect if current else None)
+        return connector_for(dialect).source_block.may_log_only_changes
 
     def _may_omit_values(self, shard: str) -> bool:
         """A flattened record need not say which database it is from, but then `ddl` may."""

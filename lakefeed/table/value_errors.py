@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from lakefeed.errors import LakefeedError, TableStopped
-from lakefeed.remedies import LoadShards, ReadRowsInDoubt
-from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW
+from lakefeed.remedies import WITHOUT_SOURCE, LoadShards, ReadRowsInDoubt
+from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW, NOT_LOGGED, SENT_EMPTY
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.table.statement_effects import RowsUnknown
 from lakefeed.transforms.typed_columns import UNFIT_MEMBER, unfit_member
@@ -31,7 +31,7 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
         mending = (
             f"`lakefeed heal --table {table}` reads the row from `source`; "
-            f"`lakefeed verify --repair --table {table}` and `lakefeed snapshot {table}` mend it too."
+            f"`lakefeed verify --repair --table {table}` and `lakefeed snapshot {table}` mend it too. {WITHOUT_SOURCE}"
         )
         if MISSING_ROW in column:
             return RowsUnknown(
@@ -40,7 +40,22 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
                 f"{column.partition(MISSING_ROW)[2].partition('. ')[0].rstrip('.')}. {mending}",
                 remedy=ReadRowsInDoubt(),
             )
-        fix = f"Set REPLICA IDENTITY FULL on the source table, so that it does not happen again. {mending}"
+        if NOT_LOGGED in column:
+            return RowsUnknown(
+                f"An update of {table} says that it left column {column.partition(NOT_LOGGED)[0]} empty, which no "
+                "earlier row bears out. The database logs only the columns that change, or a change was lost.",
+                "Have it log them all: ALTER TABLE … ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS. Then have the connector "
+                f"take a new snapshot, or load an export with `lakefeed snapshot {table} --from`.",
+            )
+        if SENT_EMPTY in column:
+            name, _, rest = column.partition(SENT_EMPTY)
+            return RowsUnknown(
+                f"An insert into {table} came with column {name} empty. Without {rest.split()[0]}, the connector sends "
+                "that whatever the value is.",
+                "If the connector has that setting, repeat it under the table's `debezium`. If not, set it in both "
+                "places and have the connector take a new snapshot, or leave the column out with `mask.drop`.",
+            )
+        fix = f"In PostgreSQL, REPLICA IDENTITY FULL on the source table keeps it from happening again. {mending}"
         if DOUBTFUL_NULL in column:
             return RowsUnknown(
                 f"An update of {table} came with null in column {column.partition(DOUBTFUL_NULL)[0]}, whose earlier "

@@ -7,6 +7,7 @@ import dataclasses
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
@@ -32,6 +33,7 @@ from lakefeed.connectors.facts import TableFacts
 from lakefeed.connectors.registry import CONNECTORS, UNIDENTIFIED
 from lakefeed.errors import TableStopped, UsageError, redact
 from lakefeed.model.types import Column, Type
+from tests.connectors.oracle import built as oracle
 from tests.connectors.sqlserver import built as sqlserver
 from tests.support.events import Stream
 from tests.support.made_up_connector import ABACUS, TOPIC, change
@@ -46,6 +48,8 @@ class Example(NamedTuple):
     positions: list[dict]  # members of `source`, in the order of the log
     text_type: str
     add_note: bytes | None = None  # the schema change ALTER TABLE shop.items ADD note <text> DEFAULT 'secret'
+    spelling: Callable[[str], str] = str  # of a name without quotes
+    int_kind: str = "int32"
 
 
 EXAMPLES = {
@@ -74,6 +78,9 @@ EXAMPLES = {
             {"scn": "7", "commit_scn": "11"},
         ],
         text_type="varchar2(9)",
+        add_note=oracle.records("note added", schemas=False)[-1].value,
+        spelling=str.upper,
+        int_kind="decimal",
     ),
     "mongodb": Example([{"ts_ms": ms, "ord": ord} for ms, ord in ((9000, 9), (9000, 10), (10_000, 1))], "string"),
     "abacus": Example([{"bead": "9"}, {"bead": "a"}, {"bead": "10"}], "label"),
@@ -147,14 +154,17 @@ def test_each_type_name_gives_a_column_that_arrow_can_hold(connector):
 
 @each(ALL)
 def test_standard_ddl_is_read(connector):
-    text_type = EXAMPLES[connector.dialect].text_type
-    sql = f"CREATE TABLE t (id int, -- a key\n note {text_type} NOT NULL DEFAULT 'it''s', PRIMARY KEY (id));"
-    definition = DdlScript(sql + "ALTER TABLE t ADD n int DEFAULT f();", connector.ddl).tables["t",].definition()
-    assert definition.key == ("id",)
+    example = EXAMPLES[connector.dialect]
+    spelled = example.spelling
+    sql = f"CREATE TABLE t (id int, -- a key\n note {example.text_type} NOT NULL DEFAULT 'it''s', PRIMARY KEY (id));"
+    definition = (
+        DdlScript(sql + "ALTER TABLE t ADD n int DEFAULT f();", connector.ddl).tables[spelled("t"),].definition()
+    )
+    assert definition.key == (spelled("id"),)
     assert [(c.name, c.type.kind, c.nullable, c.default, c.computed_default) for c in definition.columns] == [
-        ("id", "int32", False, None, False),
-        ("note", "text", False, '"it\'s"', False),
-        ("n", "int32", True, None, True),
+        (spelled("id"), example.int_kind, False, None, False),
+        (spelled("note"), "text", False, '"it\'s"', False),
+        (spelled("n"), example.int_kind, True, None, True),
     ]
 
 
@@ -181,9 +191,10 @@ def test_a_table_of_which_nothing_is_known_has_no_findings(connector):
 def test_a_schema_change_is_read_and_masked(connector):
     reader = connector.schema_changes
     [added] = reader.read(EXAMPLES[connector.dialect].add_note)
-    name = "shop.dbo.items" if connector.names_database_and_schema else "shop.items"
+    spelled = EXAMPLES[connector.dialect].spelling
+    name = spelled("shop.dbo.items" if connector.names_database_and_schema else "shop.items")
     assert (reader.dialect, added.table, added.action) == (connector.dialect, name, "alter")
-    assert reader.columns(added)["note"].default == '"secret"'
+    assert reader.columns(added)[spelled("note")].default == '"secret"'
     assert (reader.renamed_columns(added), reader.dropped_columns(added)) == ({}, set())
     assert reader.unlogged_change(added) is None
     table = Table(name="items", topics=["db.shop.items"], mask={"drop": ["note"]})

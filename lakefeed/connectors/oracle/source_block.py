@@ -40,6 +40,7 @@ class OracleSourceBlock(SourceBlock):
     dialect: ClassVar[str | None] = "oracle"
     position_members: ClassVar[tuple[str, ...]] = ("commit_scn", "lcr_position")
     omits_unchanged_values: ClassVar[bool] = False
+    may_log_only_changes: ClassVar[bool] = True
 
     version: Text = None
     scn: Number = None

@@ -21,6 +21,7 @@ from lakefeed.debezium.decoding.rewriting import FLATTENED, NO_DELETED_FIELD, En
 from lakefeed.debezium.decoding.shapes import Origin, SampleEvent, Shape, shape_of
 from lakefeed.debezium.decoding.tombstones import TopicForm, TopicMemory, lone_tombstones
 from lakefeed.debezium.decoding.unchanged_nulls import UnchangedNulls
+from lakefeed.debezium.decoding.unlogged_columns import with_unlogged_listed
 from lakefeed.debezium.formats.encodings.base import Doubts
 from lakefeed.debezium.formats.framing import (
     ENVELOPE_START,
@@ -103,7 +104,9 @@ class EnvelopeDecoder(RecordDecoder):
             events = _with_deletes_of_old_keys(events)
         events = events.select([name for name in events.column_names if name not in _WORKING_COLUMNS])
         events, shapes = self._with_shapes(batch, events, unusable)
-        blocks = map(self.unchanged_nulls.source_block, shapes)
+        blocks = list(map(self.unchanged_nulls.source_block, shapes))
+        if in_doubt := {at: shape for at, shape in enumerate(shapes) if blocks[at].may_log_only_changes}:
+            events = with_unlogged_listed(events, in_doubt, batch.values.bodies)
         if any(of_shape := [block.placeholder_replaces_null for block in blocks]):
             wanted = np.array(of_shape)[events["shape"].to_numpy()]
             events = with_nulls_restored(events, wanted, batch.values.bodies, Placeholder(self._settings))
@@ -148,7 +151,7 @@ class EnvelopeDecoder(RecordDecoder):
         unread = _UNREAD_MEMBERS.difference(block.own_members(), self.also_reads)
         # An update's `before` shows a change of the primary key, and whether a null in `after` is real.
         needs_before = self._primary_key or block.omits_unchanged_values or block.placeholder_replaces_null
-        return unread if needs_before else unread | {"before"}
+        return unread if needs_before or block.may_log_only_changes else unread | {"before"}
 
     def _with_tombstone_deletes(
         self,

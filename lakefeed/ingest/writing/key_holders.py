@@ -10,6 +10,7 @@ from typing import Any
 from lakefeed.debezium.decoding.filled_in_values import real_columns
 from lakefeed.debezium.decoding.keys import same_value
 from lakefeed.debezium.decoding.unchanged_nulls import MARKED_ROW
+from lakefeed.debezium.decoding.unlogged_columns import UNLOGGED
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.schemas import Schema
 from lakefeed.ingest.writing.stored_changes import RowChange
@@ -150,6 +151,7 @@ class KeyHolders:
 
 def _values(change: RowChange) -> dict[str, Any]:
     try:
-        return members(change.json_record.replace(MARKED_ROW, "{", 1).encode())
+        values = members(change.json_record.replace(MARKED_ROW, "{", 1).encode())
+        return {name: value for name, value in values.items() if name != UNLOGGED}
     except Unusable:  # a bare NaN
         return {"": change.json_record.encode()}

@@ -100,7 +100,12 @@ class WireDialect(CastDialect):
                 attempts.append(self._text_with_nanos(x, column))
             # A declaration may be out of date. A value that it cannot hold may still fit the column's published type.
             attempts += [read_as(target)] if _can_read_directly(column, target) else []
+        if column.trims_zeros and target.kind in ("numeric", "text"):
+            attempts = [self._computed_once(attempt, self._without_last_zeros) for attempt in attempts]
         return self._checked(x, attempts, name, _unfit(column, target))
+
+    def _without_last_zeros(self, x: str) -> str:
+        return f"if({x} LIKE '%.%', {self.without.format(x, self.text('[.]?0+$'))}, {x})"
 
     def _scalar(self, x: str, type: Type, column: Column) -> str:
         wire = column.wire

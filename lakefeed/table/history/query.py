@@ -154,7 +154,7 @@ class HistoryQuery(CurrentRowsQuery):
                 if with_unchanged and at in self._may_be_unchanged:
                     parts += self._placeholders(layout, field)
                     if rule := self._null_rule(layout, field):
-                        parts += [str(rule.not_null), self._in_doubt(at, "earlier", "known", "moved")]
+                        parts += [str(rule.not_null), self._in_doubt(at, "sent", "earlier", "known", "moved")]
             elif not layout.key_only:
                 parts.append(self._default(field))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
@@ -178,8 +178,8 @@ class HistoryQuery(CurrentRowsQuery):
                 carried += f", {sql.last_not_null.format(found)} OVER ({in_order} ROWS UNBOUNDED PRECEDING) AS k{at}"
                 value, lost = f"k{at}.sent", [f"coalesce(k{at}.lost, true)"]
             if at in self._null_rules:
-                in_doubt = self._in_doubt(at, value, f"NOT {lost[0]}", f"k{at}.moved")
-                value, lost = f"CASE WHEN NOT n{at} THEN {value} END", [f"if(n{at}, {in_doubt}, {lost[0]})"]
+                in_doubt = self._in_doubt(at, f"c{at}", value, f"NOT {lost[0]}", f"k{at}.moved")
+                value, lost = f"if(n{at}, c{at}, {value})", [f"if(n{at}, {in_doubt}, {lost[0]})"]
             if lost:
                 values[f"c{at}"] = f"CASE WHEN NOT ({lost[0]}) THEN {value} END"
                 unknown.append(f"CASE WHEN {lost[0]} THEN {sql.text(field.name)} END")

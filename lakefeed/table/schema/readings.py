@@ -24,13 +24,16 @@ def read_as(
 
     A column that cannot be read has a `declared` that starts with UNKNOWN. That matters only if it is published.
     """
+    connector = connector_for(dialect)
     if sent:
-        return _refined(sent, declared, settings)
-    if declared is None:
+        column = _refined(sent, declared, settings)
+    elif declared:
+        wire = _wire(declared, connector, settings)
+        scale = (declared.type.element.scale or 0) if wire == "unscaled" else None
+        column = replace(declared, name=name, wire=wire, wire_scale=scale, default=None, computed_default=False)
+    else:
         return Column(name, Type("text"), declared=UNDECLARED)
-    wire = _wire(declared, connector_for(dialect), settings)
-    scale = (declared.type.element.scale or 0) if wire == "unscaled" else None
-    return replace(declared, name=name, wire=wire, wire_scale=scale, default=None, computed_default=False)
+    return connector.adjusted_reading(column, declared, settings) if connector.adjusted_reading else column
 
 
 def with_nanoseconds(column: Column, dialect: str | None, truncated: bool) -> Column:

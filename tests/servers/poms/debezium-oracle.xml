@@ -9,6 +9,21 @@
       <groupId>io.debezium</groupId>
       <artifactId>debezium-connector-oracle</artifactId>
       <version>3.6.1.Final</version>
+      <!-- Caches for open transactions. Building records needs none. -->
+      <exclusions>
+        <exclusion>
+          <groupId>org.infinispan</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+        <exclusion>
+          <groupId>org.infinispan.protostream</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+        <exclusion>
+          <groupId>org.ehcache</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
   </dependencies>
 </project>
