@@ -42,6 +42,7 @@ def test_check_names_the_settings_that_lose_data(rig, connect):
     rig.table("t", topics=["erp.SHOP.KINDS"], types={"free": "numeric"})
     rig.table("docs", topics=["erp.SHOP.DOCS"])
     settings = {"connector.class": SAFE["connector.class"], "log.mining.transaction.retention.ms": "3600000"}
+    settings["skipped.operations"] = "t"
     assert findings(rig, connect, **settings) >= {
         *(("loss", code) for code in ("truncate", "interval", "milliseconds", "lob", "skipped-changes")),
         *(("warning", code) for code in ("mining-strategy", "null-for-failure", "numeric-as-text")),

@@ -142,5 +142,3 @@ def test_the_default_of_a_masked_column_is_not_stored(rig):
     rig.table("t", topics=[TOPIC], mask={"drop": ["note"]})
     assert merged(rig) == [{name: row[name] for name in ("ID", "NAME", "QTY")} for row in (PEN, INK)]
     assert not [path for path in (rig.folder / "lake").rglob("*.json") if b"secret" in path.read_bytes()]
-
-

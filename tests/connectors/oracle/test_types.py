@@ -103,7 +103,9 @@ def test_an_export_meets_the_stream_under_equal_keys(rig):
     )
     rig.table("t", topics=[TOPIC], ddl="kinds.sql", snapshot="required")
     rig.create_topic(TOPIC)
-    rig.run("snapshot", "t", "--from", rig.folder / "kinds.csv", "--binary", "hex", "--taken-at", "2025-01-01T00:00:00Z")
+    rig.run(
+        "snapshot", "t", "--from", rig.folder / "kinds.csv", "--binary", "hex", "--taken-at", "2025-01-01T00:00:00Z"
+    )
     same = {name: FIRST[name] for name in ("DAY", "ZONED", "WAIT", "BYTES")}
     assert rows(rig) == {"100": same | {"ID": "100", "FREE": "0.5", "TERM": SECOND["TERM"], "CODE": None}}
 
