@@ -265,3 +265,19 @@ def test_a_condition_finds_a_document_that_only_a_dead_letter_has(rig):
     rig.run("erase", "items", "--where", f"document ->> '$.customer.email' = '{email(7)}'", "--yes")
     assert_gone(rig.config.lake, secrets(7))
     assert rig.query("SELECT _id FROM items")["_id"].to_pylist() == ["1"]
+
+
+@pytest.mark.long
+def test_a_late_mask_hashes_the_id_and_spares_a_transform_that_leaves_the_document_out(lake):
+    lake.table("items", columns={"n": "int32"}, transform={"exclude": ["document"]})
+    ids = [json.dumps(email(own)) for own in (1, 2)]
+    lake.send(event("c", id, f'{{"_id": {id}, "n": 1, "card": "{card(1)}"}}', 1) for id in ids)
+    lake.sync()
+    lake.table("items", mask={"drop": ["card"], "hash": [{"column": "_id", "algorithm": "sha-256"}]})
+    lake.run("erase", "items", "--apply-mask", "--yes")
+    assert values(everywhere(lake), "n") == {sha(email(1)): 1, sha(email(2)): 1}
+    lake.send([event("d", ids[1], None, 2)])
+    lake.table("items", transform=None)
+    assert values(everywhere(lake), "document") == {sha(email(1)): f'{{"_id":"{sha(email(1))}","n":1}}'}
+    lake.run("erase", "items", "--check")
+    assert_gone(lake.config.lake, secrets(1, 2))
