@@ -30,7 +30,9 @@ def init(
     metastore: Annotated[str | None, _text("URL", "thrift://host:9083.")] = None,
     glue: Annotated[str | None, _text("REGION", "Register the tables in AWS Glue.")] = None,
     timezone: Annotated[str | None, _text("ZONE", "Where a day ends. Default: UTC.")] = None,
-    source: Annotated[str | None, _text("URL", "mysql://user:password@host or postgresql://…@host/database.")] = None,
+    source: Annotated[
+        str | None, _text("URL", "mysql://user:password@host, postgresql://…@host/database or mongodb://…@hosts.")
+    ] = None,
     ddl: Annotated[Path | None, _text("FILE", "The tables' CREATE TABLE text.")] = None,
     topics: Annotated[str | None, _text("REGEX", "Only the topics that start like this.")] = None,
     exclude: Annotated[str | None, _text("REGEX", "Not the topics that start like this.")] = None,

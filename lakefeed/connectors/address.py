@@ -102,6 +102,11 @@ class UrlForm:
         return f"{parts['base']}/{schema}{separator}{table}{parts['query'] or ''}"
 
 
+def fits(pattern: str, name: str) -> bool:
+    """Whether a name matches a pattern in which only `*` is special."""
+    return bool(re.fullmatch(re.escape(pattern).replace(r"\*", ".*"), name))
+
+
 def like(pattern: str) -> str:
     """The SQL LIKE pattern, with ! as its escape, for a name in which only `*` is special."""
     return re.sub("([!%_])", r"!\1", pattern).replace("*", "%")

@@ -1,7 +1,8 @@
 """The `Connector` interface: all that lakefeed knows of one Debezium connector and of its database."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -55,6 +56,9 @@ class Connector:
     ddl: DdlDialect  # the database's types, and the SQL in which it declares tables
     schema_changes: SchemaChangeReader | None = None  # if the connector announces schema changes in a topic
     access: SourceAccess | None = None
+    # If the database's exports are not tables in CSV, JSON Lines or Parquet. It takes the export, the table's config,
+    # the source table as database.table and a folder for temporary files, and gives what `exports.read_export` does.
+    read_export: Callable[[Path, Table, str, Path | None], Generator[pa.Table, None, None]] | None = None
     checks: ConnectorChecks = field(default_factory=ConnectorChecks)  # what `lakefeed check` looks for
 
     # How tables are named.

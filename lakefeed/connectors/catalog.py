@@ -52,7 +52,7 @@ class TableCatalog(Struct, frozen=True, omit_defaults=True):
     index: int | None  # of the URL in the table's `source` that names it
     read_ms: int  # by the database's clock
     columns: dict[str, CatalogColumn]  # by an id that a column keeps when it is renamed, if the database has one
-    id: int = 0  # a table that is made again has another
+    id: int = 0  # a table that is made again has another; 0 if there is none, or the database has no ids
     files: dict[str, CatalogFile] = {}  # by the id of the table or the partition
     # What a connector needs to capture the table, and the database lacks. None if this server cannot tell.
     lacks: tuple[str, ...] | None = None
@@ -92,7 +92,8 @@ class _Comparison:
         if old.id != new.id:
             before, after = ([(item.name, item.type) for item in own.columns.values()] for own in (old, new))
             kind: ChangeKind = "rewritten" if before == after else "retyped"
-            yield self._change(kind, "was dropped and made again, or another took its name", list(new.files))
+            what = "was dropped and made again, or another took its name" if new.id else "was dropped or renamed"
+            yield self._change(kind, what if old.id else "was made, or another took its name", list(new.files))
             return
         if new.lacks is not None and (gained := [what for what in old.lacks or () if what not in new.lacks]):
             what = f"got a {gained[0]}, without which no connector had captured its changes"

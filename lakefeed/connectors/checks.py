@@ -28,6 +28,9 @@ class ConnectorChecks:
 
     # By the connector's setting: the values with which it passes over changes.
     skipping_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    table_level: ClassVar[str] = (
+        "table"  # with which the names of its lists of tables start, as table.include.list does
+    )
     position_fields: ClassVar[PositionFields | None] = None
     sends_truncates: ClassVar[bool] = True  # if `skipped.operations` lets it
 

@@ -105,6 +105,7 @@ class Source(ABC):
     """
 
     dialect: ClassVar[str]  # of its connector
+    read_privilege: ClassVar[str] = "SELECT from"  # for messages
     # A table that does not exist reads as one without rows, so a mistyped name must be told from a dropped table.
     reads_absent_as_empty: ClassVar[bool] = False
 
@@ -114,6 +115,7 @@ class Source(ABC):
         self.root: Source | None = None  # of a partition: the table that `source` names
         self.name = address.name  # as in Debezium's topic names
         self.withheld: tuple[str, ...] = ()  # the columns that `definition` leaves out for the connector's settings
+        self.is_flattened = False  # its records are bare rows, as the lake has seen
         self._unique_keys: list[tuple[str, ...]] = []  # the unique indexes without nulls, the primary key first
         self._definition: Definition | None = None
         self._pinned: SourcePosition | None = None  # the last `position`, which each new connection must have reached
@@ -202,7 +204,7 @@ class Source(ABC):
     def copy(self) -> Self:
         other = type(self)(self.address, self.table, self.index)
         other._definition, other._pinned = self._definition, self._pinned
-        other.withheld, other._unique_keys = self.withheld, self._unique_keys
+        other.withheld, other._unique_keys, other.is_flattened = self.withheld, self._unique_keys, self.is_flattened
         return other
 
     def definition(self, fresh: bool = False) -> Definition:
@@ -214,7 +216,7 @@ class Source(ABC):
     def no_such_table(self) -> UsageError:
         return UsageError(
             f"{self.address.server} has no table {self.name} in {self.address.database}.",
-            f"Check the `source` of {self.table.name}, and that its user may read the table.",
+            f"Check the `source` of {self.table.name}, and that its user may {self.read_privilege} the table.",
         )
 
     def is_unique(self, columns: Sequence[str]) -> bool:

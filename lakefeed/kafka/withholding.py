@@ -7,6 +7,7 @@ from lakefeed.config import Table
 from lakefeed.kafka.connector_settings import WITHHOLDING, RunningConnector, connectors_of, without_salts
 
 SNAPSHOT_OVERRIDES, PUBLICATION = "snapshot.select.statement.overrides", "publication.name"
+COLLECTION_FILTERS, PIPELINE = "snapshot.collection.filter.overrides", "cursor.pipeline"
 # The transforms that drop a record, or send it elsewhere, for what its row holds.
 FILTER_TYPES = re.compile(r"\bFilter(\$\w+)?$|ContentBasedRouter$")
 _KAFKA_FILTER = "org.apache.kafka.connect.transforms.Filter"
@@ -58,6 +59,9 @@ def _row_filters(connector: RunningConnector, table: Table) -> Iterator[tuple[st
     for name in _items(settings.get(SNAPSHOT_OVERRIDES, "")):
         for key in {f"{SNAPSHOT_OVERRIDES}.{own}" for own in (name, re.sub('["`]', "", name))} & settings.keys():
             yield key, settings[key]
+    for name in [PIPELINE, *(f"{COLLECTION_FILTERS}.{own}" for own in _items(settings.get(COLLECTION_FILTERS, "")))]:
+        if settings.get(name, "").strip("[] "):
+            yield name, settings[name]
     for prefix, kind in _transforms(connector).items():
         if FILTER_TYPES.search(kind) and _may_apply(connector, prefix, table):
             predicate, is_negated = _predicate(connector, prefix)

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from lakefeed.config import Config, Table
-from lakefeed.connectors import connector_for
+from lakefeed.connectors import connector_for, parse_address
 from lakefeed.connectors.source import is_sent
 from lakefeed.errors import UsageError
 from lakefeed.exports import read_export
@@ -59,7 +59,10 @@ class RowExportReader(ExportReader):
         )
         if temp_dir := self._config.merge.temp_dir:
             temp_dir.mkdir(parents=True, exist_ok=True)
-        self._batches = read_export(request.path, definition, options, request.note, temp_dir)
+        if read_own_format := connector_for(dialect).read_export:
+            self._batches = read_own_format(request.path, table, _captured_name(table, raw, shard), temp_dir)
+        else:
+            self._batches = read_export(request.path, definition, options, request.note, temp_dir)
         self._first_batch = next(self._batches)
 
         present = self._first_batch.column_names
@@ -120,6 +123,14 @@ def _shards_without_history(table: Table, raw: RawTable) -> list[str]:
         seen = {*shards, *(shard.topic for shard in shards.values())}
         names += [topic for topic in table.topics if not topic.startswith("^") and topic not in seen]
     return names
+
+
+def _captured_name(table: Table, raw: RawTable, shard: str) -> str:
+    """The shard's table as database.table, if an event, its topic or `source` says so."""
+    known = raw.state.shards.get(shard, Shard())
+    if not known.source and len(table.source) == 1 and not (address := parse_address(table.source[0])).is_pattern:
+        return address.name
+    return ".".join((known.captured if known.source else shard.split("."))[-2:])
 
 
 def _withheld_columns(table: Table, raw: RawTable, shard: str, definition: Definition) -> list[str]:

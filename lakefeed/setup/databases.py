@@ -83,7 +83,7 @@ class Database:
             for name in names
             if (published is None or name in published)
             and connector.includes(level, name.partition(".")[0])
-            and connector.includes("table", name)
+            and connector.includes(self.connector.checks.table_level, name)
         ]
 
     def expected_sample(self, connector: RunningConnector, name: str) -> TopicSample:

@@ -27,6 +27,10 @@ def sources_by_shard(table: Table, raw: RawTable, only: str | None = None, retir
             if not (retired or only == former):
                 continue
             shard = former
+        known = raw.state.shards.get(shard, Shard())
+        if source.reads_absent_as_empty and not _has_existed(source, shard, known):
+            raise source.no_such_table()
+        source.is_flattened = known.flattened
         if other := found.get(shard):
             raise UsageError(
                 f"{source.name} is in {_where(other)} and in {_where(source)}, and nothing tells which shard each is.",
@@ -44,6 +48,14 @@ def sources_by_shard(table: Table, raw: RawTable, only: str | None = None, retir
         with closing(source):
             _choose_interval_mode(source, raw)
     return found
+
+
+def _has_existed(source: Source, name: str, shard: Shard) -> bool:
+    """True if the source has the table, or the lake has had rows under its name."""
+    if shard.schemas and f".{source.name}" in _endings(shard.source or name):
+        return True
+    with closing(source):
+        return not source.lacks(source.address.schema, source.address.table)
 
 
 def _retired_as(state: RawState, table: Table, shard: str) -> str | None:

@@ -1,10 +1,10 @@
 """Shards that the lake holds and the source no longer has, as after a partition was dropped. No event says so."""
 
-import re
 from contextlib import closing
 
 from lakefeed.config import Config, Table
 from lakefeed.connectors import Source, connector_for, parse_address
+from lakefeed.connectors.address import fits
 from lakefeed.errors import NotReady
 from lakefeed.lake.loads import Load
 from lakefeed.lake.raw import RawTable
@@ -58,4 +58,4 @@ def _is_all_partitions(source: Source) -> bool:
 
 def _would_match(source: Source, schema: str, table: str) -> bool:
     address = parse_address(source.table.source[source.index or 0])
-    return bool(re.fullmatch(re.escape(address.name).replace(r"\*", ".*"), f"{schema}.{table}"))
+    return fits(address.name, f"{schema}.{table}")

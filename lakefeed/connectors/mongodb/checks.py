@@ -3,20 +3,48 @@
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from lakefeed.connectors.checks import THEN_REPAIR, ConnectorChecks, PositionFields
-from lakefeed.connectors.facts import CheckFinding, TableFacts
+from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.mongodb.documents import DOCUMENT
 from lakefeed.connectors.mongodb.events import POST_IMAGES_FIX
+from lakefeed.connectors.source import Source
+from lakefeed.kafka.connector_settings import RunningConnector
 
+if TYPE_CHECKING:
+    from lakefeed.connectors.mongodb.source import MongoSource
+
+_LEAST_OPLOG_HOURS = 24
+_NO_IMAGES = "no-images"
 _INT32 = range(-(1 << 31), 1 << 31)
 
 
 class MongoChecks(ConnectorChecks):
     skipping_settings = {"cursor.oversize.handling.mode": ("skip",)}
     position_fields = PositionFields(all=("ord",), position="ord", failover="ord")
+    table_level = "collection"
     sends_truncates = False
+
+    def published_tables(self, source: Source, connector: RunningConnector) -> set[str] | None:
+        scope, target = (connector.settings.get(f"capture.{name}", "").strip() for name in ("scope", "target"))
+        if scope.lower() == "database":
+            return {f"{target}.{name}" for name in cast("MongoSource", source).collections(target)}
+        return {target} if scope.lower() == "collection" else None
+
+    def server_findings(self, source: Source) -> Iterator[CheckFinding]:
+        hours = cast("MongoSource", source).oplog_hours()
+        if hours is not None and hours < _LEAST_OPLOG_HOURS:
+            cause = f"The oplog reaches back only {hours:.1f} hours. A connector that is down for longer loses changes."
+            fix = f"Run replSetResizeOplog with minRetentionHours: {_LEAST_OPLOG_HOURS} or more on each member."
+            yield CheckFinding("warning", "oplog", source.address.server, cause, fix)
+
+    def inspect_table(self, facts: TableFacts, source: Source) -> None:
+        if not (entry := cast("MongoSource", source).entry()):
+            raise source.no_such_table()
+        source.count(1)  # A user who may list a collection need not be allowed to read it.
+        if not entry["options"].get("changeStreamPreAndPostImages", {}).get("enabled"):
+            facts.held.setdefault(_NO_IMAGES, []).append(source.name)
 
     def table_findings(self, facts: TableFacts) -> Iterator[CheckFinding]:
         if not (facts.samples or facts.connectors):
@@ -36,6 +64,9 @@ def _capture_mode(facts: TableFacts) -> Iterator[CheckFinding]:
     lacking = sum(not str(text).startswith("{") for text in facts.values(DOCUMENT))
     if "update_full" not in mode:
         cause = f"With capture.mode={mode}, an update comes without its document, which stops the table."
+        yield facts.found("failed", "capture-mode", cause, POST_IMAGES_FIX)
+    elif has_post_images and (names := facts.held.get(_NO_IMAGES)):
+        cause = f"{listed(names)} keeps no post-images, so an update comes without its document, which stops the table."
         yield facts.found("failed", "capture-mode", cause, POST_IMAGES_FIX)
     elif lacking and (has_post_images or not facts.connectors):
         why = "The collection keeps no post-images, or they expired before the connector read them."

@@ -32,6 +32,10 @@ def position_of(seconds: int, increment: int) -> int:
     return seconds << _INCREMENT_BITS | min(increment, _LAST_INCREMENT)
 
 
+def second_of(position: int) -> int:
+    return position >> _INCREMENT_BITS
+
+
 class MongoSourceBlock(SourceBlock):
     connector_names: ClassVar[tuple[str, ...]] = ("mongodb",)
     dialect: ClassVar[str | None] = "mongodb"

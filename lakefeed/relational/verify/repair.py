@@ -8,6 +8,7 @@ from lakefeed import sql
 from lakefeed.config import Config, Table
 from lakefeed.lake.loads import Load, LoadPlace
 from lakefeed.lake.raw import RawFile
+from lakefeed.model.types import holds_documents
 from lakefeed.relational.verify.pairing import ColumnPairing
 from lakefeed.table.model import CurrentRows
 from lakefeed.transforms.mask import Mask
@@ -33,7 +34,8 @@ class Corrections:
         """For each row of the relation `keys`, commits its row in `source_rows`, or a delete if there is none."""
         pairing = self._pairing
         # The lake may have taken a masked column's new name from the catalog, before any event could stop it.
-        Mask(self._table).require_present(column.name for column in pairing.source_columns)
+        if not holds_documents(pairing.source_columns):
+            Mask(self._table).require_present(column.name for column in pairing.source_columns)
         definition, values = pairing.correction()
         same_key = pairing.same_key("wanted", "theirs")
         found = f"{source_rows} AS theirs SEMI JOIN {keys} AS wanted ON {same_key}"
