@@ -2,6 +2,9 @@
 
 import hashlib
 
+import pytest
+
+from tests.mongodb.streams import TOPIC, event
 from tests.support.events import Stream
 
 
@@ -18,3 +21,13 @@ def test_spark_merges_the_whole_rows_and_readers_get_the_transform(rig, spark):
     rig.table("items", engine="duckdb", transform=None)
     rig.run("merge")
     assert {id: row["size"] for id, row in rig.merged("items").items()} == {1: 1, 2: None, 4: 4, 5: 5}
+
+
+@pytest.mark.long
+def test_spark_merges_documents_and_readers_get_their_typed_columns(rig, spark):
+    rig.table("items", topics=[TOPIC], engine="spark", columns={"a.n": "int64"}, mask={"drop": ["a.pin"]})
+    rig.send(event("c", str(id), f'{{"_id": {id}, "a": {{"n": {id}, "pin": 1}}}}', id) for id in (1, 2))
+    assert rig.sync()[0]["engine"] == "spark"
+    assert rig.merged("items", "a_n") == {
+        id: {"document": f'{{"_id":{id},"a":{{"n":{id}}}}}', "a_n": id} for id in (1, 2)
+    }
