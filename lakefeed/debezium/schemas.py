@@ -76,6 +76,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     key_only: bool = False  # a delete that carried no row
     loaded: bool = False  # written by lakefeed, so the types are final
     hidden: tuple[tuple[str, str], ...] = ()  # what the table's `mask` did to which field
+    unproven: bool = False  # of a load without rows, which does not show that `hidden` has its paths spelt right
     masked: tuple[str, ...] = ()  # fields that the connector masks, hashes or truncates
     unmarked: tuple[tuple[str, Unmarked], ...] = ()  # fields whose unchanged TOAST values may arrive as null
 

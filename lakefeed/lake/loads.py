@@ -13,6 +13,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lakefeed import clock, sql
 from lakefeed.config import Config, Table
@@ -275,6 +276,9 @@ class Load:
     def commit(self, files: Sequence[RawFile], complete: bool = True) -> None:
         """`complete` says that the shard now equals its source, which makes up for records lost before the load."""
         raw, place, staged, ending = self._raw, self.place, self.without_erased_rows(files), []
+        if self._documents and not files:
+            self._schema = replace(self._schema, unproven=True)
+            raw.store_schema(self._schema)
         if place.kind != "repair":  # For readers of raw, the history that is replaced ends in a truncate.
             nothing = pa.nulls(1, pa.string())
             ending = [self._stage(pa.table({"row_key": nothing, "json_record": nothing}), "t", None)]

@@ -50,7 +50,7 @@ class Mask:
         self._require_paths()
         rules = ((path, self._rules.get(path)) for path in self._how)
         documents = DocumentMask({path: hasher(rule) if rule else None for path, rule in rules})
-        documents.seen.update(path for schema in stored for path, _ in schema.hidden)
+        documents.seen.update(path for schema in stored if not schema.unproven for path, _ in schema.hidden)
         return documents
 
     def require_seen(self, documents: DocumentMask) -> None:

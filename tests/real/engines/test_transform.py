@@ -29,5 +29,5 @@ def test_spark_merges_documents_and_readers_get_their_typed_columns(rig, spark):
     rig.send(event("c", str(id), f'{{"_id": {id}, "a": {{"n": {id}, "pin": 1}}}}', id) for id in (1, 2))
     assert rig.sync()[0]["engine"] == "spark"
     assert rig.merged("items", "a_n") == {
-        id: {"document": f'{{"_id":{id},"a":{{"n":{id}}}}}', "a_n": id} for id in (1, 2)
+        id: {"_id": str(id), "document": f'{{"_id":{id},"a":{{"n":{id}}}}}', "a_n": id} for id in (1, 2)
     }
