@@ -43,7 +43,10 @@ class OracleDdl(DdlDialect):
 
     token_pattern = TOKENS
     constraint_starts = CONSTRAINT_STARTS
-    certain_signs = r"\bN?VARCHAR2\b|[\w\"]\s+NUMBER\s*(\(|,|\)|NOT\b|PRIMARY\b)|\bSEGMENT CREATION\b|\bPCTFREE\b"
+    certain_signs = (
+        r"\bN?VARCHAR2\b|\bSEGMENT CREATION\b|\bPCTFREE\b"
+        r"|[(,]\s*[\w\"]+\s+NUMBER\s*(\(\s*[\d*]|[,)]|NOT\b|PRIMARY\b)"
+    )
 
     def statements(self, sql: str) -> Iterator[list[Token]]:
         return oracle_statements(sql)
