@@ -40,7 +40,7 @@ _FIXES = {
     **dict.fromkeys((NOT_VALID + name for name in ("Avro", "Protobuf", "JSON of its schema")), _CHECK_REGISTRY),
     NO_KEY: "Set `primary_key` or `mode: append`, then `lakefeed dlq replay`.",
     NOT_AN_OBJECT: "Set `primary_key`, then `lakefeed dlq replay`.",
-    NO_KEY_COLUMN: "Correct `primary_key`, in which case counts, then `lakefeed dlq replay`.",
+    NO_KEY_COLUMN: "Correct `primary_key`, whose names are case-sensitive, then `lakefeed dlq replay`.",
 }
 
 

@@ -1,20 +1,16 @@
 """`init` and `check` on Oracle's topics. The settings' names and defaults are from OracleConnectorConfig 3.6.1."""
 
-import json
-from pathlib import Path
-
 import pytest
 
 from tests.connectors.oracle.built import records
 
 TOPIC = "erp.SHOP.ITEMS"
-SAFE = json.loads((Path(__file__).parents[2] / "deploy/connectors/oracle.json").read_text())["config"]
 
 
 @pytest.mark.long
 def test_init_finds_tables_whose_names_a_topic_cannot_hold(rig, connect):
     rig.send(records("odd name", schemas=False) + records("truncate", schemas=False))
-    connect.add("erp", **SAFE)
+    connect.add("erp", "oracle")
     options = ["--bootstrap-servers", rig.broker.address, "--connect", connect.url, "--lake", "lake", "--json"]
     assert rig.run("init", *options).json["added"] == {"ITEMS": [TOPIC], "Order__": ["erp.SHOP.Order__"]}
     assert rig.config.table("ITEMS").debezium["lob.enabled"] == "true"
@@ -24,7 +20,7 @@ def test_init_finds_tables_whose_names_a_topic_cannot_hold(rig, connect):
 
 
 def findings(rig, connect, **settings):
-    connect.add("erp", **settings)
+    connect.add("erp", "oracle", **settings)
     rig.configure(connect={"url": connect.url})
     found = rig.run("check", "--json", status=None).json["findings"]
     return {(own["level"], own["code"]) for own in found if own["level"] != "ok"}
@@ -33,7 +29,7 @@ def findings(rig, connect, **settings):
 def test_check_passes_the_safe_settings(rig, connect):
     rig.send(records("lobs"))
     rig.table("t", topics=["erp.SHOP.DOCS"], debezium={"lob.enabled": "true"})
-    assert findings(rig, connect, **SAFE) == set()
+    assert findings(rig, connect) == set()
 
 
 @pytest.mark.long
@@ -41,8 +37,14 @@ def test_check_names_the_settings_that_lose_data(rig, connect):
     rig.send(records("kinds-defaults") + records("lobs not enabled"))
     rig.table("t", topics=["erp.SHOP.KINDS"], types={"free": "numeric"})
     rig.table("docs", topics=["erp.SHOP.DOCS"])
-    settings = {"connector.class": SAFE["connector.class"], "log.mining.transaction.retention.ms": "3600000"}
-    settings["skipped.operations"] = "t"
+    settings = {
+        "skipped.operations": "t",
+        "lob.enabled": "false",
+        "interval.handling.mode": "numeric",
+        "log.mining.strategy": "online_catalog",
+        "event.converting.failure.handling.mode": "warn",
+        "log.mining.transaction.retention.ms": "3600000",
+    }
     assert findings(rig, connect, **settings) >= {
         *(("loss", code) for code in ("truncate", "interval", "milliseconds", "lob", "skipped-changes")),
         *(("warning", code) for code in ("mining-strategy", "null-for-failure", "numeric-as-text")),

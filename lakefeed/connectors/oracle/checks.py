@@ -7,6 +7,7 @@ from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
 from lakefeed.connectors.oracle.ddl import LOB_TYPES
 from lakefeed.connectors.oracle.readings import LOB_SETTING
 from lakefeed.connectors.source import INTERVAL_MODE
+from lakefeed.debezium.decoding.unlogged_columns import LOGGING_SETTING
 from lakefeed.debezium.schemas import MICROSECONDS
 
 _THEN_SNAPSHOT = "Then have the connector take a new snapshot."
@@ -40,9 +41,10 @@ class OracleChecks(ConnectorChecks):
             cause = "By default the connector sends nothing for TRUNCATE, in any topic, and its settings are not known."
             fix = "Set skipped.operations=none on it, and either set `connect.url` or repeat that under `debezium`."
             yield facts.found("warning", "truncate", cause, fix)
-        if any(origin.flattened for sample in facts.samples for origin in sample.origins):
+        is_flattened = any(origin.flattened for sample in facts.samples for origin in sample.origins)
+        if is_flattened and facts.setting(LOGGING_SETTING) != "all":
             cause = "Flattened records lack the old row, which shows if Oracle logs only some columns of an update."
-            fix = "Send envelopes, or make sure of ALTER TABLE … ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS."
+            fix = f"Send envelopes. Or have it log all columns, and say `{LOGGING_SETTING}: all` under `debezium`."
             yield facts.found("warning", "supplemental-log", cause, fix)
 
 

@@ -21,7 +21,7 @@ from lakefeed.debezium.decoding.rewriting import FLATTENED, NO_DELETED_FIELD, En
 from lakefeed.debezium.decoding.shapes import Origin, SampleEvent, Shape, shape_of
 from lakefeed.debezium.decoding.tombstones import TopicForm, TopicMemory, lone_tombstones
 from lakefeed.debezium.decoding.unchanged_nulls import UnchangedNulls
-from lakefeed.debezium.decoding.unlogged_columns import with_unlogged_listed
+from lakefeed.debezium.decoding.unlogged_columns import LOGGING_SETTING, with_unlogged_listed
 from lakefeed.debezium.formats.encodings.base import Doubts
 from lakefeed.debezium.formats.framing import (
     ENVELOPE_START,
@@ -105,7 +105,8 @@ class EnvelopeDecoder(RecordDecoder):
         events = events.select([name for name in events.column_names if name not in _WORKING_COLUMNS])
         events, shapes = self._with_shapes(batch, events, unusable)
         blocks = list(map(self.unchanged_nulls.source_block, shapes))
-        if in_doubt := {at: shape for at, shape in enumerate(shapes) if blocks[at].may_log_only_changes}:
+        in_doubt = {at: shape for at, shape in enumerate(shapes) if blocks[at].may_log_only_changes}
+        if in_doubt and self._settings.get(LOGGING_SETTING, "").lower() != "all":
             events = with_unlogged_listed(events, in_doubt, batch.values.bodies)
         if any(of_shape := [block.placeholder_replaces_null for block in blocks]):
             wanted = np.array(of_shape)[events["shape"].to_numpy()]

@@ -18,6 +18,8 @@ from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.schemas import Schema
 
 UNLOGGED = "__lakefeed_may_be_unlogged"  # the member, whose text joins the `list_entry` of each column
+# Under a table's `debezium`, "all" vouches that every column is logged, which spares new updates the mark.
+LOGGING_SETTING = "supplemental.logging"
 
 # JSON for nothing, zero in any notation, the epoch, and an empty interval.
 _BLANK = re.compile(

@@ -103,7 +103,7 @@ public class Records {
         now = Instant.ofEpochMilli(START_MS + (inSnapshot ? 0 : 60_000L * number));
         offset.markSnapshotRecord(!inSnapshot ? SnapshotRecord.FALSE : isRow ? SnapshotRecord.LAST : SnapshotRecord.TRUE);
         offset.setEventScn(Scn.valueOf(scn));
-        offset.setEventCommitScn(inSnapshot || !isRow ? null : Scn.valueOf(scn + 1));
+        offset.setEventCommitScn(inSnapshot || !(isRow || sql.startsWith("truncate")) ? null : Scn.valueOf(scn + 1));
         offset.setTransactionId(inSnapshot ? null : String.format("%016x", number));
         offset.tableEvent(id, now);
         if (isRow) {

@@ -119,6 +119,28 @@ def test_an_unchanged_lob_keeps_its_value(rig, script, schemas, settings):
 
 
 @long
+def test_updates_are_not_marked_if_the_config_vouches_for_the_log(rig):
+    rig.send(records("logged"))
+    rig.table("t", topics=[TOPIC], debezium={"supplemental.logging": "all"})
+    assert merged(rig) == ROWS["logged"]
+    assert not rig.raw("t").state.partial
+
+
+@long
+def test_a_truncate_empties_a_table_without_a_key(rig):
+    rig.send(records("truncate"))
+    rig.table("t", topics=[TOPIC], mode="append")
+    assert merged(rig) == [NIB]
+
+
+@long
+def test_a_hashed_column_is_compared_by_its_hashes(rig):
+    rig.send(records("key logged, made-up zero"))
+    rig.table("t", topics=[TOPIC], mask={"hash": [{"column": "qty", "algorithm": "hmac", "secret": "k" * 32}]})
+    assert "column 'QTY'" in stop(rig)
+
+
+@long
 def test_an_empty_lob_counts_only_if_the_connector_is_known_to_send_lobs(rig):
     rig.send(records("lobs not enabled"))
     rig.table("t", topics=["erp.SHOP.DOCS"])
