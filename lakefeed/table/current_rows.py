@@ -237,9 +237,6 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             rule, is_blank = rules.get(at), f"null{at} AND marked"
             if rule and rule.is_listed:
                 is_blank = f"position({sql.text(list_entry(present[at].name))} IN listed) > 0"
-            if setting := not layout.loaded and present[at].empty_without:
-                empty = sql.fail(LOST_VALUE + repr(fields[at].name) + SENT_EMPTY + setting)
-                real = f"CASE WHEN op = 'c' AND coalesce({text}, '') = '' THEN {empty} = '' ELSE {real} END"
             if placeholders or rule:
                 # Each long expression is written once, since a metastore may hold only 32 kB of a view's text.
                 texts.append(f"{text} IS NULL AS null{at}")
@@ -251,7 +248,11 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
                 real += f" AND NOT coalesce(partial AND {text} IN ({', '.join(map(sql.text, placeholders))}), false)"
             if rule and not rule.not_null:
                 flags[f"n{at}"] = f"({is_blank})"
-            texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE WHEN {real} THEN {text} END AS t{at}")
+            cases = f"WHEN {real} THEN {text}"
+            if setting := not layout.loaded and present[at].empty_without:
+                empty = sql.fail(LOST_VALUE + repr(fields[at].name) + SENT_EMPTY + setting)
+                cases = f"WHEN op = 'c' AND coalesce({text}, '') = '' THEN {empty} {cases}"
+            texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE {cases} END AS t{at}")
         keys = []
         for at, field in enumerate(fields):
             value = self._default(field)
