@@ -14,7 +14,7 @@ from lakefeed.remedies import ADD_SOURCE
 
 
 def is_relational(table: Table) -> bool:
-    """Whether the table has a `source`, and a `Connector` can read all of it."""
+    """Whether the table has a `source`, and a `Connector` can read all of it. A collection counts as a relation."""
     return bool(table.source) and all(connector_of_url(url).access for url in table.source)
 
 

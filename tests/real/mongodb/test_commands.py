@@ -2,6 +2,7 @@
 
 import random
 import threading
+import uuid
 
 import pytest
 from bson import Int64
@@ -201,3 +202,39 @@ def test_heal_refuses_a_restored_copy(site, tmp_path):
     site.rig.table("items", source=site.url())
     site.rig.run("heal")
     assert site.in_lake() == site.in_source()
+
+
+@pytest.mark.long
+def test_a_hashed_id_never_reaches_the_lake(rig, mongodb):
+    site = Site(rig, mongodb)
+    rig.table("items", mode="history", mask={"hash": [{"column": "_id", "algorithm": "sha-256"}]})
+    site.items.insert_many({"_id": f"secret{id}"} for id in range(5))
+    site.relay(lose=True)
+    rig.run("snapshot", "items", "--chunk-rows", 2)
+    for id, lose in (("secret1", False), ("secret2", True)):
+        site.items.update_one({"_id": id}, {"$set": {"n": 1}})
+        site.relay(lose)
+    assert site.verify("--repair")["repaired"] == 1
+    assert site.verify()["rows"] == 5
+    assert "secret" not in str(rig.delta("raw", "items").to_pylist())
+
+
+@pytest.mark.long
+def test_a_pattern_gathers_collections_and_a_repair_empties_one_that_is_gone(rig, mongodb):
+    database = mongodb.client[f"shop{uuid.uuid4().hex[:8]}"]
+    for name in ("items_1", "items_2"):
+        database[name].insert_one({"_id": name})
+    rig.table("items", source=mongodb.url(f"{database.name}/items_*"))
+    rig.run("snapshot", "items")
+    assert rig.live("items", "_id").keys() == {"items_1", "items_2"}
+    database["items_1"].drop()
+    rig.run("verify", "--repair")
+    assert rig.live("items", "_id").keys() == {"items_2"}
+
+
+def test_ids_that_flattening_alters_are_not_loaded(rig, mongodb):
+    mongodb.client["shop"]["orders"].replace_one({"_id": "1"}, {}, upsert=True)
+    rig.table("orders", topics=["flat.shop.orders"], source=mongodb.url("shop/orders"))
+    rig.send(replayed("flat", "orders"))
+    rig.run("ingest", "--drain")
+    assert "ids that flattening writes otherwise" in rig.run("snapshot", "orders", status=2).err
