@@ -15,7 +15,7 @@ class Basis(IntEnum):
 
     LOG = 0  # where the change lies in the log
     COMMIT = 1  # its commit. Offsets order the changes of one commit, and identities show their repeats.
-    CLOCK = 2  # a time that stands in for its commit, so a new change may have a position that was passed before
+    ESTIMATE = 2  # something near its commit, so a new change may have a position that was passed before
 
 
 class LogPosition(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """The `source` block of MongoDB's events. A position is a cluster time: its seconds, and its increment `ord`.
 
 Debezium 3 sends the primary's wall time in place of those seconds. The two mostly agree, but not at the edge of a
-second, nor after a step-down to a member whose clock is behind. Such a position is an estimate: `Basis.CLOCK`.
+second, nor after a step-down to a member whose clock is behind. Such a position is an estimate: `Basis.ESTIMATE`.
 
 A full snapshot starts from a resume token, so its rows have no cluster time. They are put at the start of the log. A
 second snapshot thus begins a new epoch, which lies above all earlier changes.
@@ -20,7 +20,8 @@ from lakefeed.debezium.reshaper import Reshaper
 from lakefeed.debezium.source_block import Number, Positions, SourceBlock, Text, null_as_zero, whole_numbers
 from lakefeed.model.position import Basis
 
-_INCREMENT_BITS = 30  # No server makes a billion changes in a second.
+_INCREMENT_BITS = 26  # No server makes 67 million changes in a second.
+_GAP_BITS = 4  # An epoch that is found late needs room to begin between two neighbouring changes.
 _LAST_INCREMENT = (1 << _INCREMENT_BITS) - 1
 _LAST_SECOND = (1 << 32) - 1
 _NO_CLUSTER_TIME = -1  # as `ord`
@@ -29,7 +30,7 @@ _START_OF_LOG = 1
 
 def position_of(seconds: int, increment: int) -> int:
     """The position of a cluster time, for a `LogPosition`. A read at that time holds all changes at the position."""
-    return seconds << _INCREMENT_BITS | min(increment, _LAST_INCREMENT)
+    return (seconds << _INCREMENT_BITS | min(increment, _LAST_INCREMENT)) << _GAP_BITS
 
 
 def second_of(position: int) -> int:
@@ -67,7 +68,7 @@ class MongoSourceBlock(SourceBlock):
         unknown = (seconds <= 0) | (seconds > _LAST_SECOND) | (increment < 0)
         # Flattening may have left `wallTime` out.
         estimated = (time_ms % 1000 != 0) | (time_ms == wall_ms) | (flattened & (wall_ms == 0))
-        position = seconds << _INCREMENT_BITS | np.minimum(increment, _LAST_INCREMENT)
+        position = (seconds << _INCREMENT_BITS | np.minimum(increment, _LAST_INCREMENT)) << _GAP_BITS
         at_start = (increment == _NO_CLUSTER_TIME) & (time_ms != 0)
         zeros = np.zeros(len(blocks), np.int64)
         return Positions(
@@ -77,5 +78,5 @@ class MongoSourceBlock(SourceBlock):
             server=zeros,
             lsn_only=estimated & ~unknown,
             identity=zeros,
-            basis=np.where(estimated | at_start, Basis.CLOCK, Basis.COMMIT),
+            basis=np.where(estimated | at_start, Basis.ESTIMATE, Basis.COMMIT),
         )

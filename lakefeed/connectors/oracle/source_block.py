@@ -79,7 +79,7 @@ class OracleSourceBlock(SourceBlock):
             # The threads of a cluster each have their own earlier commit, so only one thread's positions compare.
             if (_number("redo_thread", self.redo_thread) or 1) > 1:
                 return NOWHERE
-            return Position(max((scn or 0) + 1, commit), END_OF_POSITION, NO_IDENTITY, Basis.COMMIT)
+            return Position(max((scn or 0) + 1, commit), END_OF_POSITION, NO_IDENTITY, Basis.ESTIMATE)
         if self.is_snapshot:
             return Position(commit, END_OF_POSITION, NO_IDENTITY, Basis.COMMIT)
         if lcr:

@@ -21,6 +21,7 @@ NO_POSITION = "a row without a key has no log position or no source time"
 BARE_TOMBSTONE = "a tombstone stands for the delete of a row without a key"
 
 _ANY_KEY = b'{"":0}'  # The decoder for rows with keys gets this one on every record, whatever key it had.
+_IDENTITY = "#"  # begins a `Fingerprint.number` that no other change has
 _NOT_AN_EVENT = "not a Debezium change event"
 
 
@@ -33,6 +34,10 @@ class Fingerprint(NamedTuple):
     number: str  # the row's place in its binlog event or its commit; for a snapshot's row, its `Read`
     transaction: str  # a digest of its GTID, which is the same on every server; empty without one
     sent_ns: str  # the part of the connector's time below a millisecond; 0 if the envelope has none
+
+    @property
+    def identifies_change(self) -> bool:
+        return self.number.startswith(_IDENTITY)
 
     @classmethod
     def of(cls, row_key: str) -> Self:
@@ -84,7 +89,7 @@ class KeylessDecoder(RecordDecoder):
             # PostgreSQL's `position` also depends on the commit before, which a restarted connector may not know.
             place, index = (position, within) if decoded.shapes[shape].origin.binlog or not within else (within, 0)
             if basis != Basis.LOG:
-                place, index = position, identity or within
+                place, index = position, f"{_IDENTITY}{identity}" if identity else within
             parts = (row_digest(row), server, place, index if read == Read.STREAM else read, row_digest(gtid), sent_ns)
             fingerprints.append(row and " ".join(map(str, parts)))
         events = _replaced(events, "row_key", pa.array(fingerprints, pa.string()))

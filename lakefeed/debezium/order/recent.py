@@ -38,7 +38,7 @@ class RecentChanges(Struct, array_like=True):
                 if not is_unique and position == self.last[0]:
                     continue  # It may be another change of the same commit, so the offset decides.
                 # Two estimates within a millisecond may be equal although their changes are not.
-                if basis != Basis.CLOCK or source_ms != self.last[2]:
+                if basis != Basis.ESTIMATE or source_ms != self.last[2]:
                     repeats[at] = True
                     continue
             is_surely_new = position != NO_POSITION and (

@@ -29,7 +29,7 @@ class Repeats:
         self._events, self._originals, self._epochs, self._restarts = events, originals, epochs, restarts
         self.behind = remembered.copy()  # a repeat or an older snapshot row: it keeps its old place
         # An estimated position that was seen before proves nothing.
-        self._remembered, self._unproven = remembered, (events.basis == Basis.CLOCK) & ~remembered
+        self._remembered, self._unproven = remembered, (events.basis == Basis.ESTIMATE) & ~remembered
         self.falls: list[tuple[int, int]] = []  # an event, and a new one that came later and is lower
 
     def judge(self, partitions: Sequence[slice], within: Ints) -> list[int]:

@@ -63,6 +63,8 @@ def find_repeats(sightings: Sequence[Sighting]) -> dict[int, str]:
 
 
 def _count(group: list[Sighting]) -> str | None:
+    # Where the connector identifies each change, equal records are repeats however soon they follow each other.
+    is_exact = all(own.fingerprint.identifies_change for own in group)
     sendings = [[group[0]]]
     for before, own in pairwise(group):
         if own.tick > before.tick + 1 or own.run != before.run:
@@ -71,7 +73,7 @@ def _count(group: list[Sighting]) -> str | None:
     tallies = list(map(_tally, sendings))
     uncounted = Counter[_Row]()
     for tally in tallies:
-        uncounted |= tally
+        uncounted |= Counter(tally.keys()) if is_exact else tally
     uncounted.subtract(own.row for own in group if own.number is None and own.counts)
     for own in group:
         if own.number is not None:
@@ -80,6 +82,8 @@ def _count(group: list[Sighting]) -> str | None:
 
     if len({own.schema_id for own in group if own.counts}) > 1:
         return _RESHAPED
+    if is_exact:
+        return None
     if any(map(_may_hide_a_restart, sendings)):
         return _PAUSED
     for one, other in combinations(range(len(sendings)), 2):

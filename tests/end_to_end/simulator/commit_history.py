@@ -24,6 +24,10 @@ class CommitHistory(History):
         database, connector = KINDS[self.dialect]
         self.database = database(self.dice, self.clock, self.dialect)
         self.connector = connector(self.dice, self.clock, self.database)
+        # Changes with and without positions are mixed here, which only a single partition orders in every case.
+        if self.connector.form == "1.9":
+            self.connector.partitions = 1
+            self.weights = {name: weight for name, weight in self.weights.items() if name != "add_partition"}
 
     def update_deferred(self):
         transaction = self.database.begin()
@@ -31,8 +35,12 @@ class CommitHistory(History):
         self.database.commit(transaction)
 
     def add_partition(self):
+        # The halves of a deferred update share their place, so a key must not change its partition between them.
+        connector, changes = self.connector, self.connector.changes
+        while self.dialect == "sqlserver" and connector.next < len(changes) and changes[connector.next].op == "c":
+            connector.stream(1)
         super().add_partition()
-        self.connector.was_disturbed = True
+        connector.was_disturbed = True
 
     def snapshot_blocking(self):
         if self.database.rows:

@@ -224,8 +224,9 @@ class OracleConnector(CommitConnector):
         super()._send(*record)
 
     def snapshot(self, interrupted=False, blocking=False):
+        self.database.primary.end += 3 * blocking  # The signal and the snapshot's own work move the SCN on.
         super().snapshot(interrupted, blocking)
-        self.database.primary.end += 1  # What commits from now on is not in it.
+        self.database.primary.end += 1 + 3 * blocking  # What commits from now on is not in it.
 
     def _of_change(self, changes, at):
         change, logged = changes[at], changes[at].logged
@@ -289,6 +290,7 @@ class MongoConnector(CommitConnector):
         estimates = [(change.logged.commit_ms // 1000, change.commit & 0xFFFFFFFF) for change in self.changes]
         times = [change.logged.commit_ms for change in self.changes]
         is_steady = estimates == sorted(estimates) and times == sorted(times) and len(estimates) < KEPT
+        is_steady &= len(set(times)) == len(set(estimates))  # Two estimates within a millisecond prove nothing.
         is_clear = is_steady and changes[0].logged.commit_ms < times[-1] and not self.was_disturbed
         return super().shows_repeat(at) and (self.form == "2.7" or is_clear)
 

@@ -42,7 +42,7 @@ def test_the_order_of_commits_gives_the_rows_of_the_database(dialect):
 )
 def test_the_merged_table_has_the_rows_of_a_database_ordered_by_commits(tmp_path, dialect, seed):
     history = CommitHistory(seed, dialect)
-    (tmp_path / "items.sql").write_text("CREATE TABLE items (id INT PRIMARY KEY, value INT);")
+    (tmp_path / "items.sql").write_text('CREATE TABLE items ("id" INT PRIMARY KEY, "value" INT);')
     ddl = {} if dialect == "mongodb" else {"ddl": str(tmp_path / "items.sql")}
     assert judge.through_lake(history, Direct(tmp_path, {"resnapshot": "full"} | ddl)) == history.database.rows
 

@@ -65,7 +65,7 @@ def send():
 
 @pytest.fixture
 def lake(tmp_path):
-    (tmp_path / "items.sql").write_text("CREATE TABLE items (id INT PRIMARY KEY, value INT);")
+    (tmp_path / "items.sql").write_text('CREATE TABLE items ("id" INT PRIMARY KEY, "value" INT);')
     return Direct(tmp_path, {"ddl": str(tmp_path / "items.sql")})
 
 
@@ -107,6 +107,19 @@ def test_a_repeat_does_not_win_for_even_one_batch(lake, send, older, newer):
     lake.ingest([send("u", 1, 1, older), send("u", 1, 2, newer)])
     lake.ingest([send("u", 1, 1, older)])
     assert values(lake) == {1: 2}
+
+
+@pytest.mark.parametrize("case", ["change slot", "one scn"])
+@pytest.mark.parametrize(("mode", "query"), [("append", "merged.items"), ("history", "history.items")])
+def test_a_repeat_adds_no_row_and_no_version(tmp_path, send, case, mode, query):
+    (tmp_path / "items.sql").write_text('CREATE TABLE items ("id" INT, "value" INT);')
+    lake = Direct(tmp_path, {"ddl": str(tmp_path / "items.sql"), "mode": mode})
+    # Appended rows may be equal in all but their place in the commit.
+    changes = [("c", 1), ("c", 1)] if mode == "append" else [("c", 1), ("u", 2)]
+    for _ in range(2):
+        lake.ingest([send(op, 1, value, own) for (op, value), own in zip(changes, OLDER_AND_NEWER[case], strict=True)])
+    lake.merge()
+    assert lake.query(f"SELECT value FROM {query} ORDER BY 1")["value"].to_pylist() == [value for _, value in changes]
 
 
 def test_the_repeats_of_a_commit_too_large_to_remember_end_with_its_last_change(lake, send):
