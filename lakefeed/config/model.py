@@ -91,6 +91,7 @@ class Table(Section):
     renames: dict[str, str | None] = {}  # null: the column was dropped, not renamed
     types: dict[str, str] = {}
     backfill: dict[str, str | bool | None] = {}
+    never_null: Names = []  # columns that the database declares nullable, and that hold no NULL
     truncate_nanoseconds: bool = False  # outside the key, a time's digits past the microsecond are dropped
     mode: Literal["upsert", "history", "append"] = "upsert"
     engine: Literal["duckdb", "spark"] = "duckdb"

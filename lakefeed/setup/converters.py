@@ -4,22 +4,26 @@ from collections.abc import Iterator
 
 from lakefeed.config.registry import Registry
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
+from lakefeed.debezium.decoding.defaults_for_null import CONFLUENT_KEEPS_NULLS, JSON_KEEPS_NULLS
 from lakefeed.debezium.decoding.doubts import refuse_doubts
+from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import TableStopped
 from lakefeed.transforms.mask import DROPPED, Mask
-
-# The settings with which a converter sends NULL as null, and not as the column's default.
-_JSON_KEEPS_NULLS = ("value.converter.replace.null.with.default", "false")
-_CONFLUENT_KEEPS_NULLS = ("value.converter.ignore.default.for.nullables", "true")
 
 
 def setting_that_keeps_nulls(facts: TableFacts) -> tuple[str, str] | None:
     """None for the Avro converters of Apicurio 2.x and of AWS Glue, which have none."""
     sample = next((sample for sample in facts.samples if sample.id_kind), None)
     if sample is None or (sample.id_kind == "long" and sample.encoding not in ("Avro", "Protobuf")):
-        return _JSON_KEEPS_NULLS
+        return JSON_KEEPS_NULLS
     is_confluents = sample.id_kind in ("short", "guid") and "apicurio" not in (facts.setting("value.converter") or "")
-    return _CONFLUENT_KEEPS_NULLS if is_confluents else None
+    return CONFLUENT_KEEPS_NULLS if is_confluents else None
+
+
+def may_hold_null(facts: TableFacts, field: str) -> bool:
+    """In the lake, as far as the table's settings say."""
+    table = facts.table
+    return unescape(field, table.debezium) not in table.never_null and Mask(table).how(field) != DROPPED
 
 
 def converter_findings(facts: TableFacts) -> Iterator[CheckFinding]:
@@ -27,7 +31,7 @@ def converter_findings(facts: TableFacts) -> Iterator[CheckFinding]:
 
     def null_matters(field: str) -> bool:
         column = facts.in_database(field)
-        return (column is None or column.nullable) and Mask(facts.table).how(field) != DROPPED
+        return (column is None or column.nullable) and may_hold_null(facts, field)
 
     try:
         for sample in protobuf:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from lakefeed.connectors import connector_for
 from lakefeed.connectors.checks import THEN_REPAIR, is_epoch
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
+from lakefeed.debezium.decoding.defaults_for_null import KEEP_NULLS
 from lakefeed.model.types import DATE_KINDS, Column
-from lakefeed.setup.converters import converter_findings, setting_that_keeps_nulls
+from lakefeed.setup.converters import converter_findings, may_hold_null, setting_that_keeps_nulls
 
 _DIGITS_OF_A_DOUBLE = 15
 
@@ -38,11 +39,11 @@ def shows_nulls(facts: TableFacts) -> bool:
 
 
 def _defaults_for_nulls(facts: TableFacts) -> Iterator[CheckFinding]:
-    names = _nullable_with_default(facts)
+    names = [name for name in _nullable_with_default(facts) if may_hold_null(facts, name)]
     setting = setting_that_keeps_nulls(facts)
     if not names or not facts.samples or (setting and facts.setting(setting[0]) == setting[1]):
         return
-    fix = f"This converter has no setting against that. Use another, or drop the DEFAULT. {THEN_REPAIR}"
+    fix = f"This converter has no setting against that, so the first DEFAULT stops the table. {KEEP_NULLS}."
     if setting:
         fix = (
             f"Set {'='.join(setting)} on the connector. {THEN_REPAIR} If it is set already, repeat it under `debezium`."

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder, StartTask
+from lakefeed.debezium.decoding.defaults_for_null import in_doubt
 from lakefeed.debezium.decoding.doubts import refuse_doubts
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
 from lakefeed.debezium.decoding.keys import deleted_key, key_form
@@ -36,6 +37,7 @@ from lakefeed.debezium.formats.framing import (
 from lakefeed.debezium.formats.screening import MALFORMED
 from lakefeed.debezium.formats.unsupported import refuse_unknown_binary
 from lakefeed.debezium.placeholders import Placeholder
+from lakefeed.debezium.schemas import unescape
 from lakefeed.debezium.source_block import MADE_FROM, SourceBlock, SourceBlocks
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.model.arrays import Flags
@@ -75,6 +77,7 @@ class EnvelopeDecoder(RecordDecoder):
         self._builder = EventBuilder(primary_key, Placeholder(settings))
         self.unchanged_nulls = UnchangedNulls(settings, self._blocks)
         self.refuses_doubts = True  # false for a caller that stores nothing, and knows the table's definition better
+        self.never_null: Collection[str] = ()  # the table's setting
         self.also_reads: frozenset[str] = frozenset()  # members that the caller reads from the unframed envelopes
 
     def prepare(self, batch: KafkaRecords, start: StartTask) -> KafkaRecords:
@@ -103,6 +106,8 @@ class EnvelopeDecoder(RecordDecoder):
         if self._primary_key:
             events = _with_deletes_of_old_keys(events)
         events = events.select([name for name in events.column_names if name not in _WORKING_COLUMNS])
+        if self.refuses_doubts and self._values.defaults_for_null:
+            events = self._without_defaults_in_doubt(batch, events, unusable)
         events, shapes = self._with_shapes(batch, events, unusable)
         blocks = list(map(self.unchanged_nulls.source_block, shapes))
         in_doubt = {at: shape for at, shape in enumerate(shapes) if blocks[at].may_log_only_changes}
@@ -126,7 +131,7 @@ class EnvelopeDecoder(RecordDecoder):
         self._values.doubts = Doubts()
         values = self._values.unframe(raw_values, batch.headers, "value")
         if self.refuses_doubts:
-            refuse_doubts(self._values.doubts, self._settings, self._null_matters)
+            refuse_doubts(self._values.doubts, self._settings, self._may_be_null)
         values.unusable |= dict.fromkeys(np.flatnonzero(too_large).tolist(), TOO_LARGE)
         is_tombstone = values.bodies.is_null().to_numpy() & ~np.isin(np.arange(len(batch)), list(values.unusable))
         are_envelopes = all_start_with(values.bodies, ENVELOPE_START)
@@ -139,9 +144,18 @@ class EnvelopeDecoder(RecordDecoder):
         parsed = partial(self._parser.parse, batch.topic, values.bodies)
         return _UnframedRecords(batch.topic, batch.table, batch.headers, values, keys, is_tombstone, parsed)
 
+    def _without_defaults_in_doubt(self, batch: KafkaRecords, events: pa.Table, unusable: dict[int, str]) -> pa.Table:
+        """The messages' schemas say that these columns are nullable, so a `ddl` that does not is out of date."""
+        causes = in_doubt(events, batch, self._values, self.memory[batch.topic], self._settings, self._null_matters)
+        unusable |= causes
+        return events.filter(~np.isin(events["record"].to_numpy(), list(causes))) if causes else events
+
     def _null_matters(self, field: str) -> bool:
+        return unescape(field, self._settings) not in self.never_null
+
+    def _may_be_null(self, field: str) -> bool:
         declared = self.unchanged_nulls.declared((field,)).get(field)
-        return declared is None or declared.nullable
+        return self._null_matters(field) and (declared is None or declared.nullable)
 
     def _too_large(self, batch: KafkaRecords) -> Flags:
         sizes = pc.max_element_wise(pc.binary_length(batch.table["key"]), pc.binary_length(batch.table["value"]), 0)

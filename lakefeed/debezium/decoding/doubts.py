@@ -28,7 +28,7 @@ def refuse_doubts(doubts: Doubts, settings: dict[str, str], null_matters: Callab
     if names := sorted(filter(null_matters, doubts.null_or_empty)):
         raise TableStopped(
             f"The records are Protobuf, in which NULL cannot be told from an empty array or map in {', '.join(names)}.",
-            "If such a column is never NULL, let `ddl` or `source` say NOT NULL. Otherwise leave it out with "
+            "If such a column is never NULL, list it in the table's `never_null`. Otherwise leave it out with "
             "`mask.drop`, or have the connector write Avro or JSON to a new topic.",
         )
     if doubts.in_millis and settings.get("time.precision.mode") != "connect":

@@ -36,6 +36,7 @@ class TopicMemory(Struct, omit_defaults=True):
     # By partition and sender, if its last record there was a delete event: a checksum of the key.
     last_deletes: dict[int, dict[int, int]] = {}
     late_labels: list[str] = []  # the names in `Origin.labels` that the topic's first rows lacked
+    nulls_sent_with: list[str] = []  # the kinds of schema id whose records have had null in a column with a default
 
 
 def sender_number(connector_name: str | None) -> int:

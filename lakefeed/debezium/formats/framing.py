@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.formats.encodings.avro import AvroReader
-from lakefeed.debezium.formats.encodings.base import Doubts, PayloadReader
+from lakefeed.debezium.formats.encodings.base import Defaults, Doubts, PayloadReader
 from lakefeed.debezium.formats.encodings.json_payloads import JsonReader
 from lakefeed.debezium.formats.frames import ID_HEADERS, MAGIC_BYTES, Part, frame_of, id_headers
 from lakefeed.debezium.formats.frames.base import Frame
@@ -98,6 +98,7 @@ class Unframer:
     def __init__(self, lookup: SchemaLookup, unread_members: UnreadMembers = lambda _: ()) -> None:
         self.fields: list[list[ConnectSchema]] = [[]]  # the row's fields in each schema seen, after those of NO_SCHEMA
         self.doubts = Doubts()  # of the messages so far
+        self.defaults_for_null: dict[SchemaId, Defaults] = {}  # of the schemas so far that have any
         self._lookup, self._unread_members = lookup, unread_members
         self._wrapped_schema = lru_cache(_CACHED_WRAPPERS)(self._number_wrapped_schema)
         self._candidates: dict[SchemaId, Candidates | None] = {}  # None if the registry lacks it
@@ -167,10 +168,14 @@ class Unframer:
 
     def format_of(self, record: Record) -> tuple[str, str] | None:
         """The kind of id and the encoding of a value that was read, if it has a registered schema."""
+        id = self.id_of(record)
+        return (id.kind, self._registered[id].reader.name) if id in self._registered else None
+
+    def id_of(self, record: Record) -> SchemaId | None:
+        """Of its value's schema."""
         with suppress(ValueError):
-            frame = frame_of(record.value() or b"", record.headers(), "value")
-            if frame and frame.id in self._registered:
-                return frame.id.kind, self._registered[frame.id].reader.name
+            if frame := frame_of(record.value() or b"", record.headers(), "value"):
+                return frame.id
         return None
 
     def _registered_in_bulk(self, messages: pa.ChunkedArray, first: Frame) -> Unframed | None:
@@ -247,6 +252,8 @@ class Unframer:
         if not (candidates and (reader := candidates.reader_of(frame.payload))):
             raise Unusable(NOT_VALID + candidates.encoding if candidates and candidates.encoding else UNKNOWN_SCHEMA)
         self._registered[frame.id] = _Registered(reader, self._number(lambda: reader.connect_schema))
+        if reader.defaults_for_null:
+            self.defaults_for_null[frame.id] = reader.defaults_for_null
         return self._registered[frame.id]
 
     def _number_wrapped_schema(self, text: bytes) -> int:

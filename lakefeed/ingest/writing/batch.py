@@ -14,7 +14,7 @@ from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.formats.framing import SchemaLookup
 from lakefeed.ingest.writing.appended_rows import without_place
-from lakefeed.ingest.writing.unclear import Unclear, without_key
+from lakefeed.ingest.writing.unclear import Unclear, without_key, without_value
 from lakefeed.kafka.records import KafkaRecords, Record
 from lakefeed.lake.dead_letters import DeadLetter
 from lakefeed.lake.raw import RawTable
@@ -66,6 +66,7 @@ class Batch:
         for topic, number in self._partitions:
             memory, stored = self._memory[topic], state.topic_memory.setdefault(topic, TopicMemory())
             stored.form = memory.form or stored.form
+            stored.nulls_sent_with = sorted({*stored.nulls_sent_with, *memory.nulls_sent_with})
             stored.last_deletes.pop(number, None)
             if number in memory.last_deletes:
                 stored.last_deletes[number] = memory.last_deletes[number]
@@ -73,10 +74,11 @@ class Batch:
     def _keep(self, decoded: Decoded, records: KafkaRecords) -> None:
         dead = []
         for at, cause in sorted(decoded.unusable.items()):
-            if unclear := without_key(records[at], cause) or without_place(records[at], cause):
+            record = records[at]
+            if unclear := without_key(record, cause) or without_place(record, cause) or without_value(record, cause):
                 self.unclear.append(unclear)
             else:
-                dead.append(DeadLetter.of(records[at], cause))
+                dead.append(DeadLetter.of(record, cause))
         if self._decoder.hides_values:
             dead = [letter.without_bytes() for letter in dead]
         self.dead += dead

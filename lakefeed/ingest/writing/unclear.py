@@ -1,4 +1,4 @@
-"""Records that are sound, and yet do not show which row they change.
+"""Records that are sound, and yet do not show which row they change, or what it becomes.
 
 Such a record stops its table, where a damaged one would become a dead letter. Nothing of its batch is committed, so a
 corrected config reads it again. Or a snapshot settles it: that holds whatever the record did, and ingest steps over it.
@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from lakefeed import clock
 from lakefeed.connectors import connector_for
+from lakefeed.debezium.decoding.defaults_for_null import DEFAULT_OR_NULL, KEEP_NULLS
 from lakefeed.debezium.decoding.filled_in_values import real_columns
 from lakefeed.debezium.decoding.images import NO_OLD_KEY
 from lakefeed.debezium.decoding.keys import NO_DELETED_KEY, left_out
@@ -62,6 +63,13 @@ def without_key(record: Record, cause: str) -> Unclear | None:
     """For a record that the decoder could not use: None unless its `cause` is that the row's key is missing."""
     if found := {NO_OLD_KEY: _NO_OLD_KEY, NO_DELETED_KEY: _NO_DELETED_KEY}.get(cause):
         return Unclear(record.topic(), record.partition(), record.offset(), record.timestamp()[1], *found)
+    return None
+
+
+def without_value(record: Record, cause: str) -> Unclear | None:
+    """Likewise, if its `cause` is that a default may stand for NULL."""
+    if cause.startswith(DEFAULT_OR_NULL):
+        return Unclear(record.topic(), record.partition(), record.offset(), record.timestamp()[1], cause, KEEP_NULLS)
     return None
 
 

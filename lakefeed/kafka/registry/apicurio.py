@@ -63,7 +63,8 @@ class ApicurioRegistry:
         if answer.status_code == httpx.codes.NOT_FOUND and (may_lack_api or _NO_SUCH_SCHEMA.search(answer.text)):
             return []
         text = _text(answer)
-        return [RegisteredSchema(_encoding(text), text, tuple(self._references(path, {}).items()))]
+        encoding, references = _encoding(text), tuple(self._references(path, {}).items())
+        return [RegisteredSchema(encoding, text, references, default_replaces_null=encoding == "AVRO")]
 
     def _references(self, path: str, found: dict[str, str]) -> dict[str, str]:
         answer = self._client.get(f"{path}/references")

@@ -31,6 +31,7 @@ class RegisteredSchema:
     is_encrypted: bool = False  # the producer encrypts some fields, or the whole payload
     ids: str = ""  # for an id that may be of either of Apicurio's kinds: global or content, as it was taken here
     is_ruled_out: bool = False  # the config names the other kind
+    default_replaces_null: bool = False  # its maker's converter cannot be told to send NULL in a column with a default
 
 
 class Registry(Protocol):

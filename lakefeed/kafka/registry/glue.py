@@ -18,4 +18,4 @@ class GlueRegistry:
             version = self._client.get_schema_version(SchemaVersionId=id.value)
         except self._client.exceptions.EntityNotFoundException:
             return []
-        return [RegisteredSchema(version["DataFormat"], version["SchemaDefinition"])]
+        return [RegisteredSchema(version["DataFormat"], version["SchemaDefinition"], default_replaces_null=True)]

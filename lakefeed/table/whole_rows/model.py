@@ -53,6 +53,7 @@ class WholeRows(TableModel):
             stored = [raw.schema(id) for shard in shards for id in shard.schemas]
             keys = {name for schema in stored for name in schema.key}
             decoder = MaskDecoder(table, lookup, max_size, keys, stored, source_blocks=source_blocks())
+        decoder.never_null = table.never_null
         decoder.memory = copy.deepcopy(raw.state.topic_memory)
         with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
             decoder.unchanged_nulls.defined = Declarations(table, raw).current

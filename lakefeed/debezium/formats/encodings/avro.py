@@ -9,7 +9,7 @@ from typing import Any
 import fastavro
 import msgspec
 
-from lakefeed.debezium.formats.encodings.base import UNTYPED, Doubts, PayloadReader
+from lakefeed.debezium.formats.encodings.base import UNTYPED, Doubts, PayloadReader, nullable_defaults
 from lakefeed.debezium.formats.unsupported import UnsupportedFormat
 from lakefeed.debezium.schemas import ConnectSchema
 from lakefeed.kafka.registry.base import RegisteredSchema
@@ -28,6 +28,8 @@ class AvroReader(PayloadReader):
         schema = _resolved(json.loads(registered.text), "", references, set())
         text = json.dumps(schema)
         self.connect_schema = UNTYPED if _lacks_connect_names(schema, text) else _connect_schema(schema, {})
+        if registered.default_replaces_null:
+            self.defaults_for_null = nullable_defaults(_connect_schema(_with_connect_defaults(schema), {}))
         self._has_floats = '"float"' in text or '"double"' in text
         self.plain_schema = _without_annotations(schema)
         self._parsed = fastavro.parse_schema(self.plain_schema)
@@ -108,6 +110,18 @@ def _without_annotations(schema: Any) -> Any:
         kept = (key for key in schema if key not in ("logicalType", "default"))
         return {key: _without_annotations(schema[key]) for key in kept}
     return schema
+
+
+def _with_connect_defaults(schema: Any, default: Any = None) -> Any:
+    """Gives each field's own default to its type, where `connect.meta.data=false` has left that out."""
+    if isinstance(schema, list):
+        return [_with_connect_defaults(branch, default) for branch in schema]
+    if isinstance(schema, str):
+        return {"type": schema, "connect.default": default} if schema in _PRIMITIVES - {"null"} else schema
+    if schema["type"] != "record":
+        return {"connect.default": default} | schema
+    fields = [own | {"type": _with_connect_defaults(own["type"], own.get("default"))} for own in schema["fields"]]
+    return schema | {"fields": fields}
 
 
 def _connect_schema(schema: Any, named: dict[str, ConnectSchema]) -> ConnectSchema:

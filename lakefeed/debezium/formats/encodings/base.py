@@ -1,13 +1,19 @@
 """What is asked of an encoding."""
 
+import base64
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from typing import Any
 
-from lakefeed.debezium.schemas import ConnectSchema
+import numpy as np
+
+from lakefeed.debezium.schemas import ConnectSchema, row_fields
 
 # For a schema that has lost the names of Debezium's types, so that a date looks like any number. Its rows are read as
 # those of JSON without schemas are, by the table's definition.
 UNTYPED: ConnectSchema = {"type": "struct", "fields": []}
+
+Defaults = dict[str, list[Any]]  # by a row's field, each value that JSON may have for its default
 
 
 @dataclass
@@ -25,6 +31,7 @@ class PayloadReader(ABC):
 
     name: str  # of the encoding
     connect_schema: ConnectSchema
+    defaults_for_null: Defaults = {}  # those that the converter may have sent in place of NULL
 
     @abstractmethod
     def json(self, payload: bytes, doubts: Doubts) -> bytes:
@@ -33,3 +40,18 @@ class PayloadReader(ABC):
     def require_fit(self, payload: bytes) -> None:
         """Raises if the payload is not of this schema, where `json` would not. It is asked until one payload fits."""
         return
+
+
+def nullable_defaults(schema: ConnectSchema) -> Defaults:
+    fields = (own for own in row_fields(schema) if own.get("optional") and own.get("default") is not None)
+    return {own["field"]: _spellings(own) for own in fields}
+
+
+def _spellings(schema: ConnectSchema) -> list[Any]:
+    default = schema["default"]
+    if schema["type"] in ("float", "float32"):  # Avro gives the double that is equal to it.
+        return [default, float(np.float32(default))]
+    if schema["type"] == "bytes" and (scale := (schema.get("parameters") or {}).get("scale")):
+        unscaled = int.from_bytes(base64.b64decode(default), signed=True)
+        return [default, unscaled if int(scale) == 0 else unscaled / 10 ** int(scale)]
+    return [default]

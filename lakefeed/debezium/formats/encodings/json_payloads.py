@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from lakefeed.debezium.formats.encodings.base import UNTYPED, Doubts, PayloadReader
+from lakefeed.debezium.formats.encodings.base import UNTYPED, Doubts, PayloadReader, nullable_defaults
 from lakefeed.debezium.schemas import ConnectSchema
 from lakefeed.kafka.registry.base import RegisteredSchema
 
@@ -31,6 +31,7 @@ class JsonReader(PayloadReader):
             self.connect_schema = (
                 schema if any('"title"' in own or '"connect.name"' in own for own in texts) else UNTYPED
             )
+            self.defaults_for_null = nullable_defaults(schema) if registered.default_replaces_null else {}
         else:  # No converter wrote it, and its `number` may be a decimal of any length.
             self.connect_schema = UNTYPED
 
