@@ -26,6 +26,7 @@ _SECRET_KEY = re.compile(
 # In these sections a key is the name of a column or a datacenter, so it marks no secret: `types: {reset_token: text}`.
 _KEYED_BY_NAME = ("types", "renames", "backfill", "columns", "attributes", "replication")
 _COMMENTED_KEY = re.compile(r"(?m)^[ \t]*#[ \t]*['\"]?([\w.$-]+)['\"]?:(?=\s|$)")
+_ALIAS_OR_TAG = re.compile(r"(?:(?<=alias)|(?<=tag)|(?<=handle)) ['\"].*")  # may be a password that starts with * or !
 _URL_PASSWORD = re.compile(r"\w+://[^/:@]*:(.*)@")
 
 Place = tuple[str | int, ...]  # the keys and indexes that lead to a value
@@ -86,7 +87,8 @@ def _explaining(path: Path) -> Iterator[None]:
     except yaml.MarkedYAMLError as error:  # its own text would quote the line, secrets and all
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise UsageError(
-            f"{path}, line {line}: {error.problem}.", "Indent with spaces, and quote values that hold : { } or #."
+            f"{path}, line {line}: {_ALIAS_OR_TAG.sub('', error.problem or '')}.",
+            "Indent with spaces, and quote values that hold : { } or #, or start with * or !.",
         ) from None
     except yaml.YAMLError:
         raise UsageError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None

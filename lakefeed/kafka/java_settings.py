@@ -2,15 +2,20 @@
 
 import re
 import shlex
+import textwrap
 from pathlib import Path
 
 from lakefeed.errors import UsageError, keep_secret
 
 MSK_IAM = "AWS_MSK_IAM"
 _JAAS = "sasl.jaas.config"
-_OPTION = r"""([\w.$-]+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s;"']+)"""
-_LINE_BREAK = re.compile(r"\\[ \t]*\n|(?<=\s)\\(?=\s+[\w.$-]+\s*=)")  # of a .properties file, as YAML leaves it
-_MODULE = re.compile(rf"\s*(?:\w+\.)*(\w+)\s+(?:required|requisite|sufficient|optional)((?:\s+{_OPTION})*)\s*;?\s*")
+_OPTION = r"""([\w.$-]+)\s*=\s*("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|(?:[^\s;"'\\]|\\(?!\s))+)"""
+_SPACE = r"(?:\\?\s)"  # A backslash continues the line of a .properties file, whose break YAML may have made a space.
+_MODULE = re.compile(
+    rf"{_SPACE}*(?:\w+\.)*(\w+){_SPACE}+(?i:required|requisite|sufficient|optional)"
+    rf"((?:{_SPACE}+{_OPTION})*){_SPACE}*(?:;\s*)?"
+)
+_ESCAPE = re.compile(r"\\(.)")
 _PASSWORDS = {"username": "sasl.username", "password": "sasl.password"}
 _AWS = {
     "awsProfileName": "aws.profile",
@@ -67,6 +72,7 @@ _INLINE_PEM = {
     "ssl.keystore.key": "ssl.key.pem",
 }
 _PEM_BLOCK = re.compile(r"(-----BEGIN [A-Z ]+-----)(.*?)(-----END [A-Z ]+-----)", re.S)
+_PEM_WIDTH = 64
 _JKS_MAGIC = b"\xfe\xed\xfe\xed"
 
 
@@ -96,7 +102,8 @@ def _set(properties: dict[str, str], name: str, value: str, origin: str) -> None
 
 
 def _jaas_properties(text: str) -> dict[str, str]:
-    parsed = _MODULE.fullmatch(_LINE_BREAK.sub(" ", text))
+    # Text from a .properties file or from JSON may still have that file's escapes around the entry's own.
+    parsed = _MODULE.fullmatch(text) or _MODULE.fullmatch(_ESCAPE.sub(r"\1", text))
     if not parsed or parsed[1] not in _MODULES:
         raise UsageError(
             f"kafka: `{_JAAS}` is not one entry for a known login module ({', '.join(_MODULES)}).",
@@ -105,7 +112,7 @@ def _jaas_properties(text: str) -> dict[str, str]:
         )
     known, properties, extensions = _MODULES[parsed[1]], {}, []
     for option, written in re.findall(_OPTION, parsed[2]):
-        value = re.sub(r"\\(.)", r"\1", written[1:-1]) if written[0] in "\"'" else written
+        value = _ESCAPE.sub(r"\1", written[1:-1]) if written[0] in "\"'" else written
         if re.search("password|secret", option, re.IGNORECASE):
             keep_secret(value)
         if option.startswith("extension_"):
@@ -133,8 +140,10 @@ def _replace_class(properties: dict[str, str], setting: str) -> None:
 
 def _with_line_breaks(pem: str) -> str:
     """Java takes a PEM text on one line, and OpenSSL does not."""
-    blocks = _PEM_BLOCK.findall(pem)
-    return "".join("\n".join([begin, *body.replace("\\", " ").split(), end, ""]) for begin, body, end in blocks) or pem
+    lines = []
+    for begin, body, end in _PEM_BLOCK.findall(pem):
+        lines += [begin, *textwrap.wrap(re.sub(r"\\[nr]?|\s", "", body), _PEM_WIDTH), end]
+    return "".join(f"{line}\n" for line in lines) or pem
 
 
 def _replace_truststore(properties: dict[str, str]) -> None:
