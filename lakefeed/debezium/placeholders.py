@@ -112,7 +112,9 @@ class Placeholder:
 
     def fraction_traces(self) -> list[str]:
         """The placeholders that Debezium has after 3.6 for arrays of floats and decimals. Few tables can hold one."""
-        return [self._floats(), self._variable_decimals(), *map(self._decimals, range(MAX_DIGITS + 1))]
+        scales = range(MAX_DIGITS + 1)
+        starts = (",".join(self._decimal_numbers(scale).split(",")[:3]) for scale in scales)
+        return [self._floats(), self._variable_decimals(), *map(self._decimals, scales), *starts]
 
     def spellings(self, column: Column) -> list[str]:
         """The texts that the column's JSON value has when it is the placeholder; none if it cannot be."""
@@ -128,7 +130,9 @@ class Placeholder:
         if kind in ("text", "binary"):
             return [f'["{word}"]' for word in [*words, self._uuid]]
         if column.wire == "unscaled":
-            return [self._decimals(max(column.wire_scale or 0, 0))]
+            scale = max(column.wire_scale or 0, 0)
+            # Decimals may be sent as numbers, and a parser may cut the zeros of those down to one.
+            return [self._decimals(scale), *map(self._decimal_numbers, sorted({scale, min(scale, 1)}))]
         if column.wire == "variable":
             return [self._variable_decimals()]
         # Decimals and times may be sent as strings, and decimals as doubles.
@@ -141,6 +145,9 @@ class Placeholder:
 
     def _decimals(self, scale: int) -> str:
         return _compact([_unscaled(number * 10**scale) for number in self._signed])
+
+    def _decimal_numbers(self, scale: int) -> str:
+        return f"[{','.join(f'{number:.{scale}f}' for number in self._signed)}]"
 
     def _variable_decimals(self) -> str:
         return _compact([{"scale": 0, "value": _unscaled(number)} for number in self._signed])

@@ -7,9 +7,9 @@ import duckdb
 
 from lakefeed import sql
 from lakefeed.config import Config, Table
-from lakefeed.debezium.decoding.base import TOO_LARGE
 from lakefeed.debezium.decoding.images import NO_KEY, NO_KEY_COLUMN, NOT_AN_OBJECT
 from lakefeed.debezium.formats.framing import NOT_VALID, UNKNOWN_SCHEMA
+from lakefeed.debezium.formats.screening import TOO_LARGE
 from lakefeed.errors import Conflict
 from lakefeed.ingest.writing.batch import Batch, new_decoder
 from lakefeed.ingest.writing.writer import TOO_OLD, BatchWriter

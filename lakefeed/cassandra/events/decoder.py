@@ -8,12 +8,12 @@ import msgspec
 import pyarrow as pa
 
 from lakefeed.cassandra.events.changes import RANGE_ENDS, Form, Order
-from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder
+from lakefeed.debezium.decoding.base import Decoded, RecordDecoder
 from lakefeed.debezium.decoding.doubts import refuse_lost_nulls
 from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Origin, Shape
 from lakefeed.debezium.formats.framing import SchemaLookup, Unframer, Unusable, members
-from lakefeed.debezium.formats.screening import TOO_DEEP, too_deep
+from lakefeed.debezium.formats.screening import TOO_DEEP, TOO_LARGE, too_deep
 from lakefeed.debezium.formats.unsupported import refuse_known_formats
 from lakefeed.debezium.order import Read
 from lakefeed.debezium.schemas import Schema
@@ -75,7 +75,7 @@ _ENVELOPE = msgspec.json.Decoder(_Envelope)
 class CellDecoder(RecordDecoder):
     def __init__(self, *, settings: dict[str, str], lookup: SchemaLookup, max_size: int) -> None:
         super().__init__()
-        self._values, self._keys, self._max_size = Unframer(lookup), Unframer(lookup), max_size
+        self._values, self._keys, self._max_size = Unframer(lookup, max_size), Unframer(lookup, max_size), max_size
         advanced = settings.get("cdc.output.format", "").lower() == "advanced"
         self._scylla_form = Form.SCYLLA_ADVANCED if advanced else Form.SCYLLA_LEGACY
 

@@ -12,8 +12,6 @@ from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.kafka.records import KafkaRecords
 
-TOO_LARGE = "larger than ingest.max_record_size"
-
 T = TypeVar("T")
 
 

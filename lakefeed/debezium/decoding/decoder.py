@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.decoding.base import TOO_LARGE, Decoded, RecordDecoder, StartTask
+from lakefeed.debezium.decoding.base import Decoded, RecordDecoder, StartTask
 from lakefeed.debezium.decoding.defaults_for_null import in_doubt
 from lakefeed.debezium.decoding.doubts import refuse_doubts
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
@@ -34,7 +34,7 @@ from lakefeed.debezium.formats.framing import (
     all_start_with,
     members,
 )
-from lakefeed.debezium.formats.screening import MALFORMED
+from lakefeed.debezium.formats.screening import MALFORMED, TOO_LARGE
 from lakefeed.debezium.formats.unsupported import refuse_unknown_binary
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.schemas import unescape
@@ -70,7 +70,7 @@ class EnvelopeDecoder(RecordDecoder):
         super().__init__()
         self._primary_key, self._max_size = tuple(primary_key), max_size
         self._settings, self._blocks = settings, SourceBlocks(source_blocks)
-        self._values, self._keys = Unframer(lookup, self._unread_members), Unframer(lookup)
+        self._values, self._keys = Unframer(lookup, max_size, self._unread_members), Unframer(lookup, max_size)
         self._rewriter = EnvelopeRewriter(self._blocks, self._primary_key)
         self._reshaping = Reshaping(self._blocks, settings, self._values, self._keys)
         self._parser = EnvelopeParser(self._blocks, with_before=bool(primary_key))

@@ -24,7 +24,7 @@ from lakefeed.debezium.formats.encodings.json_payloads import JsonReader
 from lakefeed.debezium.formats.frames import ID_HEADERS, MAGIC_BYTES, Part, frame_of, id_headers
 from lakefeed.debezium.formats.frames.base import Frame
 from lakefeed.debezium.formats.registered import Candidates
-from lakefeed.debezium.formats.screening import MALFORMED, TOO_DEEP, joined_chunks
+from lakefeed.debezium.formats.screening import MALFORMED, TOO_DEEP, TOO_LARGE, joined_chunks
 from lakefeed.debezium.schemas import ConnectSchema, row_fields
 from lakefeed.errors import LakefeedError
 from lakefeed.kafka.records import Headers, Record
@@ -95,17 +95,22 @@ class _Registered(NamedTuple):
 
 
 class Unframer:
-    def __init__(self, lookup: SchemaLookup, unread_members: UnreadMembers = lambda _: ()) -> None:
+    def __init__(
+        self, lookup: SchemaLookup, max_size: int = _LONGEST_MESSAGE, unread_members: UnreadMembers = lambda _: ()
+    ) -> None:
+        """`max_size` is that of a payload once it is inflated."""
         self.fields: list[list[ConnectSchema]] = [[]]  # the row's fields in each schema seen, after those of NO_SCHEMA
         self.doubts = Doubts()  # of the messages so far
         self.defaults_for_null: dict[SchemaId, Defaults] = {}  # of the schemas so far that have any
-        self._lookup, self._unread_members = lookup, unread_members
+        self._lookup, self._max_size, self._unread_members = lookup, max_size, unread_members
         self._wrapped_schema = lru_cache(_CACHED_WRAPPERS)(self._number_wrapped_schema)
         self._candidates: dict[SchemaId, Candidates | None] = {}  # None if the registry lacks it
         self._registered: dict[SchemaId, _Registered] = {}  # those that a message has fitted
 
     def unframe(self, messages: pa.ChunkedArray, headers: Sequence[Headers], part: Part) -> Unframed:
         """`headers` are those of each message's record."""
+        # A registry's replica may have been behind, so one answer does not condemn the records of later batches.
+        self._candidates = {id: own for id, own in self._candidates.items() if own}
         if len(present := _present(messages)):
             with suppress(Unusable):  # This asks the registry, which `unframe_alike` does not.
                 self.one(messages[present[0]].as_py(), headers[present[0]], part)
@@ -235,6 +240,8 @@ class Unframer:
         return Unframed(pa.chunked_array([bodies], pa.binary()), np.array(schemas), unusable)
 
     def _from_frame(self, frame: Frame) -> tuple[bytes | None, int]:
+        if len(frame.payload) > self._max_size:
+            raise Unusable(TOO_LARGE)
         reader, number = self._registered.get(frame.id) or self._look_up(frame)
         try:
             body = reader.json(frame.payload, self.doubts)

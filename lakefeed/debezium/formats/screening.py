@@ -9,6 +9,7 @@ import pyarrow as pa
 MAX_DEPTH = 64
 MALFORMED = "not valid JSON"
 TOO_DEEP = "nested too deeply"
+TOO_LARGE = "larger than ingest.max_record_size"
 JSON_STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
 
 _TRAILING_COMMA = re.compile(rb",\s*[\]}]")
