@@ -39,6 +39,9 @@ class CommitHistory(History):
         connector, changes = self.connector, self.connector.changes
         while self.dialect == "sqlserver" and connector.next < len(changes) and changes[connector.next].op == "c":
             connector.stream(1)
+        # So do a blocking snapshot's rows and the changes of its last block, which the stream sends after it.
+        if self.dialect == "sqlserver" and self.steps["snapshot_blocking"]:
+            connector.stream()
         super().add_partition()
         connector.was_disturbed = True
 
