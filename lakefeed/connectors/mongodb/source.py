@@ -142,9 +142,8 @@ class MongoSource(Source):
             oldest = oplog.find_one(sort=[("$natural", 1)]) or {}
             if oldest and (oldest["ts"].time < second - 1 or _began_set(oldest)):
                 times = {"$gte": Timestamp(second - 1, 0), "$lte": Timestamp(second + _MOST_CLOCK_LEAD, 0)}
-                increment = newest - position_of(second, 0)
                 changes = oplog.find({"ts": times, "op": {"$ne": "n"}}, {"ts": 1})
-                if not any(change["ts"].inc == increment for change in changes):
+                if not any(position_of(second, change["ts"].inc) == newest for change in changes):
                     return "its oplog lacks the last change that the lake has"
         return None
 

@@ -34,7 +34,7 @@ def position_of(seconds: int, increment: int) -> int:
 
 
 def second_of(position: int) -> int:
-    return position >> _INCREMENT_BITS
+    return position >> _GAP_BITS >> _INCREMENT_BITS
 
 
 class MongoSourceBlock(SourceBlock):
