@@ -7,7 +7,7 @@ PYTEST := $(BIN)/pytest -q
 export AWS_EC2_METADATA_DISABLED := true
 export SPARK_LOCAL_IP := 127.0.0.1
 
-.PHONY: demo test test-wide servers test-real test-platforms test-image lint bench bench-live bench-erase bench-backfill chaos erasure migrations corpus simulate endurance verify-scale test-long pins
+.PHONY: demo test test-wide servers test-real test-platforms test-image lint bench bench-live bench-erase bench-backfill chaos chaos-mongodb erasure migrations corpus simulate endurance verify-scale test-long pins
 
 demo: .venv/base.installed
 	@PATH="$(CURDIR)/$(BIN):$$PATH" lakefeed demo
@@ -52,6 +52,9 @@ bench-backfill: .venv/real.installed
 
 chaos: .venv/real.installed
 	$(PYTEST) -s -m long tests/real/faults
+
+chaos-mongodb: .venv/real.installed
+	$(PYTEST) -s -m long tests/real/mongodb
 
 erasure: .venv/test.installed
 	$(PYTEST) -m long tests/end_to_end/erasure $(ARGS)
