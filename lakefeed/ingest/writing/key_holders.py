@@ -14,6 +14,7 @@ from lakefeed.debezium.decoding.unlogged_columns import UNLOGGED
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.schemas import Schema
 from lakefeed.ingest.writing.stored_changes import RowChange
+from lakefeed.table.schema.orders import POSITION
 
 _UNKNOWN = RowChange("u", b"", 0, "{}")  # a row that holds the key, and whose values are not known
 
@@ -81,6 +82,8 @@ class KeyHolders:
         self._earlier, self._is_known, self._position, self._traces = earlier, is_known, position, traces
         self._arrived: set[tuple[bytes, str]] = set()  # the identities of the arrivals, so that a repeat adds no row
         self._left: dict[tuple[bytes, str], list[RowChange]] = {}  # the holders after each delete
+        # SQL Server may log an update as a delete and an insert of the same key at one position. These are the inserts.
+        self._replacing: dict[tuple[bytes, str], RowChange] = {}
 
     def follow(self, changes: list[RowChange]) -> list[SurvivingRow]:
         """`changes` are the key's in the transaction, in order, with those that raw holds already."""
@@ -93,6 +96,8 @@ class KeyHolders:
             if holders is None:
                 holders = self._without(change, is_move(changes)) if isinstance(change, NewChange) else []
             self._holders, self._left[self._identity(change)] = list(holders), holders
+            if replacing := self._replacing.get(self._identity(change)):  # A repeat of the delete does not undo it.
+                self._holders.append(replacing)
             if holders and isinstance(change, NewChange):
                 is_usable = holders[-1].schema_id in (own.schema_id for own in changes if own.op != "d")
                 outcomes.append(SurvivingRow(change, holders[-1] if is_usable else None, len(holders) > 1))
@@ -100,9 +105,12 @@ class KeyHolders:
 
     def _write(self, change: RowChange) -> None:
         if is_arrival(change):
-            if self._identity(change) not in self._arrived:
-                self._arrived.add(self._identity(change))
+            identity = self._identity(change)
+            if self._position == POSITION and any(identity[0]) and identity in self._left:
+                self._replacing[identity], self._holders = change, [*self._left[identity], change]
+            elif identity not in self._arrived:
                 self._holders.append(change)
+            self._arrived.add(identity)
         elif change.op == "r":  # a delete that an earlier batch restated, since it left a row
             self._holders = [_UNKNOWN, change] if change.partial is None else [change]
             self._arrived.add(self._identity(change))
