@@ -93,6 +93,8 @@ class Connector:
     has_column_catalog: bool = False
     # The schema of a message has each constant default whatever the type, and never a stand-in for a computed one.
     reports_exact_defaults: bool = False
+    # Where it does not: the kinds of type for which a default that is reported is never such a stand-in.
+    kinds_with_exact_defaults: frozenset[str] = frozenset()
     # A column that is added with a default and allows null may be null in the older rows, and no record says if it is.
     may_leave_added_column_null: bool = False
     # BOOLEAN is an integer type in the database, so one column may arrive first as a boolean and then as an integer.

@@ -1,6 +1,7 @@
 """How each of Debezium's encodings becomes a value, in any engine's SQL."""
 
 from abc import abstractmethod
+from datetime import date, timedelta
 
 from msgspec.structs import replace
 
@@ -28,6 +29,16 @@ _ASSUMED_UNIT = _KNOWN_UNIT | {
 # The counts that recent years have in milliseconds or microseconds. As nanoseconds they are in January 1970.
 _COARSER_COUNTS = f"{10**11} AND {26 * 10**14}"
 _WRAP_STEP_NS = 100
+# By century, how many days later a date is if it is taken for one of the Julian calendar.
+_JULIAN_LAG = [century - century // 4 - 2 for century in range(16)]
+# Each lag, after the first date that is sent without it. 0001-01-01 is kept: it is more likely to be the type's least
+# date, from a sender without the error, than to stand for the third of that month.
+_JULIAN_STRETCHES = [
+    ("0001-01-01", _JULIAN_LAG[0]),
+    ("0001-01-02", 0),
+    *((str(date(100 * at, 3, 1) + timedelta(_JULIAN_LAG[at])), _JULIAN_LAG[at - 1]) for at in range(1, 16) if at % 4),
+    ("1582-10-15", _JULIAN_LAG[-1]),
+]
 
 
 class WireDialect(CastDialect):
@@ -139,7 +150,24 @@ class WireDialect(CastDialect):
                 if _type_is_from_message(column)
                 else self._double(x, self._is_printed_double(x))
             )
+        if column.shifted_before_1970 and type.kind == "instant":
+            return self._computed_once(x, lambda text: self._unshifted(text, type))
         return self._from_text(x, type)
+
+    def _unshifted(self, x: str, type: Type) -> str:
+        """ISO text that was made of a count of milliseconds.
+
+        Before 1970 that count was rounded up to a second, and the fraction added again. Before October 1582 it was also
+        made with the Julian calendar, and printed with the Gregorian.
+        """
+        days = " ".join(f"WHEN {x} < '{end}' THEN {lag}" for end, lag in _JULIAN_STRETCHES)
+        epoch, has_millis = self.from_micros.format(0), self._matches(x, "[.]0{0,2}[1-9]")
+
+        def corrected(moment: str) -> str:
+            seconds = f"if({moment} < {epoch} AND {has_millis}, 1, 0) + 86400 * CASE {days} ELSE 0 END"
+            return f"if({x} BETWEEN '0' AND '1971', {moment} - INTERVAL '1' SECOND * ({seconds}), {moment})"
+
+        return self._computed_once(self._from_text(x, type), corrected)
 
     def _bits(self, x: str, type: Type) -> str:
         digits = self.swapped_pairs.format(f"reverse({self._hex(x)})")

@@ -65,6 +65,13 @@ FORMS = [
     values("datetime", "nanos", -1000, 2000),
     cut_to_micros("datetime", "nanos", -100, 1700, -4852116231933722724, -6795364578871345152),
     cut_to_micros("time", "nanos", 86399999999900),
+    (
+        Column(NAME, Type("instant"), shifted_before_1970=True),
+        [
+            f'"{day}T01:02:03.25-05:30"'
+            for day in ("0000-12-30", "1000-06-07", "1969-12-31", "1970-01-01", "2024-02-29")
+        ],
+    ),
     cut_to_micros("time", "clock", "23:59:59.9999999Z", "00:00:00Z"),
     cut_to_micros("instant", "plain", "2026-03-01T00:00:00.0000019+09:00", "2026-03-01T00:00:00Z"),
     values("time", "millis", -3020399000, 1),

@@ -169,7 +169,8 @@ class AddedColumn:
     def _may_stand_for_function(self, sent: Column) -> bool:
         if sent.computed_default or sent.default is None:
             return sent.computed_default
-        if self.declarations.connector(self.shard).reports_exact_defaults:
+        connector = self.declarations.connector(self.shard)
+        if connector.reports_exact_defaults or sent.type.kind in connector.kinds_with_exact_defaults:
             return False
         if sent.wire in ("unscaled", "variable") and _ZERO_DECIMAL in sent.default:
             return True
