@@ -77,8 +77,8 @@ class MaskDecoder(EnvelopeDecoder):
             events = events.set_column(events.column_names.index(name), name, pa.array(texts, pa.string()))
         return Decoded(events.filter(pa.array(usable, pa.bool_())), shapes, decoded.unusable)
 
-    def _null_matters(self, field: str) -> bool:
-        return self._mask.how(field) != DROPPED and super()._null_matters(field)
+    def _is_stored(self, field: str) -> bool:
+        return self._mask.how(field) != DROPPED
 
     def _masked_shape(self, shape: Shape) -> Shape:
         if shape.schema is None:

@@ -116,6 +116,8 @@ class EnvelopeDecoder(RecordDecoder):
         if any(of_shape := [block.placeholder_replaces_null for block in blocks]):
             wanted = np.array(of_shape)[events["shape"].to_numpy()]
             events = with_nulls_restored(events, wanted, batch.values.bodies, Placeholder(self._settings))
+        if self.refuses_doubts and self._values.doubts.null_or_empty:
+            events = self._without_empty_arrays_in_doubt(connection, batch, events, shapes, unusable)
         events = self.unchanged_nulls.mark(connection, events, shapes, batch.values.bodies, batch.headers)
         return Decoded(events, shapes, unusable)
 
@@ -147,11 +149,29 @@ class EnvelopeDecoder(RecordDecoder):
     def _without_defaults_in_doubt(self, batch: KafkaRecords, events: pa.Table, unusable: dict[int, str]) -> pa.Table:
         """The messages' schemas say that these columns are nullable, so a `ddl` that does not is out of date."""
         causes = in_doubt(events, batch, self._values, self.memory[batch.topic], self._settings, self._null_matters)
-        unusable |= causes
-        return events.filter(~np.isin(events["record"].to_numpy(), list(causes))) if causes else events
+        return _set_aside(events, causes, unusable)
+
+    def _without_empty_arrays_in_doubt(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        batch: _UnframedRecords,
+        events: pa.Table,
+        shapes: list[Shape],
+        unusable: dict[int, str],
+    ) -> pa.Table:
+        """A column that never holds NULL may still arrive as null, if an update left it unchanged."""
+        fields = set(filter(self._is_stored, self._values.doubts.null_or_empty))
+        causes = self.unchanged_nulls.empty_or_unchanged(
+            connection, events, shapes, batch.values.bodies, batch.headers, fields
+        )
+        of_protobuf = {at: own for at, own in causes.items() if "Protobuf" in (self._values.format_of(batch[at]) or ())}
+        return _set_aside(events, of_protobuf, unusable)
+
+    def _is_stored(self, field: str) -> bool:
+        return True
 
     def _null_matters(self, field: str) -> bool:
-        return unescape(field, self._settings) not in self.never_null
+        return self._is_stored(field) and unescape(field, self._settings) not in self.never_null
 
     def _may_be_null(self, field: str) -> bool:
         declared = self.unchanged_nulls.declared((field,)).get(field)
@@ -281,6 +301,11 @@ def _one_chunk(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _replaced(events: pa.Table, name: str, values: pa.Array) -> pa.Table:
     return events.set_column(events.schema.get_field_index(name), name, values)
+
+
+def _set_aside(events: pa.Table, causes: dict[int, str], unusable: dict[int, str]) -> pa.Table:
+    unusable |= causes
+    return events.filter(~np.isin(events["record"].to_numpy(), list(causes))) if causes else events
 
 
 def _without_problems(events: pa.Table, unusable: dict[int, str]) -> pa.Table:

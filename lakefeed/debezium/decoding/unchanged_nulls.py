@@ -29,6 +29,8 @@ Rows = NDArray[np.intp]  # indexes into the events
 
 MARKED_ROW = '{"__lakefeed_null_may_be_unchanged":true,'  # how the JSON of such a row starts
 
+EMPTY_OR_UNCHANGED = "is Protobuf, in which a large value that did not change looks like the empty array in "  # a field
+
 _NO_BEFORE = b'{"before":null'
 # Where a column is not in the replica identity, Debezium fills `before` with zero or '' for these kinds.
 _FILLED_WITH_BLANK = ("int16", "int32", "int64", "float", "double", "text")
@@ -154,6 +156,31 @@ class UnchangedNulls:
             rows_as_marked = pc.binary_replace_slice(table["json_record"], 0, 1, MARKED_ROW)
             columns["json_record"] = pc.if_else(marked, rows_as_marked, table["json_record"])
         return pa.table({name: columns.get(name, table[name]) for name in table.column_names})
+
+    def empty_or_unchanged(
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        table: pa.Table,
+        shapes: list[Shape],
+        envelopes: pa.ChunkedArray,
+        headers: list[Headers],
+        fields: set[str],
+    ) -> dict[int, str]:
+        """For `fields` whose null is sent as an empty array: a cause for each record that `mark` would have marked."""
+        events, shape_numbers = _Events(connection, table, envelopes, headers), table["shape"].to_numpy()
+        causes: dict[int, str] = {}
+        for number, shape in enumerate(shapes):
+            unmarked_fields = self.unmarked_fields(shape)
+            for name in sorted(fields.intersection(unmarked_fields)):
+                witnesses = self._witnesses(shape, unmarked_fields)
+                is_empty = pc.match_substring(table["json_record"], f'"{name}":[]').fill_null(False)
+                rows = np.flatnonzero((shape_numbers == number) & np.asarray(is_empty))
+                updates, moved = events.with_op(rows, "u"), events.with_old_key(events.with_op(rows, "c"))
+                of_table = np.flatnonzero(np.array([own.origin == shape.origin for own in shapes])[shape_numbers])
+                moved = self._without_full_identity(events, shape.origin, moved, of_table, witnesses)
+                in_doubt = np.union1d(np.setdiff1d(updates, events.with_before(updates)), moved)
+                causes |= dict.fromkeys(table["record"].take(in_doubt).to_pylist(), EMPTY_OR_UNCHANGED + name)
+        return causes
 
     def _without_full_identity(
         self, events: _Events, origin: Origin, moved: Rows, of_table: Rows, witnesses: dict[str, bool]

@@ -19,6 +19,7 @@ from lakefeed.debezium.decoding.filled_in_values import real_columns
 from lakefeed.debezium.decoding.images import NO_OLD_KEY
 from lakefeed.debezium.decoding.keys import NO_DELETED_KEY, left_out
 from lakefeed.debezium.decoding.shapes import Shape
+from lakefeed.debezium.decoding.unchanged_nulls import EMPTY_OR_UNCHANGED
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.order import order_bytes
 from lakefeed.errors import TableStopped
@@ -38,6 +39,11 @@ _NO_DELETED_KEY = (
     "Name the message key's columns in `primary_key`. Or have the connector send each deleted row "
     "(delete.tombstone.handling.mode=rewrite)",
 )
+_SENT_ALIKE = {
+    DEFAULT_OR_NULL: KEEP_NULLS,
+    EMPTY_OR_UNCHANGED: "Have the connector write Avro or JSON. Or, unless the records are flattened, run "
+    "ALTER TABLE … REPLICA IDENTITY FULL",
+}
 
 
 class Unclear(Struct, frozen=True):
@@ -67,9 +73,10 @@ def without_key(record: Record, cause: str) -> Unclear | None:
 
 
 def without_value(record: Record, cause: str) -> Unclear | None:
-    """Likewise, if its `cause` is that a default may stand for NULL."""
-    if cause.startswith(DEFAULT_OR_NULL):
-        return Unclear(record.topic(), record.partition(), record.offset(), record.timestamp()[1], cause, KEEP_NULLS)
+    """Likewise, if its `cause` is that the converter sends two values alike."""
+    for start, remedy in _SENT_ALIKE.items():
+        if cause.startswith(start):
+            return Unclear(record.topic(), record.partition(), record.offset(), record.timestamp()[1], cause, remedy)
     return None
 
 
