@@ -25,6 +25,11 @@ def flow(value: Any) -> str:
     return "null" if value is None else scalar(value, True)
 
 
+def scalars(text: str) -> list[str]:
+    """Each key and value, without its quotes and escapes."""
+    return [token.value for token in yaml.scan(text) if isinstance(token, yaml.ScalarToken)]
+
+
 def block(settings: dict[str, Any], indent: str = "") -> str:
     lines = []
     for key, value in settings.items():

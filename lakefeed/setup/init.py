@@ -236,7 +236,9 @@ def _write(path: Path, original: bytes, new: bytes) -> None:
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(0o600 if path.exists() or redact(new.decode()) != new.decode() else 0o666)
+        draft.touch(
+            0o600 if path.exists() or any(redact(own) != own for own in config_text.scalars(new.decode())) else 0o666
+        )
         with draft.open("wb") as file:
             file.write(new)
             file.flush()

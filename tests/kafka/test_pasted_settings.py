@@ -5,6 +5,7 @@ import pytest
 from lakefeed.config.load import load_config
 from lakefeed.errors import UsageError
 from lakefeed.kafka.java_settings import translated
+from tests.support.rig import run_command
 
 PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 BODY = "A" * 64, "nB" * 32, "Cw=="
@@ -37,3 +38,10 @@ def test_a_password_that_yaml_misreads_is_not_quoted(tmp_path, password):
     with pytest.raises(UsageError, match=r"line 2.*quote") as refusal:
         load_config(path)
     assert "hunter" not in str(refusal.value)
+
+
+def test_init_keeps_a_secret_private_that_yaml_escapes(rig, items):
+    rig.send([items.insert(id=1, name="a")])
+    path, brokers, password = rig.folder / "new.yaml", rig.config.kafka["bootstrap.servers"], "it's #1"
+    run_command("--config", str(path), "init", "--bootstrap-servers", brokers, "--kafka", f"sasl.password={password}")
+    assert load_config(path).kafka["sasl.password"] == password and path.stat().st_mode & 0o077 == 0
