@@ -2,8 +2,9 @@
 
 import argparse
 import os
-import tempfile
+from contextlib import ExitStack
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from benchmarks import report, s3
 from benchmarks.scenarios import SCENARIOS
@@ -19,14 +20,19 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1, help="of every size")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="draw the wall times into this image")
+    parser.add_argument("--without", nargs="+", default=[], metavar="CONTENDER", help="such as Spark or Paimon")
+    parser.add_argument("--keep", type=Path, help="a folder for the topics and lakes, which a later run uses again")
     options = parser.parse_args()
     os.environ.update(OFFLINE)
-    with tempfile.TemporaryDirectory(prefix="lakefeed-bench-") as folder, Kafka(Path(folder) / "kafka") as kafka:
-        stage, results = Stage(Path(folder), kafka), []
+    with ExitStack() as stack:
+        folder = (options.keep or Path(stack.enter_context(TemporaryDirectory(prefix="lakefeed-bench-")))).resolve()
+        kafka = Kafka(folder / "kafka")
+        stack.callback(kafka.stop)  # After a kill, its next start would check every topic.
+        stage, results = Stage(folder, kafka), []
         print(report.HEADER, flush=True)
         for name in filter(SCENARIOS.__contains__, options.only):
             for comparison in SCENARIOS[name](stage, options.scale):
-                results.append(report.compare(comparison, options.repeat))
+                results.append(report.compare(comparison, options.repeat, options.without))
                 print(results[-1].rows(), flush=True)
                 if options.chart:
                     report.chart(results, options.chart)

@@ -12,12 +12,12 @@ import duckdb
 import pyarrow.parquet as pq
 
 from benchmarks import report
+from benchmarks.comparison import Comparison, Contender
 from benchmarks.contenders.erase import erase
 from benchmarks.live import truth
 from benchmarks.live.lakes import TOPIC, Lakes
 from benchmarks.measure import measure
 from benchmarks.messages import PARTITIONS
-from benchmarks.scenarios import Comparison, Contender
 from benchmarks.workload import Workload
 from lakefeed.demo.broker import EmbeddedBroker
 from tests.servers.base import OFFLINE

@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import psutil
@@ -21,8 +21,13 @@ class Measurement:
     wall: float
     cpu: float
     memory: float  # the peak of resident bytes, start-up included
-    start_up: float  # imports, and Spark's session with its warm-up
-    result: Any = None
+    start_up: float  # imports, and a JVM's start with its warm-up
+    start_up_cpu: float
+    result: Any
+
+    def from_launch(self) -> "Measurement":
+        """With the start-up counted in the times."""
+        return replace(self, wall=self.wall + self.start_up, cpu=self.cpu + self.start_up_cpu)
 
 
 @contextmanager
@@ -72,7 +77,14 @@ def measure(contender: Callable[..., Any], *arguments: object) -> Measurement:
     if process.returncode:
         raise SystemExit(f"{contender.__module__}.{contender.__name__} failed.")
     start, stop, result = marks
-    return Measurement(stop[0] - start[0], stop[1] - start[1], peak[0], start[0] - launched, json.loads(result[2]))
+    return Measurement(
+        wall=stop[0] - start[0],
+        cpu=stop[1] - start[1],
+        memory=peak[0],
+        start_up=start[0] - launched,
+        start_up_cpu=start[1],
+        result=json.loads(result[2]),
+    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
-"""A workload's events as the MySQL connector sends them: in one of four forms.
+"""A workload's events as a connector sends them. All forms but the last two are MySQL's.
 
 json         JSON without schemas
 statements   the same with the SQL statement in `source.query`, as under `include.query=true`
 schemas      JSON with its schema
 avro         Confluent Avro
+postgres     JSON without schemas from PostgreSQL, with full before-images
+cassandra    JSON without schemas from Debezium's Cassandra connector
 """
 
 import json
@@ -16,10 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from confluent_kafka import Producer
 
+from benchmarks import cells
 from benchmarks.workload import START_MS, Column, Workload, with_hash
 
 PARTITIONS = 4
-BATCH = 50_000
+LARGEST_MESSAGE = 100_000_000
 _TEXT, _NUMBER = {"type": "string"}, {"type": "int64"}
 _NOW = f"({START_MS} + i * 5)"
 _NO_TEXT = "NULL::VARCHAR"
@@ -41,6 +44,18 @@ _SOURCE = {
     "row": ("if(hash(i, 2) % 10 = 0, hash(i, 3) % 200, 0)::INT", {"type": "int32"}),
     "thread": ("(980 + hash(i, 4) % 40)::BIGINT", _NUMBER),
     "query": (_NO_TEXT, _TEXT),
+}
+_LSN = "(24000000 + i * 400)"  # Each event is a transaction of its own.
+_POSTGRES_SOURCE = {
+    **{name: _SOURCE[name][0] for name in ("version", "connector", "name", "ts_ms", "snapshot", "db")},
+    "connector": "'postgresql'",
+    "sequence": f"""printf('["%d","%d"]', {_LSN} - 48, {_LSN})""",
+    **{name: _SOURCE[name][0] for name in ("ts_us", "ts_ns")},
+    "schema": "'public'",
+    "table": "'orders'",
+    "txId": "7000 + i",
+    "lsn": _LSN,
+    **dict.fromkeys(("xmin", "origin", "origin_lsn"), _NO_TEXT),
 }
 # As an ORM writes them: about 200 bytes, no two alike, and with quotes and a line break that JSON must escape.
 _STATEMENT = """
@@ -98,7 +113,9 @@ def envelopes(workload: Workload, start: int, end: int, form: str) -> str:
         members = [f"'{column.name}': {as_sent(column, as_json=form != 'avro')}" for column in workload.columns]
         return f"list_transform([{h}], lambda h: {{{', '.join(members)}}})[1]"
 
-    members = {name: value for name, (value, _) in _SOURCE.items()}
+    if form == "cassandra":
+        return cells.envelopes(workload, start, end)
+    members = _POSTGRES_SOURCE if form == "postgres" else {name: value for name, (value, _) in _SOURCE.items()}
     if form == "statements":
         members["query"] = _STATEMENT
     source = ", ".join(f"'{name}': {value}" for name, value in members.items())
@@ -134,20 +151,18 @@ def _avro(values: pa.Array, optional: bool) -> pa.Array:
 
 
 def batches(workload: Workload, form: str) -> Iterator[list[tuple[int, bytes, bytes | None]]]:
-    """Partition, key and value of each record. A tombstone follows a delete."""
+    """Partition, key and value of each record. A tombstone follows a relational delete."""
     key_head, value_head = (
         b'{"schema":%b,"payload":' % json.dumps(schema, separators=(",", ":")).encode()
         for schema in connect_schemas(workload)
     )
     key_head, value_head, tail = {
-        "json": (b"", b"", b""),
-        "statements": (b"", b"", b""),
         "schemas": (key_head, value_head, b"}"),
         "avro": (b"\0\0\0\0\1", b"\0\0\0\0\2", b""),
-    }[form]
+    }.get(form, (b"", b"", b""))
     with duckdb.connect() as connection:
-        for start in range(0, workload.events, BATCH):
-            query = envelopes(workload, start, min(start + BATCH, workload.events), form)
+        for start in range(0, workload.events, workload.batch):
+            query = envelopes(workload, start, min(start + workload.batch, workload.events), form)
             if form != "avro":
                 query = f"SELECT id, op, encode(to_json(key)) AS key, encode(to_json(value)) AS value FROM ({query})"
             table = connection.sql(query).to_arrow_table()
@@ -159,7 +174,7 @@ def batches(workload: Workload, form: str) -> Iterator[list[tuple[int, bytes, by
                 *(c.to_pylist() for c in (table["id"], table["op"], keys, values)), strict=True
             ):
                 records.append((id % PARTITIONS, key_head + key + tail, value_head + value + tail))
-                if op == "d":
+                if op == "d" and form != "cassandra":
                     records.append((*records[-1][:2], None))
             yield records
 
@@ -167,13 +182,16 @@ def batches(workload: Workload, form: str) -> Iterator[list[tuple[int, bytes, by
 def fill(address: str, topic: str, workload: Workload, form: str) -> list[list[int]]:
     """Returns each partition's end offset after each batch."""
     settings = {"compression.type": "lz4", "enable.idempotence": "true", "linger.ms": "20", "batch.size": "262144"}
-    settings["log_level"] = "3"
-    producer = Producer({"bootstrap.servers": address} | settings)
+    settings |= {"log_level": "3", "message.max.bytes": str(LARGEST_MESSAGE)}
+    failures: list[object] = []
+    reports = {"delivery.report.only.error": True, "on_delivery": lambda error, _: failures.append(error)}
+    producer = Producer({"bootstrap.servers": address} | settings | reports)
     ends, history = [0] * PARTITIONS, []
     for records in batches(workload, form):
         for partition, key, value in records:
             producer.produce(topic, value, key, partition)
             ends[partition] += 1
         producer.flush()
+        assert not failures, failures[0]
         history.append(list(ends))
     return history

@@ -1,12 +1,14 @@
 """Runs a comparison, and gives its medians as a Markdown table and as a chart."""
 
 import sys
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+from benchmarks.comparison import WITH_START_UP, Comparison
 from benchmarks.measure import Measurement
-from benchmarks.scenarios import Comparison
 
 HEADER = (
     "| Work | Contender | Wall s | Range s | CPU s | Peak MB | Start-up s | Events/s | lakefeed's speed | Target |\n"
@@ -26,8 +28,8 @@ class Result:
     def rows(self) -> str:
         lines, events = [], self.comparison.events
         for name, runs in self.runs.items():
-            wall, target = self.median(name), self.comparison.targets.get(name)
-            speed, first = wall / self.median("lakefeed"), name == "lakefeed"
+            wall, first, judged_by = self.median(name), name == "lakefeed", self.comparison.judged_by
+            speed = self.median(name, judged_by) / self.median("lakefeed", judged_by)
             cells = [self.comparison.title * first, name, f"{wall:.2f}"]
             cells += [f"{min(run.wall for run in runs):.2f}-{max(run.wall for run in runs):.2f}"]
             cells += [f"{self.median(name, 'cpu'):.1f}", f"{self.median(name, 'memory') / 1e6:,.0f}"]
@@ -37,27 +39,39 @@ class Result:
             ]
             cells += [
                 "" if first else f"{speed:.3g}x",
-                f"{target:.2g}x: {_verdict(speed >= target)}" if target else self._memory_verdict() * first,
+                self._memory_verdict() if first else self._time_verdict(name, speed),
             ]
             lines.append(f"| {' | '.join(cells)} |")
         return "\n".join(lines)
 
+    def _time_verdict(self, name: str, speed: float) -> str:
+        if limit := self.comparison.limits.get(name):
+            return f"at most {limit:.2g}x: {_verdict(speed <= limit)}"
+        if target := self.comparison.targets.get(name):
+            return f"{target:.2g}x: {_verdict(speed >= target)}"
+        return ""
+
     def _memory_verdict(self) -> str:
         most = self.comparison.most_memory
         if isinstance(most, tuple):
-            most = self.median(most[0], "memory") * most[1]
+            most = self.median(most[0], "memory") * most[1] if most[0] in self.runs else None
         return f"{most / 1e6:,.0f} MB: {_verdict(self.median('lakefeed', 'memory') <= most)}" if most else ""
 
 
-def compare(comparison: Comparison, repeat: int) -> Result:
-    runs: dict[str, list[Measurement]] = {name: [] for name in comparison.contenders}
+def compare(comparison: Comparison, repeat: int, without: Sequence[str] = ()) -> Result:
+    """Leaves out the contenders whose names begin with one of `without`."""
+    runs: dict[str, list[Measurement]] = defaultdict(list)
     for _ in range(repeat):
         for name, contender in comparison.contenders.items():
+            if name != "lakefeed" and name.startswith(tuple(without)):
+                continue
             runs[name].append(run := contender.run())
+            if contender.also_with_start_up:
+                runs[name + WITH_START_UP].append(run.from_launch())
             print(f"{comparison.title}, {name}: {run.wall:.2f} s, {run.memory / 1e6:.0f} MB", file=sys.stderr)
             if run.result != contender.truth:
                 raise SystemExit(f"{comparison.title}: {name} gave {run.result}, and the truth is {contender.truth}.")
-    return Result(comparison, runs)
+    return Result(comparison, dict(runs))
 
 
 def _verdict(met: bool) -> str:

@@ -16,9 +16,8 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wsgi import get_input_stream
 
-from benchmarks.messages import BATCH
 from benchmarks.stage import Stage
-from benchmarks.workload import Workload
+from benchmarks.workload import BATCH, Workload
 from tests.servers.base import HOST, OFFLINE
 
 BUCKET = "bench"

@@ -1,21 +1,26 @@
 """Sets the stage for the contenders: topics, lakes and tables. None of this is timed."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
-from functools import cache
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import duckdb
 import yaml
 from deltalake import write_deltalake
 
-from benchmarks import messages
+from benchmarks import cells, messages
 from benchmarks.workload import TAKEN_AT, Workload, with_hash
+from tests.servers.base import TIMEOUT
 from tests.servers.kafka import Kafka
 from tests.support.registry import Registry
+
+T = TypeVar("T")
 
 
 class Topic(NamedTuple):
@@ -26,17 +31,17 @@ class Topic(NamedTuple):
 
 
 class Stage:
+    """What it has made stays in `folder`, where a later stage finds it."""
+
     def __init__(self, folder: Path, kafka: Kafka | None = None, broker_address: str | None = None) -> None:
         """`broker_address` is for work that only asks a broker where its topics end."""
         self.folder, self._kafka, self._broker_address = folder, kafka, broker_address
-        self.topic, self.history, self.loaded_lake, self.delta_table = map(
-            cache, (self._topic, self._history, self._loaded_lake, self._delta_table)
-        )
 
     @property
     def kafka(self) -> Kafka:
+        """It starts at its first use."""
         assert self._kafka, "This stage has no broker."
-        return self._kafka
+        return self._kafka.start()
 
     def fresh(self, name: str, copy_of: Path | None = None) -> Path:
         """Files are never changed in place, so links make a copy."""
@@ -47,19 +52,42 @@ class Stage:
         folder.mkdir(exist_ok=True)
         return folder
 
-    def config(self, folder: Path, topic: Topic, lake: str = "lake", **settings: object) -> str:
-        path = folder / "lakefeed.yaml"
-        for name in ("lakefeed.yaml", "orders.sql"):
-            (folder / name).unlink(missing_ok=True)
-        (folder / "orders.sql").write_text(topic.workload.ddl)
-        table = {"topics": [topic.name], "ddl": "orders.sql"} | settings
-        config = {"lake": lake, "tables": {"orders": table}}
-        if address := self._kafka.address if self._kafka else self._broker_address:
+    def kept(self, name: str, build: Callable[[Path], object], copy_of: Path | None = None) -> Path:
+        """A folder gets its name only when it is whole, so a run that is interrupted leaves none half built."""
+        folder = self.folder / name
+        if not folder.exists():
+            began, unfinished = time.monotonic(), self.fresh(f"unfinished-{name}", copy_of)
+            build(unfinished)
+            unfinished.rename(folder)
+            print(f"Built {name} in {time.monotonic() - began:.0f} s", file=sys.stderr)
+        return folder
+
+    def remembered(self, name: str, workload: Workload, compute: Callable[[Workload], list[T]]) -> list[T]:
+        """For a truth, or other numbers that take long to come by."""
+        path = self.folder / f"{name}-{workload.name}.json"
+        if not path.exists():
+            path.write_text(json.dumps(compute(workload)))
+        return json.loads(path.read_text())
+
+    def truth(self, workload: Workload, loaded: bool) -> list[int]:
+        return self.remembered("truth-loaded" if loaded else "truth", workload, lambda own: own.truth(loaded))
+
+    def config(
+        self, folder: Path, topic: Topic, lake: str = "lake", merge: dict[str, str] | None = None, **settings: object
+    ) -> str:
+        """`settings` are the table's."""
+        if topic.form == "cassandra":
+            ddl_file, ddl, settings = "orders.cql", cells.cql(topic.workload), cells.SETTINGS | settings
+        else:
+            ddl_file, ddl = "orders.sql", topic.workload.ddl("postgres" if topic.form == "postgres" else "mysql")
+        write_anew(folder / ddl_file, ddl)
+        table = {"topics": [topic.name], "ddl": ddl_file} | settings
+        config = {"lake": lake, "merge": merge or {}, "tables": {"orders": table}}
+        if address := self.kafka.address if topic.ends else self._broker_address:
             config["kafka"] = {"bootstrap.servers": address}
         if topic.form == "avro":
             config["schema_registry"] = {"url": Registry(messages.avro_schemas(topic.workload)).url}
-        path.write_text(yaml.safe_dump(config))
-        return str(path)
+        return write_anew(folder / "lakefeed.yaml", yaml.safe_dump(config))
 
     def run(self, config: str, *arguments: str) -> None:
         command = [sys.executable, "-m", "lakefeed", *arguments, "--config", config, "--log-level", "warning"]
@@ -70,31 +98,49 @@ class Stage:
         self.run(config, "merge")
         self.run(config, "compact")
 
-    def _topic(self, workload: Workload, form: str) -> Topic:
-        name = f"prod.{form}-{workload.events}-{workload.keys}-{workload.spread}-{workload.width}.orders"
-        self.kafka.create_topic(name, messages.PARTITIONS)
-        return Topic(name, messages.fill(self.kafka.address, name, workload, form), workload, form)
+    def topic(self, workload: Workload, form: str) -> Topic:
+        name = f"prod.{form}-{workload.name}.orders"
 
-    def _history(self, keys: int) -> str:
-        """The rows from before the first event, as Parquet."""
-        workload, path = Workload(0, keys), str(self.folder / f"history-{keys}.parquet")
-        with duckdb.connect() as connection:
-            connection.sql(workload.typed(workload.loaded())).write_parquet(path)
-        return path
+        def fill(_: Workload) -> list[list[int]]:
+            if name in self.kafka.admin().list_topics(timeout=TIMEOUT).topics:  # from a run that was interrupted
+                self.kafka.delete_topic(name)
+            self.kafka.create_topic(name, messages.PARTITIONS, {"max.message.bytes": messages.LARGEST_MESSAGE})
+            return messages.fill(self.kafka.address, name, workload, form)
 
-    def _loaded_lake(self, keys: int) -> Path:
+        return Topic(name, self.remembered(f"topic-{form}", workload, fill), workload, form)
+
+    def history(self, keys: int, uuid_keys: bool = False, suffix: str = "parquet") -> str:
+        """The rows from before the first event, as Parquet or as CSV with a header."""
+        workload = Workload(0, keys, uuid_keys=uuid_keys)
+
+        def write(folder: Path) -> None:
+            with duckdb.connect() as connection:
+                connection.execute(f"COPY ({workload.typed(workload.loaded())}) TO ?", [f"{folder}/orders.{suffix}"])
+
+        return str(self.kept(f"{suffix}-{workload.name}", write) / f"orders.{suffix}")
+
+    def loaded_lake(self, keys: int) -> Path:
         """Those rows in raw and merged."""
-        folder = self.fresh(f"loaded-{keys}")
-        self.load(self.config(folder, Topic("prod.shop.orders", [], Workload(0, keys), "json")), keys)
-        return folder
+        topic = Topic("prod.shop.orders", [], Workload(0, keys), "json")
+        return self.kept(f"exported-{keys}", lambda folder: self.load(self.config(folder, topic), keys))
 
-    def _delta_table(self, keys: int) -> Path:
+    def delta_table(self, keys: int) -> Path:
         """Those rows as the baselines keep them."""
-        folder, workload = self.fresh(f"delta-{keys}"), Workload(0, keys)
+        workload = Workload(0, keys)
         members = ", ".join(f"'{column.name}': {messages.as_sent(column, True)}" for column in workload.columns)
         query = f"""
             SELECT '{{"id":' || id || '}}' AS row_key, 'r' AS op, 0::BIGINT AS ts_ms,
                 to_json({{{members}}})::VARCHAR AS json_record FROM {with_hash(workload.loaded())}"""
-        with duckdb.connect() as connection:
-            write_deltalake(folder / "raw", connection.sql(query).to_arrow_reader())
-        return folder
+
+        def write(folder: Path) -> None:
+            with duckdb.connect() as connection:
+                write_deltalake(folder / "raw", connection.sql(query).to_arrow_reader())
+
+        return self.kept(f"delta-{keys}", write)
+
+
+def write_anew(path: Path, text: str) -> str:
+    """The file that is there may be a link to one that is kept."""
+    path.unlink(missing_ok=True)
+    path.write_text(text)
+    return str(path)

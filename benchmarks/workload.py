@@ -1,12 +1,13 @@
 """The table and its changes, as SQL. Every value follows from a key and a revision, so the truth needs no storage."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import NamedTuple
 
 import duckdb
 
 START_MS = 1_768_435_200_000  # a midnight, UTC
 TAKEN_AT = "2026-01-14T12:00:00Z"  # of the rows that are there before
+BATCH = 50_000
 _DEBEZIUM = "io.debezium.time."
 _MONEY = {"name": "org.apache.kafka.connect.data.Decimal"}
 
@@ -65,19 +66,32 @@ class Workload:
     one_in: int = 100  # keys is among the newest
     inserts: str = "held"  # They take keys that are there, or "new" ones; or there are "none".
     uuid_keys: bool = False
+    batch: int = BATCH  # events
+    padding: int = 0  # bytes of text in a further column
 
     @property
     def columns(self) -> list[Column]:
-        return [_UUID if self.uuid_keys else _COLUMNS[0], *_COLUMNS[1:]] + [
+        padding = Column("body", "TEXT", f"repeat(md5(h::VARCHAR), {self.padding // 32})", {"type": "string"})
+        further = [
             Column(f"n{n}", "INT", f"(h % {n * 1013})::INT", {"type": "int32"})
             if n % 2
             else Column(f"s{n}", "VARCHAR(16)", f"'v' || h % {n * 31}", {"type": "string"})
             for n in range(len(_COLUMNS), self.width)
         ]
+        key = _UUID if self.uuid_keys else _COLUMNS[0]
+        return [key, *_COLUMNS[1:], *further, *([padding] if self.padding else [])]
 
     @property
-    def ddl(self) -> str:
-        return f"CREATE TABLE orders ({', '.join(f'`{c.name}` {c.declared}' for c in self.columns)}, PRIMARY KEY (id));"
+    def name(self) -> str:
+        """For what is made of it: a topic, a file or a folder."""
+        return "-".join(map(str, astuple(self)))
+
+    def ddl(self, dialect: str = "mysql", table: str = "orders") -> str:
+        if dialect == "postgres":
+            columns = (f"{c.name} {c.declared.replace('DATETIME', 'TIMESTAMP')}" for c in self.columns)
+        else:
+            columns = (f"`{c.name}` {c.declared}" for c in self.columns)
+        return f"CREATE TABLE {table} ({', '.join(columns)}, PRIMARY KEY (id));"
 
     def changes(self, start: int, end: int) -> str:
         share = "(hash(i) % 1000000007 / 1000000007)"
@@ -121,8 +135,9 @@ def with_hash(versions: str) -> str:
 # Enough to tell that a pipeline which keeps JSON holds the right version of every row.
 VERSIONS = "count(*), CAST(sum((id * 1000003 + revision) % 999983) AS BIGINT)"
 VALUES = "sum(hash(*COLUMNS('^[^_]')))"
-DIGEST = f"{VERSIONS}, {VALUES}"
+TOTALS = "count(*), sum(revision)"
+EVERY_VALUE = f"{TOTALS}, {VALUES}"
 
 
 def digest(connection: duckdb.DuckDBPyConnection, rows: str) -> list[int]:
-    return list(connection.sql(f"SELECT {DIGEST} FROM {rows}").fetchall()[0])
+    return list(connection.sql(f"SELECT {EVERY_VALUE} FROM {rows}").fetchall()[0])

@@ -4,8 +4,9 @@ import lakefeed
 
 # The API imports a stage when it is first used. Here that belongs to the start-up, which is measured apart.
 import lakefeed.api.erase
-from benchmarks.contenders.live import EVERY_VALUE, one_row
+from benchmarks.contenders.live import one_row
 from benchmarks.measure import timed
+from benchmarks.workload import EVERY_VALUE
 
 
 def erase(path: str, key_file: str) -> list[int]:

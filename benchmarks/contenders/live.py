@@ -13,17 +13,13 @@ import lakefeed
 # The API imports a stage when it is first used. Here that belongs to the start-up, which is measured apart.
 import lakefeed.api.merge
 import lakefeed.api.query
+from benchmarks.feed import feed_digests
 from benchmarks.measure import timed
-from benchmarks.workload import VALUES
+from benchmarks.workload import EVERY_VALUE, TOTALS, VALUES
 from lakefeed.api.live import update_live
 from lakefeed.config import Config, load_config
 from lakefeed.lake import paths
 from lakefeed.lake.store import Store
-
-TOTALS = "count(*), sum(revision)"
-EVERY_VALUE = f"{TOTALS}, {VALUES}"
-# The rows that a feed takes away, and those that it puts in.
-FEED_SIDES = ("'update_preimage', 'delete'", "'update_postimage', 'insert'")
 
 pa.array([])  # PyArrow imports pandas at its first call, if that is installed. That too belongs to the start-up.
 
@@ -81,12 +77,7 @@ def _rows(path: str, table: str, checked: str) -> list[int]:
 
 
 def _last_feed(url: str) -> list[int]:
-    """As delta-rs reads it."""
-    table = DeltaTable(url)
-    with duckdb.connect() as connection:
-        connection.from_arrow(table.load_cdf(starting_version=table.version())).create("feed")
-        sides = (f"SELECT {EVERY_VALUE} FROM feed WHERE _change_type IN ({kinds})" for kinds in FEED_SIDES)
-        return [value for side in sides for value in connection.sql(side).fetchall()[0]]
+    return feed_digests(url, DeltaTable(url).version())
 
 
 def _url(path: str, folder: str) -> str:

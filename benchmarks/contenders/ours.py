@@ -12,7 +12,7 @@ import lakefeed.api.ingest
 import lakefeed.api.merge
 import lakefeed.api.query
 from benchmarks.measure import timed
-from benchmarks.workload import DIGEST
+from benchmarks.workload import EVERY_VALUE
 from lakefeed import Pipeline
 from lakefeed.kafka.cluster import KafkaCluster
 
@@ -25,7 +25,27 @@ def drain(path: str, fold: bool) -> list[int]:
         pipeline.ingest(drain=True)
         if fold:
             pipeline.compact()
-    return _digest(pipeline, "orders")
+    return digest_of(pipeline, "orders")
+
+
+def drain_and_merge(path: str) -> list[int]:
+    pipeline = lakefeed.open(path)
+    with timed():
+        pipeline.ingest(drain=True)
+        pipeline.merge()
+    return digest_of(pipeline, "merged.orders")
+
+
+def drain_to_live(path: str) -> list[int]:
+    pipeline = lakefeed.open(path)
+    with timed():
+        drain_until_current(pipeline)
+    return digest_of(pipeline, "orders")
+
+
+def drain_until_current(pipeline: Pipeline) -> None:
+    [result] = pipeline.ingest(drain=True).results
+    assert result.live and result.live.state == "current", result
 
 
 def batches(path: str, ends: list[list[int]]) -> list[int]:
@@ -36,14 +56,15 @@ def batches(path: str, ends: list[list[int]]) -> list[int]:
                 pipeline.ingest(drain=True)
             if number % BATCHES_AN_HOUR == 0 or number == len(ends):
                 pipeline.compact()
-    return _digest(pipeline, "orders")
+    return digest_of(pipeline, "orders")
 
 
-def merge(path: str) -> list[int]:
+def merge(path: str, columns: str = "*") -> list[int]:
+    """`columns` gives the order in which they are digested."""
     pipeline = lakefeed.open(path)
     with timed():
         pipeline.merge()
-    return _digest(pipeline, "merged.orders")
+    return digest_of(pipeline, f"(SELECT {columns} FROM merged.orders)")
 
 
 def query(path: str, sql: str) -> list[object]:
@@ -60,6 +81,6 @@ def ending_at(offsets: list[int]) -> Iterator[None]:
         yield
 
 
-def _digest(pipeline: Pipeline, table: str) -> list[int]:
-    [row] = pipeline.query(f"SELECT {DIGEST} FROM {table}").read_all().to_pylist()
+def digest_of(pipeline: Pipeline, table: str) -> list[int]:
+    [row] = pipeline.query(f"SELECT {EVERY_VALUE} FROM {table}").read_all().to_pylist()
     return [int(value) for value in row.values()]

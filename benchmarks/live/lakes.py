@@ -1,24 +1,21 @@
 """The lakes that the comparisons start from. Each is built once, and a run takes a copy. None of this is timed."""
 
-import sys
-import time
 from collections.abc import Callable
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
-import msgspec
 import pyarrow as pa
 
 import lakefeed
 from benchmarks.contenders.live import bring_up_to_date
 from benchmarks.contenders.ours import BATCHES_AN_HOUR
 from benchmarks.live.growing import grow
-from benchmarks.messages import BATCH, PARTITIONS, envelopes
+from benchmarks.messages import PARTITIONS, envelopes
 from benchmarks.stage import Stage, Topic
-from benchmarks.workload import START_MS, TAKEN_AT, Workload
+from benchmarks.workload import BATCH, START_MS, TAKEN_AT, Workload
 from lakefeed.config import load_config
 from lakefeed.ingest.writing.batch import Batch, new_decoder
 from lakefeed.ingest.writing.writer import BatchWriter
@@ -43,6 +40,7 @@ class Lakes:
     def __init__(self, folder: Path, broker_address: str | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self._stage = Stage(folder, broker_address=broker_address)
+        self.remembered = self._stage.remembered
 
     def copy(self, folder: Path, workload: Workload, lake: str = "lake", **settings: object) -> str:
         """Returns the path of the config of a copy, which lasts until the next one is made."""
@@ -110,27 +108,14 @@ class Lakes:
 
         return self._built("live-history", workload, None, build, mode="history", live=True)
 
-    def remembered(self, name: str, workload: Workload, compute: Callable[[Workload], list[int]]) -> list[int]:
-        """For a truth, which takes seconds to compute."""
-        path = self._place(name, workload)
-        if not path.exists():
-            path.write_bytes(msgspec.json.encode(compute(workload)))
-        return msgspec.json.decode(path.read_bytes(), type=list[int])
-
     def _built(
         self, name: str, workload: Workload, copy_of: Path | None, build: Callable[[str], object], **settings: object
     ) -> Path:
-        """A lake gets its name only when it is whole, so a run that is interrupted leaves none half built."""
-        folder = self._place(name, workload)
-        if not folder.exists():
-            began, unfinished = time.monotonic(), self._stage.fresh(f"unfinished-{folder.name}", copy_of)
-            build(self._configure(unfinished, workload, "lake", **settings))
-            unfinished.rename(folder)
-            print(f"Built {folder.name} in {time.monotonic() - began:.0f} s", file=sys.stderr)
-        return folder
-
-    def _place(self, name: str, workload: Workload) -> Path:
-        return self._stage.folder / "-".join(map(str, (name, *astuple(workload))))
+        return self._stage.kept(
+            f"{name}-{workload.name}",
+            lambda folder: build(self._configure(folder, workload, "lake", **settings)),
+            copy_of,
+        )
 
     def _configure(self, folder: Path, workload: Workload, lake: str, **settings: object) -> str:
         return self._stage.config(folder, Topic(TOPIC, [], workload, "json"), lake, **settings)

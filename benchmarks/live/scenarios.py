@@ -9,15 +9,14 @@ from typing import NamedTuple
 import boto3
 
 import lakefeed
+from benchmarks.comparison import Comparison, Contender
 from benchmarks.contenders import live
 from benchmarks.contenders.ours import BATCHES_AN_HOUR
 from benchmarks.live import truth
 from benchmarks.live.lakes import EARLIER_HOURS, Lakes
 from benchmarks.measure import measure
-from benchmarks.messages import BATCH
 from benchmarks.s3 import BUCKET, counted_bucket
-from benchmarks.scenarios import Comparison, Contender
-from benchmarks.workload import Workload
+from benchmarks.workload import BATCH, EVERY_VALUE, Workload
 from lakefeed.lake import paths
 from lakefeed.lake.live import LiveTable
 from lakefeed.lake.merged import MergedTable
@@ -133,7 +132,7 @@ def s3_merge(lakes: Lakes, sizes: Sizes) -> str:
         counts.clear()
         lakefeed.open(config).merge()
         written, copied = counts["bytes written"], counts["bytes copied"]
-        found = live.one_row(config, f"SELECT {live.EVERY_VALUE} FROM merged.orders")
+        found = live.one_row(config, f"SELECT {EVERY_VALUE} FROM merged.orders")
     if found != (expected := lakes.remembered("rows", workload, truth.rows)):
         raise SystemExit(f"The merge on S3 gave {found}, and the truth is {expected}.")
     share = (written + copied) / size

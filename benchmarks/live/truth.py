@@ -2,8 +2,7 @@
 
 import duckdb
 
-from benchmarks.contenders.live import EVERY_VALUE, TOTALS
-from benchmarks.workload import VALUES, Workload
+from benchmarks.workload import EVERY_VALUE, TOTALS, VALUES, Workload
 
 
 def rows(workload: Workload) -> list[int]:
