@@ -85,6 +85,8 @@ class SourceBlock(msgspec.Struct, gc=False):
     placeholder_replaces_null: ClassVar[bool] = False
     # True if the database can be set to log only the columns that an update changes. See decoding/unlogged_columns.py.
     may_log_only_changes: ClassVar[bool] = False
+    # True if a computed column has its value in a snapshot and none in any change, and its schema does not show that.
+    blanks_computed_columns: ClassVar[bool] = False
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`

@@ -37,6 +37,7 @@ LOST_VALUE = "lakefeed: no earlier value of column "
 DOUBTFUL_NULL = " (sent as null)"  # follows the column's name in such a message
 MISSING_ROW = " (sent without its row) "  # likewise, and is followed by the fix
 NOT_LOGGED = " (not logged)"  # likewise
+NOT_CAPTURED = " (not captured)"  # likewise
 SENT_EMPTY = " (sent empty without) "  # likewise, and is followed by the setting
 _NO_COLUMN = "0 AS unused"  # The keys of a table in `mode: append` have none.
 
@@ -153,7 +154,8 @@ FROM (SELECT {texts}, {kept}{further}
                 earlier = f"(CASE WHEN lost{at} IS NULL THEN base.c{at} ELSE v{at} END)"
                 is_known = f"coalesce(NOT lost{at}, base._order IS NOT NULL)"
                 in_doubt = self._in_doubt(at, f"latest.c{at}", earlier, is_known, f"moved{at}")
-                doubt = lost + (NOT_LOGGED if self._null_rules[at][0].is_listed else DOUBTFUL_NULL)
+                listed = NOT_CAPTURED if self._null_rules[at][0].may_be_computed else NOT_LOGGED
+                doubt = lost + (listed if self._null_rules[at][0].is_listed else DOUBTFUL_NULL)
                 nulled = f"WHEN n{at} AND {in_doubt} THEN {sql.fail(doubt)} WHEN n{at} THEN latest.c{at}"
             values[at] = f"""CASE WHEN NOT m{at} THEN latest.c{at} {nulled} WHEN NOT lost{at} THEN v{at}
     WHEN lost{at} IS NULL AND base._order IS NOT NULL THEN base.c{at}

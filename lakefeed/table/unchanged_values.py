@@ -4,7 +4,7 @@ PostgreSQL leaves only an out-of-line value out of its log. So the null is real 
 or too small to be out of line. Otherwise the stream cannot tell. docs/unchanged-values.md has the rules.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lakefeed.config import Table
 from lakefeed.connectors import connector_for
@@ -38,6 +38,7 @@ class NullRule:
     flattened: bool  # Its records may not name their op, and then an insert looks like an update.
     # Each update lists the columns that may be made up, as decoding/unlogged_columns.py does. The rest is then unused.
     is_listed: bool = False
+    may_be_computed: bool = False  # That is why the column is listed.
 
 
 _LISTED = NullRule(how="certain", not_null=False, inline_bytes=0, is_array=False, flattened=False, is_listed=True)
@@ -54,6 +55,9 @@ class NullRules:
             return None
         if self._may_log_only_changes(layout.shard):
             return _LISTED
+        if self._declarations.connector(layout.shard).source_block.blanks_computed_columns:
+            is_open = layout.described and name not in layout.key and not self._declarations.knows_computed()
+            return replace(_LISTED, may_be_computed=True) if is_open else None
         if not self._may_omit_values(layout.shard):
             return None
         schema = self._raw.schema(layout.schema_id)

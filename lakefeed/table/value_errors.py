@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from lakefeed.errors import LakefeedError, TableStopped
 from lakefeed.remedies import WITHOUT_SOURCE, LoadShards, ReadRowsInDoubt
-from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW, NOT_LOGGED, SENT_EMPTY
+from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW, NOT_CAPTURED, NOT_LOGGED, SENT_EMPTY
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
 from lakefeed.table.statement_effects import RowsUnknown
 from lakefeed.transforms.typed_columns import UNFIT_MEMBER, unfit_member
@@ -46,6 +46,13 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
                 "earlier row bears out. The database logs only the columns that change, or a change was lost.",
                 "Have it log them all: ALTER TABLE … ADD SUPPLEMENTAL LOG DATA (ALL) COLUMNS. Then have the connector "
                 f"take a new snapshot, or load an export with `lakefeed snapshot {table} --from`.",
+            )
+        if NOT_CAPTURED in column:
+            return RowsUnknown(
+                f"An update of {table} has column {column.partition(NOT_CAPTURED)[0]} empty in its old and its new "
+                "row, though the row had a value there. It may be a computed column, whose values are not captured.",
+                "Give the table `ddl`, or let lakefeed read the connector's schema-change topic. Computed columns are "
+                "then left out, and `transform.add` can compute them.",
             )
         if SENT_EMPTY in column:
             name, _, rest = column.partition(SENT_EMPTY)

@@ -30,7 +30,7 @@ def _settings(facts: TableFacts) -> Iterator[CheckFinding]:
         cause = "With snapshot.mode=initial_only, the connector sends no changes."
         yield facts.found("loss", "skipped-changes", cause, "Set snapshot.mode=initial.")
     if facts.samples and not (facts.is_announced or facts.table.ddl):
-        cause = "Nothing declares its columns. A computed column would be published as null in every changed row."
+        cause = "Nothing declares its columns. A computed column is null in new rows, and an update stops the table."
         fix = "Leave include.schema.changes on and keep that topic's records, or give the table `ddl`."
         yield facts.found("warning", "generated", cause, fix)
 

@@ -40,6 +40,7 @@ class SqlServerSourceBlock(SourceBlock):
     omits_unchanged_values: ClassVar[bool] = False
     has_log_per_database: ClassVar[bool] = True
     placeholder_replaces_null: ClassVar[bool] = True
+    blanks_computed_columns: ClassVar[bool] = True
 
     commit_lsn: Text = None  # such as 00000027:0000044c:0005
     change_lsn: Text = None  # With `data.query.mode=direct` it can fall within a commit.

@@ -7,6 +7,7 @@ Under REPLICA IDENTITY FULL, Debezium copies such values from the old row, and e
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import duckdb
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from lakefeed import sql
 from lakefeed.debezium.decoding.keys import OLD_KEY_HEADER
 from lakefeed.debezium.decoding.shapes import Origin, Shape
+from lakefeed.debezium.decoding.unlogged_columns import with_unlogged_listed
 from lakefeed.debezium.formats.screening import as_strings, joined_chunks
 from lakefeed.debezium.placeholders import Placeholder, Unmarked, unmarked_by_declaration
 from lakefeed.debezium.schemas import Schema, unescape
@@ -110,6 +112,8 @@ class UnchangedNulls:
     def __init__(self, settings: dict[str, str], source_blocks: SourceBlocks) -> None:
         # The table's `ddl` or `source` and its dialect. It narrows down the columns that messages give no type for.
         self.defined: tuple[Definition, str] | None = None
+        # Whether the lake knows by now which of the table's columns are computed.
+        self.knows_computed: Callable[[], bool] = lambda: True
         self._settings, self._source_blocks = settings, source_blocks
         self._placeholders = "|".join(re.escape(trace) for trace in Placeholder(settings).fraction_traces())
         self._has_full_identity: dict[Origin, bool] = {}  # as the last events showed
@@ -123,6 +127,9 @@ class UnchangedNulls:
         headers: list[Headers],
     ) -> pa.Table:
         """`table` holds decoded events, whose `record` indexes `envelopes` and `headers`."""
+        blanking = {at: own for at, own in enumerate(shapes) if self.source_block(own).blanks_computed_columns}
+        if blanking and pc.any(pc.equal(table["op"], "u")).as_py() and not self.knows_computed():
+            table = with_unlogged_listed(table, blanking, envelopes, only_computed=True)
         fields = {shape: found for shape in shapes if (found := self.unmarked_fields(shape))}
         if not fields:
             return table

@@ -101,6 +101,11 @@ class Declarations:
         stated = {name: NOT_STREAMED for own in described if own for name in own[-1].generated}
         return stated | (self.current.definition.left_out() if self.current else {})
 
+    def knows_computed(self) -> bool:
+        """Whether a definition or a statement lists the table's columns, and so shows which of them are computed."""
+        shards = list(self._raw.state.shards)
+        return self.current is not None or any(item.names for shard in shards for item in self.statements(shard))
+
     def left_out_note(self) -> str:
         computed = self._table.transform.add if self._table.transform else {}
         left_out = [item for item in self.left_out().items() if item[0] not in computed]

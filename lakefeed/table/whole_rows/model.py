@@ -57,7 +57,11 @@ class WholeRows(TableModel):
         decoder.memory = copy.deepcopy(raw.state.topic_memory)
         with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
             decoder.unchanged_nulls.defined = Declarations(table, raw).current
-        return KeylessDecoder(decoder) if table.mode == "append" else decoder
+        if table.mode == "append":
+            return KeylessDecoder(decoder)
+        if not table.ddl:
+            decoder.unchanged_nulls.knows_computed = lambda: Declarations(table, raw).knows_computed()
+        return decoder
 
     def plan(
         self,

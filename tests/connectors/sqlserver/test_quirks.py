@@ -5,6 +5,7 @@ from datetime import datetime
 
 import pytest
 
+from lakefeed.errors import TableStopped
 from tests.support.direct import Direct
 from tests.support.rig import Record
 
@@ -91,3 +92,26 @@ def test_a_repeated_delete_and_insert_of_one_key_keep_the_row(tmp_path, cut):
     lake.ingest([event("c", one, 1), event("c", old, 2), *first[:cut]])
     lake.ingest([*first[cut:2], *again] if cut < 2 else again)
     assert {id: row["note"] for id, row in lake.live().items()} == {2: "a", 3: "c"}
+
+
+@pytest.mark.parametrize("optional", [True, False])
+def test_a_computed_column_that_nothing_declares_stops_the_table_until_ddl_does(tmp_path, optional):
+    """The change table has null for it, and JdbcValueConverters makes zero of that if it is NOT NULL."""
+    fields, blank = [NOTE, {"field": "twice", "type": "int32", "optional": optional}], None if optional else 0
+    old = {"id": 1, "note": "a", "twice": blank}
+    lake = Direct(tmp_path)
+    lake.ingest([event("r", old | {"twice": 2}, 1, fields=fields)])
+    lake.merge()
+    lake.ingest([event("u", old | {"note": "b"}, 2, before=old, fields=fields)])
+    with pytest.raises(TableStopped, match=r"'twice'.*computed"):
+        lake.merge()
+    (tmp_path / "items.sql").write_text("CREATE TABLE [items] (id int PRIMARY KEY, note varchar(9), twice AS id * 2)")
+    assert Direct(tmp_path, {"ddl": str(tmp_path / "items.sql")}).live() == {1: {"id": 1, "note": "b"}}
+
+
+def test_a_real_null_is_not_taken_for_a_computed_column(tmp_path):
+    lake, cleared = Direct(tmp_path), {"id": 1, "note": None}
+    lake.ingest([event("r", {"id": 1, "note": "a"}, 1)])
+    lake.ingest([event("u", cleared, 2, before={"id": 1, "note": "a"}), event("u", cleared, 3, before=cleared)])
+    lake.merge()
+    assert lake.merged() == {1: cleared}
