@@ -22,7 +22,8 @@ def long_backlog(stage: Stage, scale: float) -> Iterator[Comparison]:
 
 
 def formats(stage: Stage, scale: float) -> Iterator[Comparison]:
-    workload = _workload(scale)
+    # From PostgreSQL, an insert of a key that is there means a DEFERRABLE key, which then has two rows.
+    workload = replace(_workload(scale), inserts="new")
     others = {"with schemas": "schemas", "as Avro": "avro", "from PostgreSQL": "postgres"}
     contenders = {name: _typing(stage, workload, form) for name, form in ({"lakefeed": "json"} | others).items()}
     title = f"{workload.events:,} events to a typed table, by format"
