@@ -186,7 +186,7 @@ class Pipeline:
     def _streaming_offsets(self, connector):
         def saved():
             offsets = self._request("GET", f"/connectors/{connector}/offsets").json()
-            return any(entry["offset"].get("ord", -1) > 0 for entry in offsets["offsets"]) and offsets
+            return any("initsync" not in entry["offset"] for entry in offsets["offsets"]) and offsets
 
         return eventually(saved, f"the offsets of {connector}", PATIENCE)
 
