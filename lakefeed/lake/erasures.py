@@ -22,6 +22,7 @@ class LateMask(Struct, omit_defaults=True):
     present_names: dict[str, str] = {}  # of the former ones
     earlier: dict[str, list[str]] = {}  # by any of those names, the hashes that some rows of raw had already
     documents: list[str] = []  # the published names of a column of documents; `fields` are then paths in those
+    flattened: bool = False  # some of those documents came in flattened records
     hashes_key: bool = False
     changes_transform: bool = False  # The table's `transform` reads a column that is newly hashed.
 

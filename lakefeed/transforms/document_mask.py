@@ -17,11 +17,14 @@ Digest = Callable[[str], str] | None  # None drops the member
 Steps = tuple[str, ...]
 
 _ELEMENT = re.compile(r"_[0-9]+")  # what flattening with `array.encoding=document` calls an array's element
+_DELIMITER = r"(?:[^\w.]|_)+"  # any that `flatten.struct.delimiter` is likely to be. A dot is read as in a path.
+_NEXT_STEP = f"(?:{_DELIMITER}[0-9]+)*{_DELIMITER}"
 _decode, _encode = msgspec.json.Decoder().decode, msgspec.json.Encoder().encode
 
 
 class DocumentMask:
-    def __init__(self, digests: Mapping[str, Digest]) -> None:
+    def __init__(self, digests: Mapping[str, Digest], flattened: bool = False) -> None:
+        self.flattened = flattened  # whether the documents may come from flattened records
         self._rules = [(path, steps_of(path), digest) for path, digest in digests.items()]
         # `flatten.struct` joins the names on a member's way, and the numbers of the elements there.
         self._flattened = {
@@ -36,11 +39,15 @@ class DocumentMask:
         members = _decode(document)
         if not isinstance(members, dict):
             raise ValueError("a document is not a JSON object")
+        may_be_joined = self.flattened and not any(map(_is_nested, members.values()))
+        names = set(members) if may_be_joined else set()
         for path, steps, digest in self._rules:
             found = _mask(members, steps, digest)
             if flattened := self._flattened.get(path):
                 for name in list(filter(flattened.fullmatch, members)):
                     found |= _hide(members, name, digest)
+            if may_be_joined:
+                found |= _mask_joined(members, names, steps, digest, flattened)
             if found:
                 self.seen.add(path)
         return _encode(members).decode()
@@ -63,6 +70,33 @@ def lies_within(inner: Sequence[str], outer: Sequence[str]) -> bool:
     if inner[0].isdigit() == outer[0].isdigit():
         return False
     return lies_within(inner[1:], outer) if inner[0].isdigit() else lies_within(inner, outer[1:])
+
+
+def _is_nested(value: Any) -> bool:
+    """`flatten.struct` leaves no such member."""
+    return isinstance(value, dict) and not any(name.startswith("$") for name in value)
+
+
+def _mask_joined(
+    members: dict[str, Any], names: set[str], steps: Steps, digest: Digest, hidden: re.Pattern[str] | None
+) -> bool:
+    """For the names that `flatten.struct` may have joined, other than those that are `hidden` already.
+
+    A name may end on the way, at an array. Or it goes on to an inner member, unless the outer one is among the
+    document's own `names`.
+    """
+    found = False
+    for name in list(members):
+        if name.lower().startswith(steps[0]) and not (hidden and hidden.fullmatch(name)):
+            rest, taken = name[len(steps[0]) :], 1
+            while taken < len(steps) and (step := re.match(_NEXT_STEP + re.escape(steps[taken]), rest, re.IGNORECASE)):
+                rest, taken = rest[step.end() :], taken + 1
+            ends_here = not rest and taken > 1
+            if taken < len(steps):
+                found |= ends_here and _mask(members[name], steps[taken:], digest)
+            elif ends_here or (re.match(_DELIMITER, rest) and name[: -len(rest)] not in names):
+                found |= _hide(members, name, digest)
+    return found
 
 
 def _mask(value: Any, steps: Steps, digest: Digest) -> bool:

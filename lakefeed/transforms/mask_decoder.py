@@ -57,6 +57,8 @@ class MaskDecoder(EnvelopeDecoder):
         if has_documents and not self._documents:
             self._documents = self._mask.of_documents(self._stored)
             self._hashers[DOCUMENT_COLUMN.name] = self._documents.text
+        if self._documents:
+            self._documents.flattened = any(shape.origin.flattened for shape in decoded.shapes)
         events = decoded.events
         keys, rows, usable = [], [], []
         columns = (events[name].to_pylist() for name in ("record", "row_key", "json_record", "partial", "shape"))

@@ -75,7 +75,8 @@ class MaskChange:
         }
 
     def of_documents(self, edits: Mapping[str, str]) -> DocumentMask:
-        return DocumentMask({path: None if how == DROPPED else hasher(self.rule(how)) for path, how in edits.items()})
+        digests = {path: None if how == DROPPED else hasher(self.rule(how)) for path, how in edits.items()}
+        return DocumentMask(digests, self.record.flattened)
 
     def columns_made_of(self, paths: Collection[str]) -> list[str]:
         """The typed, computed and hashed columns that may show something of these members."""
@@ -139,6 +140,7 @@ def find_change(stored: StoredTable) -> MaskChange:
     if stored.holds_documents:
         merged = (column.name for column in _merged_columns(stored) if column.source_name == DOCUMENT)
         record.documents = sorted({*merged, *(name for name, own in names.items() if DOCUMENT in own)})
+        record.flattened = any(shard.flattened for shard in raw.state.shards.values())
     for id in raw.state.schema_ids:
         for name, how in raw.schema(id).hidden:
             if how != DROPPED and how not in (known := record.earlier.setdefault(name.lower(), [])):

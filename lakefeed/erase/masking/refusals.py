@@ -47,6 +47,7 @@ def _require_seen_paths(stored: StoredTable, raw: RawTable, merged: MergedTable,
     """It reads the documents only until each path has been seen."""
     mask = Mask(stored.table)
     documents, queries = mask.of_documents(schemas), []
+    documents.flattened = any(shard.flattened for shard in raw.state.shards.values())
     if files := raw.files():
         rows = raw.scan(stored.connection, files)
         queries.append(f"SELECT json_record ->> '{DOCUMENT}' FROM {rows} WHERE NOT coalesce(partial, false)")

@@ -172,7 +172,8 @@ class FileMasks:
             return value
 
         probe = DocumentMask(
-            {member: None if how == DROPPED else partial(note, member) for member, how in edits.items()}
+            {member: None if how == DROPPED else partial(note, member) for member, how in edits.items()},
+            self._change.record.flattened,
         )
         query = f"SELECT {sql.identifier(name)} FROM {self._store.scan([path])} WHERE {rows}"
         for batch in self._connection.sql(query).to_arrow_reader(_SAMPLE_ROWS):
