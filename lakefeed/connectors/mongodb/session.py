@@ -1,16 +1,19 @@
 """The connection to a replica set. It sends only commands that read, and turns the driver's errors into lakefeed's."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
-from pymongo import MongoClient, errors, uri_parser
+import pymongo
+from pymongo import MongoClient, ReadPreference, errors, uri_parser
+from pymongo.server_description import ServerDescription
 
 from lakefeed.connectors.mongodb.url import MongoAddress
 from lakefeed.errors import LakefeedError, Unavailable, UsageError, redact
 
 Client = MongoClient[dict[str, Any]]
 
+_CLOCK_TIMEOUT = 2  # seconds
 _BAD_VALUE, _UNAUTHORIZED = 2, 13
 _LOGIN_CODES = (18, 334, 8000)  # AuthenticationFailed, MechanismUnavailable, and Atlas's own
 
@@ -19,6 +22,7 @@ class Session:
     def __init__(self, address: MongoAddress) -> None:
         self._address = address
         self._client: Client | None = None
+        self._only_member: tuple[str, int | None] | None = None
 
     @contextmanager
     def client(self) -> Iterator[Client]:
@@ -53,6 +57,30 @@ class Session:
             )
         return hello
 
+    def clocks(self) -> dict[str, int]:
+        """In milliseconds, by the name of each member that answers and can become the primary."""
+        primary = self.primary()
+        found = {primary["me"]: int(primary["localTime"])}
+        others = set(primary["hosts"]) - found.keys()
+        with self.client() as client:
+            for address, member in client.topology_description.server_descriptions().items():
+                if not (others and member.is_readable and not member.is_writable):
+                    continue
+                self._only_member = address
+                try:
+                    with suppress(errors.PyMongoError), pymongo.timeout(_CLOCK_TIMEOUT):
+                        hello = client.admin.command(
+                            "hello", read_preference=ReadPreference.NEAREST, codec_options=client.codec_options
+                        )
+                        if hello.get("me") in others:
+                            found[hello["me"]] = int(hello["localTime"])
+                finally:
+                    self._only_member = None
+        return found
+
+    def _chosen(self, members: list[ServerDescription]) -> list[ServerDescription]:
+        return [member for member in members if self._only_member in (None, member.address)]
+
     def _connect(self) -> Client:
         address = self._address
         login: dict[str, Any] = {"username": address.user, "password": address.password} if address.user else {}
@@ -63,6 +91,7 @@ class Session:
                 f"{address.scheme}://{address.hosts}/?{address.query}",
                 **login,
                 appname="lakefeed",
+                server_selector=self._chosen,
                 serverSelectionTimeoutMS=1000 * address.connect_timeout,
                 connectTimeoutMS=1000 * address.connect_timeout,
                 socketTimeoutMS=1000 * (address.query_timeout + address.connect_timeout),

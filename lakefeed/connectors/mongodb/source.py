@@ -38,7 +38,7 @@ from lakefeed.model.position import LogPosition
 from lakefeed.model.types import Definition
 
 _LAST_INCREMENT = (1 << 32) - 1
-_MARGIN_MS = 250  # for a write that has read the clock and not yet taken its cluster time, and for the members' clocks
+_MARGIN_MS = 250  # for a write that has read the clock and not yet taken its cluster time
 _MOST_CLOCK_LEAD = 600  # seconds by which a cluster time is taken to run ahead of its change's wall time, at most
 _LOGS_CAPPED_REMOVALS = 13  # the wire version of MongoDB 5.0
 _INDEX, _GREATEST_ID = [(ID, 1)], id_text({"$maxKey": 1})
@@ -210,13 +210,16 @@ class MongoSource(Source):
         return DEFINITION
 
     def _await_commits(self, noted: SourcePosition, timeout: float) -> None:
-        """Once the primary's clock has left the noted second, no further change can claim it."""
+        """Once every member's clock has left the noted second, no change can claim it, not even after a step-down."""
         over_ms = 1000 * (second_of(noted.candidates[0].position) + 1) + _MARGIN_MS
         deadline = time.monotonic() + max(timeout, 3)
-        while (left := (over_ms - int(self.session.primary()["localTime"])) / 1000) > 0:
+        while True:
+            member, now_ms = min(self.session.clocks().items(), key=lambda clock: clock[1])
+            if (left := (over_ms - now_ms) / 1000) <= 0:
+                break
             if time.monotonic() + left > deadline:
                 raise NotReady(
-                    f"The clock of the primary of {self.address.server} is {left:.0f} s behind its cluster time.",
+                    f"The clock of {member} is {left:.0f} s behind the cluster time of its replica set.",
                     "Synchronize the clocks of the replica set's members, then run the command again.",
                 )
             time.sleep(left)
