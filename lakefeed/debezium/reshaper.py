@@ -1,11 +1,12 @@
 """The part of a connector that makes rows of records which hold something else, such as documents."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
 
+from lakefeed import clock
 from lakefeed.debezium.schemas import ConnectSchema
 
 Members = dict[str, msgspec.Raw]
@@ -18,13 +19,36 @@ class Message(NamedTuple):
     fields: list[ConnectSchema]  # of its schema; empty without one
 
 
+class Change(NamedTuple):
+    """The key and the envelope that a table of rows would have sent."""
+
+    key: dict[str, Any]
+    envelope: dict[str, Any]
+
+
+class Moments:
+    """Those at which a table shows its rows as they were then: the end of each day, or with `every_change` all."""
+
+    def __init__(self, timezone: str, every_change: bool) -> None:
+        self._timezone, self._every_change = timezone, every_change
+        self._within_day = range(0)  # from the last time that was looked up to the end of its day
+
+    def part(self, earlier_ms: int, later_ms: int) -> bool:
+        """Whether one of them lies between the two times."""
+        if self._every_change or not 0 <= earlier_ms < clock.now_ms() + clock.DAY_MS:
+            return self._every_change
+        if earlier_ms not in self._within_day:
+            self._within_day = range(earlier_ms, clock.end_of(clock.day_of(earlier_ms, self._timezone), self._timezone))
+        return later_ms >= self._within_day.stop
+
+
 class Reshaper(ABC):
     """A `SourceBlock` names its subclass. Whatever reads a row or a key from a record then gets it from here.
 
     A method that cannot read its record raises `Unusable`.
     """
 
-    # How the envelopes to reshape begin, if they begin with `before`. Batches without one are not looked at further.
+    # How the envelopes to reshape usually begin. One that begins otherwise is found by its connector's name.
     envelope_starts: ClassVar[tuple[bytes, ...]]
     # The schemas of the keys and the rows that it makes.
     key_fields: ClassVar[list[ConnectSchema]]
@@ -40,14 +64,16 @@ class Reshaper(ABC):
         """Whether a record that names no connector is a flattened one of this connector."""
 
     @abstractmethod
-    def change(
-        self, envelope: Members, fields: list[ConnectSchema], key: Message
-    ) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
-        """The key and the envelope that a table of rows would have sent. `fields` are those of the value's schema.
+    def change(self, envelope: Members, fields: list[ConnectSchema], key: Message) -> Change:
+        """`fields` are those of the value's schema.
 
         A flattened record comes as the envelope that `EnvelopeRewriter` made of it. A value that the record lacks is
         given as the connector's placeholder.
         """
+
+    @abstractmethod
+    def finish(self, changes: Sequence[Change], moments: Moments | None) -> None:
+        """Amends a batch's changes, which are in offset order, by what they show of each other."""
 
     @abstractmethod
     def deleted_key(self, key: Message, flattened: bool | None) -> Mapping[str, Any]:

@@ -35,8 +35,9 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
         )
         if MISSING_ROW in column:
             return RowsUnknown(
-                f"An update of {table} came without its row, and no later change of that row follows it so far. "
-                "If the row was deleted right afterwards, this ends once the delete is ingested and merged with it.",
+                f"An update of {table} came without its row as it was then, and no later change of that row follows it "
+                "so far. If the row was changed or deleted before the connector read it, this ends once that change is "
+                "ingested and merged with it.",
                 f"{column.partition(MISSING_ROW)[2].partition('. ')[0].rstrip('.')}. {mending}",
                 remedy=ReadRowsInDoubt(),
             )

@@ -4,7 +4,7 @@ An event has the document as a string of Extended JSON, and its key is `{"id": <
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -12,9 +12,10 @@ import msgspec
 
 from lakefeed.connectors.mongodb import flattened
 from lakefeed.connectors.mongodb.documents import DOCUMENT, ID, document_text, id_text, is_object_id, parse
+from lakefeed.connectors.mongodb.lookups import read_too_late
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
-from lakefeed.debezium.reshaper import Members, Message, Reshaper
+from lakefeed.debezium.reshaper import Change, Members, Message, Moments, Reshaper
 from lakefeed.debezium.schemas import DOCUMENT_SCHEMA, ConnectSchema
 
 POST_IMAGES_FIX = (
@@ -52,9 +53,7 @@ class DocumentReshaper(Reshaper):
     def is_flattened(cls, row: Members, key: bytes | None) -> bool:
         return flattened.is_flattened(row, key)
 
-    def change(
-        self, envelope: Members, fields: list[ConnectSchema], key: Message
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
+    def change(self, envelope: Members, fields: list[ConnectSchema], key: Message) -> Change:
         """An update that lacks its document has the placeholder. A later change of its key usually replaces it."""
         op, after = bytes(envelope.get("op", _NULL)), envelope.get("after", _NULL)
         try:
@@ -74,8 +73,15 @@ class DocumentReshaper(Reshaper):
         row = None
         if document or op == b'"u"':
             row = {ID: row_key[ID], DOCUMENT: document or self._unknown_document}
-        envelope.pop("updateDescription", None)
-        return row_key, {**envelope, "before": None, "after": row}
+        return Change(row_key, {**envelope, "before": None, "after": row})
+
+    def finish(self, changes: Sequence[Change], moments: Moments | None) -> None:
+        """A document that is of a later moment than its update counts as lacking."""
+        if moments and self.settings.get("capture.mode.full.update.type", "").lower() != "post_image":
+            for at in read_too_late(changes, moments):
+                changes[at].envelope["after"][DOCUMENT] = self._unknown_document
+        for change in changes:
+            change.envelope.pop("updateDescription", None)
 
     def deleted_key(self, key: Message, flattened: bool | None) -> dict[str, Any]:
         """Flattening writes the string "1" as the connector writes the number 1."""

@@ -72,7 +72,7 @@ class EnvelopeDecoder(RecordDecoder):
         self._settings, self._blocks = settings, SourceBlocks(source_blocks)
         self._values, self._keys = Unframer(lookup, max_size, self._unread_members), Unframer(lookup, max_size)
         self._rewriter = EnvelopeRewriter(self._blocks, self._primary_key)
-        self._reshaping = Reshaping(self._blocks, settings, self._values, self._keys)
+        self.reshaping = Reshaping(self._blocks, settings, self._values, self._keys)
         self._parser = EnvelopeParser(self._blocks, with_before=bool(primary_key))
         self._builder = EventBuilder(primary_key, Placeholder(settings))
         self.unchanged_nulls = UnchangedNulls(settings, self._blocks)
@@ -88,7 +88,7 @@ class EnvelopeDecoder(RecordDecoder):
         keys = values and self._keys.unframe_alike(_one_chunk(batch.table["key"]), batch.headers, "key")
         if not (values and keys and all_start_with(values.bodies, ENVELOPE_START)):
             return batch
-        if self._reshaping.may_apply(values.bodies):
+        if self.reshaping.may_apply(values.bodies):
             return batch
         parsed = start(partial(self._parser.parse, batch.topic, values.bodies))
         is_tombstone = values.bodies.is_null().to_numpy()
@@ -139,8 +139,8 @@ class EnvelopeDecoder(RecordDecoder):
         are_envelopes = all_start_with(values.bodies, ENVELOPE_START)
         if not are_envelopes:
             self._rewriter.rewrite(batch, values, keys)
-        if not are_envelopes or self._reshaping.may_apply(values.bodies):
-            self._reshaping.reshape(values, keys)
+        if not are_envelopes or self.reshaping.may_apply(values.bodies):
+            self.reshaping.reshape(values, keys)
         if values.bodies.null_count == len(batch) and not self.memory.get(batch.topic, TopicMemory()).form:
             refuse_unknown_binary([batch[at].value() for at, cause in values.unusable.items() if cause == MALFORMED])
         parsed = partial(self._parser.parse, batch.topic, values.bodies)
@@ -200,7 +200,7 @@ class EnvelopeDecoder(RecordDecoder):
         memory = self.memory.setdefault(batch.topic, TopicMemory())
         memory.form = self._topic_form(batch, events) or memory.form
         lone = lone_tombstones(batch, events, batch.is_tombstone, after_gap, memory, masked=self.hides_values)
-        unusable |= self._reshaping.reshape_tombstones(batch, batch.keys, lone, memory.form)
+        unusable |= self.reshaping.reshape_tombstones(batch, batch.keys, lone, memory.form)
         envelopes = self._tombstone_envelopes(batch, lone, memory.form or TopicForm(), unusable)
         if not envelopes:
             return events
@@ -222,7 +222,7 @@ class EnvelopeDecoder(RecordDecoder):
             fields = self._values.fields[batch.values.schemas[at]]
             key = key_form(batch.keys.body(at), members(row.encode()), fields, self._primary_key)
             envelope = members(batch.values.body(at))
-            reshaped_by = self._reshaping.connector_of(envelope)
+            reshaped_by = self.reshaping.connector_of(envelope)
             was_flattened = bool(reshaped_by) and msgspec.json.decode(envelope["source"]).get(MADE_FROM) == FLATTENED
             return TopicForm(key, NO_DELETED_FIELD not in envelope, reshaped_by, was_flattened)
         except (KeyError, Unusable):

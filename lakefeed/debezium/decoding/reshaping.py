@@ -7,15 +7,17 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakefeed.debezium.connectors import NAME_HEADER
+from lakefeed.debezium.connectors import NAME_HEADER, connector_of
 from lakefeed.debezium.decoding.tombstones import TopicForm
 from lakefeed.debezium.formats.framing import Unframed, Unframer, Unusable, members
-from lakefeed.debezium.reshaper import Members, Message
+from lakefeed.debezium.reshaper import Change, Members, Message, Moments
 from lakefeed.debezium.schemas import ConnectSchema
 from lakefeed.debezium.source_block import SourceBlocks
 from lakefeed.kafka.records import KafkaRecords
 
 _CONNECTOR = re.compile(rb'"connector"\s*:\s*"([^"]*)"')
+# How Kafka Connect's converter begins an envelope that has a row.
+_ROW_STARTS = (b'{"before":{', b'{"before":null,"after":{')
 _encode = msgspec.json.Encoder().encode
 
 
@@ -23,11 +25,19 @@ class Reshaping:
     def __init__(self, blocks: SourceBlocks, settings: dict[str, str], values: Unframer, keys: Unframer) -> None:
         self._reshapers = {name.encode(): reshaper(settings) for name, reshaper in blocks.reshapers.items()}
         self._values, self._keys = values, keys
+        self.moments: Moments | None = None  # set by a caller that stores the rows
 
     def may_apply(self, envelopes: pa.ChunkedArray) -> bool:
-        """For envelopes that all begin with `before`. It looks at their first bytes only."""
-        starts = (start for reshaper in self._reshapers.values() for start in reshaper.envelope_starts)
-        return any(pc.any(pc.starts_with(envelopes, start)).as_py() for start in starts)
+        """For envelopes that all begin with `before`. Of one that begins with a row, it reads no more."""
+        others = envelopes.filter(pc.invert(pc.or_(*(pc.starts_with(envelopes, start) for start in _ROW_STARTS))))
+        return any(
+            pc.any(found).as_py()
+            for name, reshaper in self._reshapers.items()
+            for found in (
+                pc.match_substring(others, name),
+                *(pc.starts_with(others, own) for own in reshaper.envelope_starts),
+            )
+        )
 
     def connector_of(self, envelope: Members) -> str | None:
         """The envelope's connector, if that has a reshaper."""
@@ -67,7 +77,8 @@ class Reshaping:
         self, name: bytes, suspects: list[int], value_bodies: list[bytes | None], values: Unframed, keys: Unframed
     ) -> None:
         reshaper = self._reshapers[name]
-        key_bodies, reshaped = keys.bodies.to_pylist(), []
+        key_bodies = keys.bodies.to_pylist()
+        changes: dict[int, Change] = {}
         value_schemas, key_schemas = values.schemas.tolist(), keys.schemas.tolist()
         for at in suspects:
             try:
@@ -78,20 +89,26 @@ class Reshaping:
                 continue
             try:
                 sent_key = Message(key_bodies[at] or b"", self._keys.fields[key_schemas[at]])
-                key, value = reshaper.change(envelope, self._values.fields[value_schemas[at]], sent_key)
-                key_bodies[at], value_bodies[at] = _encode(key), _encode(value)
-                reshaped.append(at)
+                changes[at] = reshaper.change(envelope, self._values.fields[value_schemas[at]], sent_key)
             except Unusable as cause:
                 value_bodies[at], values.unusable[at] = None, keys.unusable.get(at, str(cause))
-        if reshaped:
+        reshaper.finish(list(changes.values()), self.moments)
+        for at, change in changes.items():
+            key_bodies[at], value_bodies[at] = _encode(change.key), _encode(change.envelope)
+        if reshaped := list(changes):
             keys.bodies = pa.chunked_array([key_bodies], pa.binary())
             keys.schemas[reshaped] = _number(self._keys, reshaper.key_fields)
             values.schemas[reshaped] = _number(self._values, reshaper.row_fields)
 
 
 def _connector(envelope: Members) -> bytes:
-    found = _CONNECTOR.search(envelope.get("source", b""))
-    return found[1] if found else b""
+    source = bytes(envelope.get("source", b""))
+    if found := _CONNECTOR.search(source):
+        return found[1]
+    try:
+        return (connector_of(None, members(source)) or "").encode()
+    except Unusable:
+        return b""
 
 
 def _number(unframer: Unframer, fields: list[ConnectSchema]) -> int:

@@ -11,6 +11,7 @@ from lakefeed.debezium.decoding.base import RecordDecoder
 from lakefeed.debezium.decoding.decoder import EnvelopeDecoder
 from lakefeed.debezium.decoding.keyless import KeylessDecoder
 from lakefeed.debezium.formats.framing import SchemaLookup
+from lakefeed.debezium.reshaper import Moments
 from lakefeed.errors import LakefeedError
 from lakefeed.lake.follower_position import Checked, FollowerPosition
 from lakefeed.lake.merged import MergedTable
@@ -54,6 +55,7 @@ class WholeRows(TableModel):
             keys = {name for schema in stored for name in schema.key}
             decoder = MaskDecoder(table, lookup, max_size, keys, stored, source_blocks=source_blocks())
         decoder.never_null = table.never_null
+        decoder.reshaping.moments = Moments(config.timezone, every_change=table.mode == "history")
         decoder.memory = copy.deepcopy(raw.state.topic_memory)
         with suppress(LakefeedError):  # The merge reports a `ddl` that cannot be read.
             decoder.unchanged_nulls.defined = Declarations(table, raw).current
