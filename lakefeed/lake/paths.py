@@ -288,6 +288,15 @@ def new_iceberg_table(iceberg_folder: str) -> str:
     return f"{iceberg_folder}/{fresh_name('table')}"
 
 
+def iceberg_names(table_folder: str) -> str:
+    return f"{iceberg(table_folder)}/names"
+
+
+def iceberg_name(table_folder: str, name: str) -> str:
+    """Holds one name that the table was given in a catalog."""
+    return f"{iceberg_names(table_folder)}/{_short_hash(name)}.json"
+
+
 def owner_of_iceberg_file(location: str) -> str:
     """The location of the merged or history table, in any lake. Empty if the file is no such table's."""
     return location.rpartition(f"/{_ICEBERG}/")[0]

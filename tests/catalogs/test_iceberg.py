@@ -167,7 +167,7 @@ def test_a_sync_opens_only_new_files_and_metadata_does_not_pile_up(rig, catalog,
         merge(rig, items.update(id=id, name="c"))
     rig.run("compact")
     assert len(require_equal(rig, catalog).metadata.snapshots) == 1
-    assert len(metadata_files(rig)) <= 11 + 3
+    assert len(metadata_files(rig)) <= 11 + 3 + 1  # the last is its name
     merge(rig, items.truncate())
     assert rows(require_equal(rig, catalog)) == {}
 
@@ -318,3 +318,27 @@ def test_a_transform_comes_and_goes_around_an_erasure(rig, catalog, items):
     merge(rig, items.delete(id=5))
     rig.run("compact")
     assert rows(require_equal(rig, catalog)) == {id: {"id": id, "name": f"person {id}"} for id in (1, 2, 3, 4)}
+
+
+@pytest.mark.parametrize("change", ["suffix", pytest.param("database", marks=platform)])
+def test_an_entry_under_a_former_name_stays_current_until_it_is_removed(rig, catalog, items, change):
+    rig.configure(compact={"keep_versions": "0s"}, defaults={"database": "shop", "retain": "0s"})
+    rig.table("items", mode="history")
+    merge(rig, items.insert(id=1, name="a secret"), items.insert(id=2, name="b"))
+    if change == "suffix":
+        rig.settings["catalogs"][0]["iceberg"]["lakefeed.suffix"] = "_new"
+    rig.table("items", database="shop" if change == "suffix" else "store")
+    names = ["shop.items", "shop.items_new" if change == "suffix" else "store.items"]
+    old = catalog.load_table("shop.items")
+    old.manage_snapshots().create_tag(tagged := old.current_snapshot().snapshot_id, "audit").commit()
+    merge(rig, items.update(id=2, name="c"))
+    rig.run("compact")
+    assert [rows(catalog.load_table(name))[2]["name"] for name in names] == ["c", "c"]
+    assert rows(catalog.load_table("shop.items"), snapshot_id=tagged)[2]["name"] == "b"
+
+    catalog.drop_table("shop.items_history")
+    rig.run("erase", "items", "--where", "id = 1", "--yes")
+    assert [rows(catalog.load_table(name)) for name in names] == [{2: {"id": 2, "name": "c"}}] * 2
+    assert not catalog.table_exists("shop.items_history") and "a secret" not in stored_bytes(rig)
+    rig.run("drop", "items", "--yes")
+    assert not any(map(catalog.list_tables, catalog.list_namespaces())) and not metadata_files(rig)

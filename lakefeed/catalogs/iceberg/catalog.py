@@ -1,7 +1,6 @@
 """`IcebergCatalog`, and `EarlierManifests`, which is what an erasure must clean of any Iceberg table in the lake."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lakefeed import clock
@@ -15,7 +14,7 @@ from lakefeed.lake.store import Store
 from lakefeed.table.model import TableModel
 
 if TYPE_CHECKING:
-    from lakefeed.catalogs.iceberg.connection import Entry
+    from lakefeed.catalogs.iceberg.connection import Entry, Name
 
 _SUFFIX = "lakefeed.suffix"
 
@@ -40,59 +39,70 @@ class IcebergCatalog(Catalog):
 
     def sync(self, store: Store, table: Table, model: TableModel, *, may_write_files: bool = True) -> None:
         """Ingest changes nothing that an Iceberg table shows, so its calls cost nothing."""
-        if not may_write_files:
-            return
-        errors = []
-        for layer in paths.VERSIONED_LAYERS:
-            try:
-                self._sync(store, table, layer, is_erasing=False)
-            except Unavailable:
-                raise
-            except LakefeedError as error:
-                errors.append(error)
-        if errors:
-            raise errors[0]
+        if may_write_files:
+            self._sync(store, table, paths.VERSIONED_LAYERS, is_erasing=False)
 
     def follow_erasure(self, store: Store, table: Table, layer: str) -> None:
-        self._sync(store, table, layer, is_erasing=True)
+        self._sync(store, table, [layer], is_erasing=True)
 
     def pinned_locations(self, store: Store, table: Table) -> set[str]:
-        locations: set[str] = set()
-        for layer in paths.VERSIONED_LAYERS:
-            with self._open(store, table, layer) as entry:
-                folder = paths.delta_table(layer, table.name)
-                locations.update(store.url(paths.join(folder, own)) for own in _driver().pinned_folders(entry))
-        return locations
+        with _driver().connected(self._properties, store) as catalog:
+            return {
+                store.url(paths.join(paths.delta_table(layer, table.name), folder))
+                for layer in paths.VERSIONED_LAYERS
+                for entry in self._entries(catalog, store, table, layer, _given_names(store, table, layer))
+                for folder in _driver().pinned_folders(entry)
+            }
 
     def drop(self, store: Store, table: Table) -> list[str]:
         """The namespace stays, even if it is left empty."""
         with _driver().connected(self._properties, store) as catalog:
-            own, dropped = (hive_name(table.database),), []
-            for namespace in dict.fromkeys([own, *catalog.list_namespaces()]):
-                for layer in paths.VERSIONED_LAYERS:
-                    entry = self._entry(catalog, namespace, store, table, layer)
-                    if entry.drop() if namespace == own else entry.drop_if_allowed():
-                        dropped.append(str(entry))
+            namespaces, dropped = catalog.list_namespaces(), []
+            for layer in paths.VERSIONED_LAYERS:
+                names = [(*namespace, self._name(table, layer)[-1]) for namespace in namespaces]
+                entries = self._entries(catalog, store, table, layer, _given_names(store, table, layer) + names)
+                dropped += [str(entry) for entry in entries if entry.drop()]
             return dropped
 
     def drop_history(self, store: Store, table: Table) -> None:
-        with self._open(store, table, paths.HISTORY) as entry:
-            entry.drop()
-
-    def _sync(self, store: Store, table: Table, layer: str, *, is_erasing: bool) -> None:
-        if (merged := MergedTable(store, table.name, layer)).state:
-            with self._open(store, table, layer) as entry:
-                _driver().sync_entry(entry, merged, self._keep_ms, is_erasing=is_erasing)
-
-    @contextmanager
-    def _open(self, store: Store, table: Table, layer: str) -> Iterator["Entry"]:
         with _driver().connected(self._properties, store) as catalog:
-            yield self._entry(catalog, (hive_name(table.database),), store, table, layer)
+            for entry in self._entries(catalog, store, table, paths.HISTORY, _given_names(store, table, paths.HISTORY)):
+                entry.drop()
 
-    def _entry(self, catalog: Any, namespace: tuple[str, ...], store: Store, table: Table, layer: str) -> Any:
+    def _sync(self, store: Store, table: Table, layers: Sequence[str], *, is_erasing: bool) -> None:
+        errors = []
+        for layer in layers:
+            if not (merged := MergedTable(store, table.name, layer)).state:
+                continue
+            name, given = self._name(table, layer), _given_names(store, table, layer)
+            if name not in given:  # It is noted first, so that no entry exists which the lake does not know of.
+                store.write_document(paths.iceberg_name(merged.folder, ".".join(name)), name)
+            with _driver().connected(self._properties, store) as catalog:
+                for entry in self._entries(catalog, store, table, layer, given):
+                    try:
+                        _driver().sync_entry(entry, merged, self._keep_ms, is_erasing=is_erasing)
+                    except Unavailable:
+                        raise
+                    except LakefeedError as error:
+                        errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _name(self, table: Table, layer: str) -> "Name":
         names = CatalogNames(table.name)
-        name = (names.history if layer == paths.HISTORY else names.table) + hive_name(self._suffix)
-        return _driver().Entry(catalog, (*namespace, name), store, paths.delta_table(layer, table.name))
+        name = names.history if layer == paths.HISTORY else names.table
+        return hive_name(table.database), name + hive_name(self._suffix)
+
+    def _entries(self, catalog: Any, store: Store, table: Table, layer: str, others: list["Name"]) -> list["Entry"]:
+        """Under the config's name, and then under the others."""
+        own, folder = self._name(table, layer), paths.delta_table(layer, table.name)
+        names = dict.fromkeys([own, *others])
+        return [_driver().Entry(catalog, name, store, folder, is_former=name != own) for name in names]
+
+
+def _given_names(store: Store, table: Table, layer: str) -> list["Name"]:
+    """In any catalog, under any `database` and suffix that the config has had."""
+    return store.read_documents(paths.iceberg_names(paths.delta_table(layer, table.name)), tuple[str, ...])
 
 
 class EarlierManifests:

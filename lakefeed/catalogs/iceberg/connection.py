@@ -50,7 +50,7 @@ class Damaged(Exception):
 @contextmanager
 def connected(properties: Mapping[str, Any], store: Store | None) -> Iterator[Catalog]:
     given = {key: value for key, value in properties.items() if key != "name"}
-    with _explained():
+    with explained():
         try:
             # Boto takes only a number. The next sync catches up, so many retries would only hold up a merge.
             given[_GLUE_RETRIES] = int(given.get(_GLUE_RETRIES, 3))
@@ -102,7 +102,7 @@ def _in_time(call: Callable[..., Any], /, *arguments: Any, **options: Any) -> An
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     """The lake's own errors pass as they are."""
     try:
         yield
@@ -128,17 +128,29 @@ def _reason(error: Exception) -> str:
 
 
 class Entry:
-    """The name in a catalog that stands for one merged or history table."""
+    """The name in a catalog that stands for one merged or history table.
 
-    def __init__(self, catalog: Catalog, name: Name, store: Store, table_folder: str) -> None:
-        self._catalog, self._name, self._store = catalog, name, store
+    A former name is one that the config does not give. It is never created, and the login may have no right to read it.
+    """
+
+    def __init__(self, catalog: Catalog, name: Name, store: Store, table_folder: str, *, is_former: bool) -> None:
+        self._catalog, self._name, self._store, self.is_former = catalog, name, store, is_former
         self._folder = paths.iceberg(table_folder)
 
     def __str__(self) -> str:
         return ".".join(self._name)
 
     def load(self) -> Table | None:
-        """None if the name is free. Raises `Foreign` or `Damaged`."""
+        """None if the name is free, or is former and not lakefeed's to read. Raises `Foreign` or `Damaged`."""
+        try:
+            with explained():
+                return self._load()
+        except LakefeedError as error:
+            if self.is_former and not isinstance(error, Unavailable):
+                return None
+            raise
+
+    def _load(self) -> Table | None:
         try:
             table = self._catalog.load_table(self._name)
         except (exceptions.NoSuchIcebergTableError, exceptions.NoSuchPropertyException):
@@ -175,7 +187,7 @@ class Entry:
 
     def commit(self, table: Table, requirements: list[TableRequirement], updates: list[TableUpdate]) -> Table:
         try:
-            with _explained():
+            with explained():
                 done = self._catalog.commit_table(table, tuple(requirements), tuple(updates))
         except ValueError as error:
             if "does not exist" not in str(error):
@@ -196,16 +208,6 @@ class Entry:
         except (Foreign, exceptions.NoSuchTableError):
             return False
         return True
-
-    def drop_if_allowed(self) -> bool:
-        """For a namespace that the config does not name, which the login may have no right to read."""
-        try:
-            with _explained():
-                return self.drop()
-        except Unavailable:
-            raise
-        except LakefeedError:
-            return False
 
     def _is_own(self, location: str) -> bool:
         return location.startswith(f"{location_of(self._store, self._folder)}/")

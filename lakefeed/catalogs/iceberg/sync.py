@@ -13,7 +13,7 @@ from pyiceberg.types import BooleanType
 
 from lakefeed import retry
 from lakefeed.catalogs.iceberg import schemas
-from lakefeed.catalogs.iceberg.connection import Damaged, Entry, Foreign
+from lakefeed.catalogs.iceberg.connection import Damaged, Entry, Foreign, explained
 from lakefeed.catalogs.iceberg.lake_io import path_of
 from lakefeed.catalogs.iceberg.snapshots import Contents, SnapshotWriter, delete_unused_metadata, expired_snapshots
 from lakefeed.errors import Conflict, LakefeedError, Unavailable
@@ -31,7 +31,7 @@ def sync_entry(entry: Entry, merged: MergedTable, keep_ms: int, *, is_erasing: b
     """During an erasure it does nothing, unless the erasure itself calls."""
     backoff = retry.Backoff(retry.CATALOG_SYNC)
     while True:
-        with suppress(Conflict):
+        with suppress(Conflict), explained():
             if _SyncPass(entry, merged, keep_ms).run(is_erasing):
                 return
         if not backoff.wait():
@@ -64,6 +64,8 @@ class _SyncPass:
     def run(self, is_erasing: bool) -> bool:
         """False if another version was published meanwhile, so that another pass is needed."""
         merged = self._merged
+        if self._table is None and self._entry.is_former:
+            return True
         if merged.state is None or (self._erasure and not self._erasure.finished and not is_erasing):
             return True
         version = merged.state.current
