@@ -151,7 +151,7 @@ class WireDialect(CastDialect):
                 else self._double(x, self._is_printed_double(x))
             )
         if column.shifted_before_1970 and type.kind == "instant":
-            return self._computed_once(x, lambda text: self._unshifted(text, type))
+            return self._unshifted(x, type)
         return self._from_text(x, type)
 
     def _unshifted(self, x: str, type: Type) -> str:
@@ -160,14 +160,17 @@ class WireDialect(CastDialect):
         Before 1970 that count was rounded up to a second, and the fraction added again. Before October 1582 it was also
         made with the Julian calendar, and printed with the Gregorian.
         """
-        days = " ".join(f"WHEN {x} < '{end}' THEN {lag}" for end, lag in _JULIAN_STRETCHES)
-        epoch, has_millis = self.from_micros.format(0), self._matches(x, "[.]0{0,2}[1-9]")
+
+        def seconds_late(text: str) -> str:
+            days = " ".join(f"WHEN {text} < '{end}' THEN {lag}" for end, lag in _JULIAN_STRETCHES)
+            return f"if({self._matches(text, '[.]0{0,2}[1-9]')}, 1, 0) + 86400 * CASE {days} ELSE 0 END"
 
         def corrected(moment: str) -> str:
-            seconds = f"if({moment} < {epoch} AND {has_millis}, 1, 0) + 86400 * CASE {days} ELSE 0 END"
-            return f"if({x} BETWEEN '0' AND '1971', {moment} - INTERVAL '1' SECOND * ({seconds}), {moment})"
+            late = f"INTERVAL '1' SECOND * ({self._computed_once(x, seconds_late)})"
+            return f"if({moment} < {self.from_micros.format(0)}, {moment} - {late}, {moment})"
 
-        return self._computed_once(self._from_text(x, type), corrected)
+        sent = self._from_text(x, type)
+        return f"if({x} < '1971', {self._computed_once(sent, corrected)}, {sent})"
 
     def _bits(self, x: str, type: Type) -> str:
         digits = self.swapped_pairs.format(f"reverse({self._hex(x)})")
