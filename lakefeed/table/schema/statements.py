@@ -8,8 +8,10 @@ from lakefeed.debezium.order import Log
 from lakefeed.debezium.order.statements import statement_orders
 from lakefeed.debezium.schema_changes import Action, SchemaChange
 from lakefeed.lake.raw import RawTable
+from lakefeed.lake.raw_state import Shard
 from lakefeed.lake.schema_history import SchemaHistory
 from lakefeed.model.types import Column
+from lakefeed.table.schema.orders import LOG_POSITION
 
 # A dropped column whose name another column has taken, or may take, goes on under a name that contains this.
 DISPLACED = " (dropped at "
@@ -62,6 +64,7 @@ def read_statements(raw: RawTable, shard_name: str, cutoff_ms: int | None) -> li
         if is_in_time(change.source_ms)
     ]
     statements.sort(key=lambda statement: statement.order)
+    _put_before_their_rows(statements, raw, shard)
     exported_ms = max(filter(is_in_time, (floor.taken_ms or 0 for floor in shard.floors)), default=0)
     _follow_drops(statements, exported_ms)
     return statements
@@ -76,6 +79,19 @@ def _statement(reader: SchemaChangeReader, change: SchemaChange, order: bytes) -
         renames=reader.renamed_columns(change),
         dropped=reader.dropped_columns(change),
     )
+
+
+def _put_before_their_rows(statements: list[Statement], raw: RawTable, shard: Shard) -> None:
+    """A record with the position of a neighbouring change is placed just above it. That change may have its columns."""
+    for earlier, statement in zip([None, *statements], statements, strict=False):
+        if earlier is None and statement.action != "create":
+            continue
+        below = (statement.change.position - 1).to_bytes(8, signed=True)
+        new_names = set(statement.names).difference(earlier.names if earlier else ())
+        for id, span in shard.schemas.items():
+            is_near = span.first[LOG_POSITION] == below and (earlier.order if earlier else b"") < span.first
+            if is_near and not raw.schema(id).loaded and not new_names.isdisjoint(raw.schema(id).names):
+                statement.order = min(statement.order, span.first)
 
 
 def _follow_drops(statements: list[Statement], exported_ms: int) -> None:

@@ -1,4 +1,4 @@
-"""What the connector gets wrong or leaves open, in records that are written here, with no schema-change topic."""
+"""What the connector gets wrong or leaves open, in records that are written here."""
 
 import json
 from datetime import datetime
@@ -115,3 +115,24 @@ def test_a_real_null_is_not_taken_for_a_computed_column(tmp_path):
     lake.ingest([event("u", cleared, 2, before={"id": 1, "note": "a"}), event("u", cleared, 3, before=cleared)])
     lake.merge()
     assert lake.merged() == {1: cleared}
+
+
+def test_a_schema_change_with_the_lsn_of_its_first_row_applies_to_that_row(rig):
+    """The record has the LSN of an earlier change, whose commit may be in the same block of the log."""
+
+    def without_schema(record):
+        key, value = (json.dumps(json.loads(part)["payload"]).encode() for part in (record.key, record.value))
+        return record._replace(key=key, value=value)
+
+    def announced(type, change, *columns):
+        table = {"type": type, "id": '"shop"."dbo"."items"', "table": {"columns": columns}}
+        value = {"source": json.loads(change.value)["source"], "databaseName": "shop", "tableChanges": [table]}
+        return Record("prod", None, json.dumps(value).encode(), 0, change.timestamp)
+
+    old, new = without_schema(event("c", {"id": 1}, 1)), without_schema(event("c", {"id": 2, "rank": 1}, 8))
+    id = {"name": "id", "typeName": "int", "optional": False}
+    rank = id | {"name": "rank", "defaultValueExpression": "((5))"}
+    rig.table("items", topics=[old.topic])
+    rig.send([announced("CREATE", old, id), old, announced("ALTER", new, id, rank), new])
+    rig.sync()
+    assert rig.merged("items") == {1: {"id": 1, "rank": 5}, 2: {"id": 2, "rank": 1}}
