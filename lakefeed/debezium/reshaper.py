@@ -1,7 +1,7 @@
 """The part of a connector that makes rows of records which hold something else, such as documents."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import msgspec
@@ -62,6 +62,11 @@ class Reshaper(ABC):
     @abstractmethod
     def is_flattened(cls, row: Members, key: bytes | None) -> bool:
         """Whether a record that names no connector is a flattened one of this connector."""
+
+    @classmethod
+    @abstractmethod
+    def own_members(cls, row: Members) -> Collection[str]:
+        """Those of a flattened record that flattening cannot have added, though they may be named like such."""
 
     @abstractmethod
     def change(self, envelope: Members, fields: list[ConnectSchema], key: Message) -> Change:

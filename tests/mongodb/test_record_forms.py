@@ -63,3 +63,9 @@ def test_a_mask_hides_what_flattening_took_out_of_a_member(tmp_path):
 def test_each_joined_name_is_hashed_once(path, document, masked):
     mask = DocumentMask({path: "<{}>".format}, flattened=True)
     assert json.loads(mask.text(json.dumps(document))) == masked
+
+
+def test_a_member_that_the_connector_cannot_have_added_stays(tmp_path):
+    lake, own = Direct(tmp_path), {"__version": 3, "__schema": "a", "__file": "b", "__op": "sum"}
+    lake.ingest([flat(own | {"__db": "shop", "__rs": "rs0", "__source_version": "3.6.1.Final"})])
+    assert json.loads(lake.live("_id")["1"]["document"]) == {"_id": 1} | own

@@ -4,7 +4,7 @@ An event has the document as a string of Extended JSON, and its key is `{"id": <
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
@@ -52,6 +52,10 @@ class DocumentReshaper(Reshaper):
     @classmethod
     def is_flattened(cls, row: Members, key: bytes | None) -> bool:
         return flattened.is_flattened(row, key)
+
+    @classmethod
+    def own_members(cls, row: Members) -> Collection[str]:
+        return flattened.own_members(row)
 
     def change(self, envelope: Members, fields: list[ConnectSchema], key: Message) -> Change:
         """An update that lacks its document has the placeholder. A later change of its key usually replaces it."""

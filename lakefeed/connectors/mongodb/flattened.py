@@ -19,6 +19,11 @@ from lakefeed.kafka.connector_settings import ARRAY_ENCODING
 _TIMESTAMP = "org.apache.kafka.connect.data.Timestamp"
 # What `add.fields` can add for this connector alone. `EnvelopeRewriter` has taken out the others.
 _ADDED = re.compile(r"__(deleted|rs|h|lsid|txnNumber|sequence|patch|updateDescription(_.*)?)")
+# By name, how the JSON of a field starts that this connector shares with the others.
+_ADDED_VALUES = {"__version": re.compile(rb'"\d+\.\d+\.\d+[.-]\w|null'), "__op": re.compile(rb'"[a-z]"|null')}
+_ADDED_BY_ALL = re.compile(
+    r"__(deleted|ts_[mun]s|name|connector|db|table|snapshot|collection|ord|wallTime|(source|transaction)_.*)"
+)
 _REWRITTEN_SOURCE_END = f'"{MADE_FROM}":"{FLATTENED}"}}'.encode()
 
 
@@ -29,6 +34,16 @@ def is_flattened(row: Members, key: bytes | None) -> bool:
     if ID in row:
         return "id" not in row or b'{"id":%b}' % row[ID] == key != b'{"id":%b}' % row["id"]
     return "__deleted" in row and all(name.startswith("__") for name in row)
+
+
+def own_members(row: Members) -> list[str]:
+    """Such as the `__version` of an object mapper, or a name that only another connector adds."""
+
+    def may_be_added(name: str) -> bool:
+        value = _ADDED_VALUES.get(name)
+        return bool(value.match(bytes(row[name])) if value else _ADDED_BY_ALL.fullmatch(name))
+
+    return [name for name in row if name.startswith("__") and not may_be_added(name)]
 
 
 def is_rewritten(envelope: Members) -> bool:

@@ -60,7 +60,9 @@ class EnvelopeRewriter:
             return None
         if not presumed and is_cloud_event(row):
             raise Unusable("not a Debezium change event")
-        added = {name[2:]: msgspec.json.decode(row.pop(name)) for name in list(row) if self._is_added(name)}
+        own = self._blocks.reshapers[presumed].own_members(row) if presumed else ()
+        names = [name for name in row if self._is_added(name) and name not in own]
+        added = {name[2:]: msgspec.json.decode(row.pop(name)) for name in names}
         if any(name == UNREADABLE_HEADERS for name, _ in record.headers() or ()):  # One may say that it is a delete.
             raise Unusable("a header's name is not UTF-8")
         added = self._in_headers(record) | added
