@@ -29,6 +29,7 @@ class SourceAccess:
     open: Callable[[Address, Table, int], Source]
     # If the catalog shows changes of rows that send no event. It reads no row of the table.
     read_catalog: Callable[[Source], TableCatalog] | None = None
+    notes_dropped_shards: bool = False  # A table that a pattern no longer matches then stops the lake's table.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

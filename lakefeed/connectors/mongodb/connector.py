@@ -40,6 +40,7 @@ MONGODB = Connector(
         extra="mongodb",
         open=_open,
         read_catalog=lambda source: cast("MongoSource", source).catalog(),
+        notes_dropped_shards=True,
     ),
     read_export=read_documents,
     checks=MongoChecks(),

@@ -11,6 +11,7 @@ from lakefeed.relational.verify import values
 from lakefeed.table.access.base import TableSourceAccess
 from lakefeed.table.access.comparison import VerifyContext
 from lakefeed.table.model import CurrentRows
+from lakefeed.table.unsent_changes import open_changes_of
 from lakefeed.table.vanished_shards import empty_shard, witness_of_vanishing
 from lakefeed.table.whole_rows.current import current_whole_rows
 
@@ -24,10 +25,11 @@ def check_lake_shards(
     if lake is None:
         return
     counts = dict(context.db.sql(f"SELECT _shard, count(*) FROM ({lake.rows()}) GROUP BY ALL").fetchall())
+    stopping = {name for _, shards in open_changes_of(table, lake.raw, lake.plan) for name in shards}
     for name in [name for name in lake.raw.state.shards if name not in paired]:
         rows = counts.get(name, 0)
         report.rows += rows
-        if not rows:
+        if not rows and name not in stopping:
             continue
         if lake.raw.state.shards[name].is_retired:
             report.uncompared += rows

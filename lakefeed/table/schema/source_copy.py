@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 from lakefeed import clock
 from lakefeed.config import Table
-from lakefeed.connectors import closing_all, connector_for, is_relational, open_sources
+from lakefeed.connectors import closing_all, connector_for, is_relational, open_sources, parse_address
+from lakefeed.connectors.address import fits
 from lakefeed.connectors.catalog import TableCatalog, changes_between
 from lakefeed.errors import LakefeedError, explained
 from lakefeed.lake.definitions import LOG_LOCK, KnownRows, SourceCopy, StoredDefinitions
@@ -79,7 +80,7 @@ def store_copy(store: Store, table: Table, copy: SourceCopy) -> None:
         return
     was_asked_since = copy.read_ms < last.read_ms <= clock.now_ms()  # by another process
     if not was_asked_since:
-        copy = _with_unsent_changes(last, copy)
+        copy = _with_unsent_changes(table, last, copy)
     if (last.definition, last.dialect, last.hashed) == (copy.definition, copy.dialect, copy.hashed):
         # The process that asked later may have looked at raw earlier. The same answer speaks for the rows of both.
         earlier, later = (copy, last) if was_asked_since else (last, copy)
@@ -100,7 +101,7 @@ def warn_not_copied(table: Table, cause: str) -> None:
     _log.warning("the definition in `source` was not copied: %s", cause, extra={"table": table.name})
 
 
-def _with_unsent_changes(last: SourceCopy, copy: SourceCopy) -> SourceCopy:
+def _with_unsent_changes(table: Table, last: SourceCopy, copy: SourceCopy) -> SourceCopy:
     """A shard that did not answer keeps its last catalog, so that the next one shows all that happened since."""
     catalogs, unsent = dict(copy.catalogs), list(last.unsent)
     for place in catalogs.keys() & last.catalogs.keys():
@@ -108,7 +109,17 @@ def _with_unsent_changes(last: SourceCopy, copy: SourceCopy) -> SourceCopy:
             catalogs[place] = last.catalogs[place]
         elif last.catalogs[place].read_ms:
             unsent += changes_between(last.catalogs[place], catalogs[place], connector_for(copy.dialect).ddl)
+    connector, now_ms = connector_for(copy.dialect), max((own.read_ms for own in catalogs.values()), default=0)
+    if connector.access and connector.access.notes_dropped_shards:
+        for place, old in last.catalogs.items():
+            if place not in catalogs and old.read_ms and _is_in_source(table, old):
+                unsent += changes_between(old, TableCatalog(old.name, old.index, now_ms, {}), connector.ddl)
     return replace(copy, catalogs=catalogs, unsent=unsent[-_KEPT_CHANGES:])
+
+
+def _is_in_source(table: Table, catalog: TableCatalog) -> bool:
+    urls = table.source[catalog.index or 0 :][:1]
+    return any(fits(parse_address(url).name, catalog.name) for url in urls)
 
 
 def _is_ahead(one: KnownRows, other: KnownRows) -> bool:

@@ -232,6 +232,27 @@ def test_a_pattern_gathers_collections_and_a_repair_empties_one_that_is_gone(rig
     assert rig.live("items", "_id").keys() == {"items_2"}
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("is_emptied", [False, True])
+@pytest.mark.parametrize("command", [("verify", "--repair", "--settle", 0), ("heal",)])
+def test_a_dropped_collection_of_a_pattern_is_not_merged_as_if_it_were_there(rig, mongodb, command, is_emptied):
+    site = Site(rig, mongodb)
+    site.items.database["items_2"].insert_one({"_id": 2})
+    rig.table("items", source=site.url("items*"))
+    site.items.insert_one({"_id": 1})
+    site.relay()
+    rig.run("snapshot", "items")
+    if is_emptied:
+        site.items.delete_many({})
+        site.relay()
+    site.items.drop()
+    rig.run("ingest", "--drain")
+    assert "was dropped or renamed" in rig.run("merge", status=1).err
+    rig.run(*command)
+    rig.run("merge")
+    assert rig.merged("items", "_id").keys() == {"2"}
+
+
 def test_ids_that_flattening_alters_are_not_loaded(rig, mongodb):
     mongodb.client["shop"]["orders"].replace_one({"_id": "1"}, {}, upsert=True)
     rig.table("orders", topics=["flat.shop.orders"], source=mongodb.url("shop/orders"))
