@@ -67,7 +67,8 @@ class IngestProgress:
             for topic, offsets in raw.state.offsets.items()
             if table.reads(topic) and not raw.state.is_retired(topic)
         } | {name: SchemaHistory(self._store, name).progress() for name in schema_topics}
-        reached = {topic: progress.offsets for topic, progress in read.items()}
+        # Ingest goes on reading a retired shard's topic, for as long as that is there.
+        reached = raw.state.offsets | {topic: progress.offsets for topic, progress in read.items()}
         stored = self._store.read_document(path, _AwaitedOffsets)
         if stored and stored.basis == basis and not _behind(reached, stored.ends):
             return stored.ends
@@ -79,6 +80,7 @@ class IngestProgress:
             ends = {
                 topic: {number: min(end, ends.get(topic, {}).get(number, end)) for number, end in offsets.items()}
                 for topic, offsets in stored.ends.items()
+                if topic in ends or not raw.state.is_retired(topic)
             }
         if stored != _AwaitedOffsets(basis, ends):
             self._store.write_document(path, _AwaitedOffsets(basis, ends))
