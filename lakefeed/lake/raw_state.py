@@ -85,6 +85,10 @@ class Shard(Struct, omit_defaults=True):
     labels: dict[str, str] = {}  # all that its events have said of their table, as in `Origin`
     guessed: bool = False  # loaded with no shard named, before any event
     schemas: dict[str, SchemaSpan] = {}
+    # Only where a database may leave values out of its log: the fields that some update lists as perhaps made up, and
+    # those that were seen with a value in an insert or a snapshot.
+    listed_fields: list[str] = []
+    filled_fields: list[str] = []
     floors: list[Floor] = []
     snapshots: list[ConnectorSnapshot] = []
     incremental_ms: int = 0  # the source time of the last row of a snapshot that marks no end

@@ -8,6 +8,7 @@ from msgspec import Struct
 BINLOG_FILE_SHIFT = 32
 POSITION_LIMIT = 1 << 62  # Every position is below it.
 NO_IDENTITY = 0  # of an event that does not tell its change from the others at its position
+EXACT_IDENTITY = 1  # the bit that no other change has this identity; without it, the changes next to it may share it
 
 
 class Basis(IntEnum):

@@ -68,12 +68,9 @@ class CurrentRowsQuery:
         }
         # Ends the search for a value that was left out. What came before an insert or a delete was another row.
         self._has_no_earlier_row = "true" if plan.missing_row_fix else "_op IN ('c', 'd')"
-        self._may_be_unchanged = [
-            at
-            for at, field in enumerate(plan.fields)
-            if at in self._null_rules
-            or (at not in plan.key and any(self._placeholders(layout, field) for layout in raw_layouts))
-        ]
+        searched = [own for own in raw_layouts if not plan.null_rules or plan.null_rules.may_hold_placeholder(own)]
+        self._with_placeholders = self._columns_with_placeholders(searched)
+        self._may_be_unchanged = sorted({*self._null_rules, *self._with_placeholders})
 
     def unmerged(self) -> str:
         """The condition that selects the raw rows which can still change the base."""
@@ -235,7 +232,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         for at, text in zip(present, member_texts, strict=True):
             # Only a delete's key is real. Debezium may fill its other columns with made-up values.
             real = "op <> 'd'"
-            placeholders = self._placeholders(layout, fields[at]) if at in self._may_be_unchanged else []
+            placeholders = self._placeholders(layout, fields[at]) if at in self._with_placeholders else []
             rule, is_blank = rules.get(at), f"null{at} AND marked"
             if rule and rule.is_listed:
                 is_blank = f"position({sql.text(list_entry(present[at].name))} IN listed) > 0"
@@ -253,7 +250,7 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
             cases = f"WHEN {real} THEN {text}"
             if setting := not layout.loaded and present[at].empty_without:
                 empty = sql.fail(LOST_VALUE + repr(fields[at].name) + SENT_EMPTY + setting)
-                cases = f"WHEN op = 'c' AND coalesce({text}, '') = '' THEN {empty} {cases}"
+                cases = f"WHEN op IN ('c', 'r') AND coalesce({text}, '') = '' THEN {empty} {cases}"
             texts.append(f"{text} AS t{at}" if at in self.plan.key else f"CASE {cases} END AS t{at}")
         keys = []
         for at, field in enumerate(fields):
@@ -297,6 +294,10 @@ SELECT {row} FROM {winners} AS winners WHERE NOT _deleted"""
         conditions += [f"log_order >= {self.sql.binary(layout.low)}"] if layout.low else []
         conditions += [f"log_order < {self.sql.binary(layout.high)}"] if layout.high else []
         return " AND ".join(conditions)
+
+    def _columns_with_placeholders(self, layouts: list[Layout]) -> set[int]:
+        values = ((at, field) for at, field in enumerate(self.plan.fields) if at not in self.plan.key)
+        return {at for at, field in values if any(self._placeholders(layout, field) for layout in layouts)}
 
     def _placeholders(self, layout: Layout, field: Field) -> list[str]:
         """The texts that the connector sends in place of this column's value when it is unchanged."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from lakefeed.config import Table
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.unchanged_nulls import unmarked
+from lakefeed.debezium.decoding.unlogged_columns import WITH_PLACEHOLDER
 from lakefeed.debezium.placeholders import ALWAYS_INLINE_BYTES, Unmarked
 from lakefeed.debezium.schemas import UNKNOWN
 from lakefeed.lake.raw import RawTable
@@ -54,7 +55,7 @@ class NullRules:
         if column is None or layout.schema_id is None or layout.loaded or layout.key_only:
             return None
         if self._may_log_only_changes(layout.shard):
-            return _LISTED
+            return _LISTED if self._may_have_listed(layout.shard, column.name) else None
         if self._declarations.connector(layout.shard).source_block.blanks_computed_columns:
             is_open = layout.described and name not in layout.key and not self._declarations.knows_computed()
             return replace(_LISTED, may_be_computed=True) if is_open else None
@@ -77,6 +78,15 @@ class NullRules:
             is_array=bool(column.type.item),
             flattened=self._declarations.is_flattened(layout.shard),
         )
+
+    def may_hold_placeholder(self, layout: Layout) -> bool:
+        """False where lists alone have made rows partial, which spares the search for each text's earlier value."""
+        return not self._may_log_only_changes(layout.shard) or self._may_have_listed(layout.shard, WITH_PLACEHOLDER)
+
+    def _may_have_listed(self, shard_name: str, field: str) -> bool:
+        """Ingest notes the lists only if the records name their connector."""
+        shard = self._raw.state.shards[shard_name]
+        return shard.dialect is None or field in shard.listed_fields
 
     def _may_log_only_changes(self, shard: str) -> bool:
         current = self._declarations.current

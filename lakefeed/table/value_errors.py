@@ -58,7 +58,7 @@ def value_error(table: str, message: str, columns: Sequence[str] = ()) -> Lakefe
         if SENT_EMPTY in column:
             name, _, rest = column.partition(SENT_EMPTY)
             return RowsUnknown(
-                f"An insert into {table} came with column {name} empty. Without {rest.split()[0]}, the connector sends "
+                f"A new row of {table} came with column {name} empty. Without {rest.split()[0]}, the connector sends "
                 "that whatever the value is.",
                 "If the connector has that setting, repeat it under the table's `debezium`. If not, set it in both "
                 "places and have the connector take a new snapshot, or leave the column out with `mask.drop`.",

@@ -23,7 +23,7 @@ from lakefeed.debezium.source_block import (
     position_too_large,
     whole_numbers,
 )
-from lakefeed.model.position import NO_IDENTITY, POSITION_LIMIT, Basis
+from lakefeed.model.position import EXACT_IDENTITY, NO_IDENTITY, POSITION_LIMIT, Basis
 
 # XStream's position: the commit's SCN and two counters, the same for the change, and the format. Format 1 has SCNs of
 # 6 bytes and format 2 of 8.
@@ -79,15 +79,20 @@ class OracleSourceBlock(SourceBlock):
             # The threads of a cluster each have their own earlier commit, so only one thread's positions compare.
             if (_number("redo_thread", self.redo_thread) or 1) > 1:
                 return NOWHERE
-            return Position(max((scn or 0) + 1, commit), END_OF_POSITION, NO_IDENTITY, Basis.ESTIMATE)
+            return Position(max((scn or 0) + 1, commit), END_OF_POSITION, self._shared_identity(scn), Basis.ESTIMATE)
         if self.is_snapshot:
             return Position(commit, END_OF_POSITION, NO_IDENTITY, Basis.COMMIT)
         if lcr:
             return Position(commit, scn or 0, identity_of(self.lcr_position), Basis.COMMIT)
         if self.txId and (sequence := _number("txSeq", self.txSeq)) is not None:
             return Position(commit, sequence, identity_of(self.txId, sequence, scn), Basis.COMMIT)
-        # Changes of one row may share `scn` and `rs_id`, and `ssn` is always 0.
-        return Position(commit, scn or 0, NO_IDENTITY, Basis.COMMIT)
+        return Position(commit, scn or 0, self._shared_identity(scn), Basis.COMMIT)
+
+    def _shared_identity(self, scn: int | None) -> int:
+        """Changes of one row may share `scn` and `rs_id`, and `ssn` is always 0. But a transaction's SCNs only rise."""
+        if not self.txId or scn is None or self.is_snapshot:
+            return NO_IDENTITY
+        return identity_of(self.txId, scn) ^ EXACT_IDENTITY
 
 
 def _number(name: str, member: Number) -> int | None:

@@ -15,7 +15,7 @@ from lakefeed.debezium.decoding.images import NO_KEY
 from lakefeed.debezium.decoding.shapes import Shape
 from lakefeed.debezium.order import Read
 from lakefeed.kafka.records import KafkaRecords
-from lakefeed.model.position import Basis
+from lakefeed.model.position import EXACT_IDENTITY, Basis
 
 NO_POSITION = "a row without a key has no log position or no source time"
 BARE_TOMBSTONE = "a tombstone stands for the delete of a row without a key"
@@ -89,7 +89,7 @@ class KeylessDecoder(RecordDecoder):
             # PostgreSQL's `position` also depends on the commit before, which a restarted connector may not know.
             place, index = (position, within) if decoded.shapes[shape].origin.binlog or not within else (within, 0)
             if basis != Basis.LOG:
-                place, index = position, f"{_IDENTITY}{identity}" if identity else within
+                place, index = position, f"{_IDENTITY}{identity}" if identity & EXACT_IDENTITY else within
             parts = (row_digest(row), server, place, index if read == Read.STREAM else read, row_digest(gtid), sent_ns)
             fingerprints.append(row and " ".join(map(str, parts)))
         events = _replaced(events, "row_key", pa.array(fingerprints, pa.string()))

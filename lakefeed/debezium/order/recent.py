@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from lakefeed.debezium.order.marks import NO_POSITION, Events, mixed
 from lakefeed.model.arrays import Flags
-from lakefeed.model.position import NO_IDENTITY, Basis
+from lakefeed.model.position import EXACT_IDENTITY, NO_IDENTITY, Basis
 
 KEPT = 256  # from one batch to the next; within a batch, all are
 
@@ -30,15 +30,19 @@ class RecentChanges(Struct, array_like=True):
         fingerprints = mixed(marks.position, marks.source_ms, events.lsn, events.identity).tolist()
         known = dict.fromkeys(np.frombuffer(self.fingerprints, "<u8").tolist())  # a set that keeps its order
         repeats = np.zeros(marks.size, bool)
-        columns = (marks.position, events.lsn, marks.source_ms, events.identity != NO_IDENTITY, events.basis)
+        columns = (marks.position, events.lsn, marks.source_ms, events.identity, events.basis)
         for at, row in enumerate(zip(*(column.tolist() for column in columns), strict=True)):
-            position, within, source_ms, is_unique, basis = row
+            position, within, source_ms, identity, basis = row
             fingerprint, place = fingerprints[at], (position, within)
             if fingerprint in known:
-                if not is_unique and position == self.last[0]:
+                # The changes that share an identity lie together, so none is new once another has followed them.
+                is_told_apart = identity & EXACT_IDENTITY or (
+                    identity != NO_IDENTITY and fingerprint != next(reversed(known))
+                )
+                if not is_told_apart and position == self.last[0]:
                     continue  # It may be another change of the same commit, so the offset decides.
                 # Two estimates within a millisecond may be equal although their changes are not.
-                if basis != Basis.ESTIMATE or source_ms != self.last[2]:
+                if is_told_apart or basis != Basis.ESTIMATE or source_ms != self.last[2]:
                     repeats[at] = True
                     continue
             is_surely_new = position != NO_POSITION and (

@@ -1,6 +1,7 @@
 """Gives each event its shard and its place in the database's order, and notes in the state what it showed."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ import pyarrow.compute as pc
 
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import Origin, Shape
+from lakefeed.debezium.decoding.unlogged_columns import listed_fields
+from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.order import Log, Read, order_bytes, statements
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
@@ -16,7 +19,7 @@ from lakefeed.debezium.schemas import Schema
 from lakefeed.lake.raw import FILE_SCHEMA, numbered_orders
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard
 from lakefeed.model.arrays import Flags, Ints
-from lakefeed.model.position import NO_IDENTITY, Basis
+from lakefeed.model.position import EXACT_IDENTITY, NO_IDENTITY, Basis
 from lakefeed.table.schema.orders import PLACE, POSITION
 
 # Given the name of a log, the statements of the schema-change topic that it has yet to take in.
@@ -24,6 +27,7 @@ UnreadStatements = Callable[[str], Sequence[SchemaChange]]
 
 _KEPT_SNAPSHOTS = 4
 _PARTITION_BITS = 32
+_SEARCHED_ROWS = 32
 _SCALED_WIRES = ("unscaled", "millis", "micros", "nanos")
 
 
@@ -56,6 +60,8 @@ def place(
         if schema and schema.id not in shard.schemas:
             new_schemas.append(schema)
         _note_in_shard(state, shard, schema, own, appends)
+        if schema and connector_for(shard.dialect).source_block.may_log_only_changes:
+            _note_values(shard, events.select(["op", "json_record", "partial"]).take(rows))
     state.partial = state.partial or bool(pc.any(events["partial"]).as_py())
 
     def per_shape(values: list[str | None]) -> pa.Array:
@@ -139,9 +145,8 @@ def as_given(events: pa.Table, shapes: list[Shape], in_stream: bool) -> tuple[li
     if identity.any():
         # The halves of a key update share their `source`, and a tombstone may have borrowed its neighbour's.
         is_delete = pc.equal(events["op"], "d").to_numpy()
-        identity = np.where(
-            (identity == NO_IDENTITY) | events["orphan"].to_numpy(), NO_IDENTITY, identity ^ is_delete << 1
-        )
+        identity = identity ^ (identity & EXACT_IDENTITY & is_delete) << 1
+        identity[events["orphan"].to_numpy()] = NO_IDENTITY
     return names if in_stream else [], Events(
         marks,
         partition if in_stream else np.full(len(events), NO_PARTITION),
@@ -176,6 +181,17 @@ def _note_in_shard(state: RawState, shard: Shard, schema: Schema | None, events:
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
         _note_snapshots(state, shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)), appends)
+
+
+def _note_values(shard: Shard, events: pa.Table) -> None:
+    """Only the longest rows are searched for values, since what matters is whether large ones are sent."""
+    listed = listed_fields(events["json_record"].filter(events["partial"]))
+    shard.listed_fields = sorted({*shard.listed_fields, *listed})
+    rows = events["json_record"].filter(pc.is_in(events["op"], pa.array(["c", "r"])))
+    for row in rows.take(pc.array_sort_indices(pc.binary_length(rows), "descending")[:_SEARCHED_ROWS]).to_pylist():
+        with suppress(Unusable):  # a bare NaN
+            filled = (name for name, value in members(row.encode()).items() if bytes(value) not in (b"null", b'""'))
+            shard.filled_fields = sorted({*shard.filled_fields, *filled})
 
 
 def _is_repeat(truncate: Floor, known: Floor) -> bool:

@@ -151,9 +151,10 @@ class HistoryQuery(CurrentRowsQuery):
                 parts.append(f"unreadable from {layout.first!r} to {layout.last!r}")
             elif self.is_sent_in(at, layout):
                 parts.append(self.reading(layout, field))
-                if with_unchanged and at in self._may_be_unchanged:
+                if with_unchanged and at not in self.plan.key:
                     parts += self._placeholders(layout, field)
-                    if rule := self._null_rule(layout, field):
+                    # A column may come to be listed at any time, which alters no earlier version.
+                    if (rule := self._null_rule(layout, field)) and not rule.is_listed:
                         parts += [str(rule.not_null), self._in_doubt(at, "sent", "earlier", "known", "moved")]
             elif not layout.key_only:
                 parts.append(self._default(field))

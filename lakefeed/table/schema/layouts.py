@@ -63,6 +63,7 @@ def layouts_of(
     declarations.wait_for_source_copy()
     shard = _ShardLayouts(table, raw, shard_name, declarations, namer, cutoff_ms)
     layouts = shard.of_rows()
+    _trust_empty_values(layouts, raw.state.shards[shard_name].filled_fields)
     lowest_kept = max(floor.order, floor.last_covered_order) if floor else b""
     for layout in layouts:
         # A later export with the same schema may lie among the events that the floor covers, too.
@@ -74,6 +75,13 @@ def layouts_of(
         layouts.append(without_rows)
         latest = without_rows
     return [layout for layout in layouts if layout.last >= lowest_kept or layout is latest]
+
+
+def _trust_empty_values(layouts: list[Layout], filled_fields: list[str]) -> None:
+    """One value in a column that needs a setting of the connector shows that the connector has the setting."""
+    if any(own.empty_without and own.name in filled_fields for layout in layouts for own in layout.columns.values()):
+        for layout in layouts:
+            layout.columns = {name: replace(own, empty_without="") for name, own in layout.columns.items()}
 
 
 class _ShardLayouts:
