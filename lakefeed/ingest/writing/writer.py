@@ -18,6 +18,7 @@ from lakefeed.ingest.writing.batch import Batch
 from lakefeed.ingest.writing.erased_events import erased_changes
 from lakefeed.ingest.writing.lone_tombstones import with_positions
 from lakefeed.ingest.writing.moved_rows import with_real_nulls
+from lakefeed.ingest.writing.moved_values import with_moved_values
 from lakefeed.ingest.writing.placement import UnreadStatements, place
 from lakefeed.ingest.writing.shards import assign_shards
 from lakefeed.ingest.writing.shared_keys import SharedKeys
@@ -177,6 +178,7 @@ class BatchWriter:
         has_dead_letters = bool(batch.dead or state.dead)
         if not has_dead_letters:  # One of them may have given a moved row a value where it had null.
             rows = with_real_nulls(rows, events, shapes, stored, batch.fields_without_placeholder)
+            rows = with_moved_values(rows, events, shapes, state, stored, self._table.debezium)
         if model_of(self._table).events_replace_rows:
             shared_keys = SharedKeys(self._table, state, stored, self._connection)
             rows, in_doubt = shared_keys.resolve(rows, events, shapes, has_dead_letters)

@@ -98,3 +98,19 @@ def test_a_first_placeholder_may_come_long_after_the_first_blank(rig, settings):
     assert merged(rig, *batches, **settings) == [counted("long", 3)]
     if "mode" in settings:
         assert rig.delta("history", "t")["NAME"].to_pylist() == ["long"] * 3
+
+
+@pytest.mark.parametrize("partitions", [1, pytest.param(2, marks=long)])
+def test_a_lob_follows_its_row_to_another_key(rig, partitions):
+    change = Connector(partitions=partitions).change
+    rig.create_topic(TOPIC, partitions)
+    first = [change("c", None, row(id, f"long {id}", 1), 10 + id, 20) for id in (1, 2)]
+    first.append(change("u", row(1, UNAVAILABLE, 1), row(1, UNAVAILABLE, 2), 21, 22))
+    moves = []
+    for at, (old, new, qty) in enumerate([(2, 3, 1), (1, 2, 2), (3, 4, 1)], 1):
+        source = {"txSeq": at} if partitions > 1 else {}
+        moves += [
+            change("d", row(old, UNAVAILABLE, qty), None, 30, 31, (("__debezium.newkey", b"{}"),), **source),
+            change("c", None, row(new, UNAVAILABLE, qty), 30, 31, (("__debezium.oldkey", b"{}"),), **source),
+        ]
+    assert merged(rig, *([first, moves] if partitions > 1 else [first + moves])) == [row(2, "long 1", 2), row(4, "long 2", 1)]
