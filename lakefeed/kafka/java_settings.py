@@ -101,9 +101,13 @@ def _set(properties: dict[str, str], name: str, value: str, origin: str) -> None
         raise UsageError(f"kafka: `{origin}` and `{name}` disagree.", "Keep one of them.")
 
 
+def _unescaped(escape: re.Match[str]) -> str:
+    return {"n": "\n", "r": "\r", "t": "\t"}.get(escape[1], escape[1])
+
+
 def _jaas_properties(text: str) -> dict[str, str]:
     # Text from a .properties file or from JSON may still have that file's escapes around the entry's own.
-    parsed = _MODULE.fullmatch(text) or _MODULE.fullmatch(_ESCAPE.sub(r"\1", text))
+    parsed = _MODULE.fullmatch(text) or _MODULE.fullmatch(_ESCAPE.sub(_unescaped, text))
     if not parsed or parsed[1] not in _MODULES:
         raise UsageError(
             f"kafka: `{_JAAS}` is not one entry for a known login module ({', '.join(_MODULES)}).",

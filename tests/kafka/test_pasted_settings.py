@@ -15,6 +15,7 @@ BODY = "A" * 64, "nB" * 32, "Cw=="
     ("entry", "password"),
     [
         (rf"{PLAIN} required username=\"me\" password=\"s3 cret\";", "s3 cret"),
+        (rf"{PLAIN} required\r\n\tusername=\"me\"\n  password=\"s3cret\";\n", "s3cret"),
         (rf'{PLAIN} required username\="me" password\="s3\=cret";', "s3=cret"),
         (rf'{PLAIN} \ required \ username="me" \ password="s3cret" \ ;', "s3cret"),
         (rf'{PLAIN} required\ username="me"\ password="s3cret";', "s3cret"),
