@@ -34,6 +34,7 @@ class TopicSample:
     records: int = 0
     id_kind: str = ""  # an `IdKind`, if the values have a registered schema
     encoding: str = ""  # of those values, as `PayloadReader.name`
+    default_stops: bool = False  # ingest takes their converter for one that sends DEFAULT in place of NULL
     doubts: Doubts = field(default_factory=Doubts)
     origins: list[Origin] = field(default_factory=list)
     schemas: list[Schema] = field(default_factory=list)  # of whole rows, the latest last

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from lakefeed.config.registry import Registry
 from lakefeed.connectors.facts import CheckFinding, TableFacts, listed
-from lakefeed.debezium.decoding.defaults_for_null import CONFLUENT_KEEPS_NULLS, JSON_KEEPS_NULLS
+from lakefeed.debezium.decoding.defaults_for_null import CONFLUENT_KEEPS_NULLS, JSON_KEEPS_NULLS, is_never_null
 from lakefeed.debezium.decoding.doubts import refuse_doubts
-from lakefeed.debezium.schemas import unescape
 from lakefeed.errors import TableStopped
 from lakefeed.transforms.mask import DROPPED, Mask
 
@@ -23,7 +22,7 @@ def setting_that_keeps_nulls(facts: TableFacts) -> tuple[str, str] | None:
 def may_hold_null(facts: TableFacts, field: str) -> bool:
     """In the lake, as far as the table's settings say."""
     table = facts.table
-    return unescape(field, table.debezium) not in table.never_null and Mask(table).how(field) != DROPPED
+    return not is_never_null(field, table.never_null, table.debezium) and Mask(table).how(field) != DROPPED
 
 
 def converter_findings(facts: TableFacts) -> Iterator[CheckFinding]:

@@ -43,8 +43,10 @@ def _defaults_for_nulls(facts: TableFacts) -> Iterator[CheckFinding]:
     setting = setting_that_keeps_nulls(facts)
     if not names or not facts.samples or (setting and facts.setting(setting[0]) == setting[1]):
         return
-    fix = f"This converter has no setting against that, so the first DEFAULT stops the table. {KEEP_NULLS}."
-    if setting:
+    fix = f"This converter has no setting against that. Use another, or drop the DEFAULT. {THEN_REPAIR}"
+    if any(sample.default_stops for sample in facts.samples):
+        fix = f"The first DEFAULT stops the table. {KEEP_NULLS}."
+    elif setting:
         fix = (
             f"Set {'='.join(setting)} on the connector. {THEN_REPAIR} If it is set already, repeat it under `debezium`."
         )

@@ -136,6 +136,7 @@ class Sampler:
         with suppress(Unusable):
             fields = unframer.fields[unframer.value_of(latest)[1]]
             sample.id_kind, sample.encoding = unframer.format_of(latest) or ("", "")
+            sample.default_stops = bool(unframer.defaults_for_null)
             sample.connect_times = any(field.get("items", field).get("name") in _CONNECT_TIMES for field in fields)
             key = members(unframer.key_of(latest)[0] or b"")
             sample.message_key = tuple(name for name in key if name != SHARD_FIELD)

@@ -14,6 +14,7 @@ from tests.formats.registries import Apicurio, Glue
 from tests.formats.support import decode, of_table
 from tests.support.corpus import Case
 from tests.support.events import Stream
+from tests.support.forms import flattened
 
 CONFLUENTS_SETTING = {"value.converter.ignore.default.for.nullables": "true"}
 _AVRO = {"int32": "int", "int64": "long"}
@@ -21,10 +22,10 @@ _TYPES = {int: "int64", str: "string"}
 
 
 def avro_schema(schema, named):
-    """`label` has the default "new"."""
+    """A field whose name ends in `label` has the default "new"."""
     if schema["type"] != "struct":
         type = {"type": _AVRO.get(schema["type"], schema["type"])}
-        type |= {"connect.default": "new"} if schema.get("field") == "label" else {}
+        type |= {"connect.default": "new"} if schema.get("field", "").endswith("label") else {}
     elif (name := "Source" if schema.get("field") == "source" else "Value" if named else "Envelope") in named:
         type = name
     else:
@@ -147,3 +148,71 @@ def test_the_makers_defaults_are_recognised_in_every_type(monkeypatch, name, kee
     with makers.registry_for(makers.FORMS[name], converted["schemas"]) as server:
         settings = makers.settings_for(makers.FORMS[name], server)
         assert decode(makers.records_of(converted, case), settings) == ([], expected)
+
+
+def glue_decoded(records):
+    """The causes of the records that are set aside."""
+    with Glue() as server:
+        framed = records(lambda own: b"\3\0" + UUID(server.add(own)["SchemaVersionId"]).bytes)
+        return decode(framed, {"glue": {"region": "us-east-1", "endpoint": server.url}})[1]
+
+
+def test_a_flattened_row_is_doubted_and_a_deleted_one_is_not(stream):
+    def framed(record, prefix_for):
+        message, payload = json.loads(flattened(record, ["op"], rewrite=True).value), io.BytesIO()
+        added = [{"field": name, "type": "string", "optional": True} for name in ("__op", "__deleted")]
+        schema = avro_schema({"type": "struct", "fields": message["schema"]["fields"] + added}, {"Envelope"})
+        fastavro.schemaless_writer(payload, schema, message["payload"])
+        return record._replace(value=prefix_for(json.dumps(schema)) + payload.getvalue())
+
+    records = [stream.insert(id=1, label="a"), stream.delete(id=2, label="new"), stream.update(id=1, label="new")]
+    assert glue_decoded(lambda prefix: [framed(own, prefix) for own in records]) == {2: DEFAULT_OR_NULL + "label"}
+
+
+@pytest.mark.platform
+@pytest.mark.parametrize("name", ["my_label", "my_u005flabel"])
+def test_never_null_takes_an_escaped_column_that_was_added_later(rig, stream, send, name):
+    rig.table("items", debezium={"field.name.adjustment.mode": "avro_unicode"})
+    send(stream.snapshot([{"id": 1, "label": "a"}]))
+    rig.run("ingest", "--drain")
+    stream.columns["my_u005flabel"] = "string"
+    send([stream.insert(id=2, label="b", my_u005flabel="new")])
+    assert "in my_u005flabel" in rig.run("ingest", "--drain", status=1).err
+    rig.table("items", never_null=[name], backfill={"my_label": "new"})
+    assert labels(rig) == {1: "a", 2: "b"}
+
+
+@pytest.mark.platform
+def test_a_hashed_column_is_doubted_and_a_dropped_one_is_not(rig, stream, send):
+    send(stream.snapshot([{"id": 1, "label": "new"}]))
+    rig.table("items", mask={"hash": [{"column": "label", "algorithm": "sha-256"}]})
+    assert "never_null" in rig.run("ingest", "--drain", status=1).err
+    rig.table("items", mask={"drop": ["label"]})
+    rig.sync()
+    assert rig.merged("items") == {1: {"id": 1}}
+
+
+@pytest.mark.platform
+def test_a_replayed_dead_letter_is_doubted_and_kept(rig, stream, send):
+    send([stream.insert(id=1, label="a"), stream.insert(id=2, label="new")])
+    registry = rig.settings["schema_registry"]
+    with Glue() as empty:
+        rig.configure(schema_registry={"glue": {"region": "us-east-1", "endpoint": empty.url}})
+        rig.run("ingest", "--drain", status=None)
+    rig.configure(schema_registry=registry)
+    assert "never_null" in rig.run("dlq", "replay", status=1).err
+    rig.table("items", never_null=["label"])
+    rig.run("dlq", "replay")
+    assert labels(rig) == {1: "a", 2: "new"}
+
+
+@pytest.mark.platform
+@pytest.mark.parametrize(("api", "advice"), [("registry/v3", "never_null"), ("ccompat/v7", "Set value.converter.")])
+def test_check_gives_confluents_setting_only_for_what_ingest_takes_for_confluents(rig, stream, api, advice):
+    with Apicurio() as server:
+        rig.table("items", topics=[stream.topic])
+        rig.configure(schema_registry={"url": f"{server.url}/apis/{api}", "ids": "content"})
+        rig.send(
+            as_avro([stream.insert(id=1, label="new")], lambda own: server.add("items", own)["contentId"].to_bytes(5))
+        )
+        assert advice in rig.run("check", status=None).out

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakefeed.debezium.decoding.base import Decoded, RecordDecoder, StartTask
-from lakefeed.debezium.decoding.defaults_for_null import in_doubt
+from lakefeed.debezium.decoding.defaults_for_null import in_doubt, is_never_null
 from lakefeed.debezium.decoding.doubts import refuse_doubts
 from lakefeed.debezium.decoding.events import NO_CHANGE, EventBuilder
 from lakefeed.debezium.decoding.keys import deleted_key, key_form
@@ -37,7 +37,6 @@ from lakefeed.debezium.formats.framing import (
 from lakefeed.debezium.formats.screening import MALFORMED, TOO_LARGE
 from lakefeed.debezium.formats.unsupported import refuse_unknown_binary
 from lakefeed.debezium.placeholders import Placeholder
-from lakefeed.debezium.schemas import unescape
 from lakefeed.debezium.source_block import MADE_FROM, SourceBlock, SourceBlocks
 from lakefeed.kafka.records import KafkaRecords
 from lakefeed.model.arrays import Flags
@@ -171,7 +170,7 @@ class EnvelopeDecoder(RecordDecoder):
         return True
 
     def _null_matters(self, field: str) -> bool:
-        return self._is_stored(field) and unescape(field, self._settings) not in self.never_null
+        return self._is_stored(field) and not is_never_null(field, self.never_null, self._settings)
 
     def _may_be_null(self, field: str) -> bool:
         declared = self.unchanged_nulls.declared((field,)).get(field)

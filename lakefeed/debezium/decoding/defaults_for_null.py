@@ -4,7 +4,7 @@ The converters of Apicurio (Avro) and of AWS Glue send a nullable column's defau
 setting against it. One null in such a column shows that a topic's converter is not like that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import msgspec
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow as pa
 from lakefeed.debezium.decoding.parser import with_quoted_non_finite
 from lakefeed.debezium.decoding.tombstones import TopicMemory
 from lakefeed.debezium.formats.framing import Unframer
+from lakefeed.debezium.schemas import unescape
 from lakefeed.kafka.records import KafkaRecords
 
 CONFLUENT_KEEPS_NULLS = ("value.converter.ignore.default.for.nullables", "true")
@@ -22,6 +23,11 @@ KEEP_NULLS = (
     f"database, or give the connector Kafka's JsonConverter with {'='.join(JSON_KEEPS_NULLS)}, or Confluent's "
     f"converter with {'='.join(CONFLUENT_KEEPS_NULLS)} (repeat that under `debezium`)"
 )
+
+
+def is_never_null(field: str, never_null: Collection[str], settings: dict[str, str]) -> bool:
+    """The setting may have the database's name, or that in the messages, which errors give."""
+    return field in never_null or unescape(field, settings) in never_null
 
 
 def in_doubt(
