@@ -58,6 +58,7 @@ KINDS: dict[str, str] = {
     rf"{_STATE}/loads/[^/]+/(place|(chunks|done|unusable)/[^/]+)\.json": "loads",
     rf"{_STATE}/scans/[^/]+\.json": "loads",
     rf"{_STATE}/dead_letters/[^/]+\.parquet": "dead letters",
+    r"(merged|history)/[^/]+/_iceberg/names/[^/]+\.json": NO_VALUES,
     rf"merged/[^/]+/({_VERSION}|{_FEED}|{_LOG}|{_ICEBERG})": "merged",
     rf"{_STATE}/untransformed/{_VERSION}": "merged",
     rf"history/[^/]+/({_VERSION}|{_LOG}|{_ICEBERG})": "history",
