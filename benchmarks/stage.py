@@ -12,6 +12,8 @@ from typing import NamedTuple, TypeVar
 
 import duckdb
 import yaml
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import OffsetSpec
 from deltalake import write_deltalake
 
 from benchmarks import cells, messages
@@ -41,7 +43,19 @@ class Stage:
     def kafka(self) -> Kafka:
         """It starts at its first use."""
         assert self._kafka, "This stage has no broker."
-        return self._kafka.start()
+        if not self._kafka.running:
+            self._kafka.start().wait(self._serves_every_partition, "open its topics")
+        return self._kafka
+
+    def _serves_every_partition(self) -> bool:
+        """A broker with kept topics lists them before it serves them."""
+        admin = self.kafka.admin()
+        try:
+            topics = admin.list_topics(timeout=TIMEOUT).topics
+            ends = {TopicPartition(name, at): OffsetSpec.latest() for name in topics for at in topics[name].partitions}
+            return not ends or all(end.result() for end in admin.list_offsets(ends, request_timeout=TIMEOUT).values())
+        except KafkaException:
+            return False
 
     def fresh(self, name: str, copy_of: Path | None = None) -> Path:
         """Files are never changed in place, so links make a copy."""

@@ -78,7 +78,7 @@ class _Tables:
             "kafka": {"bootstrap.servers": self._stage.kafka.address},
             "monitor": {"interval": f"{self._seconds}s"},
             "compact": {"interval": "2d"},  # so that none is due in a lake that is kept
-            "defaults": {"live": True, "snapshot": "none"},
+            "defaults": {"live": True, "snapshot": "none", "assume_complete_after": "1s"},
             "tables": {table: {"topics": [topic], "ddl": f"{table}.sql"} for table, topic in self._topics.items()},
         }
         return write_anew(folder / "lakefeed.yaml", yaml.safe_dump(config))
