@@ -113,4 +113,7 @@ def test_a_lob_follows_its_row_to_another_key(rig, partitions):
             change("d", row(old, UNAVAILABLE, qty), None, 30, 31, (("__debezium.newkey", b"{}"),), **source),
             change("c", None, row(new, UNAVAILABLE, qty), 30, 31, (("__debezium.oldkey", b"{}"),), **source),
         ]
-    assert merged(rig, *([first, moves] if partitions > 1 else [first + moves])) == [row(2, "long 1", 2), row(4, "long 2", 1)]
+    assert merged(rig, *([first, moves] if partitions > 1 else [first + moves])) == [
+        row(2, "long 1", 2),
+        row(4, "long 2", 1),
+    ]
