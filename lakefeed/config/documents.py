@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_validator
 
 from lakefeed.config.values import Section
-from lakefeed.model.types import MAX_DIGITS
+from lakefeed.model.digits import MAX_DIGITS
 
 _NAME = r'"(?:[^"]|"")*"|[^."\[\]*]+'
 _TYPES = ("text", "boolean", "int32", "int64", "double", "instant", "date", "binary", "objectid", "uuid", "json")

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from lakefeed.config import Table
 from lakefeed.connectors.source import Source
 from lakefeed.connectors.sql_source import as_sql
-from lakefeed.model.types import MAX_DIGITS, Column, Type
+from lakefeed.model.digits import MAX_DIGITS
+from lakefeed.model.types import Column, Type
 
 SAMPLED_ROWS = 100_000
 _SPARE_DIGITS = 4  # on each side of the point

@@ -6,7 +6,8 @@ import json
 import uuid
 from typing import Any, Literal
 
-from lakefeed.model.types import MAX_DIGITS, Column, Kind
+from lakefeed.model.digits import MAX_DIGITS
+from lakefeed.model.types import Column, Kind
 
 _SETTING, _DEFAULT = "unavailable.value.placeholder", "__debezium_unavailable_value"
 

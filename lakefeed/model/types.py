@@ -6,6 +6,8 @@ from typing import Literal
 import pyarrow as pa
 from msgspec import Struct
 
+from lakefeed.model.digits import MAX_DIGITS
+
 Kind = Literal[
     "boolean",
     "int8",
@@ -48,7 +50,6 @@ Wire = Literal[
 
 DATE_KINDS = ("date", "datetime", "instant")  # the kinds that hold a calendar date
 TIME_KINDS = ("datetime", "instant", "time")  # those that hold a time of day
-MAX_DIGITS = 38
 # PostgreSQL's -infinity and infinity become the ends of the range that every engine can read.
 FIRST_MOMENT, LAST_MOMENT = "0001-01-01 00:00:00", "9999-12-31 23:59:59.999999"
 NOT_STREAMED = "it is generated, and the database does not stream its values"

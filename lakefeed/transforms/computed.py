@@ -17,7 +17,8 @@ from sqlglot import exp
 from lakefeed import sql
 from lakefeed.config.targets import Transform
 from lakefeed.errors import UsageError
-from lakefeed.model.types import MAX_DIGITS, Kind, Type
+from lakefeed.model.digits import MAX_DIGITS
+from lakefeed.model.types import Kind, Type
 from lakefeed.transforms.expressions import as_sql, binding, has_decimal_without_scale, parse_expression, with_values
 
 _QUOTIENT_SCALE = 16

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from lakefeed.connectors.ddl.dialect import DdlDialect, TypeName
 from lakefeed.connectors.ddl.sqltext import Token
 from lakefeed.connectors.oracle.sqltext import CONSTRAINT_STARTS, TOKENS, oracle_statements, stored_name
-from lakefeed.model.types import DATE_KINDS, MAX_DIGITS, Column, Kind, Type, decimal_type
+from lakefeed.model.digits import MAX_DIGITS
+from lakefeed.model.types import DATE_KINDS, Column, Kind, Type, decimal_type
 
 LOB_TYPES = ("clob", "blob", "xmltype")
 

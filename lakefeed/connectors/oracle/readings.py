@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from lakefeed.connectors.oracle.ddl import LOB_TYPES
 from lakefeed.errors import TableStopped
-from lakefeed.model.types import MAX_DIGITS, Column, Type
+from lakefeed.model.digits import MAX_DIGITS
+from lakefeed.model.types import Column, Type
 
 LOB_SETTING = "lob.enabled"
 

@@ -8,7 +8,8 @@ from lakefeed.config import Table
 from lakefeed.connectors.decimals import is_left_as_text, lacks_scale, roomy_decimal
 from lakefeed.errors import TableStopped
 from lakefeed.lake.raw import RawTable
-from lakefeed.model.types import MAX_DIGITS, Type
+from lakefeed.model.digits import MAX_DIGITS
+from lakefeed.model.types import Type
 from lakefeed.remedies import RecordAnswers
 from lakefeed.table.current_rows import CurrentRowsQuery
 from lakefeed.table.doubts.wrong_rows import WithoutFailures
