@@ -1,12 +1,17 @@
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 
-import pyarrow as pa
+from lakefeed.storage.duckdb_files import FilePart, RangeReader, SharedFile
 
-from lakefeed.storage.duckdb_files import SharedFile
+DATA = b"0123456789"
+
+
+def part(_path, start=8, end=None):
+    return FilePart(DATA[start:end], len(DATA), "etag", datetime(2026, 1, 1))
 
 
 def test_another_threads_seek_does_not_move_a_read():
-    with SharedFile(pa.BufferReader(b"0123456789")) as file, ThreadPoolExecutor(1) as other:
+    with SharedFile(RangeReader(part, part), "digits") as file, ThreadPoolExecutor(1) as other:
         file.seek(2)
         other.submit(file.seek, 7).result()
         assert file.read(2) == b"23"

@@ -56,6 +56,7 @@ def test_five_thousand_histories_ordered_by_commits(dialect):
 
 
 @pytest.mark.long
+@pytest.mark.timeout(3600)
 def test_a_hundred_thousand_histories():
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         wrong = [seed for seeds in pool.map(wrong_seeds, range(FIRST, FIRST + 100_000, AT_ONCE)) for seed in seeds]
