@@ -65,22 +65,23 @@ class IngestProgress:
         read = {
             topic: SchemaTopicProgress(offsets, raw.state.topic_ids.get(topic), raw.state.leader_epochs.get(topic, {}))
             for topic, offsets in raw.state.offsets.items()
-            if table.reads(topic) and not raw.state.is_retired(topic)
+            if table.reads(topic)
         } | {name: SchemaHistory(self._store, name).progress() for name in schema_topics}
-        # Ingest goes on reading a retired shard's topic, for as long as that is there.
-        reached = raw.state.offsets | {topic: progress.offsets for topic, progress in read.items()}
+        reached = {topic: progress.offsets for topic, progress in read.items()}
         stored = self._store.read_document(path, _AwaitedOffsets)
         if stored and stored.basis == basis and not _behind(reached, stored.ends):
             return stored.ends
         with self.kafka(table) as cluster:
             ends = _end_offsets(cluster, table, schema_topics)
-            self._require_same_topics(cluster, table, read, ends)
+            # Ingest goes on reading a retired shard's topic for as long as that is there, and may find new rows in it.
+            gone = {topic for topic in read.keys() - ends.keys() if raw.state.is_retired(topic)}
+            self._require_same_topics(cluster, table, {topic: read[topic] for topic in read if topic not in gone}, ends)
         if stored and stored.basis == basis:
             # A topic that was recreated may end earlier now. One that is not listed may only be out of reach.
             ends = {
                 topic: {number: min(end, ends.get(topic, {}).get(number, end)) for number, end in offsets.items()}
                 for topic, offsets in stored.ends.items()
-                if topic in ends or not raw.state.is_retired(topic)
+                if topic not in gone
             }
         if stored != _AwaitedOffsets(basis, ends):
             self._store.write_document(path, _AwaitedOffsets(basis, ends))
