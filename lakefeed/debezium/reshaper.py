@@ -30,13 +30,13 @@ class Moments:
     """Those at which a table shows its rows as they were then: the end of each day, or with `every_change` all."""
 
     def __init__(self, timezone: str, every_change: bool) -> None:
-        self._timezone, self._every_change = timezone, every_change
+        self._timezone, self.every_change = timezone, every_change
         self._within_day = range(0)  # from the last time that was looked up to the end of its day
 
     def part(self, earlier_ms: int, later_ms: int) -> bool:
         """Whether one of them lies between the two times."""
-        if self._every_change or not 0 <= earlier_ms < clock.now_ms() + clock.DAY_MS:
-            return self._every_change
+        if self.every_change or not 0 <= earlier_ms < clock.now_ms() + clock.DAY_MS:
+            return self.every_change
         if earlier_ms not in self._within_day:
             self._within_day = range(earlier_ms, clock.end_of(clock.day_of(earlier_ms, self._timezone), self._timezone))
         return later_ms >= self._within_day.stop

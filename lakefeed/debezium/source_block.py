@@ -25,6 +25,7 @@ Text = str | bool | int | float | None
 Number = Any
 
 MADE_FROM = "lakefeed"  # the member that marks an envelope which lakefeed made itself
+RESPELLED = "lakefeed_respelled"  # and the one by which a `Reshaper` marks an unusual spelling of a key
 
 _INT64 = range(-(1 << 63), 1 << 63)
 
@@ -96,6 +97,7 @@ class SourceBlock(msgspec.Struct, gc=False):
     schema: Text = None
     table: Text = None
     made_from: Text = msgspec.field(default=None, name=MADE_FROM)  # `rewriting.FLATTENED` or `rewriting.TOMBSTONE`
+    respelled: Text = msgspec.field(default=None, name=RESPELLED)
 
     @property
     def is_snapshot(self) -> bool:

@@ -51,7 +51,9 @@ class ConnectorSnapshot(Struct, omit_defaults=True):
     began: bool = False  # a row marked as its first has come
     ended: bool = False  # a row marked as its last has come
     partial: bool = False  # it came under `resnapshot: partial`, which still holds for it once that setting is gone
-    last_sent_ms: int = 0  # in `mode: append`, the connector's time of the latest row that was marked as its last
+    # The connector's time of the latest row that was marked as its last. Only in `mode: append`, and where the
+    # connector marks that row in just one of its tables.
+    last_sent_ms: int = 0
     whole_at: bytes = b""  # its `order` when all its rows were found to be in raw
 
     @property
@@ -106,6 +108,8 @@ class Shard(Struct, omit_defaults=True):
     shards_when_left_out: list[str] | None = field(default=None, name="left_beside")
     compared: bool = False  # a merge has found that it does not repeat another shard's rows
     joined_ms: int = 0  # when `heal` found it in a source that it had seen without it
+    # By partition, the epoch and position of the last commit that inserted a row under an unusual spelling of its key.
+    last_respelled: dict[int, bytes] = {}
 
     @property
     def last_order(self) -> bytes:

@@ -85,6 +85,58 @@ def test_what_shows_a_late_lookup(tmp_path, updates, is_late):
     assert unknown(tmp_path, updates)[0] is is_late
 
 
+def nested(long, stamp):
+    return {"n": {"$numberLong": str(long)}, "in": {"at": {"$date": stamp}}, "name": "x"}
+
+
+@pytest.mark.parametrize(
+    ("updates", "right"),
+    [
+        (
+            [
+                before_midnight({"a": 1}, {"a": 3}),
+                after_midnight({"a": 2}, {"a": 3}),
+                after_midnight({"a": 3}, {"a": 3}),
+            ],
+            {"a": 1},
+        ),
+        ([FIRST, before_midnight({"a": 1}, {"a": 1, "b": 2}), after_midnight({"b": 2}, {"a": 1, "b": 2})], {"a": 1}),
+        (
+            [
+                before_midnight({"in.at": {"$date": "1970-01-01T00:00:01Z"}}, nested(8, 2000)),
+                before_midnight({"n": 7}, nested(8, 2000)),
+                after_midnight({"n": 8, "in.at": {"$date": "1970-01-01T00:00:02Z"}}, nested(8, 2000)),
+            ],
+            nested(7, 1000),
+        ),
+        (
+            [FIRST, before_midnight({"a": 1}, {"a": 1, "b": 2}), after_midnight({"b": 2}, {"a": 1, "b": 2, "c": 3})],
+            {"a": 1},
+        ),
+        ([before_midnight({"a": 1}, {"a": 3}), after_midnight({"a": 2}, {"a": 3})], None),  # of a change yet to come
+    ],
+)
+def test_a_days_last_update_is_set_back(tmp_path, updates, right):
+    lake = Direct(tmp_path)
+    lake.ingest(updates)
+    query = f"FROM raw.items WHERE source_ts_ms < {START_MS + 1000 * MIDNIGHT} ORDER BY log_order DESC LIMIT 1"
+    [row] = lake.query(query).to_pylist()
+    document = None if row["partial"] else json.loads(row["json_record"])["document"]
+    assert document == (right and compact({"_id": 1} | right).decode())
+
+
+@pytest.mark.long
+def test_a_busy_document_is_merged_as_it_was_at_midnight(rig):
+    """Each lookup sees the next two changes."""
+    states = [{"a": n, "b": n - n % 3} for n in range(40)]
+    batch = [
+        update(MIDNIGHT - 20 + n, MIDNIGHT - 17 + n, {"a": n} | ({} if n % 3 else {"b": n}), states[min(n + 2, 39)])
+        for n in range(40)
+    ]
+    assert merge_first_day(rig, [FIRST, *batch]).status == 0
+    assert documents(rig.merged("items", "_id")) == {"1": '{"_id":1,"a":19,"b":18}'}
+
+
 def test_the_day_ends_in_the_configured_zone(tmp_path):
     assert datetime.fromtimestamp(START_MS / 1000, UTC).hour == 12
     records = [update(3 * 3600 - 1, 3 * 3600 + 1, {"a": 1}, {"a": 2})]

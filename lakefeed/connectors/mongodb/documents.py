@@ -76,6 +76,11 @@ def id_text(value: Any) -> str:
     return text_of(value)
 
 
+def is_respelled(id: Any) -> bool:
+    """Whether the id is not in the one spelling that `id_text` gives all equal ids."""
+    return text_of(id) != text_of(_comparable(id))
+
+
 def id_value(text: str) -> Any:
     """A value that MongoDB holds equal to the id that has this text. Raises ValueError if no id has it."""
     if is_object_id(text):

@@ -11,12 +11,21 @@ from typing import Any, ClassVar
 import msgspec
 
 from lakefeed.connectors.mongodb import flattened
-from lakefeed.connectors.mongodb.documents import DOCUMENT, ID, document_text, id_text, is_object_id, parse
+from lakefeed.connectors.mongodb.documents import (
+    DOCUMENT,
+    ID,
+    document_text,
+    id_text,
+    is_object_id,
+    is_respelled,
+    parse,
+)
 from lakefeed.connectors.mongodb.lookups import read_too_late
 from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.placeholders import Placeholder
 from lakefeed.debezium.reshaper import Change, Members, Message, Moments, Reshaper
 from lakefeed.debezium.schemas import DOCUMENT_SCHEMA, ConnectSchema
+from lakefeed.debezium.source_block import RESPELLED
 
 POST_IMAGES_FIX = (
     "Set capture.mode=change_streams_update_full and capture.mode.full.update.type=post_image on the connector, "
@@ -77,13 +86,15 @@ class DocumentReshaper(Reshaper):
         row = None
         if document or op == b'"u"':
             row = {ID: row_key[ID], DOCUMENT: document or self._unknown_document}
+        if _has_respelled_id(key, is_flattened) and (source := members(bytes(envelope["source"]))):
+            envelope["source"] = msgspec.Raw(msgspec.json.encode({RESPELLED: True, **source}))
         return Change(row_key, {**envelope, "before": None, "after": row})
 
     def finish(self, changes: Sequence[Change], moments: Moments | None) -> None:
-        """A document that is of a later moment than its update counts as lacking."""
+        """A document that is of a later moment than its update is set back, or else counts as lacking."""
         if moments and self.settings.get("capture.mode.full.update.type", "").lower() != "post_image":
-            for at in read_too_late(changes, moments):
-                changes[at].envelope["after"][DOCUMENT] = self._unknown_document
+            for at, restored in read_too_late(changes, moments).items():
+                changes[at].envelope["after"][DOCUMENT] = restored or self._unknown_document
         for change in changes:
             change.envelope.pop("updateDescription", None)
 
@@ -134,6 +145,15 @@ def _key(key: Message, is_flattened: bool) -> dict[str, Any]:
     if is_flattened:
         return flattened.key(parts, key.fields)
     return {ID: id_text(parse(parts.pop("id"))), **parts}
+
+
+def _has_respelled_id(key: Message, is_flattened: bool) -> bool:
+    if _USUAL_KEY.fullmatch(key.body):
+        return False
+    with suppress(*_READ_ERRORS):
+        sent = _decode(key.body)["id"]
+        return is_respelled(flattened.typed_member(sent, key.fields, "id") if is_flattened else parse(sent))
+    return False
 
 
 def _readings(key: Message) -> dict[bool, dict[str, Any]]:

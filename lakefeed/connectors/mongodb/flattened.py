@@ -85,7 +85,11 @@ def _id_text(value: Any, fields: list[ConnectSchema], name: str) -> str:
     """A string of 24 hex digits is taken for an ObjectId, which it nearly always was."""
     if is_object_id(value):
         return str(value)
-    return id_text(_typed(value, next((field for field in fields if field["field"] == name), {})))
+    return id_text(typed_member(value, fields, name))
+
+
+def typed_member(value: Any, fields: list[ConnectSchema], name: str) -> Any:
+    return _typed(value, next((field for field in fields if field["field"] == name), {}))
 
 
 def _is_added(name: str) -> bool:

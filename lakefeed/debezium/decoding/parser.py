@@ -49,6 +49,7 @@ class SharedSource(NamedTuple):
     table: str | None
     snapshot: str | None
     made_from: str | None
+    respelled: str | None
 
 
 _shared_members = attrgetter(*SharedSource._fields)

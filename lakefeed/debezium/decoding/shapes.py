@@ -27,6 +27,7 @@ class Origin(Struct, frozen=True):
     tombstone: bool = False  # the event was a tombstone, so it has no position, and no time but Kafka's
     labels: tuple[tuple[str, str], ...] = ()  # all that it says of its table, by the member of `source` that says it
     database: str | None = None  # only where each of a connector's databases has a log of its own
+    respelled: bool = False  # its message key is an unusual spelling of its row's key, as 1.0 is of 1
 
 
 class Shape(Struct, frozen=True):
@@ -87,4 +88,5 @@ def _origin(topic: str, source: dict[str, Any], source_blocks: SourceBlocks, rou
         tombstone=block.made_from == TOMBSTONE,
         labels=tuple(labels.items()),
         database=labels.get("db") if block.has_log_per_database else None,
+        respelled=block.respelled is not None,
     )

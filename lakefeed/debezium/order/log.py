@@ -105,6 +105,15 @@ class Log(Format1Fields, omit_defaults=True):
         own = (epoch for epoch in self.epochs[1:] if epoch.name == name and epoch.lowest <= position <= epoch.highest)
         return next((epoch.before for epoch in own), None)
 
+    def streamed_between(self, after_ms: int, before_ms: int) -> bool:
+        """Whether a change is known that the connector sent between these two times of its clock."""
+        trail = Trail.decode(self.trail)
+        ends = (
+            marks.sent_ms[has]
+            for marks, has in ((trail.low, ~trail.high.in_snapshot), (trail.high, ~trail.low.in_snapshot))
+        )
+        return any(((after_ms < sent_ms) & (sent_ms < before_ms)).any() for sent_ms in ends)
+
     def safest(self, candidates: list[LogPosition]) -> int:
         """A replica has a place in two logs. Too low a place only lets the stream win, so doubt takes the lower."""
         named = [candidate for candidate in candidates if candidate.log == self.name]

@@ -16,6 +16,8 @@ from lakefeed.debezium.order import Log, Read, order_bytes, statements
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
+from lakefeed.ingest.writing.respelled_keys import with_respelled_keys
+from lakefeed.ingest.writing.stored_changes import StoredChanges
 from lakefeed.lake.raw import FILE_SCHEMA, numbered_orders
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard
 from lakefeed.model.arrays import Flags, Ints
@@ -39,7 +41,12 @@ class Placed:
 
 
 def place(
-    state: RawState, events: pa.Table, shapes: list[Shape], in_stream: bool, unread: UnreadStatements = lambda _: ()
+    state: RawState,
+    events: pa.Table,
+    shapes: list[Shape],
+    in_stream: bool,
+    unread: UnreadStatements = lambda _: (),
+    stored: StoredChanges | None = None,
 ) -> Placed:
     """Events that are not `in_stream` are replayed dead letters, whose order of arrival says nothing."""
     shape = events["shape"].to_numpy()
@@ -48,6 +55,8 @@ def place(
     orders = _orders(state, events, shapes, shard_names, in_stream, unread)
     if appends := bool(state.written_under and state.written_under.append):
         orders = _made_unique(orders, events, state.stamp)
+    elif stored:
+        orders = with_respelled_keys(state, orders, events, shapes, shard_names, stored)
 
     facts = events.select(["op", "ts_ms", "source_ts_ms", "read"]).append_column("log_order", orders)
     too_old = np.zeros(len(events), bool)
@@ -240,6 +249,8 @@ def _note_snapshots(state: RawState, shard: Shard, events: pa.Table, appends: bo
         snapshot.rows += group["count_all"]
         snapshot.began |= read == Read.SNAPSHOT_FIRST
         snapshot.ended |= read == Read.SNAPSHOT_LAST
+        if read == Read.SNAPSHOT_LAST and not is_marked:
+            snapshot.last_sent_ms = max(snapshot.last_sent_ms, source_ms)
 
 
 def _begun_in_earlier_epoch(state: RawState, shard: Shard, start: bytes) -> ConnectorSnapshot | None:

@@ -36,6 +36,7 @@ class RowChange:
     schema_id: str | None = None  # a merged row has none
     partial: bool | None = False  # None: a whole row, but no fold removes the rows before it
     offset: int | None = None  # a loaded or merged row has none
+    partition: int | None = None
 
 
 @dataclass
@@ -127,7 +128,7 @@ class StoredChanges:
         found = defaultdict(list)
         if files:
             query = f"""
-                SELECT key, op, log_order, source_ts_ms, json_record, schema_id, partial, "offset"
+                SELECT key, op, log_order, source_ts_ms, json_record, schema_id, partial, "offset", partition
                 FROM {self._raw.scan(self._connection, files)} JOIN given ON {same} WHERE shard = {sql.literal(shard)}
             """
             for row in sql.over(self._connection, wanted, query).to_pylist():

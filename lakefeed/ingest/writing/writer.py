@@ -163,7 +163,7 @@ class BatchWriter:
         if not len(events):
             return FILE_SCHEMA.empty_table(), FILE_SCHEMA.empty_table()
         events, shapes = with_positions(state, events, sharded.shapes)
-        placed = place(state, events, shapes, in_stream, unread)
+        placed = place(state, events, shapes, in_stream, unread, stored)
         for schema in set(placed.new_schemas):
             self._raw.store_schema(schema)
         rows, is_erased = placed.rows, erased.find(placed.rows, events, shapes)

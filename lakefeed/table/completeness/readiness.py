@@ -19,7 +19,14 @@ from lakefeed.lake.store import Store
 from lakefeed.remedies import LoadShards
 from lakefeed.table.completeness.ingested import IngestProgress
 from lakefeed.table.completeness.known_rows import followed_shards, has_history, require_whole
-from lakefeed.table.completeness.resnapshots import fully_ingested, looks_filtered, record_whole, unapplied, unconfirmed
+from lakefeed.table.completeness.resnapshots import (
+    fully_ingested,
+    looks_filtered,
+    may_be_aborted,
+    record_whole,
+    unapplied,
+    unconfirmed,
+)
 from lakefeed.table.completeness.shard_changes import former_topics, left_out, require_nothing_unread
 from lakefeed.table.duckdb_session import explaining_bad_values, open_duckdb
 from lakefeed.table.model import TableModel
@@ -91,6 +98,16 @@ class Readiness:
         for name, item in unapplied(table, raw.state, merged, cutoff_ms, streamed_ms).items():
             if table.topics:  # If this snapshot was interrupted, the wait also brings in the one that followed.
                 self.ingest.require_ingested(table, raw, f"snapshot-{item.order[:16].hex()}")
+            if may_be_aborted(table, raw.state.shards[name], item, self.states()) and (
+                gone := self._rows_below(table, model, name, item)
+            ):
+                raise TableStopped(
+                    f"The connector's new snapshot of {name} lacks {gone:,} of the table's rows, and may have been "
+                    "aborted: the row that marks its end is in none of the lake's tables so far.",
+                    "If the connector's log says that it was completed, set `resnapshot: full`; if not, "
+                    "`resnapshot: partial`.",
+                    remedy=LoadShards((name,)),
+                )
             if (
                 looks_filtered(table, raw.state, name, item, merged)
                 and (gone := self._rows_below(table, model, name, item)) > item.rows

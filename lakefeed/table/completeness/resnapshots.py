@@ -4,9 +4,10 @@ Such a snapshot replaces the shard's rows, which removes those that were deleted
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from lakefeed.config import Table
+from lakefeed.connectors import connector_for
 from lakefeed.lake.merged import Manifest, MergedTable
 from lakefeed.lake.raw import FileChanges, RawTable
 from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, Shard
@@ -79,6 +80,22 @@ def _may_end_unmarked(shard: Shard, item: ConnectorSnapshot) -> bool:
     A snapshot that another one follows does not count, since it may have been interrupted.
     """
     return item is shard.snapshots[-1] and (not item.began or item.rows == 1)
+
+
+def may_be_aborted(table: Table, shard: Shard, item: ConnectorSnapshot, states: Iterable[RawState]) -> bool:
+    """For a connector that marks one last row in all its tables: True unless one of the `states` has that row.
+
+    A marked row is another snapshot's if the connector streamed before it.
+    """
+    if table.resnapshot != "auto" or item.ended or item.is_whole:
+        return False
+    if connector_for(shard.dialect).source_block.marks_each_snapshot:
+        return False
+    others = [(state, other) for state in states for other in state.shards.values() if other.stream == shard.stream]
+    ends = (own.last_sent_ms for _, other in others for own in other.snapshots)
+    end_ms = min((at for at in ends if at >= item.source_ms), default=None)
+    logs = (state.logs[other.log] for state, other in others if other.log in state.logs)
+    return end_ms is None or any(log.streamed_between(item.source_ms, end_ms) for log in logs)
 
 
 def looks_filtered(table: Table, state: RawState, name: str, item: ConnectorSnapshot, merged: Manifest | None) -> bool:

@@ -30,9 +30,10 @@ CONNECTORS = {  # name: (collections, settings)
     "no_data": (["orders"], SAFE | {"snapshot.mode": "no_data"}),
     "flat": (["accounts"], SAFE | FLATTEN),
 }
+# A snapshot of `safe` marks its end in the signal collection, which is no table of the lake.
 TABLES = {  # name: (connector, collection, settings)
-    "orders": ("safe", "orders", {"snapshot": "none"}),
-    "accounts": ("safe", "accounts", {"snapshot": "none", "mode": "history"}),
+    "orders": ("safe", "orders", {"snapshot": "none", "resnapshot": "full"}),
+    "accounts": ("safe", "accounts", {"snapshot": "none", "resnapshot": "full", "mode": "history"}),
     "looked_up": ("defaults", "orders", {"snapshot": "none"}),
     "scanned": ("no_data", "orders", {}),
     "flattened": ("flat", "accounts", {"snapshot": "none"}),
