@@ -79,6 +79,7 @@ class Schema(Struct, frozen=True, omit_defaults=True):
     unproven: bool = False  # of a load without rows, which does not show that `hidden` has its paths spelt right
     masked: tuple[str, ...] = ()  # fields that the connector masks, hashes or truncates
     unmarked: tuple[tuple[str, Unmarked], ...] = ()  # fields whose unchanged TOAST values may arrive as null
+    implied_settings: tuple[tuple[str, str], ...] = ()  # by the version of the connector that sent the rows
 
     @property
     def id(self) -> str:

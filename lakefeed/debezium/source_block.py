@@ -88,6 +88,8 @@ class SourceBlock(msgspec.Struct, gc=False):
     may_log_only_changes: ClassVar[bool] = False
     # True if a computed column has its value in a snapshot and none in any change, and its schema does not show that.
     blanks_computed_columns: ClassVar[bool] = False
+    # True if a second full snapshot may fail to sort above the rows that it lacks. See table/doubts/outlived_rows.py.
+    may_misplace_snapshot: ClassVar[bool] = False
 
     connector: Text = None
     name: Text = None  # the connector's `topic.prefix`
@@ -112,6 +114,10 @@ class SourceBlock(msgspec.Struct, gc=False):
     def log_name(self) -> str:
         """Where a database can have several logs, the name of the one that the position is in."""
         return ""
+
+    def implied_settings(self) -> tuple[tuple[str, str], ...]:
+        """What a subclass's `version` shows of how values are sent, as keys of a table's `debezium`."""
+        return ()
 
     @classmethod
     def source_times(cls, blocks: Sequence[Self]) -> pa.Array:

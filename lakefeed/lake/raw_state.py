@@ -67,6 +67,15 @@ class ConnectorSnapshot(Struct, omit_defaults=True):
         return not self.began or self.rows == 1
 
 
+class SnapshotEdge(Struct, array_like=True):
+    """A row that the connector marked as the first or the last of a full snapshot."""
+
+    sent_ms: int
+    is_last: bool
+    position: bytes  # that part of its order
+    source_ms: int
+
+
 class Retirement(Struct):
     """What `lakefeed retire` did to a shard."""
 
@@ -88,11 +97,14 @@ class Shard(Struct, omit_defaults=True):
     guessed: bool = False  # loaded with no shard named, before any event
     schemas: dict[str, SchemaSpan] = {}
     # Only where a database may leave values out of its log: the fields that some update lists as perhaps made up, and
-    # those that were seen with a value in an insert or a snapshot.
+    # those that were seen with a value in an insert or a snapshot. Where it blanks computed columns: in a change.
     listed_fields: list[str] = []
     filled_fields: list[str] = []
     floors: list[Floor] = []
     snapshots: list[ConnectorSnapshot] = []
+    # Only where the connector `may_misplace_snapshot`: the latest, and the stamp before the last snapshot row came.
+    snapshot_edges: list[SnapshotEdge] = []
+    snapshot_stamp: int = 0
     incremental_ms: int = 0  # the source time of the last row of a snapshot that marks no end
     first_loaded_ms: int | None = None
     loaded_ms: int = 0  # when it was last loaded or repaired in full

@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from lakefeed.model.digits import MAX_DIGITS
 
+# Under a table's `debezium`, "shifted" or "exact" says how early instants are sent. The key is lakefeed's own.
+SHIFT_SETTING = "early.datetimeoffset"
+
 Kind = Literal[
     "boolean",
     "int8",
@@ -112,7 +115,8 @@ class Column(Struct, frozen=True, omit_defaults=True):
     digits: int | None = None  # fractional digits of a time or timestamp, where known
     step_ns: int = 1000  # of a time or timestamp: the finest step that its database has
     truncated: bool = False  # its digits past the microsecond are dropped, as `truncate_nanoseconds` asks
-    shifted_before_1970: bool = False  # an instant that is sent with the errors of a java.sql.Timestamp's milliseconds
+    # An instant that is sent with the errors of a java.sql.Timestamp's milliseconds.
+    shifted_before_1970: Literal["no", "yes", "maybe"] = "no"
     wire_scale: int | None = None  # of an "unscaled" value
     trims_zeros: bool = False  # a numeric whose database keeps no scale, so 1.0 is the same value as 1
     empty_without: str = ""  # a setting of the connector, not known to be set, without which inserts lack its value

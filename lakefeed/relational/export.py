@@ -194,9 +194,10 @@ def _allowing_nan(table: Table, column: Column) -> Column:
 
 def _in_plain_form(column: Column) -> Column:
     """Loaded values are stored in the "plain" wire form. A default in another form could not be read with them."""
-    if column.wire == "plain":
+    if (column.wire, column.shifted_before_1970) == ("plain", "no"):
         return column
-    return replace(column, wire="plain", wire_scale=None, default=None, computed_default=column.default is not None)
+    plain = replace(column, wire="plain", wire_scale=None, shifted_before_1970="no")
+    return replace(plain, default=None, computed_default=column.default is not None)
 
 
 def _renames_since(raw: RawTable, declarations: Declarations, shard: str, taken_ms: int) -> dict[str, str | None]:

@@ -65,4 +65,4 @@ class RowHasher:
         if sent is None and column.is_streamed:
             declared = column.declared
             return Column(name, declared.type, declared.wire, wire_scale=declared.wire_scale, assumed=True)
-        return read_as(name, sent, column.declared, dialect, self._settings)
+        return read_as(name, sent, column.declared, dialect, dict(schema.implied_settings) | self._settings)

@@ -58,7 +58,8 @@ class NullRules:
             return _LISTED if self._may_have_listed(layout.shard, column.name) else None
         if self._declarations.connector(layout.shard).source_block.blanks_computed_columns:
             is_open = layout.described and name not in layout.key and not self._declarations.knows_computed()
-            return replace(_LISTED, may_be_computed=True) if is_open else None
+            was_streamed = column.name in self._raw.state.shards[layout.shard].filled_fields
+            return replace(_LISTED, may_be_computed=True) if is_open and not was_streamed else None
         if not self._may_omit_values(layout.shard):
             return None
         schema = self._raw.schema(layout.schema_id)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Sequence
 
 from lakefeed.errors import LakefeedError, TableStopped
+from lakefeed.model.types import SHIFT_SETTING
 from lakefeed.remedies import WITHOUT_SOURCE, LoadShards, ReadRowsInDoubt
 from lakefeed.table.current_rows import DOUBTFUL_NULL, LOST_VALUE, MISSING_ROW, NOT_CAPTURED, NOT_LOGGED, SENT_EMPTY
 from lakefeed.table.dialects.base import UNFIT_ADVICE, UNFIT_VALUE
+from lakefeed.table.dialects.wire import MAY_BE_SHIFTED
 from lakefeed.table.statement_effects import RowsUnknown
 from lakefeed.transforms.typed_columns import UNFIT_MEMBER, unfit_member
 
@@ -20,13 +22,22 @@ _FINER_THAN_MICROS = (
 
 def is_own_failure(message: str) -> bool:
     """Whether an engine's error was raised by lakefeed's SQL, and not by a user's."""
-    return LOST_VALUE in message or UNFIT_VALUE in message or UNFIT_MEMBER in message
+    return any(start in message for start in (LOST_VALUE, UNFIT_VALUE, UNFIT_MEMBER, MAY_BE_SHIFTED))
 
 
 def value_error(table: str, message: str, columns: Sequence[str] = ()) -> LakefeedError:
     """Explains an engine's failure to make a value of a row. `columns` are the plan's, if the query is of one."""
     if UNFIT_MEMBER in message:
         return unfit_member(message)
+    if MAY_BE_SHIFTED in message:
+        return TableStopped(
+            f"Column {message.partition(MAY_BE_SHIFTED)[2].splitlines()[0]} of {table} has a time that may not be the "
+            "stored one. Some versions of the connector send a time from before 1970 a second late, and one from "
+            "before 1583 on another day.",
+            f"Compare such a value in the topic with the database. If they agree, set `{SHIFT_SETTING}: exact` under "
+            "the table's `debezium`, and otherwise `shifted`. If it stops even so, two values are sent alike: load an "
+            f"export with `lakefeed snapshot {table} --from`, or leave the column out with `mask.drop`.",
+        )
     if LOST_VALUE in message:
         column = message.partition(LOST_VALUE)[2].splitlines()[0]
         mending = (

@@ -1,7 +1,8 @@
 """The `source` block of Oracle's events. A position is the system change number (SCN) of a commit.
 
 Transactions interleave in the redo log and are sent in the order of their commits. So a change's own SCN may lie far
-below those sent before it. A change whose commit is not known has no position, and only its offset orders it.
+below those sent before it. A change whose commit is not known has no position, so the connector's time and its
+offset order it. Its own SCN decides only within a millisecond of that time.
 """
 
 import re
@@ -41,6 +42,7 @@ class OracleSourceBlock(SourceBlock):
     position_members: ClassVar[tuple[str, ...]] = ("commit_scn", "lcr_position")
     omits_unchanged_values: ClassVar[bool] = False
     may_log_only_changes: ClassVar[bool] = True
+    may_misplace_snapshot: ClassVar[bool] = True
 
     version: Text = None
     scn: Number = None
@@ -73,12 +75,14 @@ class OracleSourceBlock(SourceBlock):
         if self.is_snapshot and self.snapshot != "incremental":  # Its rows hold every commit up to its SCN.
             position = commit if scn is None else scn
             return NOWHERE if position is None else Position(position, END_OF_POSITION, NO_IDENTITY, Basis.COMMIT)
+        # A TRUNCATE locks its table, so the changes' own SCNs show which of them came before it.
+        unplaced = NOWHERE if self.is_snapshot else NOWHERE._replace(within=scn or 0)
         if commit is None:
-            return NOWHERE
+            return unplaced
         if not lcr and (_may_name_earlier_commit(self.version) or (scn or 0) > commit):
             # The threads of a cluster each have their own earlier commit, so only one thread's positions compare.
             if (_number("redo_thread", self.redo_thread) or 1) > 1:
-                return NOWHERE
+                return unplaced
             return Position(max((scn or 0) + 1, commit), END_OF_POSITION, self._shared_identity(scn), Basis.ESTIMATE)
         if self.is_snapshot:
             return Position(commit, END_OF_POSITION, NO_IDENTITY, Basis.COMMIT)

@@ -4,12 +4,13 @@ import json
 
 from msgspec.structs import replace
 
-from lakefeed.model.types import Column
+from lakefeed.model.types import SHIFT_SETTING, Column
 
 
-def adjusted_reading(column: Column, declared: Column | None, _settings: dict[str, str]) -> Column:
+def adjusted_reading(column: Column, declared: Column | None, settings: dict[str, str]) -> Column:
     if column.type.kind == "instant":
-        return replace(column, shifted_before_1970=True)
+        sent = settings.get(SHIFT_SETTING, "").strip().lower()
+        return replace(column, shifted_before_1970={"shifted": "yes", "exact": "no"}.get(sent, "maybe"))
     if column.type.kind == "text" and column.default and column.default.startswith('"'):
         return replace(column, default=_true_default(json.loads(column.default), declared))
     return column
@@ -20,6 +21,6 @@ def _true_default(reported: str, declared: Column | None) -> str:
     text = reported.replace("''", "'")
     if declared and declared.default and declared.type.kind == "text":
         whole = json.loads(declared.default)
-        if whole.rpartition("(")[2].partition(")")[0].rstrip(" ") == text.rstrip(" "):
+        if str(whole).rpartition("(")[2].partition(")")[0].rstrip(" ") == text.rstrip(" "):
             return declared.default
     return json.dumps(text, ensure_ascii=False)

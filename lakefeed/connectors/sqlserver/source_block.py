@@ -19,8 +19,12 @@ from lakefeed.debezium.source_block import (
     position_too_large,
 )
 from lakefeed.model.position import NO_IDENTITY, POSITION_LIMIT, Basis
+from lakefeed.model.types import SHIFT_SETTING
 
 _LSN = re.compile(r"([0-9a-f]{8}):([0-9a-f]{8}):([0-9a-f]{4})", re.IGNORECASE)
+_VERSION = re.compile(r"([0-9]{1,4})\.([0-9]{1,4})\.([0-9]{1,4})")
+# The first and the last version whose SqlServerValueConverters is known to shift an early `datetimeoffset`.
+_SHIFTING_VERSIONS = (1, 9, 0), (3, 6, 1)
 _BLOCK_BITS = 32
 # Below the commit's slot, these bits hold the change's distance in blocks before the commit, and its own slot. Where
 # they cannot tell two changes apart nothing is lost: the offset orders those, and their identity has both LSNs whole.
@@ -41,7 +45,9 @@ class SqlServerSourceBlock(SourceBlock):
     has_log_per_database: ClassVar[bool] = True
     placeholder_replaces_null: ClassVar[bool] = True
     blanks_computed_columns: ClassVar[bool] = True
+    may_misplace_snapshot: ClassVar[bool] = True
 
+    version: Text = None
     commit_lsn: Text = None  # such as 00000027:0000044c:0005
     change_lsn: Text = None  # With `data.query.mode=direct` it can fall within a commit.
     event_serial_no: Number = None  # counts the neighbouring events that share both
@@ -49,6 +55,10 @@ class SqlServerSourceBlock(SourceBlock):
     def table_name(self) -> str | None:
         parts = (self.name, self.db, self.schema, self.table)
         return ".".join(map(str, parts)) if all(parts) else None
+
+    def implied_settings(self) -> tuple[tuple[str, str], ...]:
+        found, (first, last) = _VERSION.match(str(self.version)), _SHIFTING_VERSIONS
+        return ((SHIFT_SETTING, "shifted"),) if found and first <= tuple(map(int, found.groups())) <= last else ()
 
     @classmethod
     def is_shown_by(cls, source: Mapping[str, object]) -> bool:

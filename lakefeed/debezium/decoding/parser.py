@@ -50,9 +50,12 @@ class SharedSource(NamedTuple):
     snapshot: str | None
     made_from: str | None
     respelled: str | None
+    version: str | None = None  # only where the connector's block reads it
 
 
-_shared_members = attrgetter(*SharedSource._fields)
+@cache
+def _shared_members(block: type[SourceBlock]) -> Callable[[SourceBlock], tuple[Text, ...]]:
+    return attrgetter(*(name for name in SharedSource._fields if name in block.__struct_fields__))
 
 
 @dataclass
@@ -150,7 +153,7 @@ class EnvelopeParser:
         sources = [envelope.source for envelope in envelopes]
         # Neighbours mostly share their source, and comparing with a neighbour is quicker than a look-up.
         numbers: list[int] = []
-        for members, run in groupby(sources, _shared_members):
+        for members, run in groupby(sources, _shared_members(block)):
             numbers += [source_numbers[members]] * len(list(run))
         columns = {
             "record": whole_numbers(records),

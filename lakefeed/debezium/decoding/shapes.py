@@ -1,15 +1,15 @@
 """What a group of events has in common: the table that they came from, and their columns."""
 
 import json
-from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lakefeed.debezium.decoding.keys import key_members, router_field
 from lakefeed.debezium.decoding.rewriting import BEFORE_IS_KEY, TOMBSTONE
 from lakefeed.debezium.schemas import SHARD_FIELD, ConnectSchema, Schema, described
-from lakefeed.debezium.source_block import SourceBlocks
+from lakefeed.debezium.source_block import SourceBlock, SourceBlocks
 
 ROUTED = "routed"  # the label that holds the member which a topic router added to the key
 _SOURCE_LABELS = ("name", "db", "schema", "table")
@@ -51,12 +51,13 @@ class SampleEvent(Struct, kw_only=True):
 def shape_of(event: SampleEvent, primary_key: tuple[str, ...], source_blocks: SourceBlocks) -> Shape:
     envelope = json.loads(event.value)
     source = envelope.get("source") or {}
+    block = msgspec.convert(source, source_blocks.of_source(event.topic, source))
     if event.row is None:
-        return Shape(_origin(event.topic, source, source_blocks, routed_from=None), None)
+        return Shape(_origin(event.topic, block, routed_from=None), None)
     key = key_members(event.key, primary_key)
     names = tuple(name for name in json.loads(event.row) if name != SHARD_FIELD)
     router = router_field(key, names)
-    origin = _origin(event.topic, source, source_blocks, routed_from=json.loads(bytes(key[router])) if router else None)
+    origin = _origin(event.topic, block, routed_from=json.loads(bytes(key[router])) if router else None)
     is_delete, row_is_key = envelope["op"] == "d", BEFORE_IS_KEY in envelope
     key_only = is_delete and (row_is_key or not envelope.get("before"))
     fields = event.key_fields if key_only else event.value_fields
@@ -65,16 +66,16 @@ def shape_of(event: SampleEvent, primary_key: tuple[str, ...], source_blocks: So
     elif is_delete and not fields:
         key_only = True  # `before` may hold no more than the key, which must not read as dropped columns.
     message_key = tuple(name for name in key if name != router)
+    schema = described(names, primary_key or message_key, fields, key_only)
     return Shape(
         origin=origin,
-        schema=described(names, primary_key or message_key, fields, key_only),
+        schema=replace(schema, implied_settings=block.implied_settings()),
         message_key=message_key,
         key_is_object=event.key.lstrip().startswith(b"{"),
     )
 
 
-def _origin(topic: str, source: dict[str, Any], source_blocks: SourceBlocks, routed_from: str | None) -> Origin:
-    block = msgspec.convert(source, source_blocks.of_source(topic, source))
+def _origin(topic: str, block: SourceBlock, routed_from: str | None) -> Origin:
     labels = {label: str(value) for label in _SOURCE_LABELS if (value := getattr(block, label))}
     if routed_from:
         labels[ROUTED] = str(routed_from)

@@ -70,6 +70,8 @@ class Ordering:
         third_word[by_commit] = np.where(events.lsn == 0, marks.clock_ms * ~behind, events.lsn)[by_commit]
         places = places_in(self._epochs, epoch, np.maximum(marks.position, 0), third_word)
         places[~placed] = 0
+        # Within one millisecond of the connector's clock, this orders the records without a position across partitions.
+        places[by_commit & ~placed, 2] = events.lsn[by_commit & ~placed]
         places[in_batch, 0] = self._unplaced.first_words(events.take(in_batch), places[in_batch, 0])
         rank = np.where(behind | (placed & (marks.read != Read.STREAM)), Rank.READ, Rank.CHANGE)
         orders = np.column_stack((places, rank))

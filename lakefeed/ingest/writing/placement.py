@@ -1,5 +1,6 @@
 """Gives each event its shard and its place in the database's order, and notes in the state what it showed."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from lakefeed.debezium.schemas import Schema
 from lakefeed.ingest.writing.respelled_keys import with_respelled_keys
 from lakefeed.ingest.writing.stored_changes import StoredChanges
 from lakefeed.lake.raw import FILE_SCHEMA, numbered_orders
-from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard
+from lakefeed.lake.raw_state import ConnectorSnapshot, Floor, RawState, SchemaSpan, Shard, SnapshotEdge
 from lakefeed.model.arrays import Flags, Ints
 from lakefeed.model.position import EXACT_IDENTITY, NO_IDENTITY, Basis
 from lakefeed.table.schema.orders import PLACE, POSITION
@@ -29,7 +30,8 @@ UnreadStatements = Callable[[str], Sequence[SchemaChange]]
 
 _KEPT_SNAPSHOTS = 4
 _PARTITION_BITS = 32
-_SEARCHED_ROWS = 32
+_SEARCHED_ROWS = 32  # at a time
+_NO_VALUE = (b"null", b'""')
 _SCALED_WIRES = ("unscaled", "millis", "micros", "nanos")
 
 
@@ -69,8 +71,9 @@ def place(
         if schema and schema.id not in shard.schemas:
             new_schemas.append(schema)
         _note_in_shard(state, shard, schema, own, appends)
-        if schema and connector_for(shard.dialect).source_block.may_log_only_changes:
-            _note_values(shard, events.select(["op", "json_record", "partial"]).take(rows))
+        block = connector_for(shard.dialect).source_block
+        if schema and (block.may_log_only_changes or block.blanks_computed_columns):
+            _note_values(shard, schema, events.select(["op", "json_record", "partial"]).take(rows))
     state.partial = state.partial or bool(pc.any(events["partial"]).as_py())
 
     def per_shape(values: list[str | None]) -> pa.Array:
@@ -192,15 +195,26 @@ def _note_in_shard(state: RawState, shard: Shard, schema: Schema | None, events:
         _note_snapshots(state, shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)), appends)
 
 
-def _note_values(shard: Shard, events: pa.Table) -> None:
-    """Only the longest rows are searched for values, since what matters is whether large ones are sent."""
-    listed = listed_fields(events["json_record"].filter(events["partial"]))
-    shard.listed_fields = sorted({*shard.listed_fields, *listed})
-    rows = events["json_record"].filter(pc.is_in(events["op"], pa.array(["c", "r"])))
-    for row in rows.take(pc.array_sort_indices(pc.binary_length(rows), "descending")[:_SEARCHED_ROWS]).to_pylist():
-        with suppress(Unusable):  # a bare NaN
-            filled = (name for name, value in members(row.encode()).items() if bytes(value) not in (b"null", b'""'))
-            shard.filled_fields = sorted({*shard.filled_fields, *filled})
+def _note_values(shard: Shard, schema: Schema, events: pa.Table) -> None:
+    """Notes the fields that have a value where the connector might have sent none."""
+    if connector_for(shard.dialect).source_block.blanks_computed_columns:
+        ops = ["c", "u"]
+        fields = [own.name for own in schema.columns if own.nullable and own.type.kind in ("text", "binary")]
+    else:
+        ops, fields = ["c", "r"], list(schema.names)
+        listed = listed_fields(events["json_record"].filter(events["partial"]))
+        shard.listed_fields = sorted({*shard.listed_fields, *listed})
+    if not (unseen := set(fields).difference(shard.filled_fields)):
+        return
+    rows = events["json_record"].filter(pc.is_in(events["op"], pa.array(ops)))
+    while unseen and len(rows):
+        has_value = rf'"({"|".join(map(re.escape, sorted(unseen)))})":\s*([^n"\s]|"[^"])'
+        rows = rows.filter(pc.match_substring_regex(rows, has_value))
+        for row in rows[:_SEARCHED_ROWS].to_pylist():
+            with suppress(Unusable):  # a bare NaN
+                unseen -= {name for name, value in members(row.encode()).items() if bytes(value) not in _NO_VALUE}
+        rows = rows[_SEARCHED_ROWS:]
+    shard.filled_fields = sorted({*shard.filled_fields, *fields} - unseen)
 
 
 def _is_repeat(truncate: Floor, known: Floor) -> bool:
@@ -226,7 +240,10 @@ def _note_snapshots(state: RawState, shard: Shard, events: pa.Table, appends: bo
         ["start", "read", "ts_ms"] if appends else ["start", "read"]
     )
     totals = groups.aggregate([("source_ts_ms", "max"), ([], "count_all")])
-    is_marked = connector_for(shard.dialect).source_block.marks_each_snapshot
+    block = connector_for(shard.dialect).source_block
+    is_marked = block.marks_each_snapshot
+    if block.may_misplace_snapshot:
+        _note_snapshot_edges(state, shard, events)
     for group in (totals.sort_by("ts_ms") if appends else totals).to_pylist():
         read, source_ms, start = group["read"], group["source_ts_ms_max"], group["start"] + bytes(8)
         has_position = any(start[POSITION])
@@ -251,6 +268,16 @@ def _note_snapshots(state: RawState, shard: Shard, events: pa.Table, appends: bo
         snapshot.ended |= read == Read.SNAPSHOT_LAST
         if read == Read.SNAPSHOT_LAST and not is_marked:
             snapshot.last_sent_ms = max(snapshot.last_sent_ms, source_ms)
+
+
+def _note_snapshot_edges(state: RawState, shard: Shard, events: pa.Table) -> None:
+    known = {(edge.sent_ms, edge.is_last): edge for edge in shard.snapshot_edges}
+    for row in events.filter(pc.greater(events["read"], Read.SNAPSHOT.value)).to_pylist():
+        is_last = row["read"] == Read.SNAPSHOT_LAST
+        edge = SnapshotEdge(row["ts_ms"], is_last, row["log_order"][POSITION], row["source_ts_ms"])
+        known.setdefault((edge.sent_ms, is_last), edge)
+    shard.snapshot_edges = [known[at] for at in sorted(known)][-2 * _KEPT_SNAPSHOTS :]
+    shard.snapshot_stamp = state.stamp
 
 
 def _begun_in_earlier_epoch(state: RawState, shard: Shard, start: bytes) -> ConnectorSnapshot | None:

@@ -17,7 +17,7 @@ from lakefeed.monitor.memory import RecordMark
 from lakefeed.monitor.probes.newest_records import newest_records
 from lakefeed.monitor.probes.round import Round
 from lakefeed.monitor.readings import OffsetRanges, TableReading
-from lakefeed.table.schema.orders import POSITION
+from lakefeed.table.schema.orders import LOG_POSITION, POSITION
 
 _PROBE = "kafka_to_lake"
 _SQL_MEMORY = 256 << 20
@@ -118,7 +118,7 @@ def _new_marks(
             RecordMark(
                 **{name: row[name] for name in ("topic", "partition", "offset", "row_key")},
                 # The epoch before the position is not known until ingest has seen the record.
-                position=row["log_order"][POSITION],
+                position=row["log_order"][POSITION] if any(row["log_order"][LOG_POSITION]) else b"",
                 source_ms=row["source_ts_ms"],
                 noted_ms=clock.now_ms(),
             )

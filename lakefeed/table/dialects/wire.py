@@ -31,14 +31,19 @@ _COARSER_COUNTS = f"{10**11} AND {26 * 10**14}"
 _WRAP_STEP_NS = 100
 # By century, how many days later a date is if it is taken for one of the Julian calendar.
 _JULIAN_LAG = [century - century // 4 - 2 for century in range(16)]
-# Each lag, after the first date that is sent without it. 0001-01-01 is kept: it is more likely to be the type's least
-# date, from a sender without the error, than to stand for the third of that month.
+# Each lag, after the first date that is sent without it.
 _JULIAN_STRETCHES = [
-    ("0001-01-01", _JULIAN_LAG[0]),
-    ("0001-01-02", 0),
     *((str(date(100 * at, 3, 1) + timedelta(_JULIAN_LAG[at])), _JULIAN_LAG[at - 1]) for at in range(1, 16) if at % 4),
     ("1582-10-15", _JULIAN_LAG[-1]),
 ]
+_HAS_MILLIS = "[.]0{0,2}[1-9]"
+# Texts that even a sender which shifts leaves open. The first is the least date, from a custom converter, or two days
+# later. The days that October 1582 skipped arrive as the ten after them. And the lag changes at midnight in UTC.
+_AMBIGUOUS_DAYS = (
+    "^(0001-01-01|1582-10-(1[5-9]|2[0-4]|25T00:00:00[.])"
+    "|(1582-10-(14|25)|(0.|1[0-5])00-0(2-2[6-9]|3-0.|3-1[01]))T.*[+-])"
+)
+MAY_BE_SHIFTED = "lakefeed: perhaps shifted in column "
 
 
 class WireDialect(CastDialect):
@@ -113,7 +118,24 @@ class WireDialect(CastDialect):
             attempts += [read_as(target)] if _can_read_directly(column, target) else []
         if column.trims_zeros and target.kind in ("numeric", "text"):
             attempts = [self._computed_once(attempt, self._without_last_zeros) for attempt in attempts]
-        return self._checked(x, attempts, name, _unfit(column, target))
+        value = self._checked(x, attempts, name, _unfit(column, target))
+        if column.shifted_before_1970 == "no":
+            return value
+        return (
+            f"CASE WHEN {self._shift_is_open(x, column)} THEN {self.fail(MAY_BE_SHIFTED + repr(name))} ELSE {value} END"
+        )
+
+    def _shift_is_open(self, x: str, column: Column) -> str:
+        """Whether two stored values may be sent as this text. No stored one is in the year 0, so that shows a shift."""
+        moment = self.attempt.format(self._from_text(self.without.format(x, self.text("[.][0-9]+")), column.type))
+        if column.shifted_before_1970 == "yes":  # The last second of 1969 arrives as the first of 1970.
+            by_day, compared = self._matches(x, _AMBIGUOUS_DAYS), "="
+        else:
+            by_day, compared = f"{x} < '1582-10-26' AND {x} >= '0001'", "<="
+        by_second = (
+            f"{x} >= '0001' AND {self._matches(x, _HAS_MILLIS)} AND {moment} {compared} {self.from_micros.format(0)}"
+        )
+        return f"if({x} < '1971', {by_day} OR {by_second}, false)"
 
     def _without_last_zeros(self, x: str) -> str:
         return f"if({x} LIKE '%.%', {self.without.format(x, self.text('[.]?0+$'))}, {x})"
@@ -150,7 +172,7 @@ class WireDialect(CastDialect):
                 if _type_is_from_message(column)
                 else self._double(x, self._is_printed_double(x))
             )
-        if column.shifted_before_1970 and type.kind == "instant":
+        if column.shifted_before_1970 != "no" and type.kind == "instant":
             return self._unshifted(x, type)
         return self._from_text(x, type)
 
@@ -163,7 +185,7 @@ class WireDialect(CastDialect):
 
         def seconds_late(text: str) -> str:
             days = " ".join(f"WHEN {text} < '{end}' THEN {lag}" for end, lag in _JULIAN_STRETCHES)
-            return f"if({self._matches(text, '[.]0{0,2}[1-9]')}, 1, 0) + 86400 * CASE {days} ELSE 0 END"
+            return f"if({self._matches(text, _HAS_MILLIS)}, 1, 0) + 86400 * CASE {days} ELSE 0 END"
 
         def corrected(moment: str) -> str:
             late = f"INTERVAL '1' SECOND * ({self._computed_once(x, seconds_late)})"

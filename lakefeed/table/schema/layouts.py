@@ -276,7 +276,8 @@ class _ShardLayouts:
         if declared is None and identity:
             declared = self._declarations.numbers.latest_column(identity.number)
         declared = declared or self._declarations.column(name_then, *names)
-        column = read_as(json_field, sent, declared, self._reading_dialect(), self._table.debezium)
+        settings = dict(schema.implied_settings) | self._table.debezium
+        column = read_as(json_field, sent, declared, self._reading_dialect(), settings)
         return replace(column, name=json_field, assumed=is_assumed)
 
     def _lacks_old_value(self, name: str, statement: Statement | None) -> bool:

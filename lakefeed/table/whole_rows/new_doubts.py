@@ -14,6 +14,7 @@ from lakefeed.table.doubts.copied_shards import pairs_to_compare
 from lakefeed.table.doubts.doubled_rows import require_none_doubled, require_snapshots_applied
 from lakefeed.table.doubts.key_checks import has_configured_key, layouts_under_other_keys
 from lakefeed.table.doubts.old_labels import holds_old_label
+from lakefeed.table.doubts.outlived_rows import misplaced_snapshots
 from lakefeed.table.doubts.wrong_rows import WithoutFailures
 from lakefeed.table.duckdb_session import explaining_bad_values
 from lakefeed.table.following import digest
@@ -42,6 +43,7 @@ def _doubts(table: Table, raw: RawTable, plan: Plan) -> str:
         [(field.name, field.unknown.through, field.unknown.even_merged) for field in plan.fields if field.unknown],
         [(field.name, field.old_labels) for field in plan.fields if field.old_labels],
         has_configured_key(table, raw, plan),
+        misplaced_snapshots(table, raw.state, plan),
         pairs_to_compare(table, raw.state, plan),
         [] if plan.key else [floor.later for floor in plan.floors.values()],
     )

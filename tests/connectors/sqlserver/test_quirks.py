@@ -17,7 +17,7 @@ NOTE = {"field": "note", "type": "string", "optional": True}
 def event(op, row, commit, change=1, serial=1, *, before=None, fields=(NOTE,), sent=0):
     images = [{"field": name, "type": "struct", "fields": [ID, *fields]} for name in ("before", "after")]
     source = {"connector": "sqlserver", "name": "prod", "db": "shop", "schema": "dbo", "table": "items"}
-    source |= {"ts_ms": START_MS + commit * 1000, "commit_lsn": f"00000027:{commit:08x}:00ff"}
+    source |= {"version": "3.6.1.Final", "ts_ms": START_MS + commit * 1000, "commit_lsn": f"00000027:{commit:08x}:00ff"}
     if op == "r":
         source["snapshot"] = "last"
     else:
@@ -44,7 +44,7 @@ SENT = {
     "1500-02-28T23:00:00Z": "1500-03-09T23:00:00Z",
     "1500-03-01T00:00:00Z": "1500-03-11T00:00:00Z",
     "1582-10-04T12:00:00Z": "1582-10-14T12:00:00Z",
-    "1582-10-15T00:00:00Z": "1582-10-15T00:00:00Z",
+    "1582-10-25T00:00:00Z": "1582-10-25T00:00:00Z",
     "1900-01-01T00:00:00Z": "1900-01-01T00:00:00Z",
     "1965-03-04T05:06:07.1234567+02:00": "1965-03-04T05:06:08.1234567+02:00",
     "1965-03-04T05:06:07.0009Z": "1965-03-04T05:06:07.0009Z",

@@ -219,8 +219,8 @@ class OracleConnector(CommitConnector):
         return (self.form != "2.7" and is_steady) or super().shows_repeat(at)
 
     def _send(self, *record):
-        # Between partitions, only the connector's clock orders the changes that have no position.
-        self.clock.pass_ms(self.lacks_positions)
+        # Between partitions, only the connector's clock orders a change without a position and a record with one.
+        self.clock.pass_ms(self.form == "1.9" or (self.lacks_positions and record[0] == "r"))
         super()._send(*record)
 
     def snapshot(self, interrupted=False, blocking=False):

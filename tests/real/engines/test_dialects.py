@@ -66,7 +66,7 @@ FORMS = [
     cut_to_micros("datetime", "nanos", -100, 1700, -4852116231933722724, -6795364578871345152),
     cut_to_micros("time", "nanos", 86399999999900),
     (
-        Column(NAME, Type("instant"), shifted_before_1970=True),
+        Column(NAME, Type("instant"), shifted_before_1970="yes"),
         [
             f'"{day}T01:02:03.25-05:30"'
             for day in ("0000-12-30", "1000-06-07", "1969-12-31", "1970-01-01", "2024-02-29")
