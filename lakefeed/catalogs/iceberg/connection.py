@@ -157,6 +157,10 @@ class Entry:
             raise self._foreign("") from None
         except (exceptions.NoSuchTableError, exceptions.NoSuchNamespaceError):
             return None
+        except ValueError as error:
+            if "missing Parameters" in str(error):  # PyIceberg's answer for a plain Glue table with no properties
+                raise self._foreign("") from None
+            raise
         except OutsideLake as error:
             raise self._foreign(error.location) from None
         except MissingFile as error:
