@@ -151,7 +151,10 @@ def test_a_reader_sees_whole_versions_during_merges(rig, readers, items):
     finally:
         done.set()
         reader.join()
-    assert answers and all(answer == [(20, 1)] for answer in answers), answers
+    # Spark 4.1 refuses a query of any table whose columns change between its analysis and its start.
+    refused = [answer for answer in answers if "`c0` INT has been added" in str(answer)]
+    assert len(refused) <= 1
+    assert answers and all(answer == [(20, 1)] for answer in answers if answer not in refused), answers
 
 
 def test_maps_and_structs_follow_a_new_member(rig, readers, items):
