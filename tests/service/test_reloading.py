@@ -61,7 +61,8 @@ def test_a_table_that_was_dropped_or_taken_out_stays_away(rig, caplog):
             lakefeed.open(rig.path).drop("dropped", yes=True)
             del rig.settings["tables"]["removed"]
             rig.configure()
-            eventually(lambda: "taking up" in caplog.text, timeout=30)
+            # The consumer with the old config may still read a batch after the edit is noticed, so wait for the next.
+            eventually(lambda: "partitions assigned" in caplog.text.partition("taking up")[2], timeout=30)
             rig.send(Stream(name).insert(id=2) for name in names)
             eventually(lambda: rig.raw("kept").state.events == 2, timeout=30)
         finally:
