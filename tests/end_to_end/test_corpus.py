@@ -10,6 +10,7 @@ REFUSED = ("postgres-keyless", "postgres-toast-key-change")
 RIGHT = [name for name in EXACT if name not in REFUSED]
 # Slices are slow, and these captures differ little from another. `make corpus` slices them too.
 VARIANTS = ("-avro", "-schemaless", "-modes", "-shop", "-restart", "-failback", "-replica-switch", "-clock-step")
+VARIANTS += ("mysql-history", "mysql-restart-cut", "mysql-shop-flattened", "postgres-truncate", "postgres-types")
 SLICED = [pytest.param(name, marks=[pytest.mark.long] if name.endswith(VARIANTS) else []) for name in RIGHT]
 
 

@@ -54,6 +54,7 @@ def test_an_asset_is_named_by_the_url_of_a_lake_in_any_cloud(airflow, tmp_path):
     assert not [line for line in output.splitlines() if DAGS.name in line and "Deprecat" in line]
 
 
+@pytest.mark.platform
 def test_a_lagging_consumer_holds_the_dag_back_and_a_failure_is_not_retried(rig, airflow):
     rig.configure(timezone="${ZONE:-Asia/Tokyo}", merge={"at": "1:30"})
     stream, broken = items(rig), items(rig, Stream("broken"), primary_key=["id"], types={"name": "int32"})
