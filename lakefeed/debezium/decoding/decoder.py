@@ -109,9 +109,9 @@ class EnvelopeDecoder(RecordDecoder):
             events = self._without_defaults_in_doubt(batch, events, unusable)
         events, shapes = self._with_shapes(batch, events, unusable)
         blocks = list(map(self.unchanged_nulls.source_block, shapes))
-        in_doubt = {at: shape for at, shape in enumerate(shapes) if blocks[at].may_log_only_changes}
-        if in_doubt and self._settings.get(LOGGING_SETTING, "").lower() != "all":
-            events = with_unlogged_listed(events, in_doubt, batch.values.bodies)
+        partly_logged = {at: shape for at, shape in enumerate(shapes) if blocks[at].may_log_only_changes}
+        if partly_logged and self._settings.get(LOGGING_SETTING, "").lower() != "all":
+            events = with_unlogged_listed(events, partly_logged, batch.values.bodies)
         if any(of_shape := [block.placeholder_replaces_null for block in blocks]):
             wanted = np.array(of_shape)[events["shape"].to_numpy()]
             events = with_nulls_restored(events, wanted, batch.values.bodies, Placeholder(self._settings))

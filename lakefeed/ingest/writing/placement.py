@@ -1,8 +1,6 @@
 """Gives each event its shard and its place in the database's order, and notes in the state what it showed."""
 
-import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +9,11 @@ import pyarrow.compute as pc
 
 from lakefeed.connectors import connector_for
 from lakefeed.debezium.decoding.shapes import Origin, Shape
-from lakefeed.debezium.decoding.unlogged_columns import listed_fields
-from lakefeed.debezium.formats.framing import Unusable, members
 from lakefeed.debezium.order import Log, Read, order_bytes, statements
 from lakefeed.debezium.order.marks import NO_LSN, NO_PARTITION, NO_POSITION, Events, Marks
 from lakefeed.debezium.schema_changes import SchemaChange
 from lakefeed.debezium.schemas import Schema
+from lakefeed.ingest.writing.filled_fields import note_filled_fields
 from lakefeed.ingest.writing.respelled_keys import with_respelled_keys
 from lakefeed.ingest.writing.stored_changes import StoredChanges
 from lakefeed.lake.raw import FILE_SCHEMA, numbered_orders
@@ -30,8 +27,6 @@ UnreadStatements = Callable[[str], Sequence[SchemaChange]]
 
 _KEPT_SNAPSHOTS = 4
 _PARTITION_BITS = 32
-_SEARCHED_ROWS = 32  # at a time
-_NO_VALUE = (b"null", b'""')
 _SCALED_WIRES = ("unscaled", "millis", "micros", "nanos")
 
 
@@ -73,7 +68,7 @@ def place(
         _note_in_shard(state, shard, schema, own, appends)
         block = connector_for(shard.dialect).source_block
         if schema and (block.may_log_only_changes or block.blanks_computed_columns):
-            _note_values(shard, schema, events.select(["op", "json_record", "partial"]).take(rows))
+            note_filled_fields(shard, schema, events.select(["op", "json_record", "partial"]).take(rows))
     state.partial = state.partial or bool(pc.any(events["partial"]).as_py())
 
     def per_shape(values: list[str | None]) -> pa.Array:
@@ -193,28 +188,6 @@ def _note_in_shard(state: RawState, shard: Shard, schema: Schema | None, events:
     span.first_ms = min(span.first_ms, earliest)
     if pc.max(events["read"]).as_py() != Read.STREAM:
         _note_snapshots(state, shard, events.filter(pc.not_equal(events["read"], Read.STREAM.value)), appends)
-
-
-def _note_values(shard: Shard, schema: Schema, events: pa.Table) -> None:
-    """Notes the fields that have a value where the connector might have sent none."""
-    if connector_for(shard.dialect).source_block.blanks_computed_columns:
-        ops = ["c", "u"]
-        fields = [own.name for own in schema.columns if own.nullable and own.type.kind in ("text", "binary")]
-    else:
-        ops, fields = ["c", "r"], list(schema.names)
-        listed = listed_fields(events["json_record"].filter(events["partial"]))
-        shard.listed_fields = sorted({*shard.listed_fields, *listed})
-    if not (unseen := set(fields).difference(shard.filled_fields)):
-        return
-    rows = events["json_record"].filter(pc.is_in(events["op"], pa.array(ops)))
-    while unseen and len(rows):
-        has_value = rf'"({"|".join(map(re.escape, sorted(unseen)))})":\s*([^n"\s]|"[^"])'
-        rows = rows.filter(pc.match_substring_regex(rows, has_value))
-        for row in rows[:_SEARCHED_ROWS].to_pylist():
-            with suppress(Unusable):  # a bare NaN
-                unseen -= {name for name, value in members(row.encode()).items() if bytes(value) not in _NO_VALUE}
-        rows = rows[_SEARCHED_ROWS:]
-    shard.filled_fields = sorted({*shard.filled_fields, *fields} - unseen)
 
 
 def _is_repeat(truncate: Floor, known: Floor) -> bool:
